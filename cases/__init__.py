@@ -1,0 +1,1 @@
+"""Case tables, profiles and shipped baselines."""

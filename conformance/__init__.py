@@ -1,0 +1,17 @@
+"""Checks the values and gradients of math ops against exact references."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from conformance.api import assert_conforms, check, reference
+    from conformance.errors import UsageError
+
+__all__ = ["UsageError", "assert_conforms", "check", "reference"]
+
+
+def __getattr__(name: str) -> object:
+    # Lazy, because pytest imports this package in every project that has it installed.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("conformance.errors" if name == "UsageError" else "conformance.api"), name)

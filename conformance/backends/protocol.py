@@ -1,0 +1,121 @@
+"""What the runner asks of a backend, and what it gets back. Everything here crosses a pipe."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from conformance.formats import Array
+from conformance.results import Params
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is under test."""
+
+    backend: str
+    mode: str = "eager"
+    device: str = "cpu"
+    impl: str = ""  # as given to --impl, or a Python callable's name
+    function: bytes | None = field(default=None, repr=False)  # that callable, by cloudpickle
+    tf32: bool = False
+
+
+@dataclass(frozen=True)
+class OpName:
+    """An op to look up by its names, or to build from others if it has a composition."""
+
+    name: str
+    aliases: tuple[str, ...] = ()
+    family: str = "elementwise"
+    composition: "Step | None" = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One op of a composition. An int operand is an argument's position, and a float is a constant."""
+
+    op: OpName
+    operands: "tuple[Step | int | float, ...]"
+
+
+@dataclass(frozen=True)
+class Call:
+    """One use of an op. The outcome has these values, by check:
+
+    forward  the op's outputs, of which most ops have one
+    grad     per `(i,)` in `wrt`, the cotangent `seed` pulled back to argument i
+    jvp      per `(i,)` in `wrt`, the output's tangent when argument i alone has the tangent `seed`; an op
+             whose arguments differ in shape gets one `wrt` per call
+    grad2    per `(i, j)` in `wrt`, `seed` pulled back to argument j through the gradient for argument i,
+             which is itself taken with a cotangent of ones
+
+    Complex cotangents are pulled back as `seed * conj(f'(z))`, whatever the library's own convention. For an
+    op with several outputs, derivatives are those of the first.
+    """
+
+    op: OpName
+    args: tuple[Array, ...]
+    params: Params = field(default_factory=dict)
+    check: str = "forward"
+    wrt: tuple[tuple[int, ...], ...] = ()
+    seed: Array | None = None
+    # The op must see every argument as a view that skips every other element of its last axis.
+    strided: bool = False
+    # The first axis of `args`, `seed` and the values counts separate calls of the op.
+    rows: bool = False
+    # Make the call twice, and compare.
+    repeat: bool = False
+    # With `rows`: a row after the first that takes more CPU seconds than this is a hang.
+    row_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class NoGradient:
+    """Stands for one derivative. `refused` if the library raised or has no rule, not if it said "none"."""
+
+    reason: str
+    refused: bool = False
+
+
+@dataclass(frozen=True)
+class Values:
+    arrays: list[Array | NoGradient]
+    mutated: bool = False
+    nondeterministic: bool = False
+    # The library's documented result dtype, where it is not the table's (`sum` of int8).
+    declared_dtype: str | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """No values. `unsupported` is no fault, `error` is ours, and each other kind is a finding."""
+
+    kind: Literal["unsupported", "error", "exception", "dtype", "crash", "hang"]
+    message: str
+
+
+Outcome = Values | Failure
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A call as source text, for a reproducer. Each expression uses `np` and `ml_dtypes` alone."""
+
+    op: OpName
+    args: tuple[str, ...]
+    params: Params = field(default_factory=dict)
+    check: str = "forward"
+    wrt: tuple[int, ...] = ()
+    seed: str | None = None
+    strided: bool = False
+    index: tuple[int, ...] = ()  # the element to print
+    want: str = ""  # the right value there, in decimal
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the runner may know about a backend in one mode, without importing its library."""
+
+    compiles_each_shape: bool = False  # so rare shapes are tried in one dtype only
+    has_strides: bool = False
+    batches: bool = False  # `prepare` compiles many calls at once
+    compile_seconds: float = 0.0  # added to the time limit of a call

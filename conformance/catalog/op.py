@@ -1,0 +1,44 @@
+"""What every entry of a case table has, whatever its family."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from conformance.formats import expand_dtypes
+
+# Profiles give budgets to these classes.
+Accuracy = Literal["exact", "rounded", "arithmetic", "elementary", "compound", "special", "summation"]
+
+
+class Op(Struct, kw_only=True, frozen=True):
+    name: str = ""  # the entry's key
+    family: str = "elementwise"
+    meaning: str = ""  # in words, where the formula does not say it
+    aliases: tuple[str, ...] = ()
+    dtypes: str | tuple[str, ...] = "real"
+    accuracy: Accuracy = "compound"
+    source: str = ""  # of the special values
+    # Built from other ops of the catalogue, such as "acosh(add(1, square(x)))", and not looked up by name.
+    composition: str = ""
+
+    @property
+    def dtype_names(self) -> tuple[str, ...]:
+        """The dtypes of a default run."""
+        return expand_dtypes(self.dtypes)
+
+    @property
+    def possible_dtypes(self) -> tuple[str, ...]:
+        """The dtypes that may be asked for by name."""
+        return self.dtype_names
+
+    @property
+    def argument_names(self) -> tuple[str, ...]:
+        return ("x",)
+
+    @property
+    def description(self) -> str:
+        return self.meaning
+
+    def verify(self) -> None:
+        """Raises `UsageError` for what the schema cannot see."""
+        expand_dtypes(self.dtypes)

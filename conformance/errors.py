@@ -1,0 +1,25 @@
+"""The errors that users see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(ValueError):
+    """A wrong argument, a bad file or a broken set-up. The message names the cause."""
+
+
+class OracleError(RuntimeError):
+    """The reference could not be trusted. That is our fault, never a backend's."""
+
+
+def unknown(what: str, name: str, valid: Iterable[str]) -> UsageError:
+    """The error for a misspelt name, with the nearest valid ones."""
+    names = sorted(set(valid))
+    nearest = get_close_matches(name[:100].lower(), names, n=3, cutoff=0.5)
+    if nearest:
+        hint = f"did you mean {', '.join(nearest)}?"
+    elif len(names) <= 30:
+        hint = f"choose from {', '.join(names)}"
+    else:
+        hint = f"the nearest are {', '.join(get_close_matches(name[:100], names, n=3, cutoff=0))}"
+    return UsageError(f"unknown {what} {name[:100]!r}; {hint}")

@@ -1,0 +1,121 @@
+"""Reading users' files strictly, and writing ours atomically."""
+
+import os
+import tempfile
+import tomllib
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from conformance.errors import UsageError, unknown
+
+T = TypeVar("T")
+
+MAX_TOML_BYTES = 8 * 2**20
+SHIPPED = "conformance.cases"
+
+
+def shipped(folder: str) -> Path:
+    """A folder of the data that comes with the package: ops, profiles or known."""
+    from importlib.resources import files
+
+    return Path(str(files(SHIPPED))) / folder
+
+
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Puts a file or key in front of any usage error raised inside."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from None
+
+
+def read_text(path: Path, limit: int) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+        if len(content) > limit:
+            raise UsageError(f"{path}: larger than the limit of {limit // 2**20} MB")
+        return content.decode("utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_TOML_BYTES)
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
+        raise UsageError(f"{path}: not valid TOML: {error}") from None
+    except RecursionError:
+        raise UsageError(f"{path}: nested too deeply") from None
+
+
+def require_format(found: object, supported: int) -> None:
+    if not isinstance(found, int) or isinstance(found, bool) or found < 1:
+        raise UsageError(f"`format` must be a whole number from 1, not {found!r}")
+    if found > supported:
+        raise UsageError(f"format {found} is later than format {supported}, which this release reads; upgrade it")
+
+
+def validate(data: object, schema: type[T]) -> T:
+    """Converts parsed data to `schema`. An unknown key is an error that names the nearest valid one."""
+    _reject_unknown_keys(data, inspect.type_info(schema), "")
+    try:
+        return msgspec.convert(data, schema)
+    except msgspec.ValidationError as error:
+        raise UsageError(str(error).replace("`$.", "`")) from None
+
+
+def _reject_unknown_keys(data: object, schema: inspect.Type, path: str) -> None:
+    if isinstance(schema, inspect.UnionType):
+        for member in schema.types:
+            _reject_unknown_keys(data, member, path)
+    elif isinstance(schema, inspect.StructType) and isinstance(data, dict):
+        fields = {field.encode_name: field.type for field in schema.fields}
+        for key, value in data.items():
+            if key not in fields:
+                raise unknown(f"key in {path}:" if path else "key", key, fields)
+            _reject_unknown_keys(value, fields[key], f"{path}.{key}" if path else key)
+    elif isinstance(schema, inspect.DictType) and isinstance(data, dict):
+        for key, value in data.items():
+            _reject_unknown_keys(value, schema.value_type, f"{path}.{key}" if path else key)
+    elif isinstance(schema, inspect.CollectionType) and isinstance(data, list):
+        for index, value in enumerate(data):
+            _reject_unknown_keys(value, schema.item_type, f"{path}[{index}]")
+    elif isinstance(schema, inspect.LiteralType) and isinstance(data, str) and data not in schema.values:
+        raise unknown(f"value of {path}:", data, map(str, schema.values))
+
+
+def require_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(f"cannot write to the folder {folder}: {error.strerror}") from None
+
+
+def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """A full disk or a kill leaves the earlier file whole."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as file:
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None

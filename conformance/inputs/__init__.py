@@ -1,0 +1,1 @@
+"""Seeded input strategies, derived from the format and the op."""

@@ -1,0 +1,1 @@
+"""Turns what a backend gave, the exact value and a budget into findings."""

@@ -1,0 +1,145 @@
+"""Profiles: what is acceptable."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from conformance.catalog.formula import parse
+from conformance.catalog.op import Accuracy, Op
+from conformance.catalog.tables import Catalog
+from conformance.errors import UsageError, unknown
+from conformance.files import naming, read_toml, require_format, shipped, validate
+from conformance.formats import Format, expand_dtypes
+from conformance.judge.scores import CORRECTLY_ROUNDED, FAITHFUL
+from conformance.results import ERROR_CAP, KINDS
+
+FORMAT = 1
+Amount = Annotated[float, Meta(ge=0, le=ERROR_CAP)]
+
+
+class Budget(Struct, kw_only=True, frozen=True):
+    """One limit, and what it applies to. Where several apply, the last one holds."""
+
+    ops: tuple[str, ...] = ()
+    classes: tuple[Accuracy, ...] = ()
+    families: tuple[str, ...] = ()
+    dtypes: str | tuple[str, ...] = "all"
+    checks: tuple[Literal["forward", "grad", "jvp", "grad2"], ...] = ("forward",)
+    when: str = ""  # a condition on the arguments of a real elementwise op
+
+    rounding: Literal["correct", "faithful"] | None = None
+    ulp: Amount | None = None
+    conditioned: Amount | None = None  # B in B * (ulp + eps * sum(min(|x|, 1024) * |df/dx|))
+    summation: Amount | None = None  # c in (c + sqrt(n)) * eps * sum(|terms|)
+    rtol: Amount | None = None
+    atol: Amount = 0.0
+    source: str = ""
+
+    def applies(self, op: Op, fmt: Format, check: str) -> bool:
+        return (
+            check in self.checks
+            and (not self.ops or op.name in self.ops)
+            and (not self.classes or op.accuracy in self.classes)
+            and (not self.families or op.family in self.families)
+            and fmt.name in expand_dtypes(self.dtypes)
+        )
+
+    @property
+    def raw_ulp(self) -> float:
+        """What any point is allowed, before its condition number or a tolerance adds to it."""
+        if self.rounding == "faithful":
+            return FAITHFUL
+        return next((limit for limit in (self.ulp, self.conditioned) if limit is not None), CORRECTLY_ROUNDED)
+
+    @property
+    def limit(self) -> str:
+        if self.rounding:
+            text = "correctly rounded" if self.rounding == "correct" else "under 1 ULP"
+        elif self.ulp is not None:
+            text = f"{self.ulp:g} ULP"
+        elif self.conditioned is not None:
+            text = f"{self.conditioned:g} ULP scaled by the condition number"
+        elif self.summation is not None:
+            text = f"({self.summation:g} + sqrt(n)) eps of the terms' magnitudes"
+        else:
+            text = f"rtol {self.rtol:g}"
+        return text + f", atol {self.atol:g}" * bool(self.atol) + f" where {self.when}" * bool(self.when)
+
+    @property
+    def why(self) -> str:
+        return f"{self.limit}: {self.source}" if self.source else self.limit
+
+
+class _ProfileFile(Struct, kw_only=True):
+    format: int = FORMAT
+    extends: str = ""
+    tolerate: tuple[str, ...] | None = None
+    budget: tuple[Budget, ...] = ()
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    tolerate: tuple[str, ...]
+    rules: tuple[Budget, ...]
+
+    def budgets(self, op: Op, fmt: Format, check: str) -> list[Budget]:
+        """The budget for all points, then those that replace it where their `when` holds."""
+        chosen: list[Budget] = []
+        for rule in self.rules:
+            if rule.applies(op, fmt, check):
+                chosen = [*chosen, rule] if rule.when else [rule]
+        return chosen
+
+    def budget(self, op: Op, fmt: Format, check: str) -> Budget:
+        return self.budgets(op, fmt, check)[0]
+
+    def with_max_ulp(self, limit: float) -> "Profile":
+        if not 0 <= limit <= ERROR_CAP:
+            raise UsageError(f"the ULP limit must be a finite number from 0, not {limit}")
+        checks = ("forward", "grad", "jvp", "grad2")
+        rule = Budget(families=("elementwise",), checks=checks, ulp=limit, source="--max-ulp")
+        return replace(self, rules=(*self.rules, rule))
+
+
+def load_profile(name: str, catalog: Catalog, *, _extending: tuple[Path, ...] = ()) -> Profile:
+    """A shipped profile by its name, or a user's by its path. A user's extends `default` unless it says."""
+    builtin = {path.stem: path for path in shipped("profiles").glob("*.toml")}
+    path = builtin.get(name) or (_extending[-1].parent / name if _extending else Path(name))
+    if not path.exists() and not path.suffix:
+        raise unknown("profile", name, builtin)
+    if path.resolve() in _extending:
+        raise UsageError(f"{path} extends itself")
+    data = read_toml(path)
+    with naming(path):
+        require_format(data.get("format", FORMAT), FORMAT)
+        file = validate(data, _ProfileFile)
+        for kind in file.tolerate or ():
+            if kind not in KINDS:
+                raise unknown("kind in tolerate:", kind, KINDS)
+        rules = []
+        for index, rule in enumerate(file.budget):
+            with naming(f"budget[{index}]"):
+                rules.append(_verified(rule, catalog))
+        base = Profile("", (), ())
+        if name != "default":
+            base = load_profile(file.extends or "default", catalog, _extending=(*_extending, path.resolve()))
+    return Profile(name, base.tolerate if file.tolerate is None else file.tolerate, (*base.rules, *rules))
+
+
+def _verified(rule: Budget, catalog: Catalog) -> Budget:
+    limits = (rule.rounding, rule.ulp, rule.conditioned, rule.summation, rule.rtol)
+    if sum(limit is not None for limit in limits) != 1:
+        raise UsageError("give exactly one of rounding, ulp, conditioned, summation and rtol")
+    expand_dtypes(rule.dtypes)
+    for family in rule.families:
+        if family not in catalog.families:
+            raise unknown("family", family, catalog.families)
+    ops = [catalog.find(name) for name in rule.ops]
+    if rule.when and not ops:
+        raise UsageError("`when` needs `ops`, whose arguments it speaks of")
+    for op in ops if rule.when else ():
+        parse(rule.when, op.argument_names)
+    return Budget(**{key: getattr(rule, key) for key in rule.__struct_fields__} | {"ops": tuple(o.name for o in ops)})

@@ -1,0 +1,135 @@
+"""The fixed grid that findings and baselines are located on.
+
+An argument's axis has 15 cells: -inf, six negative bands, six positive ones, +inf and NaN. A cell of the grid is
+written `x:9 y:3`, and a region is text such as `1 <= x < 1024, |y| < 1 or x is nan`. Inputs that are whole arrays
+have a label for a cell, and their region lists labels.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from conformance.errors import UsageError
+from conformance.formats import Array
+
+EDGES = (2.0**-64, 2.0**-10, 1.0, 1024.0, 2.0**64, np.inf)
+EDGE_NAMES = ("0", "2^-64", "2^-10", "1", "1024", "2^64", "inf")
+BANDS = len(EDGE_NAMES)  # per sign, infinity included
+NAN = 2 * BANDS
+EVERYTHING = frozenset(range(NAN + 1))
+ANYWHERE = "any"
+# On a coarse axis these runs of bands are one cell each, named by its first band.
+COARSE_RUNS = ((0, 1), (2, 3), (4, 5), (6,))
+
+Box = dict[str, frozenset[int]]
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    values: Array  # float64
+    coarse: bool = False
+
+    def cells(self, index: Array) -> Array:
+        values = self.values[index]
+        band = np.searchsorted(EDGES, np.abs(values), side="right")
+        if self.coarse:
+            band = band - band % 2
+        return np.where(np.isnan(values), NAN, np.where(np.signbit(values), BANDS - 1 - band, BANDS + band))
+
+    def extent(self, cell: int) -> frozenset[int]:
+        """The fine cells that one of this axis's cells covers."""
+        if not self.coarse or cell == NAN:
+            return frozenset([cell])
+        negative = cell < BANDS
+        return _signed(COARSE_RUNS[(BANDS - 1 - cell if negative else cell - BANDS) // 2], negative)
+
+
+def _signed(bands: Iterable[int], negative: bool) -> frozenset[int]:
+    return frozenset(BANDS - 1 - band if negative else BANDS + band for band in bands)
+
+
+@cache
+def _phrases() -> dict[frozenset[int], str]:
+    """Every set of cells that one phrase can name, with `{}` for the argument."""
+    phrases = {frozenset([NAN]): "{} is nan"}
+    for first in range(NAN):
+        for last in range(first, NAN):
+            phrases[frozenset(range(first, last + 1))] = _interval(first, last, "{}")
+    for first in range(1, BANDS):
+        for last in range(first, BANDS):
+            bands = range(first, last + 1)
+            phrases[_signed(bands, True) | _signed(bands, False)] = _interval(BANDS + first, BANDS + last, "|{}|")
+    for last in range(BANDS - 1):
+        bands = range(last + 1)
+        phrases[_signed(bands, True) | _signed(bands, False)] = f"|{{}}| < {EDGE_NAMES[last + 1]}"
+    return phrases
+
+
+def _interval(first: int, last: int, name: str) -> str:
+    if first == last and first in (0, NAN - 1):
+        return f"{name} = {'-' * (first == 0)}inf"
+    if first < BANDS:
+        lower = "-inf <=" if first == 0 else f"-{EDGE_NAMES[BANDS - first]} <"
+    else:
+        lower = f"{EDGE_NAMES[first - BANDS]} <="
+    if last < BANDS:
+        upper = f"<= -{EDGE_NAMES[BANDS - 1 - last]}"
+    else:
+        upper = "<= inf" if last == NAN - 1 else f"< {EDGE_NAMES[last - BANDS + 1]}"
+    return f"{lower} {name} {upper}"
+
+
+def cell_name(names: Sequence[str], cell: Sequence[int]) -> str:
+    return " ".join(f"{name}:{index}" for name, index in zip(names, cell, strict=True))
+
+
+def describe(names: Sequence[str], cells: Iterable[tuple[int, ...]]) -> str:
+    """Exactly these fine cells, as a few boxes."""
+    inside = set(cells)
+    left, boxes = set(inside), []
+    choices = sorted([*_phrases(), EVERYTHING], key=lambda choice: (-len(choice), sorted(choice)))
+    while left:
+        box = [frozenset([index]) for index in min(left)]
+        for axis in reversed(range(len(names))):
+            others = list(product(*box[:axis], [0], *box[axis + 1 :]))
+            free = {i for i in EVERYTHING if all((*c[:axis], i, *c[axis + 1 :]) in inside for c in others)}
+            box[axis] = next(choice for choice in choices if box[axis] <= choice <= free)
+        left -= set(product(*box))
+        boxes.append([_phrases()[s].format(n) for n, s in zip(names, box, strict=True) if s != EVERYTHING])
+    return " or ".join(", ".join(box) or ANYWHERE for box in boxes)
+
+
+_CELL = re.compile(r"[\w.]+:\d+( [\w.]+:\d+)*")
+_ARGUMENT = re.compile(r"(?<![\w^.])(?!inf\b|is\b|nan\b)[^\W\d][\w.]*")
+
+
+class Region:
+    """A region's text, read back."""
+
+    def __init__(self, text: str) -> None:
+        parts = text.split(" or ")
+        self.anywhere = ANYWHERE in parts
+        self.labels = {part for part in parts if not re.search(r"[<>]| = |is nan", part)}
+        self.boxes = [dict(map(_read_phrase, part.split(", "))) for part in parts if part not in self.labels]
+
+    def __contains__(self, cell: str) -> bool:
+        if self.anywhere or cell in self.labels:
+            return True
+        if not _CELL.fullmatch(cell):
+            return False
+        place = {name: int(index) for name, index in (pair.split(":") for pair in cell.split())}
+        return any(all(place.get(name) in cells for name, cells in box.items()) for box in self.boxes)
+
+
+@cache
+def _read_phrase(phrase: str) -> tuple[str, frozenset[int]]:
+    if argument := _ARGUMENT.search(phrase):
+        for cells, template in _phrases().items():
+            if template.format(argument[0]) == phrase:
+                return argument[0], cells
+    raise UsageError(f"{phrase!r} is not a region of the grid, whose edges are {', '.join(EDGE_NAMES)}")

@@ -1,0 +1,1 @@
+"""Results as terminal text, HTML, Markdown and JUnit XML."""

@@ -1,0 +1,196 @@
+"""The records in `results.json`."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from conformance.errors import UsageError
+from conformance.files import naming, read_text, require_format, validate, write_atomically
+
+FORMAT = 1
+MAX_RESULTS_BYTES = 512 * 2**20
+ERROR_CAP = 1e300
+
+Status = Literal["pass", "known", "unreviewed", "fail", "unsupported", "error"]
+Severity = Literal["minor", "inaccurate", "wrong"]
+Scalar = str | list[str]
+Params = dict[str, Any]
+
+CHECKS = ("forward", "grad", "jvp", "grad2")
+SEVERITIES: tuple[Severity, ...] = ("minor", "inaccurate", "wrong")
+KINDS = (
+    *("accuracy", "nonfinite", "special", "signed_zero", "branch_cut", "flush", "small_part", "property"),
+    *("dtype", "shape", "mutation", "nondeterminism", "exception", "crash", "hang"),
+)
+
+
+class ArrayWitness(Struct, omit_defaults=True):
+    """Names an input that is too large to write out, and the failing element of the output."""
+
+    generator: str
+    shapes: list[list[int]]
+    seed: int
+    index: list[int] = []
+    params: Params = {}
+
+
+class Finding(Struct, kw_only=True):
+    """Failing points of one kind in one region. The witness is the worst of them."""
+
+    kind: str
+    severity: Severity
+    tolerated: bool = False
+    count: int = 1
+    region: str = "any"
+    span: list[list[Scalar]] | None = None
+    wrt: int | None = None
+    wrt2: int | None = None  # the second argument of a second derivative
+    cotangent: Scalar | None = None
+    inputs: list[Scalar] = []
+    got: Scalar | None = None
+    want: Scalar | None = None
+    error: float | None = None  # at the witness, in raw ULP, as is `budget`
+    budget: float | None = None
+    why: str = ""  # where the budget comes from
+    message: str = ""
+    layout: str | None = None  # set, as is `length`, only if the fault needs it
+    length: int | None = None
+    array: ArrayWitness | None = None
+    cells: dict[str, tuple[float, float]] = {}  # grid cell -> worst error, worst error over its budget
+    standing: Literal["new", "known", "unreviewed", "tolerated"] = "new"
+    standing_why: str = ""  # how it compares with the baseline
+    rerun: str = ""
+    reproducer: str = ""
+
+    @property
+    def worst_error(self) -> float:
+        return max((error for error, _ in self.cells.values()), default=self.error or 0.0)
+
+
+class Curve(Struct, tag="curve", tag_field="kind"):
+    """The worst point in each band of an input, or at each length. Errors and budgets are in raw ULP."""
+
+    axis: str  # an argument's name, or "length"
+    x: list[float]
+    error: list[float]
+    budget: list[float]
+
+
+class Plane(Struct, tag="plane", tag_field="kind"):
+    """The worst error over its budget, on a grid of two arguments or of a complex argument's parts.
+
+    `edges` bound the cells of both axes, in rising order, between -inf and +inf, so there is one more cell than
+    edges. Each row is one cell of the second axis, with a character per cell of the first: "." for no point,
+    "0" for within budget, and "1" to "9" for over it by a factor of up to 10**1 to 10**8, and beyond.
+    """
+
+    axes: tuple[str, str]
+    edges: list[float]
+    rows: list[str]
+
+
+class Exhaustive(Struct, kw_only=True, omit_defaults=True):
+    """What a sweep adds to a result."""
+
+    inputs: int
+    range: tuple[str, str] | None = None
+    worst_inputs: list[Scalar] = []
+    correctly_rounded: int  # how many of the judged points
+    histogram: list[tuple[float, int]]  # upper bound in ULP, points
+
+
+class Result(Struct, kw_only=True):
+    """The verdict on one op, in one dtype, on one backend."""
+
+    backend: str
+    mode: str
+    op: str
+    dtype: str
+    check: str
+    params: Params = {}
+    status: Status
+    points: int = 0
+    not_judged: int = 0
+    max_ulp: float | None = None
+    findings: list[Finding] = []
+    reason: str = ""  # why it is unsupported, or an error
+    result_dtype: str = ""  # the dtype of `got` and `want`
+    arguments: list[str] = []  # the names of a finding's inputs
+    conventions: dict[str, str] = {}  # the backend's choices where several are right
+    allclose: tuple[float, float] | None = None  # an rtol and atol that all finite results meet
+    plot: Curve | Plane | None = None
+    digest: str = ""  # of everything that the backend returned
+    exhaustive: Exhaustive | None = None
+
+    @property
+    def id(self) -> str:
+        return case_id(self.backend, self.mode, self.op, self.dtype, self.check, self.params)
+
+
+def params_text(params: Params) -> str:
+    """`axis=0,keepdims=true`, each value as `--param` takes it."""
+    written = {k: v if isinstance(v, str) else json.dumps(v, separators=(",", ":")) for k, v in params.items()}
+    return ",".join(f"{key}={value}" for key, value in sorted(written.items()))
+
+
+def case_id(backend: str, mode: str, op: str, dtype: str, check: str, params: Params) -> str:
+    return "-".join(filter(None, [backend, mode, op, dtype, check, params_text(params)]))
+
+
+class BackendInfo(Struct, kw_only=True):
+    version: str = ""
+    device: str = "cpu"
+    device_name: str = ""
+    cpu_path: str = ""  # the instruction set that the library's kernels use here
+    impl: str = ""  # the user's code that stood in for the library's functions
+
+
+class Environment(Struct, kw_only=True):
+    conformance: str = ""
+    python: str = ""
+    platform: str = ""
+    cpu: str = ""
+    oracle: dict[str, str] = {}  # library -> version
+    backends: dict[str, BackendInfo] = {}
+
+
+class Run(Struct, kw_only=True):
+    format: int = FORMAT
+    complete: bool = True
+    seed: int = 0
+    command: str = ""
+    profile: str = "default"
+    baseline: str = ""  # a path, "shipped", or empty for none
+    ungated: list[str] = []  # for each backend whose shipped baseline did not gate in full, why
+    stale: list[str] = []  # baseline entries that no longer occur
+    environment: Environment = field(default_factory=Environment)
+    results: list[Result]
+
+    @property
+    def exit_status(self) -> int:
+        statuses = {result.status for result in self.results}
+        if not self.complete:
+            return 130
+        if "error" in statuses or not any(result.points or result.findings for result in self.results):
+            return 2
+        return int("fail" in statuses)
+
+
+def write_run(run: Run, path: Path) -> None:
+    write_atomically(path, msgspec.json.encode(run) + b"\n")
+
+
+def read_run(path: Path) -> Run:
+    text = read_text(path, MAX_RESULTS_BYTES)
+    with naming(path):
+        try:
+            data = msgspec.json.decode(text)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise UsageError(f"not valid JSON: {error}") from None
+        if not isinstance(data, dict) or "format" not in data:
+            raise UsageError("not a results file: it has no `format`")
+        require_format(data["format"], FORMAT)
+        return validate(data, Run)

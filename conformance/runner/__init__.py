@@ -1,0 +1,1 @@
+"""Plans cases and runs them in workers."""

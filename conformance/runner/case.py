@@ -1,0 +1,84 @@
+"""The model that every family of ops shares: a case is a series of trials."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from conformance.backends.protocol import Call, NoGradient, OpName, Outcome, Target, Traits
+from conformance.catalog.op import Op
+from conformance.formats import Array, Format
+from conformance.judge.profile import Profile
+from conformance.judge.tally import Tally, Witness
+from conformance.results import Params, case_id
+
+
+@dataclass(frozen=True)
+class Case:
+    """What one result is about."""
+
+    target: Target
+    op: Op
+    name: OpName
+    fmt: Format
+    check: str
+    params: Params = field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return case_id(self.target.backend, self.target.mode, self.op.name, self.fmt.name, self.check, self.params)
+
+
+@dataclass(frozen=True)
+class Settings:
+    profile: Profile
+    seed: int = 0
+    timeout: float = 30.0
+    mpmath_only: bool = False
+    cache: bool = True
+    # Keep a fixed part of each case's inputs, so that every finding is also one of the full run.
+    quick: bool = False
+    # Saved by a search: (op, dtype) -> inputs, each with one written scalar per argument.
+    extra_inputs: dict[tuple[str, str], list[list[str | list[str]]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What a family has at hand while it runs a case."""
+
+    settings: Settings
+    traits: Traits
+    call: Callable[[Call], Outcome]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One call, and how to judge what it returns.
+
+    The runner deals with whatever is not a value: exceptions, crashes, hangs, a wrong dtype or shape, a changed
+    input, a refused derivative. A case whose first trial is unsupported is unsupported, so that trial should be
+    the plainest; later unsupported trials are counted as not judged.
+    """
+
+    call: Call
+    # The dtype and shape of each value.
+    expect: Sequence[tuple[Format, tuple[int, ...]]]
+    # Gets one entry per `expect`: an array of that shape, in that dtype or the one that the adapter declares,
+    # or a `NoGradient`, which may be read as zero only where zero is the truth.
+    judge: Callable[[list[Array | NoGradient], Tally], None]
+    # The region, and the witness, of a failure of the whole call.
+    label: str
+    blame: Callable[[Outcome], Witness]
+    # The standards leave this input open, so raising is a choice to record under `label`, not a fault.
+    may_raise: bool = False
+
+
+class Family(Protocol):
+    """A module in `runner.families`."""
+
+    def variants(self, op: Any, fmt: Format) -> Sequence[Params]:
+        """The parameters that each get a result of their own; `[{}]` for most ops."""
+
+    def checks(self, op: Any, fmt: Format, params: Params) -> Sequence[str]: ...
+
+    def trials(self, case: Case, bench: Bench) -> Iterator[Trial]:
+        """Must not consult the oracle before a trial is judged: the backend may not support the op."""
