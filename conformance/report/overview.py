@@ -1,0 +1,115 @@
+"""What there is to say about a whole run, for every output format. Nothing here is escaped."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from typing import get_args
+
+from conformance.report.findings import gravity, standing
+from conformance.report.text import counted
+from conformance.results import BackendInfo, Finding, Result, Run, Status
+
+STATUSES: tuple[Status, ...] = get_args(Status)
+_WORD = re.compile(r"(\w+)")
+
+
+def verdict(run: Run) -> tuple[str, str]:
+    """A word or two, and the sentence that follows them."""
+    counts = Counter(result.status for result in run.results)
+    judged = len(run.results) - counts["unsupported"] - counts["error"]
+    phrases = [
+        (counts["error"], "could not be judged", "could not be judged"),
+        (counts["fail"], "fails", "fail"),
+        (counts["unreviewed"], "has unreviewed findings", "have unreviewed findings"),
+        (counts["known"], "has only known findings", "have only known findings"),
+        (counts["pass"], "conforms", "conform"),
+    ]
+    tally = ", ".join(counted(*phrase) for phrase in phrases if phrase[0])
+    sentence = f"of {counted(judged + counts['error'], 'case')}, {tally}" if tally else "no case was judged"
+    if run.ungated:
+        sentence += "; the run did not gate"
+    if not run.complete:
+        return "INCOMPLETE", f"the run was interrupted; so far, {sentence}"
+    if counts["error"]:
+        return "ERROR", sentence
+    if run.exit_status == 2:
+        cause = f" ({counted(counts['unsupported'], 'case')} unsupported)" * bool(counts["unsupported"])
+        return "NOTHING COMPARED", f"no point was judged{cause}, so this is not a pass"
+    if counts["fail"]:
+        return "FAIL", sentence
+    return "NOT GATED" if run.ungated else "PASS", sentence
+
+
+def backend_text(name: str, info: BackendInfo) -> str:
+    """`torch 2.13.0 (cpu, AVX2)`"""
+    details = ", ".join(filter(None, [info.device, info.device_name, info.cpu_path]))
+    words = [info.impl and f"{info.impl} with", name, info.version, details and f"({details})"]
+    return " ".join(filter(None, words))
+
+
+def backends(run: Run) -> list[str]:
+    """Each backend that has results, with its version where the run recorded one."""
+    known = run.environment.backends
+    names = dict.fromkeys(result.backend for result in run.results)
+    return [backend_text(name, known[name]) if name in known else name for name in names]
+
+
+def settings(run: Run) -> str:
+    baseline = {"": "no baseline", "shipped": "shipped baseline"}.get(
+        run.baseline, f"baseline {run.baseline}"
+    )
+    return f"profile {run.profile}, {baseline}, seed {run.seed}"
+
+
+def status_counts(run: Run) -> dict[tuple[str, str], Counter[str]]:
+    """By backend and mode."""
+    counts: dict[tuple[str, str], Counter[str]] = {}
+    for result in run.results:
+        counts.setdefault((result.backend, result.mode), Counter())[result.status] += 1
+    return counts
+
+
+def flushing(run: Run) -> dict[tuple[str, str], list[str]]:
+    """The dtypes in which each backend and mode flushes subnormals."""
+    dtypes: dict[tuple[str, str], set[str]] = {}
+    for result in run.results:
+        if any(finding.kind == "flush" for finding in result.findings):
+            dtypes.setdefault((result.backend, result.mode), set()).add(result.dtype)
+    return {target: sorted(names) for target, names in dtypes.items()}
+
+
+def findings_of(run: Run, standings: Collection[str]) -> list[tuple[Result, Finding]]:
+    """The worst first."""
+    pairs = [(r, f) for r in run.results for f in r.findings if standing(r, f) in standings]
+    return sorted(pairs, key=lambda pair: gravity(*pair), reverse=True)
+
+
+def varied(pairs: list[tuple[Result, Finding]], limit: int) -> list[tuple[Result, Finding]]:
+    """The worst few of sorted findings. Among equals in standing, other ops, then other backends, come first."""
+    left, chosen = list(enumerate(pairs)), []
+    ranks = [gravity(*pair) for pair in pairs]
+    ops: Counter[str] = Counter()
+    libraries: Counter[str] = Counter()
+
+    def order(entry: tuple[int, tuple[Result, Finding]]) -> tuple[int, ...]:
+        at, (result, _) = entry
+        return -ranks[at][0], ops[result.op], -ranks[at][1], libraries[result.backend], at
+
+    while left and len(chosen) < limit:
+        best = min(range(len(left)), key=lambda at: order(left[at]))
+        _, pair = left.pop(best)
+        chosen.append(pair)
+        ops[pair[0].op] += 1
+        libraries[pair[0].backend] += 1
+    return chosen
+
+
+def unsupported_reasons(run: Run) -> Counter[str]:
+    """Counted with the op's and dtype's names taken out, so that like reasons add up."""
+    return Counter(_general(result) for result in run.results if result.status == "unsupported")
+
+
+def _general(result: Result) -> str:
+    names = {result.op: "OP", result.dtype: "DTYPE"}
+    words = [names.get(word, word) for word in _WORD.split(result.reason)]
+    return "".join(words) or "no reason given"

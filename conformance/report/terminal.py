@@ -1,0 +1,169 @@
+"""Plain text: the failure message and the summary of a run."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from conformance.report import overview
+from conformance.report.findings import (
+    WORDS,
+    Row,
+    case_on_target,
+    finding_rows,
+    gist,
+    heading,
+    histogram,
+    standing,
+    sweep_rows,
+)
+from conformance.report.text import counted, printable, printable_lines, shorten
+from conformance.results import Environment, Finding, Result, Run
+
+IN_FULL = 4
+LISTED = 3
+SWEEPS_IN_FULL = 8
+MAX_NOTE_LINES = 12
+BAR_WIDTH = 30
+
+
+def finding_text(result: Result, finding: Finding, environment: Environment) -> str:
+    """The failure message."""
+    title = f"{WORDS[standing(result, finding)]} {heading(result, finding, environment)}"
+    return "\n".join([printable(title), *_labelled(finding_rows(result, finding))])
+
+
+def finding_line(result: Result, finding: Finding) -> str:
+    return printable(f"{case_on_target(result)}: {gist(result, finding)}")
+
+
+def summary(run: Run, report_path: Path | None) -> str:
+    saved = shlex.quote(str(report_path.with_name("results.json"))) if report_path else "RESULTS.json"
+    word, sentence = overview.verdict(run)
+    if run.ungated:
+        sentence += f": record a local baseline with `conformance baseline {saved} --out FILE`"
+    sections = [
+        [f"{word}: {sentence}", *(f"  {reason}" for reason in run.ungated)],
+        _what_ran(run),
+        _counts(run),
+        *_sweeps(run),
+        *_worst(run),
+        _errors(run),
+        _notes(run),
+        _stale(run, saved),
+        [f"Report: {report_path}"] if report_path else [],
+    ]
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
+
+
+def columns(rows: Sequence[Sequence[str]], left: int) -> list[str]:
+    """The first `left` columns are aligned to the left, and the rest to the right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row)
+        )
+        for row in rows
+    ]
+
+
+def _labelled(rows: Iterable[Row]) -> list[str]:
+    lines = []
+    for label, text in rows:
+        first, *rest = printable_lines(text)
+        if len(rest) >= MAX_NOTE_LINES:
+            # A traceback ends in what matters.
+            kept = MAX_NOTE_LINES - 2
+            rest = [f"... {len(rest) - kept} lines ...", *rest[-kept:]]
+        lines += [f"  {printable(label):<6} {first}", *(f"{'':9}{line}" for line in rest)]
+    return lines
+
+
+def _some(lines: Sequence[str], total: int) -> list[str]:
+    shown = [f"  {line}" for line in lines[:LISTED]]
+    return shown + [f"  and {total - len(shown):,} more"] * (total > len(shown))
+
+
+def _what_ran(run: Run) -> list[str]:
+    if not run.results:
+        return []
+    ops = counted(len({result.op for result in run.results}), "op")
+    dtypes = counted(len({result.dtype for result in run.results}), "dtype")
+    checks = ", ".join(dict.fromkeys(result.check for result in run.results))
+    points = counted(sum(result.points for result in run.results), "point")
+    return [
+        f"Ran {', '.join(overview.backends(run))}"
+        + (f" on {run.environment.cpu}" * bool(run.environment.cpu)),
+        f"{ops}, {dtypes}, {checks}; {points} judged; {overview.settings(run)}",
+    ]
+
+
+def _counts(run: Run) -> list[str]:
+    counts = overview.status_counts(run)
+    seen = [s for s in overview.STATUSES if s in ("pass", "fail") or any(c[s] for c in counts.values())]
+    rows = [[*target, *(f"{count[status]:,}" for status in seen)] for target, count in counts.items()]
+    return [f"  {line}" for line in columns([["backend", "mode", *seen], *rows], left=2)] if rows else []
+
+
+def _sweeps(run: Run) -> list[list[str]]:
+    swept = [(result, result.exhaustive) for result in run.results if result.exhaustive]
+    sections = []
+    for result, sweep in swept:
+        lines = [f"SWEEP {case_on_target(result)}: {result.status}", *_labelled(sweep_rows(result, sweep))]
+        bins = histogram(sweep) if len(swept) <= SWEEPS_IN_FULL else []
+        most = max((count for _, count, _ in bins), default=1)
+        table = columns([[label, f"{count:,}", share] for label, count, share in bins], left=1)
+        for line, (_, count, _) in zip(table, bins, strict=True):
+            lines.append(f"    {line}  {'#' * round(BAR_WIDTH * count / most)}".rstrip())
+        sections.append(lines)
+    return sections
+
+
+def _worst(run: Run) -> list[list[str]]:
+    new = overview.findings_of(run, ["new"])
+    shown = overview.varied(new, IN_FULL)
+    sections = [finding_text(*pair, run.environment).split("\n") for pair in shown]
+    if len(new) > len(shown):
+        sections.append([f"... and {counted(len(new) - len(shown), 'more failing finding')}."])
+    if new:
+        return sections
+    for name in ("unreviewed", "known"):
+        if pairs := overview.findings_of(run, [name]):
+            lines = [f"  {finding_line(*pair)}" for pair in overview.varied(pairs, LISTED)]
+            title = counted(len(pairs), f"{name} finding") + ", among the worst" * (len(pairs) > LISTED)
+            sections.append([f"{title}:", *lines])
+    return sections
+
+
+def _errors(run: Run) -> list[str]:
+    errors = [result for result in run.results if result.status == "error"]
+    lines = [f"{case_on_target(result)}: {shorten(result.reason, 300)}" for result in errors[:LISTED]]
+    return (
+        [f"{counted(len(errors), 'case')} ended in an error:", *_some(lines, len(errors))] if errors else []
+    )
+
+
+def _notes(run: Run) -> list[str]:
+    lines = []
+    if flushing := overview.flushing(run):
+        names = (backend if mode == "eager" else f"{backend}:{mode}" for backend, mode in flushing)
+        lines.append(f"Subnormals are flushed to zero by {', '.join(names)}.")
+    if tolerated := sum(standing(r, f) == "tolerated" for r in run.results for f in r.findings):
+        lines.append(f"The profile tolerates {counted(tolerated, 'finding')}.")
+    reasons = overview.unsupported_reasons(run)
+    skipped = [(sum(r.not_judged for r in run.results), "point"), (reasons.total(), "unsupported case")]
+    if parts := [counted(count, noun) for count, noun in skipped if count]:
+        lines.append(f"Not judged: {' and '.join(parts)}{':' if reasons else '.'}")
+    lines += [f"  {count:,} x {shorten(reason, 100)}" for reason, count in reasons.most_common(LISTED)]
+    return lines
+
+
+def _stale(run: Run, saved: str) -> list[str]:
+    if not run.stale:
+        return []
+    title = counted(len(run.stale), "baseline entry no longer occurs", "baseline entries no longer occur")
+    file = "FILE" if run.baseline in ("", "shipped") else shlex.quote(run.baseline)
+    return [
+        f"{title}; drop with `conformance baseline {saved} --prune {file}`:",
+        *_some(run.stale, len(run.stale)),
+    ]
