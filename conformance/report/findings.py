@@ -68,10 +68,17 @@ def target_name(result: Result) -> str:
     return result.backend if result.mode == "eager" else f"{result.backend}:{result.mode}"
 
 
+def _params(result: Result) -> str:
+    return f" [{params_text(result.params)}]" if result.params else ""
+
+
+def op_name(result: Result) -> str:
+    return result.op + _params(result)
+
+
 def case_name(result: Result) -> str:
     """`tanh grad float32`"""
-    params = f" [{params_text(result.params)}]" if result.params else ""
-    return f"{result.op} {result.check} {result.dtype}{params}"
+    return f"{result.op} {result.check} {result.dtype}{_params(result)}"
 
 
 def case_on_target(result: Result) -> str:
@@ -175,10 +182,13 @@ def finding_rows(result: Result, finding: Finding) -> list[Row]:
     names = argument_names(result, len(finding.inputs))
     outputs = [("got", finding.got), ("want", finding.want)]
     size, budget, extent = _size(result, finding), _budget(finding), _extent(result, finding)
+    cotangent = _cotangent(result, finding)
+    # An op of one argument leaves no doubt what a derivative is taken in.
+    variables = "" if len(finding.inputs) == 1 and not cotangent else _variables(result, finding)
     rows = [
         *((name, scalar(value, result.dtype)) for name, value in zip(names, finding.inputs, strict=True)),
         ("input", _array(finding)),
-        ("wrt", "; ".join(filter(None, [_variables(result, finding), _cotangent(result, finding)]))),
+        ("wrt", "; ".join(filter(None, [variables, cotangent]))),
         ("needs", _needs(finding)),
         *((name, scalar(value, _output_dtype(result))) for name, value in outputs if value is not None),
         ("note", finding.message),

@@ -1,10 +1,81 @@
-"""The HTML report."""
+"""The HTML report: one file that needs no network."""
 
-from html import escape
+from functools import cache
+from pathlib import Path
+from urllib.parse import urlencode
 
-from conformance.report.terminal import summary
-from conformance.results import Run
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from conformance.report import overview
+from conformance.report.payload import CURVE_POINTS, card, payload
+from conformance.report.text import printable
+from conformance.results import Result, Run, params_text
+
+TEMPLATES = Path(__file__).with_name("templates")
+WORST = 4
+LISTED_ERRORS = 20
+# Leaves room for the rest of the page within 10 MB.
+MAX_DATA_BYTES = 9_500_000
+
+
+@cache
+def _templates() -> Environment:
+    return Environment(
+        loader=FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_printable,
+    )
+
+
+def _printable(value: object) -> object:
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return "\n".join(map(printable, value.split("\n")))
+    return value
+
+
+def _asset(name: str) -> Markup:
+    return Markup((TEMPLATES / name).read_text(encoding="utf-8"))
+
+
+def render_page(template: str, **values: object) -> str:
+    return _templates().get_template(template).render(asset=_asset, **values)
 
 
 def report_html(run: Run) -> str:
-    return f'<!doctype html><meta charset="utf-8"><pre>{escape(summary(run, None))}</pre>'
+    for curve_points in (CURVE_POINTS, CURVE_POINTS // 4, CURVE_POINTS // 16):
+        index, details = payload(run, curve_points)
+        if len(index) + sum(map(len, details)) <= MAX_DATA_BYTES:
+            break
+    word, sentence = overview.verdict(run)
+    counts = overview.status_counts(run)
+    worst = overview.varied(overview.findings_of(run, ["new", "unreviewed", "known"]), WORST)
+    errors = [result for result in run.results if result.status == "error"]
+    return render_page(
+        "report.html",
+        run=run,
+        word=word,
+        sentence=sentence,
+        settings=overview.settings(run),
+        counts=counts,
+        statuses=[status for status in overview.STATUSES if any(row[status] for row in counts.values())],
+        flushing=overview.flushing(run),
+        points=sum(result.points for result in run.results),
+        not_judged=sum(result.not_judged for result in run.results),
+        ops=sorted({result.op for result in run.results}),
+        worst=[(_link(result), card(result, finding, run.environment)) for result, finding in worst],
+        errors=[(_link(result), result) for result in errors[:LISTED_ERRORS]],
+        error_count=len(errors),
+        # Base64 has nothing to escape.
+        index=Markup(index),
+        details=[Markup(chunk) for chunk in details],
+    )
+
+
+def _link(result: Result) -> str:
+    names = {key: getattr(result, key) for key in ("op", "dtype", "check", "backend", "mode")}
+    names["params"] = params_text(result.params)
+    return "#" + urlencode({key: printable(name) for key, name in names.items() if name})

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import get_args
 
-from conformance.report.findings import gravity, standing
+from conformance.report.findings import gravity, op_name, standing, target_name
 from conformance.report.text import counted
 from conformance.results import BackendInfo, Finding, Result, Run, Status
 
@@ -85,8 +85,9 @@ def findings_of(run: Run, standings: Collection[str]) -> list[tuple[Result, Find
 
 
 def varied(pairs: list[tuple[Result, Finding]], limit: int) -> list[tuple[Result, Finding]]:
-    """The worst few of sorted findings. Among equals in standing, other ops, then other backends, come first."""
-    left, chosen = list(enumerate(pairs)), []
+    """The worst few of sorted findings. Within a standing, ops and backends not yet shown come first."""
+    left = list(enumerate(pairs))
+    chosen: list[tuple[Result, Finding]] = []
     ranks = [gravity(*pair) for pair in pairs]
     ops: Counter[str] = Counter()
     libraries: Counter[str] = Counter()
@@ -113,3 +114,28 @@ def _general(result: Result) -> str:
     names = {result.op: "OP", result.dtype: "DTYPE"}
     words = [names.get(word, word) for word in _WORD.split(result.reason)]
     return "".join(words) or "no reason given"
+
+
+def conventions(run: Run) -> tuple[list[str], dict[tuple[str, str, str], dict[str, str]]]:
+    """The targets, and their choices by op, check and place. Derivatives are float32's where it ran."""
+    in_float32 = {(r.op, r.check) for r in run.results if r.dtype == "float32" and r.conventions}
+    found: dict[tuple[str, str, str], dict[str, dict[str, list[str]]]] = {}
+    for result in run.results:
+        if (
+            result.check != "forward"
+            and result.dtype != "float32"
+            and (result.op, result.check) in in_float32
+        ):
+            continue
+        for place, choice in result.conventions.items():
+            row = found.setdefault((op_name(result), result.check, place), {})
+            row.setdefault(target_name(result), {}).setdefault(choice, []).append(result.dtype)
+    rows = {key: {target: _choices(made) for target, made in found[key].items()} for key in sorted(found)}
+    recorded = {target for row in rows.values() for target in row}
+    return [name for name in dict.fromkeys(map(target_name, run.results)) if name in recorded], rows
+
+
+def _choices(dtypes_by_choice: dict[str, list[str]]) -> str:
+    """The usual choice, then the exceptions with their dtypes."""
+    usual, *others = sorted(dtypes_by_choice, key=lambda choice: -len(dtypes_by_choice[choice]))
+    return "; ".join([usual, *(f"{choice} in {', '.join(dtypes_by_choice[choice])}" for choice in others)])

@@ -1,7 +1,7 @@
 """Plain text: the failure message and the summary of a run."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from conformance.report import overview
@@ -16,7 +16,7 @@ from conformance.report.findings import (
     standing,
     sweep_rows,
 )
-from conformance.report.text import counted, printable, printable_lines, shorten
+from conformance.report.text import columns, counted, printable, printable_lines, shorten
 from conformance.results import Environment, Finding, Result, Run
 
 IN_FULL = 4
@@ -55,27 +55,15 @@ def summary(run: Run, report_path: Path | None) -> str:
     return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
 
 
-def columns(rows: Sequence[Sequence[str]], left: int) -> list[str]:
-    """The first `left` columns are aligned to the left, and the rest to the right."""
-    rows = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row)
-        )
-        for row in rows
-    ]
-
-
-def _labelled(rows: Iterable[Row]) -> list[str]:
-    lines = []
+def _labelled(rows: Sequence[Row]) -> list[str]:
+    lines, width = [], max([6, *(len(printable(label)) for label, _ in rows)])
     for label, text in rows:
         first, *rest = printable_lines(text)
         if len(rest) >= MAX_NOTE_LINES:
             # A traceback ends in what matters.
             kept = MAX_NOTE_LINES - 2
             rest = [f"... {len(rest) - kept} lines ...", *rest[-kept:]]
-        lines += [f"  {printable(label):<6} {first}", *(f"{'':9}{line}" for line in rest)]
+        lines += [f"  {printable(label):<{width}} {first}", *(f"   {'':{width}}{line}" for line in rest)]
     return lines
 
 

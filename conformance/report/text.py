@@ -41,6 +41,14 @@ def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
+def columns(rows: Sequence[Sequence[str]], left: int) -> list[str]:
+    """The first `left` columns are aligned to the left, and the rest to the right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    specs = [f"{'<' if at < left else '>'}{width}" for at, width in enumerate(widths)]
+    return ["  ".join(map(format, row, specs)).rstrip() for row in rows]
+
+
 def shorten(text: str, limit: int) -> str:
     words = " ".join(text.split())
     return words if len(words) <= limit else words[: limit - 3] + "..."
@@ -54,7 +62,7 @@ def amount(value: float) -> str:
     """An error or a budget: `0.503`, `68.5`, `1,024`, `9.3e6`."""
     if value >= ERROR_CAP:
         return "inf"
-    if 1e3 <= value < 1e5:
+    if 999.5 <= value < 1e5:
         return f"{value:,.0f}"
     text = f"{value:.2g}" if value >= 1e5 or value < 1e-3 else f"{value:.3g}"
     # Rounding must not carry a figure across the two limits that readers look for.

@@ -1,0 +1,286 @@
+"""Compares two runs, case by case. docs/reports.md gives the rules."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from conformance.errors import UsageError
+from conformance.judge.regions import EVERYTHING, Region
+from conformance.report.findings import gist, gravity, standing
+from conformance.report.text import amount, shorten
+from conformance.results import SEVERITIES, BackendInfo, Finding, Result, Run
+
+Category = Literal["worse", "better", "drifted", "appeared", "vanished", "bits"]
+CATEGORIES: tuple[Category, ...] = get_args(Category)
+
+# How much an error must grow to count: a baseline's cap, and its allowance on other inputs or another CPU.
+CAP = 2.0
+LOOSE_CAP = 4.0
+# The same for an error that does not gate, as a factor and in ULP.
+DRIFT = 1.1
+LEAST_DRIFT = 0.05
+# A case that judges less than this share of its former points has lost part of its support.
+KEPT_POINTS = 0.75
+
+
+@dataclass(frozen=True)
+class Change:
+    category: Category
+    result: Result  # the new one, unless it vanished
+    reasons: tuple[str, ...] = ()
+    finding: Finding | None = None  # the worst of those that got worse
+
+
+@dataclass(frozen=True)
+class Diff:
+    changes: list[Change]
+    differences: list[tuple[str, str, str]]  # of the set-up: what, old, new
+    compared: int  # cases that both runs have
+    loose: bool = False  # some were compared across seeds, CPUs or ranges
+
+    @property
+    def worse(self) -> bool:
+        return any(change.category == "worse" for change in self.changes)
+
+    def of(self, category: Category) -> list[Change]:
+        return [change for change in self.changes if change.category == category]
+
+
+def compare(old: Run, new: Run) -> Diff:
+    before, after = ({result.id: result for result in run.results} for run in (old, new))
+    changes, any_loose = [], False
+    for key, result in after.items():
+        if key not in before:
+            changes.append(Change("appeared", result, (_state(result),)))
+            continue
+        same_inputs = _inputs(old, before[key]) == _inputs(new, result)
+        loose = not same_inputs or _machine(old, result.backend) != _machine(new, result.backend)
+        any_loose |= loose
+        if change := compare_results(before[key], result, same_inputs=same_inputs, loose=loose):
+            changes.append(change)
+    changes += [Change("vanished", r, (f"was {_state(r)}",)) for key, r in before.items() if key not in after]
+    changes.sort(key=_urgency, reverse=True)
+    return Diff(changes, _differences(old, new), len(before.keys() & after.keys()), any_loose)
+
+
+def compare_results(
+    old: Result, new: Result, *, same_inputs: bool = True, loose: bool = False
+) -> Change | None:
+    """How one case changed, or None if it did not."""
+    if not (_judged(old) and _judged(new)):
+        return _support_change(old, new)
+    worse, better = list(_regressions(old, new, loose)), list(_regressions(new, old, loose))
+    gains = [f"{_GAINS[how]}: {gist(old, finding)}" for finding, how, _ in better]
+    gating = [
+        (finding, f"{what}: {gist(new, finding)}") for finding, _, what in worse if not finding.tolerated
+    ]
+    gating.sort(key=lambda pair: gravity(new, pair[0])[1:], reverse=True)
+    losses = [text for _, text in gating] or _unexplained_loss(old, new, loose)
+    if losses:
+        return Change("worse", new, (*losses, *gains), gating[0][0] if gating else None)
+    drift = [f"{what}, tolerated: {gist(new, finding)}" for finding, _, what in worse]
+    factor = LOOSE_CAP if loose else DRIFT
+    if _grew(old.max_ulp, new.max_ulp, factor):
+        drift.append(_worst_error(old, new) + ("" if _faults(new) else ", within budget"))
+    elif _grew(new.max_ulp, old.max_ulp, factor):
+        gains.append(_worst_error(old, new))
+    if not loose and (counts := [sum(f.count for f in _faults(r)) for r in (old, new)])[1] > CAP * counts[0]:
+        drift.append(f"failing points {counts[0]:,} -> {counts[1]:,}")
+    if loose and _faults(new) and not _faults(old):
+        drift.append(f"over budget, but by less than {LOOSE_CAP:g} times: {gist(new, _faults(new)[0])}")
+    if drift and not any(not finding.tolerated for finding, _, _ in better):
+        return Change("drifted", new, (*drift, *gains))
+    if gains:
+        return Change("better", new, (*gains, *drift))
+    choices = [
+        f"{name}: {old.conventions[name]} -> {choice}"
+        for name, choice in new.conventions.items()
+        if old.conventions.get(name, choice) != choice
+    ]
+    if choices:
+        return Change("drifted", new, tuple(choices))
+    if same_inputs and _bits_differ(old, new):
+        return Change("bits", new, (_worst_error(old, new),) if old.max_ulp != new.max_ulp else ())
+    return None
+
+
+def _judged(result: Result) -> bool:
+    return result.status not in ("unsupported", "error")
+
+
+def _faults(result: Result) -> list[Finding]:
+    """The findings that are not tolerated, the worst first."""
+    faults = [finding for finding in result.findings if standing(result, finding) != "tolerated"]
+    return sorted(faults, key=lambda finding: gravity(result, finding)[1:], reverse=True)
+
+
+def _state(result: Result) -> str:
+    if not _judged(result):
+        return result.status + (f" ({shorten(result.reason, 160)})" if result.reason else "")
+    faults = _faults(result)
+    return gist(result, faults[0]) if faults else result.status.replace("pass", "conforming")
+
+
+def _support_change(old: Result, new: Result) -> Change | None:
+    if old.status == new.status:
+        return None
+    reasons = (f"now {_state(new)}", f"was {_state(old)}")
+    if _judged(old):
+        return Change("worse", new, reasons)
+    if not _judged(new):
+        return Change("drifted", new, reasons)
+    if old.status == "error":
+        return Change("appeared", new, reasons)
+    faults = _faults(new)
+    return Change("worse", new, reasons, faults[0]) if faults else Change("better", new, reasons)
+
+
+# What each way of getting worse is called when it runs backwards.
+_GAINS = {"new": "gone", "spread": "gone in part", "severity": "now milder", "error": "now smaller"}
+
+
+def _regressions(old: Result, new: Result, loose: bool) -> Iterator[tuple[Finding, str, str]]:
+    """Each finding of `new` that `old` does not cover, how it does not, and that in words."""
+    if new.points and not old.points and _faults(old):
+        return  # the old call failed outright, and so hid whatever its values would have shown
+    for finding in new.findings:
+        peers = [f for f in old.findings if (f.wrt, f.wrt2) == (finding.wrt, finding.wrt2)]
+        alike = [peer for peer in peers if peer.kind == finding.kind]
+        graver = [peer for peer in peers if _rank(peer) > _rank(finding) and not peer.tolerated]
+        # A milder fault in the place of a graver one is no regression, unless the graver one is still there.
+        replaced = [peer for peer in graver if all(other.kind != peer.kind for other in new.findings)]
+        lenient = loose and finding.kind == "accuracy"
+        verdicts = [
+            verdict
+            for cell in finding.cells or [None]
+            if not any(_covers(peer, finding, cell) for peer in replaced)
+            and (verdict := _cell_verdict(alike, finding, cell, lenient))
+        ]
+        if verdicts:
+            yield finding, *min(verdicts, key=lambda verdict: list(_GAINS).index(verdict[0]))
+
+
+def _cell_verdict(
+    alike: list[Finding], finding: Finding, cell: str | None, lenient: bool
+) -> tuple[str, str] | None:
+    covering = [peer for peer in alike if _covers(peer, finding, cell)]
+    error, excess = _measure(finding, cell)
+    recorded = max((_measure(peer, cell)[0] or 0.0 for peer in covering), default=0.0)
+    if lenient and error is not None and (error <= LOOSE_CAP * recorded or excess <= LOOSE_CAP):
+        return None
+    if not alike:
+        return "new", "new"
+    if not covering:
+        before = " or ".join(dict.fromkeys(peer.region for peer in alike))
+        return "spread", f"spread from {shorten(before, 80)} to {shorten(finding.region, 80)}"
+    # A finding's severity is that of its worst cell, so the others' cannot be told from it.
+    severest = max((peer for peer in alike if _overlap(peer, finding)), key=_rank, default=covering[0])
+    if _rank(finding) > _rank(severest):
+        return "severity", f"was only {severest.severity}"
+    if error is not None and recorded and error > CAP * recorded and not finding.tolerated:
+        return "error", f"error grew from {amount(recorded)} to {amount(error)} ULP"
+    return None
+
+
+def _rank(finding: Finding) -> int:
+    return SEVERITIES.index(finding.severity)
+
+
+def _measure(finding: Finding, cell: str | None) -> tuple[float | None, float]:
+    """The worst error in a cell, and that over its budget. The witness stands in where cells are missing."""
+    if cell in finding.cells:
+        return finding.cells[cell]
+    return finding.error, (finding.error or 0.0) / max(finding.budget or 0.0, 0.5)
+
+
+def _overlap(peer: Finding, finding: Finding) -> bool:
+    return any(_covers(peer, finding, cell) for cell in finding.cells or [None])
+
+
+def _covers(peer: Finding, finding: Finding, cell: str | None) -> bool:
+    """Whether `peer` reaches one cell of `finding`, or with no cell, all of its region."""
+    if cell is not None and peer.cells:
+        return cell in peer.cells
+    if peer.region == finding.region:
+        return True
+    try:
+        outer, inner = Region(peer.region), Region(finding.region)
+    except UsageError:
+        return False
+    if cell is not None or outer.anywhere:
+        return outer.anywhere or (cell or "") in outer
+    return inner.labels <= outer.labels and all(
+        any(all(box.get(name, EVERYTHING) <= cells for name, cells in big.items()) for big in outer.boxes)
+        for box in inner.boxes
+    )
+
+
+def _unexplained_loss(old: Result, new: Result, loose: bool) -> list[str]:
+    """Losses that no finding's own figures show."""
+    if new.points < KEPT_POINTS * old.points and new.not_judged > old.not_judged:
+        return [f"only {new.points:,} points could be judged, of {old.points:,} before"]
+    if old.status == "pass" and new.status != "pass" and not new.findings:
+        return [f"now {new.status}, was conforming"]
+    unmeasured = any(f.error is None and not f.cells for f in [*_faults(old), *_faults(new)])
+    if _faults(new) and unmeasured and _grew(old.max_ulp, new.max_ulp, LOOSE_CAP if loose else CAP):
+        return [_worst_error(old, new)]
+    return []
+
+
+def _grew(old: float | None, new: float | None, factor: float) -> bool:
+    """Up to half an ULP is correct rounding, and as good as none."""
+    return old is not None and new is not None and new > max(factor * max(old, 0.5), old + LEAST_DRIFT)
+
+
+def _worst_error(old: Result, new: Result) -> str:
+    before, after = ("none" if r.max_ulp is None else amount(r.max_ulp) for r in (old, new))
+    return f"worst error {before} -> {after} ULP" if before != after else f"worst error still {after} ULP"
+
+
+def _bits_differ(old: Result, new: Result) -> bool:
+    return old.digest != new.digest if old.digest and new.digest else old.max_ulp != new.max_ulp
+
+
+def _urgency(change: Change) -> tuple[int, tuple[float, ...]]:
+    size = gravity(change.result, change.finding)[1:] if change.finding else (len(SEVERITIES),)
+    return -CATEGORIES.index(change.category), size
+
+
+def _inputs(run: Run, result: Result) -> object:
+    """What chose a result's inputs."""
+    return ("all", result.exhaustive.range) if result.exhaustive else run.seed
+
+
+def _machine(run: Run, backend: str) -> tuple[str, ...]:
+    info = run.environment.backends.get(backend, BackendInfo())
+    return run.environment.cpu, info.device, info.device_name, info.cpu_path
+
+
+def _differences(old: Run, new: Run) -> list[tuple[str, str, str]]:
+    shared = [name for name in new.environment.backends if name in old.environment.backends]
+    before, after = _set_up(old, shared), _set_up(new, shared)
+    rows = [(key, before.get(key, ""), after.get(key, "")) for key in before | after]
+    return [(key, was or "none", now or "none") for key, was, now in rows if was != now]
+
+
+def _set_up(run: Run, backends: list[str]) -> dict[str, str]:
+    environment = run.environment
+    facts: dict[str, str] = {}
+    for name in backends:
+        info = environment.backends[name]
+        facts |= {
+            name: info.version,
+            f"{name} device": f"{info.device} {info.device_name}".strip(),
+            f"{name} CPU path": info.cpu_path,
+            f"{name} code under test": info.impl,
+        }
+    return facts | {
+        "CPU": environment.cpu,
+        "seed": str(run.seed),
+        "profile": run.profile,
+        "run": "complete" if run.complete else "interrupted",
+        "Python": environment.python,
+        "platform": environment.platform,
+        "conformance": environment.conformance,
+        **{f"{name} (oracle)": version for name, version in environment.oracle.items()},
+    }

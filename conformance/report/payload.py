@@ -1,0 +1,158 @@
+"""The data inside the HTML report: an index of all results, and details to unpack one op at a time."""
+
+import base64
+import gzip
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from conformance.formats import FORMATS, Array
+from conformance.report import overview
+from conformance.report.diff import compare_results
+from conformance.report.findings import (
+    WORDS,
+    finding_rows,
+    gist,
+    gravity,
+    heading,
+    histogram,
+    standing,
+    sweep_rows,
+    target_name,
+)
+from conformance.report.text import amount, printable, printable_lines, shorten
+from conformance.results import CHECKS, Curve, Environment, Finding, Result, Run, case_id, params_text
+
+# Curves travel as rounded logarithms, which compress well. plots.js reverses this.
+ERROR_STEPS = 40  # per decade
+INPUT_STEPS = 50
+LENGTH_STEPS = 10**9  # fine enough to give each length back
+DECADES_BELOW_ONE = 330
+LEAST_ERROR = 0.01
+CURVE_POINTS = 256
+
+
+def pack(data: object) -> str:
+    return base64.b64encode(gzip.compress(msgspec.json.encode(data), compresslevel=6, mtime=0)).decode()
+
+
+def payload(run: Run, curve_points: int = CURVE_POINTS) -> tuple[str, list[str]]:
+    """The packed index, and each op's packed details in the order of the index's `ops`."""
+    by_op: dict[str, list[Result]] = {}
+    # Backends' results for one case are much alike, and compress best side by side.
+    for result in sorted(run.results, key=_case_order):
+        by_op.setdefault(printable(result.op), []).append(result)
+    by_id = {result.id: result for result in run.results}
+    pairs = overview.findings_of(run, WORDS)
+    places = {id(finding): place for place, (_, finding) in enumerate(pairs)}
+    targets, conventions = overview.conventions(run)
+    index = {
+        "ops": list(by_op),
+        "targets": [_texts(target) for target in overview.status_counts(run)],
+        "dtypes": _texts(sorted({result.dtype for result in run.results}, key=_dtype_order)),
+        "results": [[_entry(result, by_id, places) for result in results] for results in by_op.values()],
+        "conventions": {
+            "targets": _texts(targets),
+            "rows": [_texts([*key, *(row.get(t, "") for t in targets)]) for key, row in conventions.items()],
+        },
+    }
+    details = [[_details(r, run.environment, curve_points) for r in results] for results in by_op.values()]
+    return pack(index), [pack(chunk) for chunk in details]
+
+
+def _texts(texts: Any) -> list[str]:
+    return [printable(text) for text in texts]
+
+
+_DTYPES = {name: at for at, name in enumerate(sorted(FORMATS, key=lambda name: FORMATS[name].bits < 16))}
+
+
+def _dtype_order(name: str) -> tuple[bool, int, str]:
+    """The usual floats first, since most findings are theirs."""
+    return name not in FORMATS or not FORMATS[name].inexact, _DTYPES.get(name, len(_DTYPES)), name
+
+
+def _case_order(result: Result) -> tuple[object, ...]:
+    check = CHECKS.index(result.check) if result.check in CHECKS else len(CHECKS)
+    return result.op, check, result.check, _dtype_order(result.dtype), params_text(result.params)
+
+
+def _worst_first(result: Result) -> list[Finding]:
+    return sorted(result.findings, key=lambda finding: gravity(result, finding), reverse=True)
+
+
+def _entry(result: Result, by_id: dict[str, Result], places: dict[int, int]) -> list[object]:
+    """data.js names these columns."""
+    eager = by_id.get(case_id(result.backend, "eager", result.op, result.dtype, result.check, result.params))
+    change = compare_results(eager, result) if eager and result.mode != "eager" else None
+    names = [result.backend, result.mode, target_name(result), result.dtype, result.check]
+    return [
+        *_texts([*names, params_text(result.params), result.status, shorten(result.reason, 400)]),
+        result.max_ulp is not None and amount(result.max_ulp),
+        [
+            [standing(result, f), f.severity, printable(f.kind), printable(gist(result, f)), places[id(f)]]
+            for f in _worst_first(result)
+        ],
+        change and [change.category, _texts(change.reasons)],
+        bool(result.exhaustive),
+    ]
+
+
+def card(result: Result, finding: Finding, environment: Environment) -> dict[str, Any]:
+    """A finding as the report shows it."""
+    rows = finding_rows(result, finding)
+    return {
+        "standing": standing(result, finding),
+        "severity": finding.severity,
+        "word": WORDS[standing(result, finding)],
+        "title": printable(heading(result, finding, environment)),
+        "rows": [(printable(label), "\n".join(printable_lines(text))) for label, text in rows],
+        "region": printable(finding.region),
+        "reproducer": "\n".join(printable_lines(finding.reproducer)),
+    }
+
+
+def _details(result: Result, environment: Environment, curve_points: int) -> dict[str, object]:
+    sweep, plot = result.exhaustive, result.plot
+    details: dict[str, object] = {
+        "points": result.points,
+        "notJudged": result.not_judged,
+        "allclose": result.allclose and [f"{tolerance:.2g}" for tolerance in result.allclose],
+        "conventions": [_texts(pair) for pair in result.conventions.items()],
+        "cards": [card(result, finding, environment) for finding in _worst_first(result)],
+        "sweep": sweep and {"rows": [*map(_texts, sweep_rows(result, sweep))], "bins": histogram(sweep)},
+        "plot": _curve(plot, curve_points) if isinstance(plot, Curve) else plot,
+    }
+    return {key: value for key, value in details.items() if value}
+
+
+def _curve(curve: Curve, limit: int) -> dict[str, object] | None:
+    points = np.array([*zip(curve.x, curve.error, curve.budget, strict=False)]).reshape(-1, 3)
+    points = points[np.isfinite(points[:, 0]) & ~np.isnan(points).any(axis=1)]
+    if not len(points) or not limit:
+        return None
+    x, error, budget = _thinned(points[np.argsort(points[:, 0], kind="stable")], limit).T
+    steps = LENGTH_STEPS if curve.axis == "length" else INPUT_STEPS
+    magnitude = np.log10(np.fmax(np.abs(x), 5e-324)) + DECADES_BELOW_ONE
+    places = (np.sign(x) * np.rint(magnitude * steps)).astype(np.int64)
+    levels, limits = np.rint(np.log10(np.clip([error, budget], LEAST_ERROR, 1e300)) * ERROR_STEPS).astype(int)
+    # Rounding must not carry a point across its budget.
+    levels = np.where(error > budget, np.maximum(levels, limits + 1), np.minimum(levels, limits))
+    return {
+        "kind": "curve",
+        "axis": printable(curve.axis),
+        "scale": [steps, DECADES_BELOW_ONE, ERROR_STEPS],
+        "x": np.diff(places, prepend=0).tolist(),
+        "error": levels.tolist(),
+        "budget": limits.tolist(),
+    }
+
+
+def _thinned(points: Array, limit: int) -> Array:
+    """Of each run of neighbours, the one that is furthest over its budget."""
+    width = -(-len(points) // limit)
+    with np.errstate(all="ignore"):
+        excess = np.nan_to_num(points[:, 1] / np.fmax(points[:, 2], LEAST_ERROR))
+    runs = np.append(excess, np.full(-len(points) % width, -np.inf)).reshape(-1, width)
+    return np.asarray(points[runs.argmax(axis=1) + width * np.arange(len(runs))])

@@ -1,0 +1,102 @@
+"""Generated Markdown tables: accuracy, and each backend's conventions."""
+
+from collections.abc import Iterable
+
+from conformance.formats import FORMATS
+from conformance.report import overview
+from conformance.report.findings import op_name, standing, sweep_rows, target_name
+from conformance.report.text import amount, markdown, markdown_code, markdown_table
+from conformance.results import CHECKS, SEVERITIES, Result, Run
+
+_MARKS = {"minor": "m", "inaccurate": "i", "wrong": "w"}
+_INTEGERS = "bool, ints"
+_SMALL = "fp8, fp4"
+_LEGEND = (
+    "A cell is the worst error in ULP over the finite, unflushed results, and over an op's parameters. "
+    "A correctly rounded result is within 0.5. A large figure without a mark is within a budget that grows "
+    "with the condition number. Marks give the worst finding that the profile does not tolerate: "
+    "**w** wrong, **i** inaccurate, **m** minor. `ok` has no error to measure, `error` could not be judged, "
+    "and `-` is unsupported or does not apply."
+)
+
+
+def accuracy_markdown(run: Run) -> str:
+    groups: dict[tuple[str, str, bool], list[Result]] = {}
+    for result in run.results:
+        if result.status != "unsupported":
+            groups.setdefault((target_name(result), result.check, bool(result.exhaustive)), []).append(result)
+    blocks = ["# Accuracy", _provenance(run), _LEGEND]
+    for (target, check, swept), results in sorted(groups.items(), key=lambda group: _group_order(*group[0])):
+        blocks.append(f"## {markdown(target)}, {markdown(check)} ({'exhaustive' if swept else 'sampled'})")
+        blocks.append(_sweep_table(results) if swept else _sampled_table(results))
+    return "\n\n".join(blocks) + "\n"
+
+
+def conventions_markdown(run: Run) -> str:
+    targets, rows = overview.conventions(run)
+    if not rows:
+        return "This run recorded no conventions.\n"
+    cells = [[*key, *(choices.get(target, "-") for target in targets)] for key, choices in rows.items()]
+    header = [markdown(name) for name in ["op", "check", "where", *targets]]
+    return markdown_table(header, [[markdown(cell) for cell in row] for row in cells]) + "\n"
+
+
+def _group_order(target: str, check: str, swept: bool) -> tuple[str, int, bool]:
+    return target, CHECKS.index(check) if check in CHECKS else len(CHECKS), swept
+
+
+def _provenance(run: Run) -> str:
+    environment = run.environment
+    facts = {
+        "Command": markdown_code(run.command) if run.command else "",
+        "Libraries": markdown(", ".join(overview.backends(run))),
+        "Machine": markdown(", ".join(filter(None, [environment.cpu, environment.platform]))),
+        "Python": markdown(environment.python),
+        "Settings": markdown(f"profile {run.profile}, seed {run.seed}"),
+        "Incomplete": "" if run.complete else "the run was interrupted",
+    }
+    return "\n".join(f"- {name}: {value}" for name, value in facts.items() if value)
+
+
+def _column(dtype: str) -> str:
+    """Dtypes that most ops lack share a column."""
+    fmt = FORMATS.get(dtype)
+    if fmt and not fmt.inexact:
+        return _INTEGERS
+    return _SMALL if fmt and fmt.bits < 16 else dtype
+
+
+def _mark(results: Iterable[Result]) -> str:
+    found = [f.severity for r in results for f in r.findings if standing(r, f) != "tolerated"]
+    return f"**{_MARKS[max(found, key=SEVERITIES.index)]}**" if found else ""
+
+
+def _cell(results: list[Result]) -> str:
+    if not results:
+        return "-"
+    if any(result.status == "error" for result in results):
+        return "error"
+    errors = [result.max_ulp for result in results if result.max_ulp is not None]
+    return " ".join(filter(None, [amount(max(errors)) if errors else "", _mark(results)])) or "ok"
+
+
+def _sampled_table(results: list[Result]) -> str:
+    cells: dict[str, dict[str, list[Result]]] = {}
+    for result in results:
+        cells.setdefault(result.op, {}).setdefault(_column(result.dtype), []).append(result)
+    present = dict.fromkeys(_column(result.dtype) for result in results)
+    usual = [name for name in FORMATS if name in present]
+    names = [*usual, *sorted(name for name in present if name not in usual)]
+    rows = [[markdown(op), *(_cell(cells[op].get(name, [])) for name in names)] for op in sorted(cells)]
+    return markdown_table(["op", *map(markdown, names)], rows)
+
+
+def _sweep_table(results: list[Result]) -> str:
+    rows = []
+    for result in results:
+        if result.exhaustive:
+            figures = dict(sweep_rows(result, result.exhaustive))
+            texts = [figures.get(name, "-") for name in ("inputs", "worst", "rounded")]
+            cells = [op_name(result), result.dtype, *texts]
+            rows.append([*map(markdown, cells), _mark([result]) or "none"])
+    return markdown_table(["op", "dtype", "inputs", "worst error", "rounded", "findings"], sorted(rows))

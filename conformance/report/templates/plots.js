@@ -1,0 +1,222 @@
+// Error against an input or a length, and maps of the plane. Shape and lightness carry what colour does.
+
+const MARKS = [
+  "m-1,0a1,1 0 1,0 2,0a1,1 0 1,0 -2,0z",
+  "m-.9,-.9h1.8v1.8h-1.8z",
+  "m0,-1.2l1.1,2h-2.2z",
+  "m0,-1.3l1.2,1.3l-1.2,1.3l-1.2,-1.3z",
+  "m0,1.2l1.1,-2h-2.2z",
+  "m-.8,-1.1l2,1.1l-2,1.1z",
+  "m.8,-1.1l-2,1.1l2,1.1z",
+];
+const BOX = { width: 960, height: 350, left: 62, right: 948, top: 10, bottom: 304, gap: 28 };
+// In decades. Past the highest error drawn, no digit is right in any dtype.
+const LOWEST_ERROR = -1;
+const HIGHEST_ERROR = 18;
+const ZOOMS = [["whole range", Infinity], ["1e-20 to 1e20", 20], ["1e-3 to 1e3", 3]];
+// From within budget to far over it, in falling lightness.
+const SHADES = [
+  "#e3e8ee", "#fdc86b", "#fba445", "#f27f32", "#de5b33", "#c13e3f", "#9d2a4d", "#751d52", "#4b144a", "#1e0b2e",
+];
+
+function power(decade) {
+  return decade >= -2 && decade <= 3 ? String(Number(`1e${decade}`)) : `1e${decade}`;
+}
+
+/** Works on the logarithm, since the number itself may lie just outside float64. */
+function roughly(log) {
+  if (log > -3 && log < 5) return String(Number((10 ** log).toPrecision(2)));
+  const decade = Math.floor(log + 0.002);
+  return `${Number((10 ** (log - decade)).toFixed(1))}e${decade}`;
+}
+
+function decades(low, high, most) {
+  const step = [1, 2, 3, 5, 10, 20, 50, 100, 200].find((size) => (high - low) / size <= most) ?? 400;
+  const ticks = [];
+  for (let tick = Math.ceil(low / step) * step; tick <= high; tick += step) ticks.push(tick);
+  return ticks;
+}
+
+/** Each point's sign, and the logarithms of its input's magnitude, its error and its budget. */
+function curvePoints({ x, error, budget, scale: [steps, offset, errorSteps] }) {
+  let place = 0;
+  return x.map((delta, at) => {
+    place += delta;
+    const [sign, log] = [Math.sign(place), Math.abs(place) / steps - offset];
+    return { sign, log, error: error[at] / errorSteps, budget: budget[at] / errorSteps };
+  });
+}
+
+/** Two log axes back to back, with zero between them; or one, if no input is negative. */
+function inputAxis(points) {
+  const logs = points.filter((point) => point.sign).map((point) => point.log);
+  const low = logs.length ? Math.floor(Math.min(...logs)) : 0;
+  const high = Math.max(low + 1, Math.ceil(Math.max(...logs)));
+  const signs = points.some((point) => point.sign < 0) ? [-1, 1] : [1];
+  const origin = signs.length > 1 ? (BOX.left + BOX.right) / 2 : BOX.left + 6;
+  const reach = BOX.right - 8 - origin - BOX.gap;
+  const place = ({ sign, log }) => origin + sign * (BOX.gap + (reach * (log - low)) / (high - low));
+  const ticks = signs.flatMap((sign) =>
+    decades(low, high, 14 / signs.length)
+      .map((log) => [place({ sign, log }), (sign < 0 ? "−" : "") + power(log)])
+      .filter(([x]) => signs.length === 1 || Math.abs(x - origin) > BOX.gap + 6),
+  );
+  if (points.some((point) => point.sign <= 0)) ticks.push([origin, "0"]);
+  return { place, ticks };
+}
+
+function errorAxis(points) {
+  // A budget that grows without bound near a zero must not squash the errors.
+  const needed = points.flatMap((point) => [point.error, Math.min(point.budget, 1.9)]);
+  const high = Math.min(HIGHEST_ERROR, Math.max(1, Math.ceil(Math.max(...needed) + 0.05)));
+  const share = (log) => (Math.min(Math.max(log, LOWEST_ERROR), high) - LOWEST_ERROR) / (high - LOWEST_ERROR);
+  const place = (log) => BOX.bottom - 8 - share(log) * (BOX.bottom - BOX.top - 16);
+  const label = (log) => (log === LOWEST_ERROR ? "≤" : log === HIGHEST_ERROR ? "≥" : "") + power(log);
+  return { place, ticks: decades(LOWEST_ERROR, high, 8).map((log) => [place(log), label(log)]) };
+}
+
+function marker(style, x, y, over, ...children) {
+  const transform = `translate(${x.toFixed(1)} ${y.toFixed(1)}) scale(${over ? 3.6 : 2.2})`;
+  const looks = { class: over ? "mark over" : "mark", "vector-effect": "non-scaling-stroke" };
+  return shape("path", { d: `M0,0${MARKS[style % MARKS.length]}`, transform, ...looks }, children);
+}
+
+/** One line for each sign. */
+function polyline(points, x, y) {
+  const step = (point, at) => (at && points[at - 1].sign === point.sign ? "L" : "M");
+  return points.map((point, at) => `${step(point, at)}${x(point).toFixed(1)},${y(point).toFixed(1)}`).join("");
+}
+
+function pointText(name, axis, point) {
+  const size = axis === "length" ? `= ${count(Math.round(10 ** point.log))}` : `≈ ${point.sign < 0 ? "-" : ""}${roughly(point.log)}`;
+  const error = point.error >= 299 ? "unbounded" : point.error <= -2 ? "under 0.01" : `≈ ${roughly(point.error)}`;
+  return `${name}: ${axis} ${point.sign ? size : "= 0"}, error ${error} ULP, budget ≈ ${roughly(point.budget)}`;
+}
+
+function drawCurves(series, axis) {
+  const all = series.flatMap((one) => one.points);
+  if (!all.length) return note("No point to show in this range.");
+  const [across, up] = [inputAxis(all), errorAxis(all)];
+  const over = (one) => one.points.filter((point) => point.error > point.budget).length;
+  const told = series.map((one) => `${one.name} is over budget in ${over(one)} of ${one.points.length} bands`);
+  const height = (point) => up.place(point.error);
+  const traces = series.map(({ name, style, points }) =>
+    shape(
+      "g",
+      { class: `series-${style % MARKS.length}` },
+      shape("path", { class: "trace", d: polyline(points, across.place, height) }),
+      points.map((point) => {
+        const title = shape("title", {}, pointText(name, axis, point));
+        // Further rounds of shapes meet other colours.
+        const mark = style + Math.floor(style / MARKS.length);
+        return marker(mark, across.place(point), height(point), point.error > point.budget, title);
+      }),
+    ),
+  );
+  const { width, left, right, top, bottom } = BOX;
+  const front = series.findLast((one) => one.points.length).points;
+  return shape(
+    "svg",
+    { class: "curve", viewBox: `0 0 ${width} ${BOX.height}`, role: "img", "aria-label": `Error against ${axis}: ${told.join("; ")}` },
+    across.ticks.map(([x, label]) => [
+      shape("line", { class: "rule", x1: x, x2: x, y1: top, y2: bottom }),
+      shape("text", { x, y: bottom + 17, "text-anchor": x > right - 20 ? "end" : "middle" }, label),
+    ]),
+    up.ticks.map(([y, label]) => [
+      shape("line", { class: "rule", x1: left, x2: right, y1: y, y2: y }),
+      shape("text", { x: left - 6, y: y + 4, "text-anchor": "end" }, label),
+    ]),
+    shape("rect", { class: "frame", x: left, y: top, width: right - left, height: bottom - top }),
+    shape("text", { x: (left + right) / 2, y: bottom + 38, "text-anchor": "middle" }, axis),
+    shape("text", { transform: `translate(11 ${(top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, "error, ULP"),
+    traces,
+    shape("path", { class: "budget", d: polyline(front, across.place, (point) => up.place(point.budget)) }),
+  );
+}
+
+/** The first of `curves` is drawn in front, with its budget. */
+function curveFigure(curves) {
+  const { axis } = curves[0].plot;
+  const series = curves
+    .filter(({ plot }) => plot.axis === axis)
+    .map(({ name, plot }) => ({ name, style: targets.indexOf(name), points: curvePoints(plot), shown: true }));
+  const canvas = el("div");
+  const zoom = el("select", { change: draw }, ZOOMS.map(([name]) => el("option", {}, name)));
+  function draw() {
+    const near = (point) => !point.sign || Math.abs(point.log) <= ZOOMS[zoom.selectedIndex][1];
+    const shown = series.filter((one) => one.shown).map((one) => ({ ...one, points: one.points.filter(near) }));
+    canvas.replaceChildren(drawCurves(shown.reverse(), axis));
+  }
+  const key = (...children) => shape("svg", { width: 22, height: 14, "aria-hidden": true }, children);
+  const toggles = series.toSorted((a, b) => a.style - b.style).map((one) => {
+    const toggle = ({ target }) => {
+      one.shown = target.checked;
+      draw();
+    };
+    const mark = marker(one.style + Math.floor(one.style / MARKS.length), 11, 7, true);
+    const sample = key(shape("g", { class: `series-${one.style % MARKS.length}` }, mark));
+    return el("label", {}, el("input", { type: "checkbox", checked: "", change: toggle }), sample, one.name);
+  });
+  draw();
+  const budget = el("span", {}, key(shape("path", { class: "budget", d: "M0,9h22" })), " budget");
+  return el(
+    "figure",
+    {},
+    el("div", { class: "legend" }, toggles, budget, axis !== "length" && el("label", {}, `|${axis}| in `, zoom)),
+    canvas,
+    el("figcaption", {}, `The worst point ${axis === "length" ? "at each length" : "in each band"}. Filled marks are over budget.`),
+  );
+}
+
+function edgeText(edge) {
+  return edge ? (edge < 0 ? "−" : "") + roughly(Math.log10(Math.abs(edge))).replace(/^[\d.]+e/, "1e") : "0";
+}
+
+function drawPlane(name, { axes, edges, rows }) {
+  const [left, top, side] = [58, 6, 250];
+  const size = side / (edges.length + 1);
+  const bound = (at) => (at < 0 ? "−inf" : at < edges.length ? edges[at]?.toPrecision(2) : "inf");
+  const cells = rows.flatMap((text, y) =>
+    [...text.matchAll(/(\d)\1*/g)].map(({ 0: run, 1: level, index: x }) => {
+      const place = `${axes[0]} in ${bound(x - 1)} to ${bound(x + run.length - 1)}, ${axes[1]} in ${bound(y - 1)} to ${bound(y)}`;
+      const box = { x: left + x * size, y: top + side - (y + 1) * size, width: run.length * size, height: size };
+      return shape("rect", { ...box, fill: SHADES[level] }, shape("title", {}, `${place}: ${levelText(+level)}`));
+    }),
+  );
+  const middle = (edges.length - 1) / 2;
+  const ticked = [...new Set([-0.85, -0.45, 0, 0.45, 0.85].map((share) => Math.floor(middle) + Math.trunc(share * middle)))];
+  const ticks = ticked.filter((at) => at in edges).map((at) => {
+    const [x, y] = [left + (at + 1) * size, top + side - (at + 1) * size];
+    return [
+      shape("path", { class: "frame", d: `M${x},${top + side}v4M${left},${y}h-4` }),
+      shape("text", { x, y: top + side + 16, "text-anchor": "middle" }, edgeText(edges[at])),
+      shape("text", { x: left - 6, y: y + 4, "text-anchor": "end" }, edgeText(edges[at])),
+    ];
+  });
+  const tally = (pattern) => rows.join("").match(pattern)?.length ?? 0;
+  const label = `${name} is over budget in ${tally(/[1-9]/g)} of ${tally(/\d/g)} cells of ${axes.join(" and ")}`;
+  const picture = shape(
+    "svg",
+    { viewBox: `0 0 ${left + side + 10} ${top + side + 38}`, role: "img", "aria-label": label },
+    shape("g", { "shape-rendering": "crispEdges" }, shape("rect", { x: left, y: top, width: side, height: side, fill: "#fff" }), cells),
+    shape("rect", { class: "frame", x: left, y: top, width: side, height: side }),
+    ticks,
+    shape("text", { x: left + side / 2, y: top + side + 33, "text-anchor": "middle" }, axes[0]),
+    shape("text", { transform: `translate(12 ${top + side / 2}) rotate(-90)`, "text-anchor": "middle" }, axes[1]),
+  );
+  return el("figure", {}, el("figcaption", {}, name), picture);
+}
+
+function levelText(level) {
+  if (!level) return "within budget";
+  return level < 9 ? `up to ${power(level)} × budget` : "over 1e8 × budget";
+}
+
+function planeFigure(planes) {
+  const swatch = (colour, text) => el("span", {}, el("span", { class: "swatch", style: `background: ${colour}` }), " ", text);
+  const key = [swatch("#fff", "no point"), [0, 1, 3, 6, 9].map((level) => swatch(SHADES[level], levelText(level)))];
+  return [
+    el("div", { class: "legend" }, key),
+    el("div", { class: "planes" }, planes.map(({ name, plot }) => drawPlane(name, plot))),
+  ];
+}

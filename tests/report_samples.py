@@ -1,0 +1,91 @@
+"""Hand-built results for the tests of reports and diffs."""
+
+from msgspec.structs import replace
+
+from conformance.results import BackendInfo, Environment, Exhaustive, Finding, Result, Run
+
+HOSTILE = "</script><img src=x onerror=alert(1)>\"'&amp;|`*[a](b)\x1b[31m\x00\u202e\uffff"
+
+# Only the fields that outside scripts may rely on.
+MINIMAL = """{"format": 1, "complete": true, "seed": 0, "environment": {}, "results": [
+  {"backend": "torch", "mode": "eager", "op": "tanh", "dtype": "float32", "check": "grad",
+   "status": "fail", "points": 4096, "not_judged": 12, "max_ulp": 16777215.0,
+   "findings": [{"kind": "accuracy", "severity": "inaccurate", "tolerated": false, "count": 312,
+                 "region": "1 <= x < 1024", "span": [["0x1.8p+1", "0x1.6p+5"]], "wrt": 0,
+                 "cotangent": "0x1p+0", "inputs": ["0x1.4p+3"], "got": "0x0p+0", "want": "0x1.1b4866p-27"}]}]}
+"""
+
+SWEEP = Exhaustive(
+    inputs=2**32,
+    worst_inputs=["0x1.8p+1"],
+    correctly_rounded=3_999_999_999,
+    histogram=[(0.5, 3_999_999_999), (1.0, 0), (2.0, 1)],
+)
+
+
+def finding(**changes):
+    usual = Finding(
+        kind="accuracy",
+        severity="inaccurate",
+        count=312,
+        region="1 <= x < 1024",
+        span=[["0x1.8p+1", "0x1.6p+5"]],
+        inputs=["0x1.4p+3"],
+        got="0x0p+0",
+        want="0x1.1b4866p-27",
+        error=10.0,
+        budget=4.0,
+        why="4 ULP: OpenCL",
+        cells={"x:10": (10.0, 2.5)},
+        rerun="conformance eval tanh 0x1.4p+3",
+    )
+    return replace(usual, **changes)
+
+
+def flush():
+    return finding(kind="flush", severity="minor", tolerated=True, standing="tolerated")
+
+
+def result(*findings, **changes):
+    usual = Result(
+        backend="torch",
+        mode="eager",
+        op="tanh",
+        dtype="float32",
+        check="forward",
+        status="fail" if any(not f.tolerated for f in findings) else "pass",
+        points=4096,
+        max_ulp=max((f.worst_error for f in findings if not f.tolerated), default=0.5),
+        findings=list(findings),
+        arguments=["x"],
+        digest="a",
+    )
+    return replace(usual, **changes)
+
+
+def unjudged(status="unsupported", reason="no such kernel", **changes):
+    return result(status=status, reason=reason, points=0, max_ulp=None, digest="", **changes)
+
+
+def run(*results, version="2.13.0", cpu="Test CPU", **changes):
+    environment = Environment(cpu=cpu, backends={r.backend: BackendInfo(version=version) for r in results})
+    return Run(results=list(results), environment=environment, **changes)
+
+
+def hostile_run():
+    """Every field that a user can fill holds markup and control characters."""
+    texts = dict.fromkeys(
+        ["kind", "region", "why", "message", "standing_why", "rerun", "reproducer"], HOSTILE
+    )
+    names = dict.fromkeys(["backend", "mode", "op", "dtype", "check"], HOSTILE)
+    faulty = result(
+        finding(**texts, layout=HOSTILE, inputs=[HOSTILE], got=HOSTILE, wrt=0),
+        **names,
+        params={HOSTILE: HOSTILE},
+        arguments=[HOSTILE],
+        conventions={HOSTILE: HOSTILE},
+        exhaustive=SWEEP,
+    )
+    others = [unjudged(reason=HOSTILE, op="__proto__"), unjudged("error", HOSTILE, op="constructor")]
+    settings = dict.fromkeys(["command", "profile", "baseline", "version", "cpu"], HOSTILE)
+    return run(faulty, *others, **settings, ungated=[HOSTILE], stale=[HOSTILE])
