@@ -46,7 +46,7 @@ def test_a_failure_reads_as_a_whole():
         "  x      10.0 (0x1.4p+3)",
         "  got    0.0",
         "  want   8.244615e-09 (0x1.1b4866p-27)",
-        "  error  9.3e6 ULP; budget 4 (4 ULP: OpenCL); 312 of 4,096 inputs fail, for x in [3.0, 44.0]",
+        "  error  9.3e6 ULP; budget 4 (OpenCL); 312 of 4,096 inputs fail, for x in [3.0, 44.0]",
         "  gate   over its cap of 20 ULP",
         "  rerun  conformance eval tanh 0x1.4p+3",
     ]

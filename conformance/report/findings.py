@@ -133,7 +133,8 @@ def _budget(finding: Finding) -> str:
     if finding.budget is None or finding.kind in _UNSIZED:
         return ""
     limit = "under 1" if 1 - 1e-12 < finding.budget < 1 else amount(finding.budget)
-    return f"budget {limit}" + (f" ({finding.why})" if finding.why else "")
+    why = finding.why.removeprefix(f"{limit} ULP: ")
+    return f"budget {limit}" + (f" ({why})" if why and why != f"{limit} ULP" else "")
 
 
 def _span(result: Result, finding: Finding) -> str:

@@ -1,6 +1,6 @@
 // Small pieces of page. Text only ever enters as text nodes and attributes, never as markup.
 
-const GLYPHS = { pass: "✓", known: "○", unreviewed: "?", fail: "✕", unsupported: "–", error: "!" };
+const GLYPHS = { pass: "✓", known: "◆", unreviewed: "?", fail: "✕", unsupported: "–", error: "!" };
 const PAGE = 200;
 
 function fill(element, attributes, children) {
