@@ -1,0 +1,187 @@
+"""Two arithmetics on NumPy's float64: plain IEEE 754, and the filter, which carries an error bound."""
+
+import operator
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from conformance.catalog.formula import Expr, argument, node
+from conformance.formats import FLOAT64, Array, Format
+from conformance.oracle.calculus import partial
+from conformance.oracle.graph import TRUE, UNDECIDED, evaluate
+
+RELATIONS: dict[str, Callable[..., Any]] = {
+    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne,
+}  # fmt: skip
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "neg": operator.neg,
+}  # fmt: skip
+_NAMED = {"pi": np.pi, "e": np.e, "j": 1j, "inf": np.inf, "nan": np.nan}
+_SCIPY = """erf erfc erfcx erfinv erfcinv gamma digamma i0 i0e i1 i1e k0 k0e k1 k1e j0 j1 y0 y1 lgamma airy_ai
+airy_ai_prime polygamma zeta gammainc gammaincc""".split()  # noqa: SIM905
+
+
+def _sinpi(x: Array) -> Array:
+    whole = np.rint(x)
+    return np.asarray(np.sin(np.pi * (x - whole)) * (1 - 2 * np.abs(np.fmod(whole, 2))))
+
+
+def _cospi(x: Array) -> Array:
+    whole = np.rint(x)
+    return np.asarray(np.sin(np.pi * (0.5 - np.abs(x - whole))) * (1 - 2 * np.abs(np.fmod(whole, 2))))
+
+
+_OWN: dict[str, Callable[..., Any]] = {
+    **OPERATORS,
+    "binade": lambda x: np.where(x == 0, 0.0, np.ldexp(0.5, np.frexp(x)[1])),
+    "sech": lambda x: 1 / np.cosh(x),
+    "sinpi": _sinpi,
+    "cospi": _cospi,
+}
+
+
+@cache
+def function(name: str) -> Callable[..., Any]:
+    """A primitive in float64. NaN stands in for one that has no quick form."""
+    if name in _OWN:
+        return _OWN[name]
+    if "'" in name or name in ("polygamma", "zeta", "gammainc", "gammaincc"):
+        return lambda x, y: np.full(x.shape, np.nan)
+    if name not in _SCIPY:
+        return getattr(np, name)  # type: ignore[no-any-return]
+    from scipy import special
+
+    if name.startswith("airy"):
+        return lambda x: special.airy(x)[int(name.endswith("prime"))]
+    return getattr(special, {"lgamma": "gammaln"}.get(name, name))  # type: ignore[no-any-return]
+
+
+def _nearest(value: Fraction | str) -> complex:
+    if isinstance(value, str):
+        return _NAMED[value]
+    return float(value) if abs(value) <= FLOAT64.largest else np.nan
+
+
+class Ieee:
+    """What IEEE 754 gives, signed zeros, infinities and NaN included."""
+
+    def constant(self, value: Fraction | str, count: int) -> Array:
+        return np.full(count, _nearest(value))
+
+    def apply(self, name: str, operands: list[Array]) -> Array:
+        return np.asarray(function(name)(*operands))
+
+    def decide(self, relation: str, operands: list[Array]) -> Array:
+        return np.asarray((RELATIONS.get(relation) or getattr(np, relation))(*operands) * np.uint8(TRUE))
+
+
+def ieee(formula: Expr, inputs: Mapping[str, Array], fmt: Format) -> Array:
+    """The formula in float64 or complex128; a condition gives booleans."""
+    values = evaluate(formula, inputs, Ieee(), fmt)
+    return values == TRUE if formula.is_condition else values
+
+
+ROUNDOFF = 2.0**-52
+UNDERFLOW = 1e-300
+# Relative error granted to NumPy's and SciPy's functions. `conformance audit` checks both against mpmath.
+ELEMENTARY_ERROR = 2.0**-49
+SPECIAL_ERROR = 2.0**-45
+_EXACT = ("neg", "abs", "real", "conj", "imag")
+_STEPS = ("sign", "floor", "ceil", "trunc", "rint", "binade")
+_OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh", "erfcx", "i0", "i1", "pow", "gamma")
+_OSCILLATING = ("sin", "cos", "tan", "sinpi", "cospi", "j0", "j1", "y0", "y1", "airy_ai", "airy_ai_prime")
+# Accurate only as if their argument had been rounded: they have zeros, or a steep tail.
+_BACKWARD_STABLE = ("j0", "j1", "y0", "y1", "airy_ai", "airy_ai_prime", "lgamma", "digamma")
+
+
+class Bounded:
+    """Values are `[midpoint, radius]`. A radius of NaN means no bound.
+
+    An infinite midpoint with a radius of 0 is an overflow: a finite value far beyond any narrower format.
+    """
+
+    def constant(self, value: Fraction | str, count: int) -> Array:
+        middle = float(_nearest(value).real)
+        radius = 0.0 if value == middle else abs(middle) * ROUNDOFF + UNDERFLOW if np.isfinite(middle) else np.nan
+        return np.broadcast_to(np.array([[middle], [radius]]), (2, count))
+
+    def decide(self, relation: str, operands: list[Array]) -> Array:
+        middles, radius = [operand[0] for operand in operands], sum(operand[1] for operand in operands)
+        gap = np.abs(middles[0] - middles[1] if len(middles) == 2 else middles[0])
+        certain = (gap > 2 * radius) | ((radius == 0) & np.isfinite(gap))
+        if relation in ("isnan", "isinf"):
+            return np.where(np.isfinite(radius), 0, UNDECIDED)
+        return np.where(certain, Ieee().decide(relation, middles), UNDECIDED)
+
+    def apply(self, name: str, operands: list[Array]) -> Array:
+        middles, radii = [operand[0] for operand in operands], [operand[1] for operand in operands]
+        value = function(name)(*middles)
+        if name in _EXACT:
+            return np.array([value, radii[0]])
+        if name == "copysign":
+            return np.array([value, np.where(np.abs(middles[1]) > radii[1], radii[0], np.nan)])
+        if name in _STEPS:
+            reach = np.where(radii[0] > 0, 2 * radii[0] + ROUNDOFF * np.abs(middles[0]), radii[0])
+            steady = function(name)(middles[0] - reach) == function(name)(middles[0] + reach)
+            return np.array([value, np.where(steady & np.isfinite(value), 0.0, np.nan)])
+        if name in OPERATORS:
+            return np.array([value, _operator_radius(name, value, *middles, *radii)])
+        return np.array([value, _function_radius(name, value, middles, radii)])
+
+
+def _operator_radius(name: str, value: Array, a: Array, b: Array, ra: Array, rb: Array) -> Array:
+    if name in "+-":
+        b = b if name == "+" else -b
+        b_kept = value - a
+        radius = ra + rb + np.abs((a - (value - b_kept)) + (b - b_kept))
+        stays_huge = np.fmin(np.abs(a), np.abs(b)) < 2.0**200
+    elif name == "*":
+        exact = (a == a.astype(np.float32)) & (b == b.astype(np.float32))
+        radius = np.abs(a) * rb + np.abs(b) * ra + ra * rb + ~exact * (np.abs(value) * ROUNDOFF + UNDERFLOW)
+        stays_huge = np.fmin(np.abs(a) - 2 * ra, np.abs(b) - 2 * rb) > 2.0**-8
+    else:
+        room = np.where(np.abs(b) > 2 * rb, np.abs(b) - rb, np.nan)
+        radius = (ra + np.abs(value) * rb) / room + np.abs(value) * ROUNDOFF + UNDERFLOW * (a != 0)
+        radius = np.where(np.isinf(b), np.where(np.abs(a) + ra + rb < 2.0**200, 2.0**-300, np.nan), radius)
+        stays_huge = (room < 2.0**8) & np.isinf(a)
+    return np.where(np.isinf(value), np.where(stays_huge & np.isfinite(ra + rb), 0.0, np.nan), radius)
+
+
+def _function_radius(name: str, value: Array, middles: list[Array], radii: list[Array]) -> Array:
+    relative = SPECIAL_ERROR if name in _SCIPY else ELEMENTARY_ERROR
+    if name in ("erfc", "erfcx"):
+        # Both round the square of their argument.
+        relative = relative + ROUNDOFF * np.fmin(middles[0] ** 2, 750)
+    radius = np.abs(value) * relative + UNDERFLOW
+    if name in _BACKWARD_STABLE:
+        radii = [radii[0] + np.abs(middles[0]) * ELEMENTARY_ERROR]
+        radius += SPECIAL_ERROR / 32 * (name in ("lgamma", "digamma"))
+    names = "xy"[: len(middles)]
+    usable = np.ones(value.shape, bool)
+    for index, (middle, spread) in enumerate(zip(middles, radii, strict=True)):
+        usable &= np.isfinite(middle)
+        if not spread.any():
+            continue
+        # First-order propagation holds only while the argument's error is small.
+        scale = np.fmin(np.abs(middle), 1.0) if name in _OSCILLATING else np.abs(middle)
+        usable &= spread <= scale * 2.0**-26 + 2.0**-290
+        rule, point = partial(node(name, *map(argument, names)), index), dict(zip(names, middles, strict=True))
+        slope = _trigamma_bound(middle) if name == "digamma" else ieee(rule, point, FLOAT64)
+        radius += np.where(spread == 0, 0.0, 2 * np.abs(slope) * spread)
+    overflowed = np.isinf(value) & (name in _OVERFLOWING) & (middles[0] > 1 if name == "gamma" else middles[0] != 0)
+    return np.where(usable, np.where(np.isfinite(value), radius, np.where(overflowed, 0.0, np.nan)), np.nan)
+
+
+def _trigamma_bound(x: Array) -> Array:
+    """SciPy's trigamma is slow far left of zero, where reflection bounds it."""
+    return np.where(x > 0, 1 / x + 1 / x**2, (np.pi / _sinpi(x)) ** 2)
+
+
+def bounded(formula: Expr, inputs: Mapping[str, Array], fmt: Format) -> tuple[Array, Array]:
+    """The midpoint and radius of a real formula at finite inputs."""
+    balls = {name: np.array([values, np.zeros(len(values))]) for name, values in inputs.items()}
+    middle, radius = evaluate(formula, balls, Bounded(), fmt)
+    return middle, radius

@@ -1,0 +1,29 @@
+"""Identities and limits of reach that Arb's and mpmath's special functions have in common."""
+
+from collections.abc import Callable
+from typing import Any
+
+# Past these a value takes seconds. They are limits on arguments, not on time, so that results repeat.
+MAX_POLYGAMMA_ORDER = 200
+MAX_ZETA_ORDER = 1000
+MAX_GAMMA_SHAPE = 1000
+# exp(-3000) is far below every float.
+NEGLIGIBLE_DECAY = 3000
+
+
+def reflect_polygamma(order: int, mirrored: Any, cotangent: Any, pi: Any) -> Any:
+    """polygamma(order, x), from polygamma(order, 1 - x) and cot(pi x)."""
+    # Each derivative of cot is a polynomial in cot, since cot' = -(1 + cot**2).
+    coefficients = [0, 1]
+    for _ in range(order):
+        slope = [power * coefficient for power, coefficient in enumerate(coefficients)][1:]
+        coefficients = [-(low + high) for low, high in zip([*slope, 0, 0], [0, 0, *slope], strict=True)]
+    derivative = 0
+    for coefficient in reversed(coefficients):
+        derivative = derivative * cotangent + coefficient
+    return (-1) ** order * mirrored - pi ** (order + 1) * derivative
+
+
+def gamma_tail_decay(a: Any, x: Any, log: Callable[[Any], Any]) -> Any:
+    """Chernoff's bound: the tail of the gamma distribution beyond x is at most exp(-this)."""
+    return x - a - a * log(x / a)
