@@ -1,5 +1,114 @@
 """Entries of the families whose ops work on whole arrays."""
 
-from conformance.catalog.op import Op
+from typing import Any, Literal, get_args
 
-SCHEMAS: dict[str, type[Op]] = {}
+from msgspec import Struct
+
+from conformance.catalog.formula import parse
+from conformance.catalog.op import Op
+from conformance.errors import UsageError, unknown
+from conformance.formats import format_of
+
+FillName = Literal[
+    "uniform", "positive", "negative", "cancelling", "large mean", "negative mean", "spread", "wide", "dominant",
+    "one huge", "huge", "tiny", "large", "small", "extremes", "subnormal", "ties", "zeros", "ones", "tenths",
+    "near one", "factors", "some zeros", "nan first", "nan last", "infinities", "masked",
+]  # fmt: skip
+ReductionName = Literal[
+    "sum", "mean", "prod", "min", "max", "argmin", "argmax", "var", "std", "vector_norm", "logsumexp",
+    "cumulative_sum", "cumulative_prod", "softmax", "log_softmax", "l2_loss",
+]  # fmt: skip
+CastName = Literal["astype", "bitcast", "to_bool", "quantize_and_dequantize"]
+StructureName = Literal[
+    "identity", "zeros_like", "ones_like", "diag", "diag_part", "squeeze", "unstack", "rank", "shape", "size",
+    "invert_permutation", "depth_to_space", "space_to_depth", "complex",
+]  # fmt: skip
+
+
+class ArrayOp(Op, kw_only=True, frozen=True):
+    computes: str = ""  # the oracle's function, if that is not named like the op
+
+    @property
+    def function(self) -> str:
+        return self.computes or self.name
+
+    def _require_function(self, names: Any) -> None:
+        if self.function not in get_args(names):
+            raise unknown("value of computes:", self.function, get_args(names))
+
+
+class Reduction(ArrayOp, kw_only=True, frozen=True):
+    # What the op reduces: any set of axes; one or all; one, keeping the shape; always all; all but the channels.
+    over: Literal["axes", "axis", "lane", "everything", "batch"] = "axes"
+    fills: tuple[FillName, ...] = ("uniform",)
+    longest: tuple[Literal["ones", "tenths"], ...] = ()  # fills that also run past 2**24 terms, in float32
+    empty: float | None = None  # the value of no terms; without one, the result is recorded and not judged
+    empty_may_raise: bool = False
+    term: str = ""  # a formula in x that is applied to each element first
+
+    def verify(self) -> None:
+        super().verify()
+        self._require_function(ReductionName)
+        if self.term:
+            parse(self.term, ("x",))
+            if self.function != "sum" or any(format_of(name).kind != "float" for name in self.dtype_names):
+                raise UsageError("`term` is for sums of real floats")
+        if not self.fills:
+            raise UsageError("`fills` must name at least one fill")
+        if (self.over == "lane") != self.function.startswith(("cumulative", "softmax", "log_softmax")):
+            raise UsageError(f"{self.function} cannot be taken over {self.over!r}")
+
+
+class Product(Op, kw_only=True, frozen=True):
+    operands: Literal["matrices", "batches", "vectors"] = "matrices"
+    # The op has the parameters `<form>_a` and `<form>_b`.
+    form: Literal["transpose", "adjoint"] | None = None
+
+    @property
+    def argument_names(self) -> tuple[str, ...]:
+        return ("a", "b")
+
+
+class Cast(ArrayOp, kw_only=True, frozen=True):
+    variants: tuple[dict[str, Any], ...] = ()  # where they are not the target dtypes
+
+    def verify(self) -> None:
+        super().verify()
+        self._require_function(CastName)
+
+
+class Sample(Struct, frozen=True):
+    """One call of a structure op."""
+
+    shapes: tuple[tuple[int, ...], ...]
+    params: dict[str, Any] = {}
+
+
+class Structure(ArrayOp, kw_only=True, frozen=True):
+    arguments: tuple[str, ...] = ("x",)
+    samples: tuple[Sample, ...] = ()  # the plainest first
+    split_by: str = ""  # a parameter whose values each get a result of their own
+    values: Literal["any", "permutation"] = "any"
+    gradient: Literal["follows", "zero", "refused", "none"] = "follows"
+
+    @property
+    def argument_names(self) -> tuple[str, ...]:
+        return self.arguments
+
+    def verify(self) -> None:
+        super().verify()
+        self._require_function(StructureName)
+        if not self.samples or any(len(sample.shapes) != len(self.arguments) for sample in self.samples):
+            raise UsageError("give `samples`, each with one shape per argument")
+        if self.split_by and any(self.split_by not in sample.params for sample in self.samples):
+            raise UsageError(f"every sample needs the parameter {self.split_by!r}")
+        if self.values == "permutation" and any(format_of(name).kind != "int" for name in self.dtype_names):
+            raise UsageError("a permutation needs integer dtypes")
+
+
+SCHEMAS: dict[str, type[Op]] = {
+    "reduction": Reduction,
+    "product": Product,
+    "cast": Cast,
+    "structure": Structure,
+}

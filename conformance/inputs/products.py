@@ -1,0 +1,130 @@
+"""The operands that products are tried on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from conformance.catalog.array_ops import Product
+from conformance.formats import Array, Format
+from conformance.inputs.fills import Source, shaped
+from conformance.results import Params
+
+Shape = tuple[int, ...]
+
+# The fills of the rows of the left operand and of the columns of the right one.
+PAIRS = {
+    "uniform": ("uniform", "uniform"),
+    "positive": ("positive", "positive"),
+    "cancelling": ("cancelling", "ones"),
+    "wide": ("wide", "wide"),
+    "large": ("large", "large"),
+    "small": ("small", "small"),
+    "huge by tiny": ("huge", "tiny"),
+    "subnormal": ("subnormal", "large"),
+    "ones": ("ones", "ones"),
+    "tenths": ("tenths", "ones"),
+    "nan": ("nan last", "ties"),  # a kernel that skips zeros loses a NaN
+}
+INTEGER_PAIRS = {name: (name, name) for name in ("small integers", "any bits", "limits")}
+FORWARD_ONLY = ("subnormal", "nan", "ones", "tenths")
+PLAIN = ("uniform", "small integers")
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A product of `m` by `k` matrices with `k` by `n` ones."""
+
+    size_class: str
+    m: int
+    k: int
+    n: int
+    batches: tuple[Shape, Shape] = ((2,), (2,))
+    pairs: tuple[str, ...] | None = None  # all, if None
+    checks: tuple[str, ...] = ("forward", "grad", "jvp")
+    rare: bool = False
+    strided: bool = False
+    axis: int = -1  # of vectors
+
+
+SIZES = (
+    Sizes("short", 9, 4, 8),
+    Sizes("long", 2, 4096, 2, ((1,), (1,)), ("uniform", "positive", "ones", "tenths"), ("forward",)),
+    Sizes("odd", 5, 67, 3, ((2, 1), (3,)), (*PLAIN, "positive", "nan"), rare=True),
+    # Large enough for the blocked kernels, which are the ones that round their operands.
+    Sizes("blocked", 32, 16, 48, ((1,), (1,)), PLAIN, ("forward",), rare=True, axis=-2),
+    Sizes("long", 1, 2, 1031, ((1,), (1,)), ("uniform",), ("grad",), rare=True),
+    Sizes("odd", 1, 259, 1, pairs=PLAIN, checks=("forward",), rare=True, strided=True),
+    Sizes("empty", 2, 0, 3, pairs=PLAIN, checks=("forward",), rare=True),
+    Sizes("empty", 0, 3, 2, pairs=PLAIN, checks=("forward",), rare=True),
+)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A stack of matrices, and the form in which the op takes it."""
+
+    shape: Shape
+    transposed: bool = False
+    conjugated: bool = False
+    dropped: tuple[int, ...] = ()  # axes of size 1 that an op on vectors does not see
+    axis: int = -1  # where such an op wants the vectors' elements
+
+    def stored(self, matrices: Array) -> Array:
+        array = (matrices.swapaxes(-1, -2) if self.transposed else matrices).squeeze(self.dropped)
+        return (array.conj() if self.conjugated else array).swapaxes(-1, self.axis)
+
+    def matrices(self, stored: Array) -> Array:
+        """The inverse of `stored`."""
+        array = np.expand_dims(
+            (stored.conj() if self.conjugated else stored).swapaxes(-1, self.axis), self.dropped
+        )
+        return array.swapaxes(-1, -2) if self.transposed else array
+
+    def stored_source(self, matrices: Source) -> Source:
+        methods = ".swapaxes(-1, -2)" * self.transposed + f".squeeze({self.dropped})" * bool(self.dropped)
+        methods += ".conj()" * self.conjugated + f".swapaxes(-1, {self.axis})" * (self.axis != -1)
+        return matrices.then(methods + ".copy()")
+
+    @property
+    def stored_shape(self) -> Shape:
+        return self.stored(np.empty(self.shape)).shape
+
+
+def result(a: Operand, b: Operand) -> Operand:
+    batches = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return Operand((*batches, a.shape[-2], b.shape[-1]), dropped=a.dropped + b.dropped)
+
+
+def operands(op: Product, sizes: Sizes, fmt: Format, params: Params) -> tuple[Operand, Operand]:
+    m, k, n, is_complex = sizes.m, sizes.k, sizes.n, fmt.kind == "complex"
+    left: Shape
+    right: Shape
+    if op.operands == "vectors":
+        # Each row meets each column by broadcasting, except in the plainest call.
+        left, right = ((m, n), (m, n)) if sizes is SIZES[0] else ((m, 1), (1, n))
+        return (
+            Operand((*left, 1, k), conjugated=is_complex, dropped=(-2,), axis=sizes.axis),
+            Operand((*right, k, 1), dropped=(-1,), axis=sizes.axis),
+        )
+    left, right = sizes.batches if op.operands == "batches" else ((), ())
+    a, b = (bool(params.get(f"{op.form}_{name}")) for name in "ab")
+    conjugates = is_complex and op.form == "adjoint"
+    return Operand((*left, m, k), a, a and conjugates), Operand((*right, k, n), b, b and conjugates)
+
+
+def matrices(pair: str, fmt: Format, a: Operand, b: Operand, key: str) -> tuple[Source, Source]:
+    left, right = (PAIRS | INTEGER_PAIRS)[pair]
+    columns = shaped(right, fmt, (*b.shape[:-2], b.shape[-1], b.shape[-2]), f"b {key}")
+    return shaped(left, fmt, a.shape, f"a {key}"), columns.then(".swapaxes(-1, -2)")
+
+
+def samples(fmt: Format, check: str, *, rare: bool, quick: bool) -> Iterator[tuple[Sizes, str]]:
+    names = [
+        name
+        for name in (PAIRS if fmt.inexact else INTEGER_PAIRS)
+        if check == "forward" or name not in FORWARD_ONLY
+    ]
+    for sizes in SIZES[:1] if quick else SIZES:
+        if check in sizes.checks and (rare or not sizes.rare):
+            yield from ((sizes, name) for name in names if sizes.pairs is None or name in sizes.pairs)

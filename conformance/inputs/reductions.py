@@ -1,0 +1,142 @@
+"""The shapes and axes that reductions are tried on. They are few, because compilers pay for each."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from conformance.catalog.array_ops import Reduction
+from conformance.formats import Array, Format
+from conformance.inputs.fills import FILLS, INTEGER_FILLS, Source, fill
+from conformance.results import Params
+
+CONSTANTS = ("ones", "tenths")
+PLAIN = ("uniform", "near one", "ties", "small integers")
+LONG = ("uniform", "positive", "nan last", "small integers", *CONSTANTS)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """An array seen as lanes: one for each index of the axes that are kept."""
+
+    size_class: str
+    shape: tuple[int, ...]
+    axis: int | tuple[int, ...] | None
+    keepdims: bool = False
+    correction: int = 0
+    fills: tuple[str, ...] | None = None  # all of the op's, if None
+    rare: bool = False
+    strided: bool = False
+    derivatives: bool = True
+
+    @property
+    def reduced(self) -> tuple[int, ...]:
+        if self.axis is None:
+            return tuple(range(len(self.shape)))
+        return tuple(a % len(self.shape) for a in ((self.axis,) if isinstance(self.axis, int) else self.axis))
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        return (*(a for a in range(len(self.shape)) if a not in self.reduced), *self.reduced)
+
+    @property
+    def n(self) -> int:
+        return math.prod(self.shape[a] for a in self.reduced)
+
+    @property
+    def lanes(self) -> int:
+        return math.prod(self.result_shape)
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        sizes = [(1 if self.keepdims else None) if a in self.reduced else s for a, s in enumerate(self.shape)]
+        return tuple(size for size in sizes if size is not None)
+
+    def as_lanes(self, array: Array) -> Array:
+        return array.transpose(self.order).reshape(self.lanes, self.n)
+
+    def index(self, lane: int, position: int) -> tuple[int, ...]:
+        """Where an element of a lane lies in the array."""
+        moved = np.unravel_index(lane * self.n + position, [self.shape[a] for a in self.order])
+        return tuple(int(moved[self.order.index(a)]) for a in range(len(self.shape)))
+
+    def source(self, name: str, fmt: Format, key: str) -> Source:
+        source = fill(name, fmt, self.lanes, self.n, key)
+        moved = tuple(self.shape[a] for a in self.order)
+        if moved != (self.lanes, self.n):
+            source = source.then(f".reshape({moved})")
+        if self.order != tuple(sorted(self.order)):
+            source = source.then(f".transpose({np.argsort(self.order).tolist()}).copy()")
+        return source
+
+    def params(self, op: Reduction) -> Params:
+        if op.over == "everything":
+            return {}
+        if op.over == "batch":
+            return {"data_format": "NCHW" if len(self.shape) - 1 in self.reduced else "NHWC"}
+        params: Params = {"axis": list(self.axis) if isinstance(self.axis, tuple) else self.axis}
+        if op.over != "lane":
+            params["keepdims"] = self.keepdims
+        return params | ({"correction": self.correction} if op.function in ("var", "std") else {})
+
+
+SHORT = Layout("short", (16, 5), -1)
+COLUMNS = Layout("columns", (521, 3), 0, keepdims=True, correction=1)
+LAYOUTS = (
+    SHORT,
+    COLUMNS,
+    Layout("long", (70_001,), None, fills=LONG),
+    Layout("tall", (500_000, 2), 0, fills=CONSTANTS, rare=True, derivatives=False),
+    Layout("rows", (2, 259), 1, keepdims=True, rare=True, derivatives=False),
+    Layout("short", (3, 4, 5), (0, -1), correction=1, fills=PLAIN, rare=True),
+    Layout("short", (3, 4, 5), None, keepdims=True, fills=PLAIN, rare=True, derivatives=False),
+    Layout("short", (3, 37, 2), -2, fills=PLAIN, rare=True, strided=True, derivatives=False),
+    Layout("short", (), None, fills=PLAIN, rare=True, derivatives=False),
+    Layout("empty", (3, 0), 1, fills=PLAIN, rare=True, derivatives=False),
+)
+BATCH_LAYOUTS = (
+    Layout("short", (1, 2, 3, 16), (0, 1, 2)),
+    Layout("short NCHW", (2, 16, 1, 3), (0, 2, 3)),
+    Layout("columns", (521, 3), 0, rare=True),
+    Layout("tall", (20, 59, 60, 2), (0, 1, 2), fills=CONSTANTS, derivatives=False),
+    Layout("tall NCHW", (20, 2, 59, 60), (0, 2, 3), fills=CONSTANTS, rare=True, derivatives=False),
+    Layout("empty", (0, 3), 0, fills=PLAIN, rare=True, derivatives=False),
+)
+LONGEST = Layout("past 2^24", (2**24 + 2**20,), None, derivatives=False)
+# References for 64-bit floats cost microseconds a term, and no count overflows in them.
+LONG_IN_FLOAT64 = (4099,)
+
+
+def _fitted(layout: Layout, op: Reduction, fmt: Format) -> Layout:
+    """The nearest layout that the op takes."""
+    if layout.size_class == "long" and fmt.inexact and fmt.precision > 24:
+        layout = replace(layout, shape=LONG_IN_FLOAT64)
+    if op.over == "everything":
+        return replace(layout, axis=None, keepdims=False, shape=(5,) if layout is SHORT else layout.shape)
+    if op.over == "lane" and not layout.shape:
+        return replace(layout, shape=(1,), axis=0)
+    several = isinstance(layout.axis, tuple)
+    if (op.over == "axis" and several) or (op.over == "lane" and not isinstance(layout.axis, int)):
+        return replace(layout, axis=int(several))
+    return layout
+
+
+def samples(
+    op: Reduction, fmt: Format, check: str, *, rare: bool, quick: bool
+) -> Iterator[tuple[Layout, str]]:
+    """Each layout with each of its fills, the plainest first."""
+    names = op.fills if fmt.inexact else INTEGER_FILLS
+    if check != "forward":
+        names = tuple(name for name in names if FILLS[name].finite and name != "subnormal")
+    layouts = list(BATCH_LAYOUTS if op.over == "batch" else LAYOUTS)
+    if quick or (not rare and not fmt.inexact):
+        layouts = layouts[: 2 if check == "forward" and fmt.name == "float32" else 1]
+    elif fmt.name == "float32":
+        layouts.append(replace(LONGEST, fills=op.longest))
+    if op.term:
+        layouts = layouts[:2]
+    for layout in layouts:
+        if (rare or not layout.rare) and (layout.derivatives or check == "forward"):
+            fitted = _fitted(layout, op, fmt)
+            yield from ((fitted, name) for name in names if layout.fills is None or name in layout.fills)

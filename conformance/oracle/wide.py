@@ -1,0 +1,137 @@
+"""Arithmetic on whole arrays that is far more precise than the format under test.
+
+A formula is written once, with NumPy's operators, and runs on float64 arrays or on object arrays of Arb or mpmath
+numbers. Formulas avoid any cancellation that their `scale` does not show, so their error is a few units of this
+arithmetic, per term, times that scale: some 2**-20 of a budget in float64, and under 2**-200 in the other two.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from conformance.formats import FLOAT64, Array, Format, join
+from conformance.oracle.cache import cached
+from conformance.oracle.exact import Exact, Origin
+
+PRECISION = 320
+# Up to this many input elements, a float64 value that cancellation has blurred is computed again.
+RECHECK_LIMIT = 512
+CACHE_FROM = 1024
+
+Name = Literal["float64", "arb", "mpmath"]
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    lift: Callable[[Array], Array]
+    exp: Callable[[Array], Array]
+    log1p: Callable[[Array], Array]
+    sqrt: Callable[[Array], Array]
+
+
+@dataclass
+class Terms:
+    """A value and what its error may be measured against. All fields broadcast to the value's shape."""
+
+    value: Any
+    # The sum of the terms' magnitudes; for ops that are judged by condition, `sum(min(|x|, 1024) * |df/dx|)`.
+    scale: Any
+    count: Any  # of terms
+    centring: Any = 0.0  # what one rounding of each `x - mean` can do, per eps
+    drift: Any = 0.0  # the mean's relative error times this, squared, enters a variance
+    slack: Any = 0.0  # at a kink, how far a subgradient may lie from the value
+
+
+@dataclass
+class Reference:
+    """`Terms`, flat and in float64."""
+
+    exact: Exact
+    scale: Array
+    count: Array
+    centring: Array
+    drift: Array
+    slack: Array
+
+
+@dataclass(frozen=True)
+class Method:
+    """How references are to be computed."""
+
+    mpmath_only: bool = False
+    cache: bool = True
+    to_the_last_bit: bool = False  # the budget does not grow with the scale, so float64 is not enough
+
+
+@contextmanager
+def arithmetic(name: Name) -> Iterator[Arithmetic]:
+    if name == "float64":
+        with np.errstate(all="ignore"):
+            yield Arithmetic(np.asarray, np.exp, np.log1p, np.sqrt)
+    elif name == "arb":
+        from flint import acb, arb, ctx
+
+        before, ctx.prec = ctx.prec, PRECISION
+        try:
+            with np.errstate(all="ignore"):
+                yield _of_objects(arb, acb, arb.exp, arb.log1p, arb.sqrt)
+        finally:
+            ctx.prec = before
+    else:
+        from mpmath import mp
+
+        with mp.workprec(PRECISION), np.errstate(all="ignore"):
+            yield _of_objects(mp.mpf, mp.mpc, mp.exp, mp.log1p, mp.sqrt)
+
+
+def _of_objects(real: Any, complex_: Any, *functions: Any) -> Arithmetic:
+    def lift(values: Array) -> Array:
+        return np.asarray(np.frompyfunc(complex_ if np.iscomplexobj(values) else real, 1, 1)(values))
+
+    return Arithmetic(lift, *(np.frompyfunc(function, 1, 1) for function in functions))
+
+
+def _split(values: Array) -> tuple[Array, Array]:
+    hi = values.astype(np.float64)
+    finite = np.isfinite(hi)
+    lo = ((values - np.where(finite, hi, 0.0)) / FLOAT64.ulp(hi)).astype(np.float64)
+    return hi, np.where(finite, lo, 0.0)
+
+
+def _columns(formula: Callable[[Arithmetic], Terms], name: Name, is_complex: bool) -> list[Array]:
+    with arithmetic(name) as numbers:
+        terms = formula(numbers)
+        value = np.asarray(terms.value)
+        if value.dtype != object:
+            hi, lo = value, np.zeros_like(value)
+        elif is_complex:
+            parts = np.frompyfunc(lambda z: (z.real, z.imag), 1, 2)(value)
+            hi, lo = map(join, *map(_split, parts))
+        else:
+            hi, lo = _split(value)
+        rest = [np.asarray(field).astype(np.float64) for field in list(vars(terms).values())[1:]]
+    return [hi, lo, *rest]
+
+
+def evaluate(
+    formula: Callable[[Arithmetic], Terms], fmt: Format, method: Method, key: Sequence[str | Array]
+) -> Reference:
+    """`key` holds whatever the formula depends on."""
+    size = sum(part.size for part in key if not isinstance(part, str))
+    is_complex = fmt.kind == "complex"
+    if fmt.precision <= 24 and not (method.mpmath_only or method.to_the_last_bit):
+        reference = _reference(_columns(formula, "float64", is_complex), Origin.FILTER)
+        if size > RECHECK_LIMIT or not (reference.scale > 2.0**14 * np.abs(reference.exact.hi)).any():
+            return reference
+    name: Name = "mpmath" if method.mpmath_only else "arb"
+    enabled = method.cache and size >= CACHE_FROM
+    return _reference(cached([name, *key], lambda: _columns(formula, name, is_complex), enabled=enabled))
+
+
+def _reference(columns: list[Array], origin: Origin = Origin.FORMULA) -> Reference:
+    hi, lo, *rest = columns
+    exact = Exact.of(hi.copy(), lo.copy(), origin)
+    return Reference(exact, *(np.broadcast_to(column, hi.shape).ravel() for column in rest))

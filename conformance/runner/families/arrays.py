@@ -1,0 +1,127 @@
+"""What the families of whole-array ops share: calls built from source text, and their witnesses."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from conformance.backends.protocol import Call, NoGradient, Outcome, Replay
+from conformance.formats import Array, Format, format_of
+from conformance.inputs.fills import Source
+from conformance.judge.arrays import Bound
+from conformance.judge.profile import Budget
+from conformance.judge.scores import Scores
+from conformance.judge.tally import Tally, Witness
+from conformance.oracle.wide import Method
+from conformance.results import ArrayWitness, Params
+from conformance.runner.case import Bench, Case, Trial
+
+Shape = tuple[int, ...]
+Judge = Callable[[list[Array | NoGradient], Tally], None]
+
+
+def tries_rare_shapes(case: Case, bench: Bench) -> bool:
+    return case.fmt.name == "float32" or not bench.traits.compiles_each_shape
+
+
+def index_in(shape: Shape) -> Callable[[int], Shape]:
+    return lambda flat: tuple(map(int, np.unravel_index(flat, shape)))
+
+
+def derivative(
+    value: Array | NoGradient, shape: Shape, fmt: Format, tally: Tally, *, is_zero: bool = False
+) -> Array | None:
+    """The array to judge, or None after counting a missing one. "No gradient" reads as zero only if that is true."""
+    if not isinstance(value, NoGradient):
+        return value
+    if is_zero and not value.refused:
+        return np.zeros(shape, fmt.dtype)
+    tally.missing = value.reason
+    tally.not_judged += int(np.prod(shape))
+    return None
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One call, as the text that rebuilds it. It holds no array, so witnesses may keep it."""
+
+    case: Case
+    bench: Bench
+    generator: str
+    label: str
+    sources: tuple[Source, ...]
+    shapes: tuple[Shape, ...]
+    params: Params = field(default_factory=dict)
+    seed: Source | None = None
+    wrt: tuple[int, ...] = ()  # the arguments that are differentiated by, one at a time
+    strided: bool = False
+
+    @property
+    def budget(self) -> Budget:
+        return self.bench.settings.profile.budget(self.case.op, self.case.fmt, self.case.check)
+
+    def bound(self, *, constant: bool = False, squared: bool = False) -> Bound:
+        return Bound(self.budget, self.case.fmt, self.case.op.accuracy == "summation", constant, squared)
+
+    @property
+    def method(self) -> Method:
+        settings = self.bench.settings
+        return Method(settings.mpmath_only, settings.cache, to_the_last_bit=self.bound().is_raw)
+
+    def call(self, args: Sequence[Array] | None = None, *, repeat: bool = False) -> Call:
+        """`args` spares building them, where the caller has done so."""
+        return Call(
+            self.case.name,
+            tuple(args or (source.build() for source in self.sources)),
+            self.params,
+            self.case.check,
+            tuple((position,) for position in self.wrt),
+            self.seed.build() if self.seed else None,
+            strided=self.strided,
+            repeat=repeat,
+        )
+
+    def trial(
+        self, call: Call, expect: Sequence[tuple[Format, Shape]], judge: Judge, *, may_raise: bool = False
+    ) -> Trial:
+        return Trial(call, expect, judge, self.label, self.blame, may_raise)
+
+    def blame(self, _outcome: Outcome) -> Witness:
+        return self.witness()
+
+    def witness(self, index: Shape = (), wrt: tuple[int, ...] = (), want: str = "") -> Witness:
+        texts = tuple(source.text for source in self.sources)
+        seed = self.seed.text if self.seed else None
+        wrt = wrt or self.wrt[:1]
+        shapes = [list(shape) for shape in self.shapes]
+        return Witness(
+            layout="strided" if self.strided else None,
+            array=ArrayWitness(self.generator, shapes, self.bench.settings.seed, list(index), self.params),
+            replay=Replay(
+                self.case.name, texts, self.params, self.case.check, wrt, seed, self.strided, index, want
+            ),
+        )
+
+    def record(
+        self,
+        tally: Tally,
+        scores: Scores,
+        got: Array,
+        want: Array,
+        locate: Callable[[int], Shape],
+        wrt: tuple[int, ...] = (),
+        message: str = "",
+    ) -> None:
+        """Counts the scores of `got`, whose flat positions `locate` turns into indices of the output."""
+        failing, fmt = np.flatnonzero(scores.failing), format_of(got.dtype)
+        values, wanted = got.ravel()[failing], want.ravel()[failing]
+
+        def witness(flat: int) -> Witness:
+            at = np.searchsorted(failing, flat)
+            right = fmt.widen(wanted[at]).item()
+            found = self.witness(locate(flat), wrt, repr(right))
+            found.got, found.want, found.message = fmt.encode(values[at]), fmt.encode(right), message
+            found.why = self.budget.why if fmt.inexact else "exact"
+            return found
+
+        tally.add(scores, self.label, witness, wrt=wrt)

@@ -1,0 +1,237 @@
+"""Conversions between dtypes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from conformance.backends.protocol import Call, NoGradient, Outcome, Replay
+from conformance.catalog.array_ops import Cast
+from conformance.formats import FORMATS, Array, Format, format_of
+from conformance.inputs import casts as inputs
+from conformance.inputs.fills import Source, dtype_text, literal
+from conformance.judge import casts as judge
+from conformance.judge.arrays import flushed, mark_flushes
+from conformance.judge.regions import Axis
+from conformance.judge.scores import Scores, score, score_discrete
+from conformance.judge.tally import Tally, Witness
+from conformance.oracle import casts
+from conformance.results import Params
+from conformance.runner.case import Bench, Case, Trial
+from conformance.runner.families.arrays import Probe, derivative, index_in, tries_rare_shapes
+from conformance.runner.families.structure import judge_outputs
+
+
+def variants(op: Cast, fmt: Format) -> Sequence[Params]:
+    if op.function == "astype":
+        return [{"dtype": name} for name in FORMATS]
+    if op.function == "bitcast":
+        return [{"dtype": target.name} for target in inputs.bitcast_targets(fmt)]
+    return op.variants or [{}]
+
+
+def checks(op: Cast, fmt: Format, params: Params) -> Sequence[str]:
+    if op.function != "astype":
+        return ("forward",)
+    target = format_of(params["dtype"])
+    smooth = all(f.inexact and f.bits >= 16 for f in (fmt, target)) and (fmt.kind, target.kind) != (
+        "complex",
+        "float",
+    )
+    return ("forward", "grad") if smooth else ("forward",)
+
+
+def trials(case: Case, bench: Bench) -> Iterator[Trial]:
+    assert isinstance(case.op, Cast)
+    return _TRIALS[case.op.function](case, bench)
+
+
+def _astype(case: Case, bench: Bench) -> Iterator[Trial]:
+    source, target, seed = case.fmt, format_of(case.params["dtype"]), bench.settings.seed
+    if case.check == "grad":
+        cotangent = inputs.cotangents(target, seed)
+        yield _Conversion(case, bench, source.array(np.full(cotangent.shape, 1.5)), cotangent).trial()
+        return
+    yield point_trial(case, bench, inputs.cast_inputs(source, target, seed))
+    if tries_rare_shapes(case, bench) and not bench.settings.quick:
+        # Short arrays take a library's scalar path. Where shapes cost, a few targets stand for all.
+        common = (
+            target.name in ("float16", "float64", "int32", "bool") or not bench.traits.compiles_each_shape
+        )
+        for x in inputs.short_inputs(source) if common else ():
+            yield _Conversion(case, bench, x, short=True).trial()
+
+
+def point_trial(case: Case, bench: Bench, x: Array) -> Trial:
+    """Judges `astype` on the 1-d array `x`. A gradient is that of a cotangent of ones."""
+    cotangent = np.ones(x.shape, format_of(case.params["dtype"]).dtype) if case.check == "grad" else None
+    return _Conversion(case, bench, x, cotangent).trial()
+
+
+def _typed(value: Array, fmt: Format) -> str:
+    """A scalar as `eval` reads it."""
+    written = fmt.encode(value)
+    return written if isinstance(written, str) else f"{written[0]}{'+' * (written[1][0] != '-')}{written[1]}j"
+
+
+@dataclass
+class _Conversion:
+    """One call of `astype`. Its gradient is the cotangent, converted back."""
+
+    case: Case
+    bench: Bench
+    x: Array
+    cotangent: Array | None = None
+    short: bool = False
+
+    @property
+    def converted(self) -> Array:
+        return (self.x if self.cotangent is None else self.cotangent).ravel()
+
+    @property
+    def result(self) -> Format:
+        return format_of(self.case.params["dtype"]) if self.cotangent is None else self.case.fmt
+
+    @property
+    def wrt(self) -> tuple[int, ...]:
+        return () if self.cotangent is None else (0,)
+
+    def trial(self) -> Trial:
+        case = self.case
+        call = Call(
+            case.name, (self.x,), case.params, case.check, (self.wrt,) if self.wrt else (), self.cotangent
+        )
+        # The Array API lets a library refuse to drop an imaginary part.
+        lossy = case.fmt.kind == "complex" and self.result.kind in ("float", "int")
+        label = "complex to real" if lossy else "short arrays" if self.short else "all values"
+        return Trial(call, [(self.result, self.x.shape)], self.judge, label, self.blame, may_raise=lossy)
+
+    def blame(self, _outcome: Outcome) -> Witness:
+        # The runner cannot tell which element of a long array was at fault, so only a rerun shows it.
+        if not self.short:
+            return Witness()
+        return Witness(
+            replay=Replay(self.case.name, (literal(self.x, self.case.fmt).text,), self.case.params)
+        )
+
+    def judge(self, values: list[Array | NoGradient], tally: Tally) -> None:
+        result, given = self.result, self.converted
+        output = derivative(values[0], self.x.shape, result, tally)
+        if output is None:
+            return
+        got, budget = (
+            output.ravel(),
+            self.bench.settings.profile.budget(self.case.op, result, self.case.check),
+        )
+        scores, want = judge.score_cast(got, given, result, budget, tally.conventions)
+        tally.arguments = ["x"]
+        failing, x = np.flatnonzero(scores.failing), self.case.fmt.widen(self.x).ravel()
+        if not failing.size:
+            tally.add(scores, "", lambda _: Witness(), wrt=self.wrt)
+            return
+        if self.case.fmt.kind == "complex":
+            axes = [Axis("x.re", x.real, coarse=True), Axis("x.im", x.imag, coarse=True)]
+        else:
+            axes = [Axis("x", x.astype(np.float64))]
+        kept = [array[failing] for array in (self.x.ravel(), given, got, want)]
+        describe = partial(_witness, self.case, self.x.shape if self.short else None, budget.why)
+        tally.add(
+            scores, axes, lambda i: describe(*(a[np.searchsorted(failing, i)] for a in kept)), wrt=self.wrt
+        )
+
+
+def _witness(
+    case: Case, shape: tuple[int, ...] | None, why: str, x: Array, given: Array, got: Array, want: Array
+) -> Witness:
+    target, result = format_of(case.params["dtype"]), format_of(got.dtype)
+
+    def filled(value: Array, fmt: Format) -> str:
+        return f"np.resize({literal(np.reshape(value, 1), fmt).text}, {(inputs.PADDING,) if shape is None else shape})"
+
+    grad = case.check == "grad"
+    arguments = [_typed(x, case.fmt), "--param", f"dtype={target.name}"]
+    length = int(np.prod(shape)) if shape else None
+    arguments += ["--cotangent", _typed(given, target)] * grad + ["--length", str(length)] * bool(length)
+    return Witness(
+        inputs=[case.fmt.encode(x)],
+        got=result.encode(got),
+        want=result.encode(want),
+        cotangent=target.encode(given) if grad else None,
+        why=why if result.inexact else "exact",
+        length=length,
+        layout="0-d" if shape == () else None,
+        eval_arguments=arguments + ["--layout", "0-d"] * (shape == ()),
+        replay=Replay(
+            case.name,
+            (filled(x, case.fmt),),
+            case.params,
+            case.check,
+            wrt=(0,) * grad,
+            seed=filled(given, target) if grad else None,
+            index=(0,) * (1 if shape is None else len(shape)),
+            want=repr(result.widen(want).item()),
+        ),
+    )
+
+
+def _bitcast(case: Case, bench: Bench) -> Iterator[Trial]:
+    source, target = case.fmt, format_of(case.params["dtype"])
+    packed = (target.bits // source.bits,) * (target.bits > source.bits)
+    rare = tries_rare_shapes(case, bench) and not bench.settings.quick
+    for shape in [(64, *packed), *((*shape, *packed) for shape in inputs.SHAPES if rare)]:
+        text = literal(inputs.mixed(source, shape, f"{shape} {bench.settings.seed}"), source)
+        probe = Probe(case, bench, "edges and any bits", "edges and any bits", (text,), (shape,), case.params)
+        call = probe.call()
+        want = casts.bitcast(call.args[0], target)
+        yield probe.trial(call, [(target, want.shape)], partial(judge_outputs, probe, [want]))
+
+
+def _to_bool(case: Case, bench: Bench) -> Iterator[Trial]:
+    fmt = case.fmt
+    arrays = [np.asarray(value) for value in inputs.edges(fmt)]
+    if tries_rare_shapes(case, bench) and not bench.settings.quick:
+        arrays += [np.zeros(shape, fmt.dtype) for shape in ((1,), *inputs.SHAPES[1:])]
+    for x in arrays:
+        name = "zeros" if x.ndim else "scalar"
+        probe = Probe(case, bench, name if x.ndim else f"scalar {x}", name, (literal(x, fmt),), (x.shape,))
+        yield probe.trial(probe.call([x]), [(FORMATS["bool"], ())], partial(_judge_to_bool, probe, x))
+
+
+def _judge_to_bool(probe: Probe, x: Array, values: list[Array | NoGradient], tally: Tally) -> None:
+    got, want, fmt = np.asarray(values[0]), casts.to_bool(x), probe.case.fmt
+
+    def rescore() -> Scores | None:
+        without = flushed(fmt.widen(x), fmt)
+        return None if without is None else score_discrete(got, casts.to_bool(without))
+
+    probe.record(tally, mark_flushes(score_discrete(got, want), rescore), got, want, index_in(()))
+
+
+def _quantize(case: Case, bench: Bench) -> Iterator[Trial]:
+    fmt = case.fmt
+    params: Params = {"range": None} | case.params
+    for name, text in inputs.quantization_inputs(bench.settings.seed).items():
+        source = Source(f"({text}){'.astype(np.float32)' * fmt.narrow}.astype({dtype_text(fmt)})")
+        x = source.build()
+        probe = Probe(case, bench, name, name, (source,), (x.shape,), params)
+        yield probe.trial(probe.call([x]), [(fmt, x.shape)], partial(_judge_quantized, probe, x))
+
+
+def _judge_quantized(probe: Probe, x: Array, values: list[Array | NoGradient], tally: Tally) -> None:
+    got, fmt, budget = np.asarray(values[0]), probe.case.fmt, probe.bound().raw_ulp
+    limits, mode = probe.params["range"], probe.params["round_mode"]
+    exact, other = casts.quantized(
+        fmt.widen(x), fmt, limits, mode, doubt=judge.QUANTIZING_ROUNDINGS * fmt.eps
+    )
+    nearer = np.abs(fmt.widen(got) - other.hi) < np.abs(fmt.widen(got) - exact.hi)
+    exact[nearer] = other[nearer]
+    probe.record(tally, score(got, exact, fmt, budget), got, exact.rounded(fmt), index_in(x.shape))
+
+
+_TRIALS: dict[str, Callable[[Case, Bench], Iterator[Trial]]] = {
+    "astype": _astype,
+    "bitcast": _bitcast,
+    "to_bool": _to_bool,
+    "quantize_and_dequantize": _quantize,
+}

@@ -1,0 +1,139 @@
+"""Products of matrices, of stacks of them, and of vectors. All are judged as stacks of matrices."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from conformance.backends.protocol import Call, NoGradient
+from conformance.catalog.array_ops import Product
+from conformance.formats import Array, Format
+from conformance.inputs import products as inputs
+from conformance.inputs.fills import Source, shaped
+from conformance.inputs.products import Operand, Sizes
+from conformance.judge import arrays
+from conformance.judge.scores import Scores, score_discrete
+from conformance.judge.tally import Tally
+from conformance.oracle import products
+from conformance.oracle.wide import Reference
+from conformance.results import Params
+from conformance.runner.case import Bench, Case, Trial
+from conformance.runner.families.arrays import Probe, Shape, derivative, tries_rare_shapes
+
+
+def variants(op: Product, fmt: Format) -> Sequence[Params]:
+    if not op.form:
+        return [{}]
+    forms = [{f"{op.form}_a": a, f"{op.form}_b": b} for a in (False, True) for b in (False, True)]
+    return forms if fmt.inexact else forms[:1]
+
+
+def checks(op: Product, fmt: Format, params: Params) -> Sequence[str]:
+    return ("forward", "grad", "jvp") if fmt.inexact else ("forward",)
+
+
+def trials(case: Case, bench: Bench) -> Iterator[Trial]:
+    op, fmt, key = case.op, case.fmt, str(bench.settings.seed)
+    assert isinstance(op, Product)
+    plain = not any(case.params.values())
+    chosen = inputs.samples(
+        fmt, case.check, rare=plain and tries_rare_shapes(case, bench), quick=bench.settings.quick
+    )
+    for number, (sizes, pair) in enumerate(chosen):
+        a, b = inputs.operands(op, sizes, fmt, case.params)
+        result = inputs.result(a, b)
+        matrices = inputs.matrices(pair, fmt, a, b, key)
+        probe = Probe(
+            case,
+            bench,
+            generator=pair,
+            label=f"{pair}, {sizes.size_class}",
+            sources=(a.stored_source(matrices[0]), b.stored_source(matrices[1])),
+            shapes=(a.stored_shape, b.stored_shape),
+            params=case.params | ({"axis": sizes.axis} if op.operands == "vectors" else {}),
+            strided=sizes.strided and bench.traits.has_strides,
+        )
+        for wrt, seeded, kind in _seeds(case.check, (a, b), result, one_hot=number == 0):
+            seed: Source | None = None
+            if seeded:
+                seed = seeded.stored_source(shaped(kind, fmt, seeded.shape, f"{pair} {key}"))
+            named = replace(
+                probe, wrt=wrt, seed=seed, generator=pair + " with a one-hot seed" * (kind == "one-hot")
+            )
+            run = _Run(named, named.call(repeat=number == 0), sizes, (a, b), result, seeded)
+            yield named.trial(run.call, [(fmt, output.stored_shape) for output in run.outputs], run.judge)
+
+
+def _seeds(
+    check: str, operands: tuple[Operand, Operand], result: Operand, *, one_hot: bool
+) -> Iterator[tuple[tuple[int, ...], Operand | None, str]]:
+    """For each call: the arguments to differentiate by, what the seed is shaped like, and its fill."""
+    if check == "forward":
+        yield (), None, ""
+        return
+    for kind in ("weights", "one-hot")[: 1 + one_hot]:
+        if check == "grad":
+            yield (0, 1), result, kind
+        else:
+            yield from (((position,), operand, kind) for position, operand in enumerate(operands))
+
+
+@dataclass
+class _Run:
+    probe: Probe
+    call: Call
+    sizes: Sizes
+    operands: tuple[Operand, Operand]
+    result: Operand
+    seeded: Operand | None
+
+    @property
+    def outputs(self) -> Sequence[Operand]:
+        return self.operands if self.call.check == "grad" else (self.result,)
+
+    def judge(self, values: list[Array | NoGradient], tally: Tally) -> None:
+        fmt = self.probe.case.fmt
+        for number, (value, output) in enumerate(zip(values, self.outputs, strict=True)):
+            if (got := derivative(value, output.stored_shape, fmt, tally)) is not None:
+                self._judge(got, output, self.probe.wrt[number : number + 1], tally)
+
+    def _judge(self, stored: Array, output: Operand, wrt: tuple[int, ...], tally: Tally) -> None:
+        fmt, got = self.probe.case.fmt, output.matrices(stored)
+        a, b = (
+            fmt.widen(form.matrices(array)) for form, array in zip(self.operands, self.call.args, strict=True)
+        )
+        if fmt.inexact:
+            bound = self.probe.bound(constant=self.probe.generator in ("ones", "tenths"))
+            reference = self._reference(a, b, wrt)
+
+            def rescore() -> Scores | None:
+                left, right = arrays.flushed(a, fmt), arrays.flushed(b, fmt)
+                if left is None and right is None:
+                    return None
+                return bound.score(
+                    got, self._reference(a if left is None else left, b if right is None else right, wrt)
+                )
+
+            scores = arrays.mark_flushes(bound.score(got, reference), rescore)
+            want = reference.exact.rounded(fmt)
+            arrays.plot_by_length(tally, int(reference.count.max(initial=0)), scores)
+        else:
+            want = products.of_integers(a, b, got.dtype)
+            scores = score_discrete(got, want)
+        if output.conjugated:
+            got, want = got.conj(), want.conj()
+
+        def locate(flat: int) -> Shape:
+            numbers = output.stored(np.arange(np.prod(output.shape)).reshape(output.shape))
+            return tuple(np.argwhere(numbers == flat)[0].tolist())
+
+        self.probe.record(tally, scores, got, want, locate, wrt)
+
+    def _reference(self, a: Array, b: Array, wrt: tuple[int, ...]) -> Reference:
+        fmt, method = self.probe.case.fmt, self.probe.method
+        if self.seeded and self.call.seed is not None:
+            seed = fmt.widen(self.seeded.matrices(self.call.seed))
+            if self.call.check == "grad":
+                return products.pulled_back(a, b, seed, wrt[0], fmt, method)
+            a, b = (seed, b) if wrt == (0,) else (a, seed)
+        return products.product(a, b, fmt, method)

@@ -1,0 +1,221 @@
+"""Reductions, scans and the ops that normalise along an axis."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from conformance.backends.protocol import Call, NoGradient
+from conformance.catalog.array_ops import Reduction
+from conformance.formats import FORMATS, Array, Format
+from conformance.inputs.fills import FILLS, Source, shaped
+from conformance.inputs.reductions import Layout, samples
+from conformance.judge import arrays
+from conformance.judge.scores import CORRECTLY_ROUNDED, Scores, score, score_discrete
+from conformance.judge.tally import Tally
+from conformance.oracle import reductions
+from conformance.oracle.exact import Exact, Origin
+from conformance.results import Params
+from conformance.runner.case import Bench, Case, Trial
+from conformance.runner.families.arrays import Probe, Shape, derivative, index_in, tries_rare_shapes
+
+# A longer constant lane is judged at `SAMPLED` positions, each of which stands for the run before it.
+JUDGED_IN_FULL = 1024
+SAMPLED = 64
+
+
+def variants(op: Reduction, fmt: Format) -> Sequence[Params]:
+    return [{}]
+
+
+def checks(op: Reduction, fmt: Format, params: Params) -> Sequence[str]:
+    return ("forward", "grad", "jvp") if fmt.inexact and not _gives_index(op) else ("forward",)
+
+
+def _gives_index(op: Reduction) -> bool:
+    return op.function.startswith("arg")
+
+
+def trials(case: Case, bench: Bench) -> Iterator[Trial]:
+    op, key = case.op, str(bench.settings.seed)
+    assert isinstance(op, Reduction)
+    chosen = samples(
+        op, case.fmt, case.check, rare=tries_rare_shapes(case, bench), quick=bench.settings.quick
+    )
+    for number, (layout, name) in enumerate(chosen):
+        if layout.strided and not bench.traits.has_strides and case.fmt.name != "float32":
+            continue
+        source, label = layout.source(name, case.fmt, key), f"{name}, {layout.size_class}"
+        for kind, seed in _seeds(op, case, layout, name, key):
+            probe = Probe(
+                case,
+                bench,
+                generator=name + kind,
+                label=label,
+                sources=(source,),
+                shapes=(layout.shape,),
+                params=layout.params(op),
+                seed=seed,
+                wrt=(0,) * bool(seed),
+                strided=layout.strided and bench.traits.has_strides,
+            )
+            run = _Run(op, layout, name, probe, probe.call(repeat=number == 0))
+            fmt = FORMATS["int64"] if _gives_index(op) else case.fmt
+            is_open = layout.n == 0 and op.empty_may_raise
+            yield probe.trial(run.call, [(fmt, run.shape)], run.judge, may_raise=is_open)
+
+
+def _seeds(
+    op: Reduction, case: Case, layout: Layout, name: str, key: str
+) -> Iterator[tuple[str, Source | None]]:
+    """Cotangents or tangents, each with what it adds to the generator's name."""
+    if case.check == "forward":
+        yield "", None
+        return
+    per_element = op.over == "lane" or case.check == "jvp"
+    # Under a one-hot seed nothing can hide behind the error that other terms are allowed.
+    one_hot = layout.size_class == "short" and (per_element or (name == op.fills[0] and layout.lanes > 1))
+    for kind in ("weights", "one-hot")[: 1 + one_hot]:
+        if per_element:
+            seed = layout.source(kind, case.fmt, f"{name} {key}")
+        else:
+            seed = shaped(kind, case.fmt, (layout.lanes,), f"{name} {key}").then(
+                f".reshape({layout.result_shape})"
+            )
+        yield " with a one-hot seed" * (kind == "one-hot"), seed
+
+
+@dataclass
+class _Run:
+    """Judges one trial. Inputs, seeds and outputs are all seen as lanes."""
+
+    op: Reduction
+    layout: Layout
+    fill: str
+    probe: Probe
+    call: Call
+
+    @property
+    def fmt(self) -> Format:
+        return self.probe.case.fmt
+
+    @property
+    def per_element(self) -> bool:
+        return self.op.over == "lane" or self.call.check == "grad"
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape if self.per_element else self.layout.result_shape
+
+    @property
+    def constant(self) -> bool:
+        return self.fill in FILLS and FILLS[self.fill].constant
+
+    @cached_property
+    def positions(self) -> Array | None:
+        n = self.layout.n
+        if not self.constant or n <= JUDGED_IN_FULL or self.call.seed is not None or self.op.term:
+            return None
+        steps = np.arange(1, SAMPLED // 2 + 1)
+        return np.unique(
+            np.concatenate([np.minimum(2 ** (steps - 1), n - 1), n * steps // steps[-1] - 1, [0]])
+        )
+
+    def _lanes(self, array: Array) -> Array:
+        if array.shape != self.layout.shape:
+            return array.reshape(self.layout.lanes, 1)
+        lanes = self.layout.as_lanes(array)
+        return lanes if self.positions is None else lanes[:, self.positions]
+
+    def judge(self, values: list[Array | NoGradient], tally: Tally) -> None:
+        output = derivative(values[0], self.shape, self.fmt, tally)
+        if output is None:
+            return
+        got, x = self._lanes(output), self.fmt.widen(self._lanes(self.call.args[0]))
+        if self.layout.n == 0:
+            if self.op.empty is None and got.size:
+                tally.conventions[self.probe.label] = f"gives {got.flat[0]}"
+                tally.not_judged += got.size
+                return
+            want = np.full(got.shape, self.op.empty or 0).astype(got.dtype)
+            exact = Exact.of(self.fmt.widen(want), origin=Origin.SPECIAL)
+            scores = (
+                score(got, exact, self.fmt, CORRECTLY_ROUNDED)
+                if self.fmt.inexact
+                else score_discrete(got, want)
+            )
+        else:
+            scores, want = self._score(got, x, tally)
+
+            def rescore() -> Scores | None:
+                without = arrays.flushed(x, self.fmt)
+                return None if without is None else self._score(got, without, Tally())[0]
+
+            arrays.mark_flushes(scores, rescore)
+        layout, positions, width = self.layout, self.positions, got.shape[1]
+
+        def element(flat: int) -> Shape:
+            lane, column = divmod(flat, width)
+            return layout.index(lane, column if positions is None else int(positions[column]))
+
+        self.probe.record(
+            tally, scores, got, want, element if self.per_element else index_in(self.shape), self.probe.wrt
+        )
+        if self.fmt.inexact and not _gives_index(self.op):
+            arrays.plot_by_length(tally, layout.n, scores)
+
+    @cached_property
+    def _seed(self) -> Array | None:
+        return None if self.call.seed is None else self.fmt.widen(self._lanes(self.call.seed))
+
+    def _score(self, got: Array, x: Array, tally: Tally) -> tuple[Scores, Array]:
+        """The scores, and the right values."""
+        if self.op.function in reductions.SELECTIONS:
+            return self._score_selection(got, x, tally)
+        if not self.fmt.inexact:
+            want = reductions.of_integers(self.op.function, x, got.dtype)
+            return score_discrete(got, want), want
+        reference = reductions.reference(
+            self.op,
+            x,
+            self.fmt,
+            self.probe.method,
+            check=self.call.check,
+            seed=self._seed,
+            runs=None if self.positions is None else np.diff(self.positions, prepend=-1),
+            correction=self.layout.correction,
+        )
+        if (kinks := reference.slack > 0).any() and self.call.check == "grad":
+            at_kink = self.fmt.widen(got).ravel()[kinks]
+            choice = "nan" if np.isnan(at_kink).any() else "not 0" if at_kink.any() else "0"
+            tally.conventions.setdefault("gradient where the result is 0", choice)
+        squared = self.op.function == "std" and self._seed is None
+        scores = self.probe.bound(constant=self.constant, squared=squared).score(got, reference)
+        return scores, reference.exact.rounded(self.fmt)
+
+    def _score_selection(self, got: Array, x: Array, tally: Tally) -> tuple[Scores, Array]:
+        with np.errstate(invalid="ignore"):
+            chosen = reductions.SELECTIONS[self.op.function](x, axis=1, keepdims=True)
+        if _gives_index(self.op):
+            # The standards do not say whether a NaN is the extreme.
+            has_nan = np.isnan(x).any(axis=1, keepdims=True)
+            if has_nan.any():
+                choice = "chosen" if (got == chosen)[has_nan].all() else "not chosen"
+                tally.conventions[self.fill] = (
+                    choice if tally.conventions.get(self.fill, choice) == choice else "varies"
+                )
+            return score_discrete(got, chosen, ~has_nan), chosen
+        if self._seed is None:
+            return arrays.score_same(got, chosen, self.fmt, signs=False), chosen
+        tied, wide, budget = x == chosen, self.fmt.widen(got), self.probe.bound().raw_ulp
+        if self.call.check == "grad":
+            want = arrays.nearest_shares(wide, tied, self._seed)
+            if convention := arrays.tie_convention(wide, tied):
+                tally.conventions.setdefault("gradient at a tie", convention)
+            return score(got, Exact.of(want), self.fmt, budget), self.fmt.round(want)
+        # Any weighted mean of the tied tangents is right.
+        least = np.min(self._seed, axis=1, where=tied, initial=np.inf, keepdims=True)
+        greatest = np.max(self._seed, axis=1, where=tied, initial=-np.inf, keepdims=True)
+        want = np.fmin(np.fmax(wide, least), greatest)
+        return score(got, Exact.of(want), self.fmt, budget), want
