@@ -64,8 +64,11 @@ class Call:
     rows: bool = False
     # Make the call twice, and compare.
     repeat: bool = False
-    # With `rows`: a row after the first that takes more CPU seconds than this is a hang.
+    # With `rows`: a row after the first that takes more CPU seconds than this is a hang, and ends the
+    # process by SIGPROF.
     row_seconds: float | None = None
+    # A shorter time limit than the run's.
+    seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,7 @@ class Failure:
 
     kind: Literal["unsupported", "error", "exception", "dtype", "crash", "hang"]
     message: str
+    row: int | None = None  # the one in flight, for a call with `row_seconds`
 
 
 Outcome = Values | Failure
@@ -109,6 +113,7 @@ class Replay:
     strided: bool = False
     index: tuple[int, ...] = ()  # the element to print
     want: str = ""  # the right value there, in decimal
+    output: int = 0  # which of an op's several outputs
 
 
 @dataclass(frozen=True)

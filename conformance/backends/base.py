@@ -1,0 +1,348 @@
+"""What every backend does with a call. An adapter adds its vocabulary, array transfers and autodiff."""
+
+import signal
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from conformance.backends import arrays, cpu, reproducer
+from conformance.backends.impl import load_impl
+from conformance.backends.protocol import Call, Failure, NoGradient, OpName, Outcome, Replay, Target, Values
+from conformance.backends.refusals import Refusals, describe, gist, matches
+from conformance.backends.speller import Speller
+from conformance.backends.spelling import SEVERAL_OUTPUTS, Unsupported, Vocabulary
+from conformance.errors import UsageError
+from conformance.formats import Array
+from conformance.results import BackendInfo
+
+Tensor = Any  # an array of the library
+Function = Callable[..., Any]
+Staged = Callable[[Sequence[Tensor], Tensor], Sequence[Tensor]]  # (arguments, seed) -> values
+
+# These choose their result's dtype, so a wider one is no promotion.
+_OWN_DTYPE = ("astype", "bitcast", "argmin", "argmax", "rank", "shape", "size", *arrays.ACCUMULATING)
+_NONE = NoGradient("the library gives no gradient")
+
+
+class Failed(Exception):
+    """Ends a call with a failure of a known kind."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+@dataclass(frozen=True)
+class Program:
+    """A call without its arrays: what a mode traces or compiles."""
+
+    source: str
+    check: str
+    wrt: tuple[tuple[int, ...], ...]
+    several: bool  # outputs
+
+
+class Backend(ABC):
+    vocabulary: Vocabulary
+    refusals: ClassVar[Refusals] = Refusals({})
+    checks: ClassVar[tuple[str, ...]] = ("forward",)
+    # The library pulls a complex cotangent back as `seed * f'(z)`.
+    conjugates_cotangents: ClassVar[bool] = False
+    # An op could change its input.
+    mutable: bool = True
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.configure()
+        self.impl = load_impl(target)
+        self.speller = Speller(self.vocabulary, self.impl, self.dtype_source)
+        self._op = ""
+        self._staged: dict[Program, Staged] = {}
+
+    # What an adapter defines
+
+    @abstractmethod
+    def version(self) -> str: ...
+
+    @abstractmethod
+    def put(self, array: Array) -> Tensor:
+        """The same bits on the target's device, in memory of their own if `mutable`."""
+
+    @abstractmethod
+    def get(self, tensor: Tensor) -> Array: ...
+
+    @abstractmethod
+    def is_array(self, value: object) -> bool: ...
+
+    @abstractmethod
+    def dtype_source(self, name: str) -> str:
+        """Source text for a dtype of the library. Raises `Unsupported` if there is none."""
+
+    def configure(self) -> None:
+        """Selects the device, before the user's code is loaded."""
+        if self.target.device != "cpu":
+            raise UsageError(f"{self.target.backend} has no device {self.target.device!r}; it runs on cpu")
+
+    def on_device(self, tensor: Tensor) -> bool:
+        return True
+
+    def device_name(self) -> str:
+        return ""
+
+    def cpu_path(self) -> str:
+        return cpu.hardware()
+
+    def result_dtype(self, op: str, dtype: str) -> str | None:
+        """The documented dtype of an integer result, where it is not the input's, or int64 for an index."""
+        if op in arrays.ACCUMULATING:
+            return arrays.accumulator(dtype)
+        return "uint8" if op == "bitwise_count" else None
+
+    def grad(self, f: Function, args: Sequence[Tensor], wrt: Sequence[int], seed: Tensor) -> Sequence[Tensor]:
+        """Like `jvp` and `grad2`, needed only if named in `checks`. None stands for no gradient."""
+        raise Unsupported("no reverse mode")
+
+    def jvp(self, f: Function, args: Sequence[Tensor], wrt: int, seed: Tensor) -> Tensor:
+        raise Unsupported("no forward mode")
+
+    def grad2(self, f: Function, args: Sequence[Tensor], first: int, second: int, seed: Tensor) -> Tensor:
+        raise Unsupported("no second derivatives")
+
+    def stage(self, program: Program) -> Staged:
+        """The program, ready to be called many times. A mode wraps this in its transformation."""
+        function = self.speller.evaluate(program.source)
+
+        def outputs(*args: Tensor) -> Sequence[Tensor]:
+            result = function(*args)
+            values = result if program.several and isinstance(result, list | tuple) else [result]
+            for value in values:
+                if not self.is_array(value):
+                    kind = "None" if value is None else f"a {type(value).__name__}"
+                    raise Failed(Failure("dtype", f"returned {kind}, not an array of {self.target.backend}"))
+            return list(values)
+
+        def first(*args: Tensor) -> Tensor:
+            return outputs(*args)[0]
+
+        def staged(args: Sequence[Tensor], seed: Tensor) -> Sequence[Tensor]:
+            if program.check == "forward":
+                return outputs(*args)
+            if program.check == "grad":
+                return list(self.grad(first, args, [i for (i,) in program.wrt], seed))
+            if program.check == "jvp":
+                return [self.jvp(first, args, i, seed) for (i,) in program.wrt]
+            return [self.grad2(first, args, i, j, seed) for i, j in program.wrt]
+
+        return staged
+
+    def release(self) -> None:
+        """Frees compiled code. Called when the run moves on to another op."""
+        self._staged.clear()
+
+    def script(self) -> reproducer.Script | None:
+        """How to write a call of this library down, if it can be."""
+        return None
+
+    # What the runner uses
+
+    def info(self) -> BackendInfo:
+        return BackendInfo(
+            version=self.version(),
+            device=self.target.device,
+            device_name=self.device_name(),
+            cpu_path=self.cpu_path(),
+            impl=self.target.impl,
+        )
+
+    def offers(self) -> list[str] | None:
+        """The functions of an implementation that is a whole module."""
+        return self.impl.names if self.impl else None
+
+    def missing(self, op: OpName, check: str) -> str | None:
+        """Why the op or the check is absent in every dtype."""
+        try:
+            self.speller.require(op)
+        except Unsupported as error:
+            return str(error)
+        return None if check in self.checks else f"{self.target.backend} has no automatic differentiation"
+
+    def prepare(self, calls: list[Call]) -> None:  # noqa: B027
+        """A chance to compile these calls together."""
+
+    def run(self, call: Call) -> Outcome:
+        if reason := self.missing(call.op, call.check):
+            return Failure("unsupported", reason)
+        try:
+            with quiet():
+                self.turn_to(call.op)
+                values = self._answer(call)
+                if call.repeat:
+                    again = self._answer(call).arrays
+                    same = len(again) == len(values.arrays) and all(
+                        map(arrays.same_values, values.arrays, again)
+                    )
+                    values = replace(values, nondeterministic=not same)
+                return self._declare(call, values)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return self.classify(error)
+
+    def reproducer(self, replay: Replay) -> str:
+        script = self.script()
+        if script is None or (self.impl and not self.impl.loader):
+            return ""
+        try:
+            return reproducer.write(self, script, replay)
+        except Unsupported:
+            return ""
+
+    # One call, step by step
+
+    def turn_to(self, op: OpName) -> None:
+        if self._op != op.name:
+            self.release()
+            self._op = op.name
+
+    def program(self, call: Call) -> Program:
+        wrt = tuple(each for each in call.wrt if all(arrays.is_inexact(call.args[i]) for i in each))
+        return Program(self.speller.source(call), call.check, wrt, call.op.name in SEVERAL_OUTPUTS)
+
+    def classify(self, error: BaseException) -> Failure:
+        if isinstance(error, Failed):
+            return error.failure
+        if isinstance(error, Unsupported) or (self.impl and isinstance(error, NotImplementedError)):
+            return Failure("unsupported", gist(None, error))
+        for patterns in (self.refusals.modes, None if self.impl else self.refusals.calls):
+            if matches(patterns, error):
+                return Failure("unsupported", gist(patterns, error))
+        return Failure("exception", describe(error))
+
+    def transfer(self, array: Array, strided: bool = False) -> Tensor:
+        self.dtype_source(arrays.known_format(array).name)  # type: ignore[union-attr]
+        strided = strided and array.ndim > 0
+        tensor = self.put(np.repeat(array, 2, axis=-1))[..., ::2] if strided else self.put(array)
+        if not self.on_device(tensor):
+            raise Failed(Failure("error", f"an input is not on the device {self.target.device}"))
+        return tensor
+
+    def _answer(self, call: Call) -> Values:
+        program = self.program(call)
+        if call.check == "forward":
+            return self._rows(program, call)
+        found: dict[tuple[int, ...], Array | NoGradient] = {}
+        mutated, pending = False, [program.wrt] if program.wrt else []
+        failures = []
+        while pending:
+            wrt = pending.pop()
+            try:
+                values = self._rows(replace(program, wrt=wrt), call)
+                found.update(zip(wrt, values.arrays, strict=True))
+                mutated |= values.mutated
+            except Exception as error:
+                if matches(self.refusals.derivatives, error):
+                    reason = gist(self.refusals.derivatives, error)
+                elif (failure := self.classify(error)).kind == "unsupported":
+                    reason = failure.message
+                    failures += [failure] * (len(wrt) == 1)
+                else:
+                    raise
+                # A refusal for one argument must not lose the derivatives for the others.
+                pending += [(each,) for each in wrt if len(wrt) > 1]
+                found.update(dict.fromkeys(wrt, NoGradient(reason, refused=True)))
+        if failures and len(failures) == len(program.wrt):
+            raise Failed(failures[-1])
+        return Values(
+            [found.get(each, NoGradient("the argument is not a float")) for each in call.wrt], mutated
+        )
+
+    def _rows(self, program: Program, call: Call) -> Values:
+        if program not in self._staged:
+            self._staged[program] = self.stage(program)
+        rows: list[Values] = []
+        for args, seed in arrays.rows_of(call):
+            # The first row pays for the compilation.
+            with _cpu_limit(call.row_seconds if rows else None):
+                rows.append(self._once(program, args, seed, call.strided))
+        if not call.rows:
+            return rows[0]
+        stacked: list[Array | NoGradient] = []
+        for column in zip(*(row.arrays for row in rows), strict=True):
+            found = [value for value in column if not isinstance(value, NoGradient)]
+            if len({value.dtype for value in found}) > 1:
+                raise Failed(Failure("dtype", "the result's dtype depends on the input's values"))
+            gaps = [value for value in column if isinstance(value, NoGradient)]
+            stacked.append(gaps[0] if gaps else np.stack(found))
+        return Values(stacked, any(row.mutated for row in rows))
+
+    def _once(self, program: Program, args: Sequence[Array], seed: Array | None, strided: bool) -> Values:
+        mapped = self.target.mode == "vmap"
+        conjugate = self.conjugates_cotangents and program.check in ("grad", "grad2")
+        if seed is not None and conjugate:
+            seed = _conjugate(seed)
+        if mapped:
+            # The other member of the batch holds the same points elsewhere, so that mixing the two shows.
+            args = [np.stack([arg, np.flip(arg)]) for arg in args]
+            seed = None if seed is None else np.stack([seed, np.flip(seed)])
+        tensors = [self.transfer(arg, strided and arg.ndim > mapped) for arg in args]
+        results = self._staged[program](tensors, None if seed is None else self.transfer(seed))
+        values: list[Array | NoGradient] = []
+        for result in results:
+            if result is None or isinstance(result, NoGradient):
+                values.append(result or _NONE)
+                continue
+            value = self._fetch(result)[0, ...] if mapped else self._fetch(result)
+            values.append(_conjugate(value) if conjugate else value)
+        mutated = self.mutable and not all(map(arrays.same_bits, map(self.get, tensors), args))
+        return Values(values, mutated)
+
+    def _fetch(self, tensor: Tensor) -> Array:
+        if not self.on_device(tensor):
+            message = f"the result is not on the device {self.target.device}"
+            raise Failed(Failure("exception" if self.impl else "unsupported", message))
+        array = self.get(tensor)
+        if arrays.known_format(array) is None:
+            raise Failed(Failure("dtype", f"returned an array of {array.dtype}"))
+        # The user's function may fill the same buffer on its next call.
+        return array.copy() if self.impl else array
+
+    def _declare(self, call: Call, values: Values) -> Values:
+        found = [value for value in values.arrays if not isinstance(value, NoGradient)]
+        if not found:
+            return values
+        op, result = call.op.name, found[0]
+        integers = not arrays.is_inexact(result)
+        if not self.impl and op not in ("astype", "bitcast") and not (integers and op in _OWN_DTYPE):
+            arrays.refuse_promotion(op, call.args, result)
+        declared = self.result_dtype(op, call.args[0].dtype.name) if integers else None
+        # The user's function may follow the library here, or keep the input's dtype.
+        if declared is None or (self.impl and declared != result.dtype.name):
+            return values
+        return replace(values, declared_dtype=declared)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def _conjugate(array: Array) -> Array:
+    return np.asarray(np.conj(array)) if np.iscomplexobj(array) else array
+
+
+@contextmanager
+def _cpu_limit(seconds: float | None) -> Iterator[None]:
+    """Ends the process by SIGPROF: no Python handler would run inside a kernel that hangs."""
+    if seconds is None or not hasattr(signal, "setitimer"):
+        yield
+        return
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)

@@ -1,0 +1,114 @@
+"""Loads the user's code that stands in for a library's functions."""
+
+import os
+import pickle
+import re
+import sys
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from conformance.backends.protocol import OpName, Target
+from conformance.backends.refusals import describe
+from conformance.backends.spelling import is_name
+from conformance.errors import UsageError, unknown
+
+
+@dataclass(frozen=True)
+class Impl:
+    """`value` goes by the name `impl` in source text, and `loader` binds that name in a reproducer."""
+
+    value: Any
+    loader: str
+    names: list[str] | None = None  # a whole module's functions
+    native: bool = False
+
+    def find(self, op: OpName) -> str | None:
+        if self.names is None:
+            return "impl"
+        return next((f"impl.{name}" for name in (op.name, *op.aliases) if name in self.names), None)
+
+
+def load_impl(target: Target) -> Impl | None:
+    if target.function is not None:
+        try:
+            return Impl(pickle.loads(target.function), loader="")
+        except Exception as error:
+            raise UsageError(f"{target.impl} cannot be loaded in a worker: {describe(error)}") from None
+    if not target.impl:
+        return None
+    place, colon, symbol = target.impl.rpartition(":")
+    if not colon or re.search(r"[/\\]", symbol):
+        place, symbol = target.impl, ""
+    if re.search(r"\.(so(\.\d+)*|dylib|dll)$", place):
+        return _load_symbol(place, symbol, target.backend)
+    module, loader = _load_module(place)
+    if not symbol:
+        return Impl(module, loader, _functions(module))
+    value: Any = module
+    for part in symbol.split("."):
+        if not is_name(part) or not hasattr(value, part):
+            names = _functions(value)
+            raise (
+                unknown(f"function in {place}:", part, names)
+                if names
+                else UsageError(f"{place} has no {part}")
+            )
+        value = getattr(value, part)
+    if not callable(value):
+        raise UsageError(f"{target.impl} is not a function, but of type {type(value).__name__}")
+    return Impl(value, f"{loader}\nimpl = impl.{symbol}")
+
+
+def _functions(module: Any) -> list[str]:
+    public = [name for name in dir(module) if is_name(name) and not name.startswith("_")]
+    members = {name: getattr(module, name, None) for name in public}
+    return [name for name, member in members.items() if callable(member) and not isinstance(member, type)]
+
+
+def _load_module(place: str) -> tuple[ModuleType, str]:
+    is_file = place.endswith(".py")
+    if is_file and not Path(place).is_file():
+        raise UsageError(f"--impl {place}: no such file")
+    if not is_file and not all(map(is_name, place.split("."))):
+        raise UsageError(
+            f"--impl {place}: expected FILE.py, a module, FILE.py:NAME, MODULE:NAME or LIB.so:NAME"
+        )
+    # As for `python FILE.py` and `python -m MODULE`, so that the code can import its neighbours.
+    folder = str(Path(place).resolve().parent) if is_file else os.getcwd()
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        if not is_file:
+            return import_module(place), f"import {place} as impl"
+        return _run_file(Path(place)), (
+            f"import runpy, sys, types\nsys.path.insert(0, {str(Path(place).parent)!r})\n"
+            f"impl = types.SimpleNamespace(**runpy.run_path({place!r}))"
+        )
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"--impl {place} cannot be imported: {describe(error)}") from None
+
+
+def _run_file(path: Path) -> ModuleType:
+    # Under a name of its own: the file may be called numpy.py.
+    name = "_impl_" + re.sub(r"\W", "_", path.stem)
+    spec = spec_from_file_location(name, path.resolve())
+    assert spec is not None
+    module = sys.modules[name] = module_from_spec(spec)
+    # Not through cached bytecode, which misses an edit that keeps the size within the same second.
+    exec(compile(path.read_bytes(), str(path.resolve()), "exec"), vars(module))
+    return module
+
+
+def _load_symbol(library: str, symbol: str, backend: str) -> Impl:
+    from conformance.backends.native import CFunction
+
+    if not symbol:
+        raise UsageError(f"--impl {library}: name a function, as in {library}:SYMBOL")
+    if backend not in ("numpy", "scipy"):
+        raise UsageError(f"a C function takes NumPy's arrays, not those of {backend}; use --backend numpy")
+    function = CFunction(library, symbol)
+    return Impl(function, function.loader, native=True)

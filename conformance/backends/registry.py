@@ -1,0 +1,180 @@
+"""Finds backends by name. Only `preload` and `open_backend` import a library."""
+
+import os
+import sys
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from conformance.backends.adapter import Adapter
+from conformance.backends.protocol import Target, Traits
+from conformance.errors import UsageError, unknown
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+    from conformance.backends.base import Backend
+
+_STRIDED = Traits(has_strides=True)
+_XLA = Traits(compiles_each_shape=True, compile_seconds=10)
+_TRACED = Traits(compile_seconds=10)
+_INDUCTOR = Traits(compiles_each_shape=True, has_strides=True, batches=True, compile_seconds=180)
+
+_BUILTIN = {
+    "numpy": Adapter("conformance.backends.numpy_backend:NumPy", ("numpy",), {"eager": _STRIDED}),
+    "scipy": Adapter("conformance.backends.scipy_backend:SciPy", ("scipy",), {"eager": _STRIDED}),
+    "torch": Adapter(
+        "conformance.backends.torch_modes:open_torch",
+        ("torch",),
+        {"eager": _STRIDED, "compile": _INDUCTOR, "vmap": _STRIDED},
+        {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
+    ),
+    "jax": Adapter(
+        "conformance.backends.jax_backend:Jax",
+        ("jax",),
+        {"eager": _XLA, "jit": _XLA, "vmap": _XLA},
+        {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_CPP_MIN_LOG_LEVEL": "3"},
+    ),
+    "tensorflow": Adapter(
+        "conformance.backends.tensorflow_backend:TensorFlow",
+        ("tensorflow",),
+        {"eager": Traits(), "function": _TRACED, "xla": _XLA, "vmap": _TRACED},
+        {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "TF_CPP_MIN_LOG_LEVEL": "3"},
+        hides=("jax",),
+    ),
+    "onnxruntime": Adapter("conformance.backends.onnx_backend:OnnxRuntime", ("onnxruntime", "onnx")),
+    "mlx": Adapter("conformance.backends.mlx_backend:Mlx", ("mlx",), {"eager": _STRIDED}),
+}
+BUILTIN = tuple(_BUILTIN)
+
+# The order of a parallel sum depends on the number of threads. NumPy's BLAS reads these when NumPy is imported.
+ONE_THREAD = dict.fromkeys(
+    [
+        *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+        *("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "PJRT_NPROC"),
+    ],
+    "1",
+)
+
+# ONNX Runtime has no such switch.
+AVX2_ENVIRONMENT = {
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",  # as NumPy 2.4 names them
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "TF_ENABLE_ONEDNN_OPTS": "0",  # else on or off by the CPU's model
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+
+
+def targets(
+    specs: Sequence[str],
+    *,
+    device: str = "cpu",
+    impl: str = "",
+    function: bytes | None = None,
+    tf32: bool = False,
+) -> list[Target]:
+    """The targets that `NAME`, `NAME:MODE` and `NAME:all` stand for, each once."""
+    if not specs:
+        specs = ["numpy"] if impl or function else [name for name in names() if installed(name)]
+    found = []
+    for spec in specs:
+        name, colon, mode = spec.partition(":")
+        offered = modes(name)
+        if colon and mode not in (*offered, "all"):
+            raise unknown(f"mode of {name}:", mode, [*offered, "all"])
+        if not installed(name):
+            raise UsageError(_how_to_install(name))
+        chosen = offered if mode == "all" else [mode or offered[0]]
+        found += [Target(name, each, device, impl, function, tf32) for each in chosen]
+    return list(dict.fromkeys(found))
+
+
+def names() -> list[str]:
+    """The built-in backends, then the registered ones."""
+    return list(dict.fromkeys([*BUILTIN, *sorted(_plugins())]))
+
+
+def modes(name: str) -> tuple[str, ...]:
+    """The default comes first."""
+    return tuple(_adapter(name).modes)
+
+
+def traits(target: Target) -> Traits:
+    return _adapter(target.backend).modes[target.mode]
+
+
+def installed(name: str) -> bool:
+    try:
+        return all(map(_importable, _adapter(name).requires))
+    except UsageError:
+        return False
+
+
+def preload(target: Target) -> None:
+    """Imports the library and computes nothing, so that the process may still fork."""
+    adapter = _adapter(target.backend)
+    os.environ.update({**adapter.environment, **os.environ, **ONE_THREAD})
+    hidden = [name for name in adapter.hides if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail
+    try:
+        for module in adapter.requires:
+            import_module(module)
+        resolve_name(adapter.backend)
+    except Exception as error:
+        raise UsageError(f"{target.backend} cannot be imported: {type(error).__name__}: {error}") from None
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
+def open_backend(target: Target) -> "Backend":
+    preload(target)
+    backend: Backend = resolve_name(_adapter(target.backend).backend)(target)
+    return backend
+
+
+@cache
+def _plugins() -> dict[str, "EntryPoint"]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in entry_points(group="conformance.backends")}
+
+
+def _adapter(name: str) -> Adapter:
+    if name in _BUILTIN:
+        return _BUILTIN[name]
+    if name in _plugins():
+        entry = _plugins()[name]
+        try:
+            adapter = entry.load()
+        except Exception as error:
+            raise UsageError(
+                f"the plug-in {name} cannot be loaded: {type(error).__name__}: {error}"
+            ) from None
+        if not isinstance(adapter, Adapter):
+            raise UsageError(f"the plug-in {name} is broken: {entry.value} is not an Adapter")
+        return adapter
+    # Looking for a submodule would import its parent, so that is left to `preload`.
+    package = name.partition(".")[0]
+    if all(part.isidentifier() for part in name.split(".")) and _importable(package):
+        return Adapter("conformance.backends.array_api_backend:ArrayApi", (name,), {"eager": _STRIDED})
+    raise unknown("backend", name, names())
+
+
+def _importable(module: str) -> bool:
+    try:
+        return find_spec(module.partition(".")[0]) is not None
+    except (ImportError, ValueError):
+        return False
+
+
+def _how_to_install(name: str) -> str:
+    libraries = " ".join("'mlx[cpu]'" if module == "mlx" else module for module in _adapter(name).requires)
+    extra = f'`pip install ".[{name}]"` in a checkout of this project, or ' if name in BUILTIN else ""
+    return f"{name} is not installed; run {extra}`pip install {libraries}`"

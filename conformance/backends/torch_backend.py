@@ -1,0 +1,248 @@
+"""PyTorch in eager mode."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from conformance.backends import cpu
+from conformance.backends.arrays import ACCUMULATING
+from conformance.backends.base import Backend, Failed, Function, Tensor
+from conformance.backends.protocol import Failure
+from conformance.backends.refusals import Refusals, describe
+from conformance.backends.reproducer import Script
+from conformance.backends.spelling import (
+    Site,
+    Spelling,
+    Unsupported,
+    Vocabulary,
+    absent,
+    lacking,
+    of_rank,
+    product,
+    reinterpret,
+)
+from conformance.errors import UsageError
+from conformance.formats import FORMATS, GROUPS, Array
+from conformance.results import CHECKS
+
+# NumPy cannot hand these over, so their bits travel as integers.
+_BY_BITS = (*GROUPS["small"], "bfloat16")
+
+
+def _reduction(function: str, more: str = "") -> Spelling:
+    def spell(site: Site) -> str:
+        if site["axis"] == ():
+            raise Unsupported("PyTorch reads an empty tuple of axes as all axes")
+        if site["axis"] is None and function in ("amin", "amax", "logsumexp"):
+            return site.fill(f"torch.{function}({{0}}, dim=tuple(range({{0}}.ndim)), keepdim={{keepdims}})")
+        return site.fill(f"torch.{function}({{0}}, dim={{axis}}, keepdim={{keepdims}}{more})")
+
+    return spell
+
+
+def _prod(site: Site) -> str:
+    if site["axis"] is None or (site.shape and len(site.axes) == len(site.shape) > 1):
+        return site.fill("torch.prod({0})") + f".reshape({site.kept_shape})" * site["keepdims"]
+    if len(site.axes) != 1:
+        raise Unsupported("torch.prod takes one axis, or all")
+    return site.fill(f"torch.prod({{0}}, dim={site.axes[0]}, keepdim={{keepdims}})")
+
+
+def _polygamma(site: Site) -> str:
+    """The order is a Python integer. Each order sees only its own points, as others might hang it."""
+    n, x = site.args
+    orders = np.unique(site.arrays[0]).tolist()
+    if len(orders) == 1 and site.arrays[0].shape == site.arrays[1].shape:
+        return f"torch.polygamma({orders[0]}, {x})"
+    source = x
+    for order in orders or [0]:
+        chosen = f"{n} == {order}"
+        source = f"torch.where({chosen}, torch.polygamma({order}, torch.where({chosen}, {x}, 1)), {source})"
+    return source
+
+
+VOCABULARY = Vocabulary(
+    imports="import torch",
+    namespaces=("torch", "torch.special", "torch.nn.functional", "torch.linalg"),
+    spellings={
+        "rint": "torch.round",
+        "log_sigmoid": "torch.nn.functional.logsigmoid",
+        "gelu_tanh": "torch.nn.functional.gelu({0}, approximate='tanh')",
+        **{name: f"torch.special.bessel_{name}" for name in ("j0", "j1", "y0", "y1")},
+        **{name: f"torch.special.modified_bessel_{name}" for name in ("k0", "k1")},
+        **{f"{name}e": f"torch.special.scaled_modified_bessel_{name}" for name in ("k0", "k1")},
+        "spherical_j0": "torch.special.spherical_bessel_j0",
+        "polygamma": _polygamma,
+        "equal": "torch.eq",
+        "bitwise_invert": "torch.bitwise_not",
+        "astype": "{0}.to({dtype})",
+        "bitcast": reinterpret("{0}.clone(memory_format=torch.contiguous_format).view({dtype})"),
+        **{name: _reduction(name) for name in ("sum", "mean", "argmin", "argmax", "logsumexp")},
+        **{name: _reduction(name, ", correction={correction}") for name in ("var", "std")},
+        "min": _reduction("amin"),
+        "max": _reduction("amax"),
+        "vector_norm": _reduction("linalg.vector_norm"),
+        "prod": _prod,
+        "cumulative_sum": "torch.cumsum({0}, dim={axis})",
+        "cumulative_prod": "torch.cumprod({0}, dim={axis})",
+        "softmax": "torch.softmax({0}, dim={axis})",
+        "log_softmax": "torch.log_softmax({0}, dim={axis})",
+        "matmul": product("torch.matmul"),
+        "batch_matmul": product("torch.matmul"),
+        "vecdot": "torch.linalg.vecdot({0}, {1}, dim={axis})",
+        "identity": "torch.clone",
+        "stop_gradient": "torch.detach",
+        "diag": of_rank(1, "torch.diag"),
+        "diag_part": of_rank(2, "torch.diagonal"),
+        "squeeze": lambda site: site.fill(
+            "torch.squeeze({0}" + ", {axis}" * (site["axis"] is not None) + ")"
+        ),
+        "unstack": "torch.unbind({0}, dim={axis})",
+        "rank": "torch.tensor({0}.dim(), device={0}.device)",
+        "shape": "torch.tensor({0}.shape, dtype=torch.int64, device={0}.device)",
+        "size": "torch.tensor({0}.numel(), device={0}.device)",
+    },
+    lacks={
+        **absent(
+            "PyTorch",
+            """cbrt gamma betaln div_no_nan squared_difference bitwise_count to_bool l2_loss bias_add_grad
+            identity_n prevent_gradient invert_permutation""",
+        ),
+        **lacking(
+            "pixel_shuffle and its inverse order the channels otherwise", "depth_to_space space_to_depth"
+        ),
+        **lacking("PyTorch's fake quantisation takes a scale, not a range", "quantize_and_dequantize"),
+    },
+    constant="torch.full((), {value}, dtype={like}.dtype, device={like}.device)",
+)
+
+STEPS = {
+    "grad": "{i}.requires_grad_()\ntorch.autograd.grad(f({args}), {i}, seed)[0]",
+    "jvp": """with torch.autograd.forward_ad.dual_level():
+    {i} = torch.autograd.forward_ad.make_dual({i}, seed)
+    tangent = torch.autograd.forward_ad.unpack_dual(f({args})).tangent
+tangent""",
+    "grad2": """{i}.requires_grad_(), {j}.requires_grad_()
+value = f({args})
+(slope,) = torch.autograd.grad(value, {i}, torch.ones_like(value), create_graph=True)
+torch.autograd.grad(slope, {j}, seed)[0]""",
+}
+
+
+class Torch(Backend):
+    vocabulary = VOCABULARY
+    checks = CHECKS
+    refusals = Refusals(
+        calls={
+            "RuntimeError": "not implemented for|not supported for|[Uu]nsupported (input )?dtype|Input dtype must be"
+            "|bool(ean)? tensors? (is|are) not supported|[Bb]oolean inputs not supported"
+            "|does(n't| not) support (complex|bool|automatic differentiation)|only supports? floating"
+            "|[Ee]xpected a floating point|Expected both inputs to be Half, Float or Double"
+            "|is not yet implemented for|with two bool tensors is not supported"
+            "|Promotion for .* is not supported|is intended to be used with|Unlike NumPy",
+            "TypeError": "the MPS framework doesn't support",
+        },
+        modes={
+            "RuntimeError": "vmap fallback|Batching rule not implemented|must override the setup_context"
+            "|does not have vmap support",
+        },
+        derivatives={
+            "RuntimeError": "derivative for .* is not implemented|Trying to use forward AD with"
+            "|You must implement (either )?the (jvp|backward)|marked with @once_differentiable"
+            "|no autograd formula was registered",
+        },
+    )
+
+    def configure(self) -> None:
+        try:
+            self.device = torch.empty(0, device=self.target.device).device
+        except Exception as error:
+            raise UsageError(
+                f"torch has no device {self.target.device!r} here: {describe(error)[:200]}"
+            ) from None
+        if self.device.type == "meta":
+            raise UsageError("torch's device 'meta' holds no values")
+        torch.set_num_threads(1)
+        if self.device.type != "cpu":
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = self.target.tf32
+
+    def version(self) -> str:
+        return str(torch.__version__)
+
+    def cpu_path(self) -> str:
+        return cpu.normalise(torch.backends.cpu.get_cpu_capability())
+
+    def device_name(self) -> str:
+        name_of = getattr(torch.get_device_module(self.device), "get_device_name", None)
+        return str(name_of(self.device)) if name_of else ""
+
+    def put(self, array: Array) -> Tensor:
+        copy = np.array(array, order="C")
+        if copy.dtype.isbuiltin == 1:
+            return torch.from_numpy(copy).to(self.device)
+        return (
+            torch.from_numpy(copy.view(f"u{copy.itemsize}"))
+            .view(getattr(torch, copy.dtype.name))
+            .to(self.device)
+        )
+
+    def get(self, tensor: Tensor) -> Array:
+        name = str(tensor.dtype).removeprefix("torch.")
+        if name not in FORMATS:
+            raise Failed(Failure("dtype" if self.impl else "unsupported", f"the result's dtype is {name}"))
+        # A derivative that is known to be zero has no memory behind it.
+        tensor = torch.zeros(tensor.shape, dtype=tensor.dtype) if tensor._is_zerotensor() else tensor
+        if name in _BY_BITS:
+            bits = tensor.detach().resolve_neg().view(getattr(torch, f"uint{FORMATS[name].bits}"))
+            return np.asarray(bits.numpy(force=True)).view(FORMATS[name].dtype)
+        return np.asarray(tensor.numpy(force=True))
+
+    def is_array(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def on_device(self, tensor: Tensor) -> bool:
+        return bool(tensor.device == self.device)
+
+    def dtype_source(self, name: str) -> str:
+        if name not in vars(torch):
+            raise Unsupported(f"PyTorch has no {name}")
+        return f"torch.{name}"
+
+    def result_dtype(self, op: str, dtype: str) -> str | None:
+        return "int64" if op in ACCUMULATING and not FORMATS[dtype].inexact else None
+
+    def grad(self, f: Function, args: Sequence[Tensor], wrt: Sequence[int], seed: Tensor) -> Sequence[Tensor]:
+        leaves = [args[i].requires_grad_() for i in wrt]
+        return pull_back(f(*self._editable(args)), leaves, seed)
+
+    def jvp(self, f: Function, args: Sequence[Tensor], wrt: int, seed: Tensor) -> Tensor:
+        with forward_ad.dual_level():
+            duals = [forward_ad.make_dual(arg, seed) if i == wrt else arg for i, arg in enumerate(args)]
+            return forward_ad.unpack_dual(f(*duals)).tangent
+
+    def grad2(self, f: Function, args: Sequence[Tensor], first: int, second: int, seed: Tensor) -> Tensor:
+        args = [arg.detach().requires_grad_(i in (first, second)) for i, arg in enumerate(args)]
+        value = f(*self._editable(args))
+        (slope,) = pull_back(value, [args[first]], torch.ones_like(value), create_graph=True)
+        return pull_back(slope, [args[second]], seed)[0]
+
+    def _editable(self, args: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Autograd forbids changing a leaf in place, which would hide the gradient of a kernel that does."""
+        return [arg.clone() if self.impl and arg.is_contiguous() else arg for arg in args]
+
+    def script(self) -> Script:
+        return Script(self.put_source, STEPS)
+
+    def put_source(self, source: str, dtype: str) -> str:
+        move = f".to({self.target.device!r})" * (self.target.device != "cpu")
+        if dtype in _BY_BITS:
+            return f"torch.from_numpy(({source}).view('u{FORMATS[dtype].dtype.itemsize}')).view(torch.{dtype}){move}"
+        return f"torch.from_numpy({source}){move}"
+
+
+def pull_back(value: Tensor, leaves: Sequence[Tensor], seed: Tensor, **options: bool) -> Sequence[Tensor]:
+    if value is None or not value.requires_grad:
+        return [None] * len(leaves)
+    return list(torch.autograd.grad(value, leaves, seed, allow_unused=True, **options))
