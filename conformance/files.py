@@ -17,14 +17,17 @@ from conformance.errors import UsageError, unknown
 T = TypeVar("T")
 
 MAX_TOML_BYTES = 8 * 2**20
-SHIPPED = "conformance.cases"
+
+
+class Record(msgspec.Struct, forbid_unknown_fields=True):
+    """The base of every schema, so that a misspelt key is never ignored."""
 
 
 def shipped(folder: str) -> Path:
     """A folder of the data that comes with the package: ops, profiles or known."""
     from importlib.resources import files
 
-    return Path(str(files(SHIPPED))) / folder
+    return Path(str(files("conformance.cases"))) / folder
 
 
 @contextmanager
@@ -68,10 +71,10 @@ def require_format(found: object, supported: int) -> None:
 
 def validate(data: object, schema: type[T]) -> T:
     """Converts parsed data to `schema`. An unknown key is an error that names the nearest valid one."""
-    _reject_unknown_keys(data, inspect.type_info(schema), "")
     try:
         return msgspec.convert(data, schema)
     except msgspec.ValidationError as error:
+        _reject_unknown_keys(data, inspect.type_info(schema), "")
         raise UsageError(str(error).replace("`$.", "`")) from None
 
 
@@ -81,6 +84,10 @@ def _reject_unknown_keys(data: object, schema: inspect.Type, path: str) -> None:
             _reject_unknown_keys(data, member, path)
     elif isinstance(schema, inspect.StructType) and isinstance(data, dict):
         fields = {field.encode_name: field.type for field in schema.fields}
+        if schema.tag_field:
+            if data.get(schema.tag_field) != schema.tag:
+                return
+            fields[schema.tag_field] = inspect.AnyType()
         for key, value in data.items():
             if key not in fields:
                 raise unknown(f"key in {path}:" if path else "key", key, fields)

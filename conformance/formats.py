@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from importlib import import_module
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -18,6 +18,21 @@ from conformance.errors import UsageError, unknown
 
 Array = NDArray[Any]
 Kind = Literal["bool", "int", "float", "complex"]
+
+# Bits, precision, least normal exponent and largest value. They stand here because importing ml_dtypes can take a
+# second, which work in NumPy's own dtypes should not pay.
+_FLOATS = {
+    "float4_e2m1fn": (4, 2, 0, 6.0),
+    "float8_e4m3b11fnuz": (8, 4, -10, 30.0),
+    "float8_e4m3fn": (8, 4, -6, 448.0),
+    "float8_e4m3fnuz": (8, 4, -7, 240.0),
+    "float8_e5m2": (8, 3, -14, 57344.0),
+    "float8_e5m2fnuz": (8, 3, -15, 57344.0),
+    "float16": (16, 11, -14, 65504.0),
+    "bfloat16": (16, 8, -126, float.fromhex("0x1.fep127")),
+    "float32": (32, 24, -126, float.fromhex("0x1.fffffep127")),
+    "float64": (64, 53, -1022, float.fromhex("0x1.fffffffffffffp1023")),
+}
 
 
 @dataclass(frozen=True)
@@ -27,17 +42,16 @@ class Format:
     name: str
     kind: Kind
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return format_of, (self.name,)
+
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(getattr(ml_dtypes, self.name, self.name))
+        return np.dtype(self.name if hasattr(np, self.name) else getattr(import_module("ml_dtypes"), self.name))
 
     @cached_property
     def bits(self) -> int:
-        return int(self._info.bits) if self.kind == "float" else 8 * self.dtype.itemsize
-
-    @cached_property
-    def _info(self) -> Any:
-        return ml_dtypes.finfo(self.dtype)
+        return _FLOATS[self.name][0] if self.kind == "float" else 8 * self.dtype.itemsize
 
     @cached_property
     def part(self) -> "Format":
@@ -55,7 +69,7 @@ class Format:
     @cached_property
     def precision(self) -> int:
         """Bits of the significand, the hidden one included."""
-        return int(self._info.nmant) + 1
+        return _FLOATS[self.part.name][1]
 
     @cached_property
     def eps(self) -> float:
@@ -64,7 +78,7 @@ class Format:
     @cached_property
     def tiny(self) -> float:
         """The smallest normal."""
-        return float(self._info.smallest_normal)
+        return 2.0**self.emin
 
     @cached_property
     def least(self) -> float:
@@ -73,11 +87,11 @@ class Format:
 
     @cached_property
     def largest(self) -> float:
-        return float(self._info.max)
+        return _FLOATS[self.part.name][3]
 
     @cached_property
     def emin(self) -> int:
-        return math.frexp(self.tiny)[1] - 1
+        return _FLOATS[self.part.name][2]
 
     @cached_property
     def emax(self) -> int:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import field
 
 from conformance.errors import UsageError
-from conformance.files import naming, read_text, require_format, validate, write_atomically
+from conformance.files import Record, naming, read_text, require_format, validate, write_atomically
 
 FORMAT = 1
 MAX_RESULTS_BYTES = 512 * 2**20
@@ -27,7 +27,7 @@ KINDS = (
 )
 
 
-class ArrayWitness(Struct, omit_defaults=True):
+class ArrayWitness(Record, omit_defaults=True):
     """Names an input that is too large to write out, and the failing element of the output."""
 
     generator: str
@@ -37,7 +37,7 @@ class ArrayWitness(Struct, omit_defaults=True):
     params: Params = {}
 
 
-class Finding(Struct, kw_only=True):
+class Finding(Record, kw_only=True):
     """Failing points of one kind in one region. The witness is the worst of them."""
 
     kind: str
@@ -70,7 +70,7 @@ class Finding(Struct, kw_only=True):
         return max((error for error, _ in self.cells.values()), default=self.error or 0.0)
 
 
-class Curve(Struct, tag="curve", tag_field="kind"):
+class Curve(Record, tag="curve", tag_field="kind"):
     """The worst point in each band of an input, or at each length. Errors and budgets are in raw ULP."""
 
     axis: str  # an argument's name, or "length"
@@ -79,7 +79,7 @@ class Curve(Struct, tag="curve", tag_field="kind"):
     budget: list[float]
 
 
-class Plane(Struct, tag="plane", tag_field="kind"):
+class Plane(Record, tag="plane", tag_field="kind"):
     """The worst error over its budget, on a grid of two arguments or of a complex argument's parts.
 
     `edges` bound the cells of both axes, in rising order, between -inf and +inf, so there is one more cell than
@@ -92,7 +92,7 @@ class Plane(Struct, tag="plane", tag_field="kind"):
     rows: list[str]
 
 
-class Exhaustive(Struct, kw_only=True, omit_defaults=True):
+class Exhaustive(Record, kw_only=True, omit_defaults=True):
     """What a sweep adds to a result."""
 
     inputs: int
@@ -102,7 +102,7 @@ class Exhaustive(Struct, kw_only=True, omit_defaults=True):
     histogram: list[tuple[float, int]]  # upper bound in ULP, points
 
 
-class Result(Struct, kw_only=True):
+class Result(Record, kw_only=True):
     """The verdict on one op, in one dtype, on one backend."""
 
     backend: str
@@ -140,7 +140,7 @@ def case_id(backend: str, mode: str, op: str, dtype: str, check: str, params: Pa
     return "-".join(filter(None, [backend, mode, op, dtype, check, params_text(params)]))
 
 
-class BackendInfo(Struct, kw_only=True):
+class BackendInfo(Record, kw_only=True):
     version: str = ""
     device: str = "cpu"
     device_name: str = ""
@@ -148,7 +148,7 @@ class BackendInfo(Struct, kw_only=True):
     impl: str = ""  # the user's code that stood in for the library's functions
 
 
-class Environment(Struct, kw_only=True):
+class Environment(Record, kw_only=True):
     conformance: str = ""
     python: str = ""
     platform: str = ""
@@ -157,9 +157,10 @@ class Environment(Struct, kw_only=True):
     backends: dict[str, BackendInfo] = {}
 
 
-class Run(Struct, kw_only=True):
+class Run(Record, kw_only=True):
     format: int = FORMAT
     complete: bool = True
+    quick: bool = False  # only a part of each case's inputs was tried
     seed: int = 0
     command: str = ""
     profile: str = "default"

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from conformance.catalog.formula import parse
 from conformance.catalog.op import Accuracy, Op
 from conformance.catalog.tables import Catalog
 from conformance.errors import UsageError, unknown
-from conformance.files import naming, read_toml, require_format, shipped, validate
+from conformance.files import Record, naming, read_toml, require_format, shipped, validate
 from conformance.formats import Format, expand_dtypes
 from conformance.judge.scores import CORRECTLY_ROUNDED, FAITHFUL
 from conformance.results import ERROR_CAP, KINDS
@@ -19,7 +19,7 @@ FORMAT = 1
 Amount = Annotated[float, Meta(ge=0, le=ERROR_CAP)]
 
 
-class Budget(Struct, kw_only=True, frozen=True):
+class Budget(Record, kw_only=True, frozen=True):
     """One limit, and what it applies to. Where several apply, the last one holds."""
 
     ops: tuple[str, ...] = ()
@@ -72,7 +72,7 @@ class Budget(Struct, kw_only=True, frozen=True):
         return f"{self.limit}: {self.source}" if self.source else self.limit
 
 
-class _ProfileFile(Struct, kw_only=True):
+class _ProfileFile(Record, kw_only=True):
     format: int = FORMAT
     extends: str = ""
     tolerate: tuple[str, ...] | None = None
@@ -142,4 +142,6 @@ def _verified(rule: Budget, catalog: Catalog) -> Budget:
         raise UsageError("`when` needs `ops`, whose arguments it speaks of")
     for op in ops if rule.when else ():
         parse(rule.when, op.argument_names)
-    return Budget(**{key: getattr(rule, key) for key in rule.__struct_fields__} | {"ops": tuple(o.name for o in ops)})
+    return Budget(
+        **{key: getattr(rule, key) for key in rule.__struct_fields__} | {"ops": tuple(o.name for o in ops)}
+    )

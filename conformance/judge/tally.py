@@ -1,7 +1,7 @@
 """Gathers the scores of one case, and groups its failing points into findings."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 import numpy as np
@@ -34,7 +34,7 @@ class Witness:
 class _Cell:
     """The failing points of one kind in one cell of the grid."""
 
-    rank: tuple[int, float]  # of the worst point: severity, error over budget
+    rank: tuple[int, bool, float]  # of the worst point: severity, plainness, error over budget
     error: float | None
     budget: float | None
     witness: Callable[[], Witness]
@@ -43,13 +43,24 @@ class _Cell:
     span: Array | None = None
     extent: Sequence[frozenset[int]] = ()
 
+    def exceeds(self, other: "_Cell") -> bool:
+        return self.rank[0] > other.rank[0] or self.worst[0] > 2 * other.worst[0]
+
     def absorb(self, other: "_Cell") -> None:
         if other.rank > self.rank:
-            self.rank, self.error, self.budget, self.witness = other.rank, other.error, other.budget, other.witness
+            self.rank, self.error, self.budget, self.witness = (
+                other.rank,
+                other.error,
+                other.budget,
+                other.witness,
+            )
         self.count += other.count
         self.worst = max(self.worst[0], other.worst[0]), max(self.worst[1], other.worst[1])
         if self.span is not None and other.span is not None:
-            least, greatest = np.fmin(self.span[:, 0], other.span[:, 0]), np.fmax(self.span[:, 1], other.span[:, 1])
+            least, greatest = (
+                np.fmin(self.span[:, 0], other.span[:, 0]),
+                np.fmax(self.span[:, 1], other.span[:, 1]),
+            )
             self.span = np.stack([least, greatest], axis=1)
 
 
@@ -83,13 +94,18 @@ class Tally:
         *,
         wrt: tuple[int, ...] = (),
         variant: str = "",
+        plain: Array | None = None,
+        counted: bool = True,
     ) -> None:
         """Counts points, which lie on the axes `where` or all in the cell of that label.
 
         A label has no ` or `, `<`, `>` or ` = `. `witness` describes the point at an index; it is called at the
-        end, and only for a finding's worst point. Points of different `variant`s make different findings.
+        end, and only for a finding's worst point. Points of a `variant`, such as a layout, make findings of
+        their own, in the cells where they are worse than the others. Among equally severe points, one that is
+        `plain` is the witness. Points that were added before are not `counted`.
         """
-        self._measure(scores)
+        if counted:
+            self._measure(scores)
         failing = np.flatnonzero(scores.failing)
         if not failing.size:
             return
@@ -98,13 +114,14 @@ class Tally:
         codes = np.ravel_multi_index(tuple(places), (len(KINDS) + 1, *[NAN + 1] * len(axes)))
         with np.errstate(all="ignore"):
             excess = np.fmin(scores.error / np.fmax(scores.budget, CORRECTLY_ROUNDED), ERROR_CAP)
-        order = np.lexsort((-excess[failing], -scores.severity[failing], codes))
+        plain = np.ones(len(scores), bool) if plain is None else plain
+        order = np.lexsort((-excess[failing], ~plain[failing], -scores.severity[failing], codes))
         starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
         for first, members in zip(order[starts], np.split(failing[order], starts[1:]), strict=True):
             kind, *place = places[:, first].tolist()
             index = int(members[0])
             cell = _Cell(
-                rank=(int(scores.severity[index]), float(excess[index])),
+                rank=(int(scores.severity[index]), bool(plain[index]), float(excess[index])),
                 error=float(scores.error[index]),
                 budget=min(float(scores.budget[index]), ERROR_CAP),
                 witness=_deferred(witness, index),
@@ -118,7 +135,9 @@ class Tally:
 
     def fail_call(self, kind: str, label: str, witness: Witness, *, wrt: tuple[int, ...] = ()) -> None:
         """A failure that is not one of values: a crash, a wrong shape, a changed input."""
-        self._keep(_Group(wrt, KIND[kind], "", ()), label, _Cell((WRONG, 0.0), None, None, lambda: witness))
+        self._keep(
+            _Group(wrt, KIND[kind], "", ()), label, _Cell((WRONG, True, 0.0), None, None, lambda: witness)
+        )
 
     def _keep(self, group: _Group, place: tuple[int, ...] | str, cell: _Cell) -> None:
         cells = self._groups.setdefault(group, {})
@@ -149,7 +168,11 @@ class Tally:
         return None if self.max_ulp is None else (round_up(self._rtol), round_up(self._atol))
 
     def findings(self) -> Iterator[tuple[Finding, Witness]]:
-        for group, cells in sorted(self._groups.items()):
+        for group, every_cell in sorted(self._groups.items()):
+            usual = self._groups.get(replace(group, variant=""), {}) if group.variant else {}
+            cells = {
+                at: cell for at, cell in every_cell.items() if at not in usual or cell.exceeds(usual[at])
+            }
             for places in _neighbourhoods(group, cells):
                 yield self._finding(group, {place: cells[place] for place in places})
 
@@ -203,7 +226,7 @@ def _neighbourhoods(
     """A finding per label, and per run of neighbouring cells on one axis. On several axes, one for all."""
     places = sorted(cells)
     if len(group.axes) > 1:
-        return [places]
+        return [places] if places else []
     runs: list[list[tuple[int, ...] | str]] = []
     for place in places:
         if not isinstance(place, str) and runs and place[0] != NAN and runs[-1][-1] == (place[0] - 1,):
@@ -217,4 +240,8 @@ def round_up(value: float, digits: int = 2) -> float:
     """The least number of that many significant digits that is not below `value`."""
     mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
     nearest = float(f"{mantissa}e{exponent}")
-    return nearest if nearest >= value else float(f"{float(mantissa) + 10 ** (1 - digits):.{digits - 1}f}e{exponent}")
+    return (
+        nearest
+        if nearest >= value
+        else float(f"{float(mantissa) + 10 ** (1 - digits):.{digits - 1}f}e{exponent}")
+    )

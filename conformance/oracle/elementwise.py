@@ -80,16 +80,20 @@ class Quantity:
     def _antiderivative(self) -> Expr:
         """What `formula` is the derivative of."""
         value = self.op.expression(self.fmt)
-        if self.check != "grad2":
-            return value
-        return calculus.pull_back(value, self.names[self.wrt[0]], calculus.ONE, is_complex=self.is_complex)
+        return value if len(self.wrt) < 2 else self._derive(value, self.wrt[0], calculus.ONE)
+
+    def _derive(self, formula: Expr, position: int, seed: Expr) -> Expr:
+        rule = calculus.push_forward if self.check == "jvp" else calculus.pull_back
+        return rule(formula, self.names[position], seed, is_complex=self.is_complex)
 
     @cached_property
     def formula(self) -> Expr:
-        if not self.wrt:
-            return self._antiderivative
-        rule = calculus.push_forward if self.check == "jvp" else calculus.pull_back
-        return rule(self._antiderivative, self.names[self.wrt[-1]], argument(SEED), is_complex=self.is_complex)
+        return self._derive(self._antiderivative, self.wrt[-1], argument(SEED)) if self.wrt else self._antiderivative
+
+    @cached_property
+    def _key(self) -> str:
+        # On real numbers the two modes have one formula, and so share their references.
+        return repr(replace(self, check="grad") if self.check == "jvp" and len(self.wrt) == 1 and not self.is_complex else self)
 
     @property
     def judges_signs(self) -> bool:
@@ -132,7 +136,7 @@ class Quantity:
             kinks = np.flatnonzero(found.kinks)
             return [*vars(found.exact).values(), *vars(found.other[kinks]).values(), kinks]
 
-        *columns, kinks = cached([repr((self, asked)), *inputs.values()], compute, enabled=cache)
+        *columns, kinks = cached([self._key, repr(asked), *inputs.values()], compute, enabled=cache)
         exact = Exact(*columns[:4])
         other = exact[np.arange(len(exact))]
         other[kinks] = Exact(*columns[4:])
@@ -227,7 +231,7 @@ class Quantity:
                 total[index] += np.where(term.known, steps, 0.0)
             return [total]
 
-        return cached([f"sensitivity {self!r}", *inputs.values(), spacing], compute, enabled=cache)[0]
+        return cached(["sensitivity", self._key, *inputs.values(), spacing], compute, enabled=cache)[0]
 
     def _sensitivity_to(self, name: str) -> Expr:
         slope = node("abs", calculus.differentiate(self.formula, name, is_complex=self.is_complex))

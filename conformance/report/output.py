@@ -8,9 +8,10 @@ from conformance.report.junit import junit_xml
 from conformance.results import Run, write_run
 
 
-def write_reports(run: Run, folder: Path) -> Path:
+def write_reports(run: Run, folder: Path, *, with_results: bool = True) -> Path:
     """Returns the path of the HTML report. The results come first: the rest can be made again from them."""
-    write_run(run, folder / "results.json")
+    if with_results:
+        write_run(run, folder / "results.json")
     write_atomically(folder / "index.html", report_html(run).encode())
     write_atomically(folder / "junit.xml", junit_xml(run))
     return folder / "index.html"

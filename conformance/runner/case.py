@@ -25,7 +25,9 @@ class Case:
 
     @property
     def id(self) -> str:
-        return case_id(self.target.backend, self.target.mode, self.op.name, self.fmt.name, self.check, self.params)
+        return case_id(
+            self.target.backend, self.target.mode, self.op.name, self.fmt.name, self.check, self.params
+        )
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Settings:
     cache: bool = True
     # Keep a fixed part of each case's inputs, so that every finding is also one of the full run.
     quick: bool = False
+    # Options that a rerun command needs, to judge as this run does.
+    rerun_options: tuple[str, ...] = ()
     # Saved by a search: (op, dtype) -> inputs, each with one written scalar per argument.
     extra_inputs: dict[tuple[str, str], list[list[str | list[str]]]] = field(default_factory=dict)
 

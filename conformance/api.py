@@ -1,0 +1,153 @@
+"""The public functions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from numpy.typing import ArrayLike
+
+from conformance.catalog.elementwise import Elementwise
+from conformance.catalog.tables import load_catalog
+from conformance.errors import UsageError
+from conformance.formats import FORMATS, Array, Format, format_of
+from conformance.oracle.elementwise import Quantity
+from conformance.report.terminal import finding_text
+from conformance.results import Result, Run
+from conformance.runner.plan import plan
+from conformance.runner.request import Options, resolve
+from conformance.runner.session import Session, run_cases
+
+Names = str | Sequence[str]
+File = str | PathLike[str]
+
+
+def reference(
+    op: str, *args: ArrayLike, order: int = 0, wrt: int | tuple[int, int] = 0, cases: File | None = None
+) -> Array:
+    """The correctly rounded value of an elementwise op, or its derivative, in the result's dtype.
+
+    Arguments broadcast, and Python numbers take the dtype of the arrays among them. `order` is 0, 1 or 2; `wrt` is
+    an argument's position, or two of them for a mixed derivative. The result is NaN where there is no one right
+    value: where the standards leave it open, at a kink, or beyond the oracle's reach.
+    """
+    entry = load_catalog([Path(cases)] if cases else []).find(op)
+    if not isinstance(entry, Elementwise):
+        raise UsageError(f"{entry.name} works on whole arrays, and `reference` gives elementwise ops only")
+    if len(args) != len(entry.argument_names):
+        raise UsageError(f"{entry.name} takes {', '.join(entry.argument_names)}, not {len(args)} argument(s)")
+    quantity = _quantity(entry, _common_format(entry, args), order, wrt)
+    try:
+        arrays = np.broadcast_arrays(
+            *(fmt.array(arg) for fmt, arg in zip(quantity.formats, args, strict=False))
+        )
+    except (ValueError, OverflowError) as error:
+        raise UsageError(f"{entry.name}: {error}") from None
+    points = [array.ravel() for array in arrays] + [np.ones(arrays[0].size)] * bool(order)
+    fmt = quantity.result_format
+    if not fmt.inexact:
+        values, specified = quantity.discrete(points)
+        if not specified.all():
+            raise UsageError(f"the standards leave {entry.name} open where {entry.integer_open}")
+        return values.reshape(arrays[0].shape)
+    found = quantity.reference(points, replace(quantity.effort, signs=True))
+    return fmt.array(np.where(found.exact.known & ~found.kinks, found.exact.rounded(fmt), np.nan)).reshape(
+        arrays[0].shape
+    )
+
+
+def _common_format(op: Elementwise, args: Sequence[ArrayLike]) -> Format:
+    free = [arg for name, arg in zip(op.argument_names, args, strict=True) if name not in op.argument_dtypes]
+    try:
+        dtype = np.result_type(
+            *(arg if isinstance(arg, int | float | complex) else np.asarray(arg) for arg in free)
+        )
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"the arguments of {op.name} have no common dtype: {error}") from None
+    fmt = format_of(dtype)
+    if fmt.name not in op.possible_dtypes and not fmt.inexact:
+        fmt = FORMATS["float64"]
+    if fmt.name not in op.possible_dtypes:
+        raise UsageError(f"{op.name} is not defined for {fmt.name}, only for {', '.join(op.dtype_names)}")
+    return fmt
+
+
+def _quantity(op: Elementwise, fmt: Format, order: int, wrt: int | tuple[int, int]) -> Quantity:
+    if order not in (0, 1, 2):
+        raise UsageError(f"order must be 0, 1 or 2, not {order!r}")
+    if not order:
+        return Quantity(op, fmt)
+    fmt = fmt if fmt.inexact else FORMATS["float64"]
+    positions = tuple(sorted(wrt)) if isinstance(wrt, tuple) else (wrt,) * order
+    check = "jvp" if order == 1 else "grad2"
+    if check not in op.checks(fmt) or positions not in op.derivatives(check):
+        raise UsageError(f"{op.name} has no derivative of order {order} by argument {wrt} in {fmt.name}")
+    # Two derivatives in forward mode give f'' itself, where reverse mode would conjugate it.
+    return Quantity(op, fmt, "jvp", positions)
+
+
+def _run(
+    fn: Callable[..., Any], op: str, *, dtype: Names = "float32", backend: str = "numpy", check: Names = (),
+    max_ulp: float | None = None, profile: File = "default", cases: File | None = None, baseline: File | None = None,
+    device: str = "cpu", seed: int = 0, timeout: float = 30.0,
+) -> Run:  # fmt: skip
+    if not callable(fn):
+        raise UsageError(f"the first argument must be the function to check, not {type(fn).__name__}")
+    name = getattr(fn, "__qualname__", type(fn).__name__)
+    try:
+        function = cloudpickle.dumps(fn)
+    except Exception as error:
+        raise UsageError(f"{name} cannot be sent to a worker process: {error}") from None
+    options = Options(
+        backend=backend, op=op, dtype=_names(dtype), check=_names(check), device=device, impl=name, max_ulp=max_ulp,
+        profile=fspath(profile), cases=fspath(cases) if cases else (), baseline=fspath(baseline or ""), seed=seed,
+        timeout=timeout,
+    )  # fmt: skip
+    request = resolve(options, function)
+    run = run_cases(
+        plan(request.selection, request.catalog), Session(request.settings, request.gate()), jobs=1
+    )
+    if not run.complete:
+        raise KeyboardInterrupt
+    return run
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    many = value if isinstance(value, list | tuple) else [value]
+    return tuple(name if isinstance(name, str) else format_of(name).name for name in many)
+
+
+def check(
+    fn: Callable[..., Any], op: str, *, dtype: Names = "float32", backend: str = "numpy", check: Names = (),
+    max_ulp: float | None = None, profile: File = "default", cases: File | None = None, baseline: File | None = None,
+    device: str = "cpu", seed: int = 0, timeout: float = 30.0,
+) -> list[Result]:  # fmt: skip
+    """Checks `fn` as an implementation of `op`, in a process of its own. It gets `backend`'s arrays.
+
+    The options are those of `conformance run`. Unless `check` names them, checks that the backend cannot make,
+    such as gradients with NumPy, are left out.
+    """
+    run = _run(
+        fn, op, dtype=dtype, backend=backend, check=check, max_ulp=max_ulp, profile=profile, cases=cases,
+        baseline=baseline, device=device, seed=seed, timeout=timeout,
+    )  # fmt: skip
+    return [r for r in run.results if check or r.check == "forward" or r.status != "unsupported"]
+
+
+def assert_conforms(fn: Callable[..., Any], op: str, **options: Any) -> None:
+    """Like `check`, but raises `AssertionError` if a finding fails or if nothing could be compared."""
+    __tracebackhide__ = True
+    run = _run(fn, op, **options)
+    if run.exit_status:
+        failures = [
+            finding_text(r, f, run.environment)
+            for r in run.results
+            for f in r.findings
+            if f.standing == "new"
+        ]
+        failures += [f"{r.id}: {r.status}: {r.reason}" for r in run.results if r.status == "error"]
+        reasons = "; ".join(dict.fromkeys(result.reason for result in run.results))
+        raise AssertionError("\n\n".join(failures) or f"nothing was compared: {reasons}")

@@ -1,0 +1,49 @@
+"""`conformance baseline`."""
+
+from pathlib import Path
+
+import click
+
+from conformance.errors import UsageError
+
+FILE = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("results", metavar="RESULTS.json...", nargs=-1, required=True, type=FILE)
+@click.option("--out", type=FILE, metavar="FILE", help="Write a baseline that accepts these findings.")
+@click.option("--over", type=FILE, metavar="FILE", help="Extend this baseline, and write only what it lacks.")
+@click.option(
+    "--prune", type=FILE, metavar="FILE", help="Drop this baseline's entries that no longer occur; add none."
+)
+def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, prune: Path | None) -> None:
+    """Accept a run's findings as known."""
+    from conformance.judge.baseline import load_baseline, record, write_baseline
+    from conformance.results import read_run
+
+    if (out is None) == (prune is None) or (over and prune):
+        raise UsageError("give --out FILE to write a baseline, or --prune FILE to drop its stale entries")
+    runs = [read_run(path) for path in results]
+    for path, run in zip(results, runs, strict=True):
+        if not run.complete:
+            raise UsageError(f"{path} is of a run that was interrupted, so it may lack findings")
+        if prune and run.quick:
+            raise UsageError(
+                f"{path} is of a run on part of the inputs, so it cannot show that an entry is stale"
+            )
+    if out is not None:
+        if out.resolve() in [path.resolve() for path in (*results, *[over] * bool(over)) if path]:
+            raise UsageError(f"{out} is also an input; write the baseline to another file")
+        recorded = record(runs, over)
+        write_baseline(recorded, out)
+        click.echo(f"{sum(map(len, recorded.entries.values()))} known finding(s) written to {out}")
+    elif prune is not None:
+        known = load_baseline(prune)
+        stale = set(known.stale(result for run in runs for result in run.results))
+        kept = {
+            key: [entry for entry in entries if (key, entry) not in stale]
+            for key, entries in known.entries.items()
+        }
+        known.entries = {key: entries for key, entries in kept.items() if entries}
+        write_baseline(known, prune)
+        click.echo(f"{len(stale)} stale finding(s) dropped from {prune}")

@@ -1,0 +1,67 @@
+"""The options that several commands share. Their defaults live in `runner.request.Options`."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _names(flag: str, text: str, metavar: str = "NAME,...") -> Callable[[Any], Any]:
+    return click.option(flag, multiple=True, metavar=metavar, help=text)
+
+
+selection = _group(
+    _names("--backend", "numpy, scipy, torch, jax, tensorflow, onnxruntime, mlx, a plug-in or an Array API module; "
+           "NAME:all for every mode. Default: all that are installed.", "NAME[:MODE],..."),
+    _names("--op", "Ops, by name or alias. Default: all, or those of --cases."),
+    _names("--dtype", "Input dtypes, or groups: real, complex, integer, small."),
+    _names("--check", "Of forward, grad, jvp and grad2. Default: forward,grad."),
+    _names("--param", "Only this value of an op's parameter, such as dtype=float16 for astype.", "KEY=VALUE"),
+    click.option("--device", metavar="NAME", help="Where the arrays live. Default: cpu."),
+    click.option("--tf32", is_flag=True, help="Allow TensorFloat-32 on devices that have it."),
+    _names("--cases", "A case table with your own ops.", "FILE"),
+    click.option("--impl", metavar="TARGET", help="Your code in place of the backend's: FILE.py, MODULE, "
+                 "FILE.py:function, MODULE:function or LIB.so:symbol."),
+)  # fmt: skip
+
+judging = _group(
+    click.option(
+        "--profile", metavar="NAME|FILE", help="Budgets: default, strict, opencl, ml, or your own file."
+    ),
+    click.option(
+        "--max-ulp", type=float, metavar="N", help="Replace every elementwise budget with N raw ULP."
+    ),
+    click.option(
+        "--timeout", type=float, metavar="SECONDS", help="After this long, a call is a hang. Default: 30."
+    ),
+    click.option(
+        "--oracle", type=click.Choice(["auto", "mpmath"]), help="mpmath turns the fast filters off."
+    ),
+    click.option("--no-cache", is_flag=True, help="Neither read nor write cached references."),
+)
+
+running = _group(
+    click.option("--baseline", metavar="FILE", help="Known findings. Default: the shipped ones."),
+    click.option("--no-baseline", is_flag=True, help="Every finding fails."),
+    click.option("--strict", is_flag=True, help="Unreviewed findings fail too."),
+    click.option("--seed", type=int, metavar="N", help="Moves the random fill. Default: 0."),
+    click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Workers. Default: one per core."),
+    click.option("--out", metavar="DIR", help="For results.json and index.html. Default: reports/latest."),
+)
+
+
+def command_line() -> str:
+    return shlex.join(["conformance", *sys.argv[1:]])

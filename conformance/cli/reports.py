@@ -1,0 +1,54 @@
+"""`conformance report` and `conformance diff`."""
+
+from pathlib import Path
+from typing import Literal
+
+import click
+
+FILE = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("results", metavar="RESULTS.json", type=FILE)
+@click.option("--out", type=FILE, metavar="DIR", help="Default: the folder of the results.")
+@click.option(
+    "--markdown", type=click.Choice(["accuracy", "conventions"]), help="Print these tables instead."
+)
+def report(results: Path, out: Path | None, markdown: str | None) -> None:
+    """Write the HTML report and JUnit XML for saved results."""
+    from conformance.report import tables
+    from conformance.report.output import write_reports
+    from conformance.report.terminal import summary
+    from conformance.results import read_run
+
+    run = read_run(results)
+    if markdown:
+        click.echo(
+            (tables.accuracy_markdown if markdown == "accuracy" else tables.conventions_markdown)(run),
+            nl=False,
+        )
+    else:
+        # Beside the results, a results.json may be another run's.
+        click.echo(summary(run, write_reports(run, out or results.parent, with_results=out is not None)))
+
+
+@click.command()
+@click.argument("old", metavar="OLD.json", type=FILE)
+@click.argument("new", metavar="NEW.json", type=FILE)
+@click.option(
+    "--format", "style", type=click.Choice(["text", "markdown", "html"]), default="text", show_default=True
+)
+@click.option("--out", type=FILE, metavar="FILE", help="Write it there instead of printing it.")
+def diff(old: Path, new: Path, style: Literal["text", "markdown", "html"], out: Path | None) -> int:
+    """Show what got worse or better between two runs. Exit 1 if anything got worse."""
+    from conformance.files import write_atomically
+    from conformance.report.diff import compare
+    from conformance.report.diff_text import render
+    from conformance.results import read_run
+
+    difference = compare(read_run(old), read_run(new))
+    if out is None:
+        click.echo(render(difference, style))
+    else:
+        write_atomically(out, render(difference, style).encode())
+    return int(difference.worse)

@@ -1,0 +1,235 @@
+"""Baseline files: what is known to be broken today."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, to_builtins
+
+from conformance.errors import UsageError, unknown
+from conformance.files import Record, naming, read_toml, require_format, validate, write_atomically
+from conformance.formats import format_of
+from conformance.judge.regions import Region
+from conformance.judge.tally import round_up
+from conformance.results import (
+    CHECKS,
+    ERROR_CAP,
+    KINDS,
+    SEVERITIES,
+    Finding,
+    Result,
+    Run,
+    Severity,
+    params_text,
+)
+
+FORMAT = 1
+# Under another seed or CPU, errors near a budget come and go.
+SLACK = 4
+CAP_OVER_WORST = 2
+
+
+class Entry(Record, kw_only=True, frozen=True, omit_defaults=True):
+    kind: str
+    severity: Severity
+    wrt: tuple[int, ...] = ()
+    region: str
+    cap: Annotated[float, Meta(ge=0)] | None = None  # in ULP; only `accuracy` has one
+
+    def concerns(self, finding: Finding) -> bool:
+        return self.kind == finding.kind and self.wrt == _wrt(finding)
+
+    def __str__(self) -> str:
+        return f"{self.kind}{f' wrt {list(self.wrt)}' if self.wrt else ''} at {self.region}"
+
+
+class Recording(Record, kw_only=True, frozen=True):
+    version: str = ""
+    device: str = "cpu"
+    cpu_path: str = ""
+    cpu: str = ""
+    seed: int = 0
+    profile: str = "default"
+
+
+class _File(Record, kw_only=True):
+    format: int = FORMAT
+    extends: str = ""
+    recorded: dict[str, Recording] = {}
+    # backend -> mode -> "op dtype check params" -> entries
+    known: dict[str, dict[str, dict[str, list[Entry]]]] = {}
+
+
+Key = tuple[str, str, str]
+
+
+def key_of(result: Result) -> Key:
+    return (
+        result.backend,
+        result.mode,
+        f"{result.op} {result.dtype} {result.check} {params_text(result.params)}".strip(),
+    )
+
+
+def _wrt(finding: Finding) -> tuple[int, ...]:
+    return tuple(index for index in (finding.wrt, finding.wrt2) if index is not None)
+
+
+@dataclass
+class Baseline:
+    recorded: dict[str, Recording] = field(default_factory=dict)
+    entries: dict[Key, list[Entry]] = field(default_factory=dict)
+    base: "tuple[Path, Baseline] | None" = None
+
+    def applying_to(self, result: Result) -> list[Entry]:
+        """A mode has its own entries and those of eager."""
+        backend, mode, case = key_of(result)
+        own = [
+            entry
+            for name in dict.fromkeys((mode, "eager"))
+            for entry in self.entries.get((backend, name, case), [])
+        ]
+        return own + (self.base[1].applying_to(result) if self.base else [])
+
+    def recording(self, backend: str) -> Recording | None:
+        return self.recorded.get(backend) or (self.base[1].recording(backend) if self.base else None)
+
+    def stale(self, results: Iterable[Result]) -> Iterator[tuple[Key, Entry]]:
+        """Entries of cases that were judged and no longer show them."""
+        for result in results:
+            if result.points or result.findings:
+                for entry in self.entries.get(key_of(result), []):
+                    region = Region(entry.region)
+                    cells = (
+                        cell for f in result.findings if entry.concerns(f) for cell in f.cells or [f.region]
+                    )
+                    if not any(cell in region for cell in cells):
+                        yield key_of(result), entry
+
+
+def objection(finding: Finding, entries: Iterable[Entry], *, slack: bool) -> str | None:
+    """Why the finding is not covered, or None if it is."""
+    similar = [(entry, Region(entry.region)) for entry in entries if entry.concerns(finding)]
+    lenient = slack and finding.kind == "accuracy"
+    matched = []
+    for cell, (error, excess) in (
+        finding.cells or {finding.region: (finding.error or 0.0, ERROR_CAP)}
+    ).items():
+        here = [entry for entry, region in similar if cell in region or cell == entry.region]
+        matched += here
+        if lenient and excess <= SLACK and finding.severity != "wrong":
+            continue
+        if not here:
+            return "in a region that the baseline does not list" if similar else "not in the baseline"
+        cap = max(ERROR_CAP if entry.cap is None else entry.cap for entry in here)
+        if error > cap * (SLACK / CAP_OVER_WORST if lenient else 1):
+            return f"its error of {error:.3g} ULP is over the baseline's cap of {cap:.3g}"
+    if not lenient and all(
+        SEVERITIES.index(entry.severity) < SEVERITIES.index(finding.severity) for entry in matched
+    ):
+        return f"now {finding.severity}, which is worse than in the baseline"
+    return None
+
+
+def record(runs: Iterable[Run], base: Path | None = None) -> Baseline:
+    """Accepts every finding that the profile does not tolerate, but for those that eager or `base` has."""
+    baseline = Baseline(base=(base, load_baseline(base)) if base else None)
+    results: dict[Key, Result] = {}
+    for run in runs:
+        results |= {key_of(result): result for result in run.results}
+        for backend in {result.backend for result in run.results}:
+            info = run.environment.backends.get(backend)
+            machine = (
+                {}
+                if info is None
+                else {"version": info.version, "device": info.device, "cpu_path": info.cpu_path}
+            )
+            recording = Recording(**machine, cpu=run.environment.cpu, seed=run.seed, profile=run.profile)
+            if baseline.recorded.setdefault(backend, recording) != recording:
+                raise UsageError(f"these runs of {backend} differ in version, device, CPU, seed or profile")
+    for key, result in sorted(results.items(), key=lambda item: item[1].mode != "eager"):
+        inherited = baseline.applying_to(result)
+        new = {_entry(f) for f in result.findings if not f.tolerated and objection(f, inherited, slack=False)}
+        if new:
+            baseline.entries[key] = sorted(
+                new, key=lambda e: (e.kind, e.wrt, e.region, e.severity, e.cap or 0)
+            )
+    return baseline
+
+
+def _entry(finding: Finding) -> Entry:
+    cap = round_up(CAP_OVER_WORST * finding.worst_error) if finding.kind == "accuracy" else None
+    return Entry(
+        kind=finding.kind, severity=finding.severity, wrt=_wrt(finding), region=finding.region, cap=cap
+    )
+
+
+def load_baseline(path: Path, *, _extending: tuple[Path, ...] = ()) -> Baseline:
+    if path.resolve() in _extending:
+        raise UsageError(f"{path} extends itself")
+    data = read_toml(path)
+    with naming(path):
+        require_format(data.get("format", FORMAT), FORMAT)
+        file = validate(data, _File)
+        baseline = Baseline(file.recorded)
+        for backend, modes in file.known.items():
+            for mode, cases in modes.items():
+                for case, entries in cases.items():
+                    with naming(f"known.{backend}.{mode}.{case!r}"):
+                        _verify(case, entries)
+                    baseline.entries[backend, mode, case] = entries
+        if file.extends:
+            base = path.parent / file.extends
+            baseline.base = base, load_baseline(base, _extending=(*_extending, path.resolve()))
+    return baseline
+
+
+def _verify(case: str, entries: list[Entry]) -> None:
+    if len(words := case.split(" ")) < 3:
+        raise UsageError("a case is named by its op, dtype and check, with a space between them")
+    format_of(words[1])
+    if words[2] not in CHECKS:
+        raise unknown("check", words[2], CHECKS)
+    for entry in entries:
+        if entry.kind not in KINDS:
+            raise unknown("kind", entry.kind, KINDS)
+        Region(entry.region)
+
+
+def write_baseline(baseline: Baseline, path: Path) -> None:
+    """One line per entry, so that a change reads well in a review."""
+    lines = ["# Known findings, written by `conformance baseline`.", f"format = {FORMAT}"]
+    if baseline.base:
+        lines.append(f"extends = {_toml(os.path.relpath(baseline.base[0], path.parent))}")
+    for backend, recording in sorted(baseline.recorded.items()):
+        lines += [
+            "",
+            f"[recorded.{_key(backend)}]",
+            *(f"{k} = {_toml(v)}" for k, v in to_builtins(recording).items()),
+        ]
+    section = None
+    for (backend, mode, case), entries in sorted(baseline.entries.items()):
+        if section != (backend, mode):
+            section = backend, mode
+            lines += ["", f"[known.{_key(backend)}.{_key(mode)}]"]
+        written = [_toml(to_builtins(entry)) for entry in entries]
+        if len(written) == 1:
+            lines.append(f"{_toml(case)} = [{written[0]}]")
+        else:
+            lines += [f"{_toml(case)} = [", *(f"  {entry}," for entry in written), "]"]
+    write_atomically(path, "\n".join([*lines, ""]).encode())
+
+
+def _key(name: str) -> str:
+    return name if name.isascii() and name.isidentifier() else _toml(name)
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, float):
+        return f"{value:g}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,255 @@
+"""The rules for an elementwise op's values and derivatives."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from conformance.errors import OracleError
+from conformance.formats import Array, Format, join
+from conformance.judge.profile import Budget
+from conformance.judge.regions import Axis
+from conformance.judge.scores import (
+    CORRECTLY_ROUNDED,
+    KIND,
+    MINOR,
+    Scores,
+    score_by_norm,
+    score_discrete,
+    score_real,
+)
+from conformance.oracle import limits
+from conformance.oracle.elementwise import Quantity, Reference
+from conformance.oracle.exact import Exact, Origin
+from conformance.oracle.settle import FILTER_ULP, Effort
+
+Points = Sequence[Array]
+
+
+def take(points: Points, index: Array) -> list[Array]:
+    return [column[index] for column in points]
+
+
+@dataclass
+class Verdict:
+    scores: Scores
+    reference: Reference | None  # None for integers and booleans
+
+
+@dataclass(frozen=True)
+class ElementwiseJudge:
+    """Points and results are flat arrays in their own dtypes."""
+
+    quantity: Quantity
+    budgets: Sequence[Budget]
+    mpmath_only: bool = False
+    cache: bool = False
+    # What the backend gives at other points, or None if it gives nothing.
+    ask_backend: Callable[[Points], Array | None] = lambda points: None
+
+    @property
+    def fmt(self) -> Format:
+        return self.quantity.result_format
+
+    @property
+    def effort(self) -> Effort:
+        return replace(self.quantity.effort, mpmath=self.mpmath_only)
+
+    def judge(self, points: Points, got: Array) -> Verdict:
+        if not self.fmt.inexact:
+            want, specified = self.quantity.discrete(points)
+            scores = score_discrete(got, want.astype(got.dtype), specified)
+            self._label_flushed_inputs(points, got, scores)
+            return Verdict(scores, None)
+        got = self.fmt.widen(got)
+        scores, reference = self._score(points, got, self.effort)
+        if (close := np.flatnonzero(self._too_close_to_call(scores, reference.exact))).size:
+            finest = replace(self.effort, filtered=False, sides=True, max_precision=2560)
+            finer = self._score(take(points, close), got[close], finest)[0]
+            scores[close[finer.judged]] = finer[finer.judged]
+        self._label_flushed_inputs(points, got, scores)
+        if self.quantity.is_complex:
+            self._label_complex(points, got, scores)
+        return Verdict(scores, reference)
+
+    def budget_at(self, points: Points) -> Array:
+        """The index in `budgets` that holds at each point."""
+        chosen = np.zeros(len(points[0]), np.intp)
+        for index, budget in enumerate(self.budgets[1:], start=1):
+            chosen[self.quantity.holds(budget.when, points)] = index
+        return chosen
+
+    def allowance(self, points: Points, exact: Exact, *, conditioned: bool) -> Array:
+        """In raw ULP. The condition number is costly, so it is left out until a point needs it."""
+        chosen = self.budget_at(points)
+        allowed = np.array([budget.raw_ulp for budget in self.budgets])[chosen]
+        with np.errstate(all="ignore"):
+            size = np.abs(exact.hi)
+            spacing = self.fmt.ulp(size) if self.fmt.kind == "complex" else self.fmt.ulp(exact.hi, exact.lo)
+            for position, budget in enumerate(self.budgets):
+                here = np.flatnonzero(chosen == position)
+                if budget.conditioned is not None and conditioned:
+                    allowed[here] *= 1 + self.quantity.sensitivity(
+                        take(points, here), spacing[here], cache=self.cache
+                    )
+                if budget.rtol or budget.atol:
+                    tolerance = budget.atol + (budget.rtol or 0.0) * np.fmin(size[here], self.fmt.largest)
+                    allowed[here] = np.fmax(allowed[here], tolerance / spacing[here])
+        return np.asarray(allowed)
+
+    def _score(self, points: Points, got: Array, effort: Effort) -> tuple[Scores, Reference]:
+        reference = self.quantity.reference(points, effort, cache=self.cache)
+        exact = reference.nearest(got)
+        scores = self._compare(got, exact, self.allowance(points, exact, conditioned=False))
+        if any(budget.conditioned is not None for budget in self.budgets):
+            over = np.flatnonzero(
+                scores.failing & (scores.error > scores.budget) & ~np.isnan(got) & ~np.isnan(exact.hi)
+            )
+            if over.size:
+                allowed = self.allowance(take(points, over), exact[over], conditioned=True)
+                scores[over] = self._compare(got[over], exact[over], allowed)
+        if self.quantity.wrt:
+            scores.leave_out(~np.isfinite(exact.rounded(self.fmt)))
+        return scores, reference
+
+    def _compare(self, got: Array, exact: Exact, allowed: Array) -> Scores:
+        if self.fmt.kind != "complex":
+            return score_real(got, exact, self.fmt, allowed)
+        scores = score_by_norm(got, exact, self.fmt, allowed)
+        strictly = (allowed == CORRECTLY_ROUNDED) | (exact.origin == Origin.SPECIAL)
+        if not strictly.any() and (self.quantity.wrt or self.quantity.op.by_norm):
+            return scores
+        # A part is lost once half its digits are.
+        by_part = np.where(strictly, allowed, np.fmax(allowed, 2.0 ** (self.fmt.precision // 2)))
+        real, imag = (
+            score_real(
+                np.where((e.signed == 0) & np.isinf(e.hi), np.copysign(g, e.hi), g), e, self.fmt.part, by_part
+            )
+            for g, e in ((got.real, exact.real), (got.imag, exact.imag))
+        )
+        rank = [
+            part.failing * (1 + part.severity + (part.kind != KIND["signed_zero"])) for part in (real, imag)
+        ]
+        second = (rank[1] > rank[0]) | ((rank[1] == rank[0]) & (imag.error > real.error))
+        real[second] = imag[second]
+        scores[strictly] = real[strictly]
+        if not (self.quantity.wrt or self.quantity.op.by_norm):
+            only_a_part = real.failing & ~scores.failing
+            named = np.isin(real.kind, [KIND["signed_zero"], KIND["flush"]])
+            scores.kind[only_a_part] = np.where(named, real.kind, KIND["small_part"])[only_a_part]
+            scores.severity[only_a_part] = MINOR
+        return scores
+
+    def _too_close_to_call(self, scores: Scores, exact: Exact) -> Array:
+        """Where the reference's last digits, or the binade that it lies in, could change the verdict."""
+        if self.fmt.kind == "complex":
+            return np.zeros(len(scores), bool)
+        with np.errstate(all="ignore"):
+            beside_a_power = np.abs(np.abs(np.abs(np.frexp(exact.hi)[0]) - 0.75) - 0.25) < 2.0**-30
+            ratio = scores.error / scores.budget
+            binade_matters = (
+                beside_a_power & (exact.lo == 0) & (ratio >= 0.499) & (ratio <= 2.001) & (scores.error > 0.4)
+            )
+            close = (np.abs(scores.error - scores.budget) < 4 * FILTER_ULP) | binade_matters
+        # The oracle has already made sure of every rounding.
+        close &= scores.budget != CORRECTLY_ROUNDED
+        close |= (scores.kind == KIND["signed_zero"]) & (exact.origin == Origin.FILTER)
+        return np.asarray(close & scores.judged & (exact.origin != Origin.SPECIAL))
+
+    def _label_flushed_inputs(self, points: Points, got: Array, scores: Scores) -> None:
+        """A failing point is a flush if it passes once some subnormal inputs are zeros."""
+        formats = self.quantity.formats
+        index = np.flatnonzero(scores.failing & (scores.kind != KIND["flush"]))
+        wide = [fmt.widen(column[index]) for fmt, column in zip(formats, points, strict=True)]
+        parts = [(i, part) for i, fmt in enumerate(formats) if fmt.inexact for part in ("real", "imag")]
+        subnormal = {
+            (i, p): (getattr(wide[i], p) != 0) & (np.abs(getattr(wide[i], p)) < formats[i].tiny)
+            for i, p in parts
+        }
+        candidates = [part for part in parts if subnormal[part].any()]
+        for chosen in (c for size in range(len(candidates), 0, -1) for c in combinations(candidates, size)):
+            unexplained = scores.kind[index] != KIND["flush"]
+            here = np.flatnonzero(np.all([subnormal[part] for part in chosen], axis=0) & unexplained)
+            if not here.size:
+                continue
+            flushed = take(wide, here)
+            for i, part in chosen:
+                getattr(flushed[i], part)[...] *= 0.0
+            passes = self._passes(
+                [f.array(c) for f, c in zip(formats, flushed, strict=True)], got[index[here]]
+            )
+            scores.label(index[here[passes]], "flush", MINOR)
+
+    def _passes(self, points: Points, got: Array) -> Array:
+        if self.fmt.inexact:
+            scores = self._score(points, got, self.effort)[0]
+        else:
+            scores = score_discrete(got, self.quantity.discrete(points)[0])
+        passes = ~scores.failing | (scores.severity == MINOR)
+        # Where no value is right, the result must be the backend's own at that zero.
+        if (unjudged := np.flatnonzero(~scores.judged)).size:
+            own = self.ask_backend(take(points, unjudged))
+            passes[unjudged] = own is not None and same_values(self.fmt.widen(own), got[unjudged])
+        return np.asarray(passes)
+
+    def _label_complex(self, points: Points, got: Array, scores: Scores) -> None:
+        inputs = self.quantity.inputs(points)
+        nonfinite = ~np.all([np.isfinite(values) for values in inputs.values()], axis=0)
+        scores.severity[nonfinite] = MINOR
+        first = inputs[self.quantity.names[0]]
+        on_an_axis = ((first.real == 0) != (first.imag == 0)) & ~nonfinite
+        index = np.flatnonzero(on_an_axis & np.isin(scores.kind, [KIND["accuracy"], KIND["special"]]))
+        if index.size and not self.quantity.wrt and limits.has_cuts(self.quantity.formula):
+            across = join(
+                *(np.where(part == 0, -part, part) for part in (first[index].real, first[index].imag))
+            )
+            mirrored = [self.quantity.fmt.array(across), *take(points[1:], index)]
+            other_side = self._score(mirrored, got[index], self.effort)[0]
+            scores.label(
+                index[other_side.judged & (~other_side.failing | (other_side.severity == MINOR))],
+                "branch_cut",
+            )
+
+    def certified(self, point: Points, got: Array, scores: Scores) -> Array:
+        """The right value at one point, from mpmath. It must bear out an accuracy finding."""
+        if not self.fmt.inexact:
+            return self.quantity.discrete(point)[0].astype(got.dtype)
+        got = self.fmt.widen(got)
+        reference = self.quantity.reference(point, replace(self.effort, mpmath=True), cache=self.cache)
+        exact = reference.nearest(got)
+        if (
+            scores.kind[0] == KIND["accuracy"]
+            and self._compare(got, exact, scores.budget).error[0] < scores.error[0] / 4
+        ):
+            raise OracleError(
+                f"the filter and mpmath disagree on {self.quantity.op.name} at {[p[0] for p in point]}"
+            )
+        return self.fmt.array(exact.rounded(self.fmt))
+
+    def axes(self, points: Points) -> list[Axis]:
+        quantity, found = self.quantity, []
+        arguments = zip(quantity.op.argument_names, quantity.formats, points, strict=False)
+        for name, fmt, column in arguments:
+            values = fmt.widen(column)
+            if fmt.kind != "complex":
+                found.append(
+                    Axis(name, values.astype(np.float64), coarse=len(quantity.op.argument_names) > 2)
+                )
+            elif len(quantity.op.argument_names) == 1:
+                found += [
+                    Axis(f"{name}.re", values.real, coarse=True),
+                    Axis(f"{name}.im", values.imag, coarse=True),
+                ]
+            else:
+                found.append(
+                    Axis(f"{name}.abs", np.maximum(np.abs(values.real), np.abs(values.imag)), coarse=True)
+                )
+        return found
+
+
+def same_values(a: Array, b: Array) -> Array:
+    """Equal, or both NaN; complex values by part."""
+    if np.iscomplexobj(a):
+        return np.asarray(same_values(a.real, b.real) & same_values(a.imag, b.imag))
+    return np.asarray((a == b) | ((a != a) & (b != b)))

@@ -1,0 +1,79 @@
+"""Decides, against a baseline, which findings fail."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from conformance.files import shipped
+from conformance.judge.baseline import Baseline, Recording, key_of, load_baseline, objection
+from conformance.results import BackendInfo, Environment, Finding, Result
+
+SHIPPED = "shipped"
+
+
+class Gate:
+    """`baseline` is a user's file, `SHIPPED`, or None for no baseline."""
+
+    def __init__(self, baseline: Path | str | None = SHIPPED, *, strict: bool = False) -> None:
+        self.name = str(baseline or "")
+        self._strict = strict
+        self._own = load_baseline(baseline) if isinstance(baseline, Path) else None
+        self._shipped: dict[tuple[str, str], Baseline | None] = {}
+
+    def _baseline(self, result: Result, environment: Environment) -> Baseline | None:
+        if self._own or not self.name or environment.backends.get(result.backend, BackendInfo()).impl:
+            return self._own
+        key = result.backend, result.mode
+        if key not in self._shipped:
+            files = {path.stem: path for path in shipped("known").glob("*.toml")}
+            path = files.get(f"{result.backend}-{result.mode}") or files.get(result.backend)
+            self._shipped[key] = load_baseline(path) if path else None
+        return self._shipped[key]
+
+    def apply(self, result: Result, environment: Environment, seed: int) -> None:
+        """Sets each finding's standing, and the result's status."""
+        counted = [finding for finding in result.findings if not finding.tolerated]
+        if not counted or (baseline := self._baseline(result, environment)) is None:
+            return
+        info = environment.backends.get(result.backend, BackendInfo())
+        recorded = baseline.recording(result.backend) or Recording(
+            seed=seed, cpu=environment.cpu, cpu_path=info.cpu_path
+        )
+        slack = (recorded.seed, recorded.cpu, recorded.cpu_path) != (seed, environment.cpu, info.cpu_path)
+        entries = baseline.applying_to(result)
+        for finding in counted:
+            reason = objection(finding, entries, slack=slack)
+            finding.standing_why = reason or ""
+            finding.standing = (
+                "known" if reason is None else "new" if self._gates(finding, recorded, info) else "unreviewed"
+            )
+        standings = {finding.standing for finding in counted}
+        result.status = (
+            "fail" if "new" in standings else "unreviewed" if "unreviewed" in standings else "known"
+        )
+
+    def _gates(self, finding: Finding, recorded: Recording, info: BackendInfo) -> bool:
+        if self._own or self._strict:
+            return True
+        same_library = (recorded.version, recorded.device) == (info.version, info.device)
+        return same_library and (recorded.cpu_path == info.cpu_path or finding.severity == "wrong")
+
+    def ungated(self, results: Sequence[Result], environment: Environment) -> list[str]:
+        """Why a shipped baseline did not gate in full, per backend."""
+        reasons: dict[str, str] = {}
+        for result in [] if self._own or self._strict else {(r.backend, r.mode): r for r in results}.values():
+            baseline, info = self._baseline(result, environment), environment.backends.get(result.backend)
+            if baseline and info and (recorded := baseline.recording(result.backend)):
+                for what in ("cpu_path", "device", "version"):
+                    if (then := getattr(recorded, what)) != (now := getattr(info, what)):
+                        noun = what.replace("cpu_path", "CPU path")
+                        reasons[result.backend] = (
+                            f"{result.backend}'s baseline is for {noun} {then}, not {now}"
+                        )
+        return list(reasons.values())
+
+    def stale(self, results: Sequence[Result], environment: Environment) -> list[str]:
+        found = []
+        for result in results:
+            if baseline := self._baseline(result, environment):
+                found += [f"{' '.join(key_of(result))}: {entry}" for _, entry in baseline.stale([result])]
+        return found

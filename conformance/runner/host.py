@@ -1,0 +1,92 @@
+"""The process that holds a backend. It imports the library, then forks a copy to do the computing.
+
+The original never computes, so forking it is safe, and a copy that crashes or hangs is replaced in milliseconds.
+"""
+
+import os
+import resource
+import signal
+import socket
+import sys
+import traceback
+import warnings
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from conformance.backends import registry
+from conformance.backends.protocol import Call, Failure, Outcome, Target, Values
+from conformance.errors import UsageError
+from conformance.runner.child import attach
+
+
+def main() -> None:
+    control = attach()
+    target, search_path = control.recv()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    warnings.simplefilter("ignore")
+    try:
+        registry.preload(target)
+    except Exception as error:
+        control.send(f"{target.backend} cannot be imported: {type(error).__name__}: {error}")
+        return
+    control.send(None)
+    sys.path += [entry for entry in search_path if entry not in sys.path]
+    with socket.socket(fileno=os.dup(control.fileno())) as courier:
+        while descriptors := socket.recv_fds(courier, 1, 1)[1]:
+            if (pid := os.fork()) == 0:
+                try:
+                    _serve(target, Connection(descriptors[0]))
+                except EOFError:
+                    pass
+                except BaseException:
+                    traceback.print_exc()
+                os._exit(1)
+            os.close(descriptors[0])
+            control.send(pid)
+            control.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+def _serve(target: Target, connection: Connection) -> None:
+    try:
+        backend = registry.open_backend(target)
+    except UsageError as error:
+        connection.send(error)
+        return
+    connection.send((backend.info(), backend.offers()))
+    while True:
+        method, arguments = connection.recv()
+        if method == "run" and arguments[0].row_seconds:
+            connection.send(_run_rows(backend, arguments[0], connection))
+        else:
+            connection.send(getattr(backend, method)(*arguments))
+
+
+def _run_rows(backend: Any, call: Call, connection: Connection) -> Outcome:
+    """Row by row, saying which is next. A row that raises does not spare the others, which may crash."""
+    outcomes: list[Outcome] = []
+    for row in range(len(call.args[0])):
+        connection.send(row)
+        part = slice(row, row + 1)
+        seed = None if call.seed is None else call.seed[part]
+        # The first row pays for any compilation. The signal's default action ends even a loop in C.
+        signal.setitimer(signal.ITIMER_PROF, (call.row_seconds or 0) if row else 0)
+        outcome = backend.run(
+            replace(call, args=tuple(a[part] for a in call.args), seed=seed, row_seconds=None)
+        )
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        outcomes.append(replace(outcome, row=row) if isinstance(outcome, Failure) else outcome)
+    values = [outcome for outcome in outcomes if isinstance(outcome, Values)]
+    if len(values) < len(outcomes):
+        return next(outcome for outcome in outcomes if isinstance(outcome, Failure))
+    columns = zip(*(outcome.arrays for outcome in values), strict=True)
+    joined = [
+        np.concatenate(column) if isinstance(column[0], np.ndarray) else column[0] for column in columns
+    ]
+    return replace(values[0], arrays=joined)
+
+
+if __name__ == "__main__":
+    main()

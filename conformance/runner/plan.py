@@ -1,0 +1,105 @@
+"""From what the user selected to the list of cases."""
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from conformance.backends.protocol import OpName, Step, Target
+from conformance.catalog.formula import syntax_tree
+from conformance.catalog.op import Op
+from conformance.catalog.tables import Catalog
+from conformance.errors import UsageError, unknown
+from conformance.files import naming
+from conformance.formats import FORMATS, expand_dtypes
+from conformance.results import CHECKS, Params
+from conformance.runner.case import Case
+from conformance.runner.families import family_of
+from conformance.runner.remote import RemoteBackend
+
+DEFAULT_CHECKS = ("forward", "grad")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Empty means all, and for checks the default ones."""
+
+    targets: Sequence[Target]
+    ops: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    checks: Sequence[str] = ()
+    params: Params = field(default_factory=dict)
+
+
+def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[Case]:
+    """Ordered by backend, then by op."""
+    dtypes = expand_dtypes(selection.dtypes)
+    for check in selection.checks:
+        if check not in CHECKS:
+            raise unknown("check", check, CHECKS)
+    checks = [check for check in CHECKS if check in (selection.checks or DEFAULT_CHECKS)]
+    cases: list[Case] = []
+    for op in select_ops(selection, catalog, timeout):
+        family, name = family_of(op), op_name(op, catalog)
+        for dtype in [d for d in op.possible_dtypes if d in dtypes] if dtypes else op.dtype_names:
+            fmt = FORMATS[dtype]
+            for params in family.variants(op, fmt):
+                if all(params.get(key, value) == value for key, value in selection.params.items()):
+                    offered = [check for check in checks if check in family.checks(op, fmt, params)]
+                    cases += [
+                        Case(t, op, name, fmt, check, params) for t in selection.targets for check in offered
+                    ]
+    if not cases:
+        raise UsageError("nothing to compare: none of the selected ops has the selected dtypes and checks")
+    order = {target: position for position, target in enumerate(selection.targets)}
+    return sorted(cases, key=lambda case: order[case.target])
+
+
+def select_ops(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[Op]:
+    named = {op.name: op for op in map(catalog.find, selection.ops)}
+    target = next((target for target in selection.targets if target.impl), None)
+    if target is None:
+        return [named[name] for name in sorted(named)] or [catalog.ops[n] for n in catalog.own or catalog.ops]
+    if len(named) == 1:
+        return list(named.values())
+    with RemoteBackend(target, timeout) as backend:
+        offers = backend.offers
+    if offers is None:
+        if not named and len(catalog.own) == 1:
+            return [catalog.ops[catalog.own[0]]]
+        raise UsageError(f"{target.impl} is one function: name the op that it computes with one --op")
+    spellings = catalog.spellings
+    found = named or {spellings[name].name: spellings[name] for name in offers if name in spellings}
+    if not found:
+        has = f"it has {', '.join(offers[:8])}" if offers else "it has no function at all"
+        raise UsageError(
+            f"{target.impl} has no function that is named like an op ({has}); use FILE:function with --op"
+        )
+    return [found[name] for name in sorted(found)]
+
+
+def op_name(op: Op, catalog: Catalog) -> OpName:
+    if not op.composition:
+        return OpName(op.name, op.aliases, op.family)
+    with naming(f"[{op.name}]: composition"):
+        step = _operand(syntax_tree(op.composition.strip()), op, catalog)
+        if not isinstance(step, Step):
+            raise UsageError("must call an op")
+    return OpName(op.name, op.aliases, op.family, step)
+
+
+def _operand(tree: ast.expr, op: Op, catalog: Catalog) -> Step | int | float:
+    match tree:
+        case ast.Name(id=name):
+            if name not in op.argument_names:
+                raise unknown("argument", name, op.argument_names)
+            return op.argument_names.index(name)
+        case ast.Constant(value=int() | float() as value) if abs(value) < 1e300:
+            return float(value)
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant() as constant):
+            return -float(_operand(constant, op, catalog))  # type: ignore[arg-type]
+        case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
+            part = catalog.find(name)
+            if part.composition or len(args) != len(part.argument_names):
+                raise UsageError(f"{name} must be a plain op, called with {', '.join(part.argument_names)}")
+            return Step(op_name(part, catalog), tuple(_operand(arg, op, catalog) for arg in args))
+    raise UsageError(f"{ast.unparse(tree)!r} is not an op's call, an argument or a number")

@@ -1,0 +1,141 @@
+"""A backend in a process of its own, seen from outside. A crash or a hang there is an outcome here."""
+
+import os
+import signal
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any, Self
+
+from conformance.backends import registry
+from conformance.backends.protocol import Call, Failure, OpName, Outcome, Replay, Target
+from conformance.errors import UsageError
+from conformance.results import BackendInfo
+from conformance.runner.child import Child, describe_exit
+
+START_SECONDS = 300.0
+
+
+class RemoteBackend:
+    """Starts importing at once, and waits only when it is first used."""
+
+    def __init__(self, target: Target, timeout: float) -> None:
+        self.target, self.traits = target, registry.traits(target)
+        self.timeout = timeout
+        self._host = Child("conformance.runner.host")
+        self._host.connection.send((target, [*sys.path, os.getcwd()]))
+        self._imported = False
+        self._copy: tuple[int, Connection] | None = None
+        self._greeting: tuple[BackendInfo, list[str] | None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @property
+    def pid(self) -> int:
+        return self._host.process.pid
+
+    @property
+    def info(self) -> BackendInfo:
+        return (self._greeting or self._start())[0]
+
+    @property
+    def offers(self) -> list[str] | None:
+        """The functions of a user's module."""
+        return (self._greeting or self._start())[1]
+
+    def missing(self, op: OpName, check: str) -> str | None:
+        answer = self._request("missing", (op, check), START_SECONDS)
+        return None if isinstance(answer, Failure) else answer  # type: ignore[no-any-return]
+
+    def run(self, call: Call) -> Outcome:
+        limit = min(call.seconds or self.timeout, self.timeout) + self.traits.compile_seconds
+        return self._request("run", (call,), limit)  # type: ignore[no-any-return]
+
+    def prepare(self, calls: Sequence[Call]) -> None:
+        # If this fails, each call compiles for itself.
+        self._request("prepare", (list(calls),), self.timeout + 4 * self.traits.compile_seconds)
+
+    def reproducer(self, replay: Replay) -> str:
+        answer = self._request("reproducer", (replay,), START_SECONDS)
+        return answer if isinstance(answer, str) else ""
+
+    def close(self) -> None:
+        if self._copy:
+            self._copy[1].close()
+        self._host.kill()
+
+    def _start(self) -> tuple[BackendInfo, list[str] | None]:
+        control, name = self._host.connection, self.target.impl or self.target.backend
+        try:
+            if not self._imported and (problem := control.recv()):
+                raise UsageError(problem)
+            self._imported = True
+            ours, theirs = socket.socketpair()
+            with theirs, socket.socket(fileno=os.dup(control.fileno())) as courier:
+                socket.send_fds(courier, [b"."], [theirs.fileno()])
+            self._copy = control.recv(), Connection(ours.detach())
+        except (EOFError, OSError):
+            raise UsageError(
+                f"{name} ended its process while being imported: {self._host.last_words()}"
+            ) from None
+        greeting = self._receive(max(self.timeout, 30.0) if self.target.impl else START_SECONDS)
+        if isinstance(greeting, Failure):
+            raise UsageError(f"{name} cannot be loaded: {greeting.message}")
+        if isinstance(greeting, UsageError):
+            self._bury()
+            raise greeting
+        self._greeting = greeting
+        return greeting  # type: ignore[no-any-return]
+
+    def _request(self, method: str, arguments: tuple[object, ...], seconds: float) -> Any:
+        if self._copy is None:
+            self._start()
+        assert self._copy is not None
+        self._host.forget_output()
+        with suppress(OSError):
+            self._copy[1].send((method, arguments))
+        return self._receive(seconds)
+
+    def _receive(self, seconds: float) -> Any:
+        assert self._copy is not None
+        connection, row = self._copy[1], None
+        while ready := wait([connection, self._host.connection], seconds):
+            try:
+                if connection not in ready:
+                    break
+                answer = connection.recv()
+            except (EOFError, OSError):
+                # The pipe closes just before the process ends, and its own exit status is the one to report.
+                self._host.connection.poll(5)
+                break
+            if not isinstance(answer, int):
+                return answer
+            row = answer
+        last_words, code = self._host.last_words(), self._bury()
+        if not ready:
+            return Failure("hang", f"no result after {seconds:g} s", row)
+        if code == -signal.SIGPROF:
+            return Failure("hang", "one element took over a second of CPU time", row)
+        return Failure("crash", describe_exit(code) + f": {last_words}" * bool(last_words), row)
+
+    def _bury(self) -> int:
+        assert self._copy is not None
+        (pid, connection), self._copy = self._copy, None
+        if not self._host.connection.poll():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        connection.close()
+        try:
+            return int(self._host.connection.recv())
+        except (EOFError, OSError):
+            # It took the host with it.
+            self._host.kill()
+            self._host, self._imported = Child("conformance.runner.host"), False
+            self._host.connection.send((self.target, [*sys.path, os.getcwd()]))
+            return -signal.SIGKILL

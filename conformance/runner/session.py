@@ -1,0 +1,118 @@
+"""A whole run: cases in, gated results out."""
+
+import os
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from itertools import groupby
+from pathlib import Path
+
+from conformance.judge.gate import Gate
+from conformance.oracle.cache import prune
+from conformance.results import BackendInfo, Environment, Result, Run
+from conformance.runner.case import Case, Settings
+from conformance.runner.executor import Executor, blank_result
+from conformance.runner.pool import Pool, WorkerDied
+
+
+def default_jobs() -> int:
+    # Each worker may hold a framework of up to 2 GB.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**31))
+
+
+def cpu_name() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().split("\n\n")[0].splitlines() if cpuinfo.exists() else []
+    fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    if "model name" not in fields:
+        return platform.processor() or platform.machine()
+    return f"{fields['model name']} (family {fields.get('cpu family')}, model {fields.get('model')})"
+
+
+def environment() -> Environment:
+    return Environment(
+        conformance=version("op-conformance"),
+        python=platform.python_version(),
+        platform=" ".join([platform.system(), platform.machine(), *platform.libc_ver()]).strip(),
+        cpu=cpu_name(),
+        oracle={name: version(name) for name in ("mpmath", "python-flint", "numpy", "scipy")},
+    )
+
+
+class Session:
+    """Gathers results in any order, and gives a `Run` whose order is that of the plan."""
+
+    def __init__(self, settings: Settings, gate: Gate, command: str = "") -> None:
+        self.settings, self.gate, self.command = settings, gate, command
+        self.environment = environment()
+        self.results: dict[str, Result] = {}
+
+    def add(self, result: Result, info: BackendInfo | None) -> Result:
+        if info is not None:
+            self.environment.backends[result.backend] = info
+        self.results[result.id] = result
+        self.gate.apply(result, self.environment, self.settings.seed)
+        return result
+
+    def finish(self, order: Sequence[str], *, complete: bool, partial_inputs: bool = False) -> Run:
+        """With `partial_inputs`, a baseline entry that did not occur may just not have been reached."""
+        results = [self.results[name] for name in order if name in self.results]
+        self.environment.backends = {
+            r.backend: i for r in results if (i := self.environment.backends.get(r.backend))
+        }
+        if self.settings.cache:
+            prune()
+        return Run(
+            complete=complete,
+            quick=self.settings.quick or partial_inputs,
+            seed=self.settings.seed,
+            command=self.command,
+            profile=self.settings.profile.name,
+            baseline=self.gate.name,
+            ungated=self.gate.ungated(results, self.environment),
+            stale=[] if self.settings.quick or partial_inputs else self.gate.stale(results, self.environment),
+            environment=self.environment,
+            results=results,
+        )
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """The cases of one op on one backend."""
+
+    cases: tuple[Case, ...]
+
+    def __call__(self, executor: Executor) -> Iterator[tuple[Result, BackendInfo]]:
+        executor.prepare(self.cases)
+        for case in self.cases:
+            yield executor.run(case), executor.backend(case.target).info
+
+
+def run_cases(
+    cases: Sequence[Case],
+    session: Session,
+    jobs: int,
+    on_result: Callable[[Result], None] = lambda result: None,
+) -> Run:
+    """Ctrl-C gives the results so far, marked incomplete."""
+    bundles = [Bundle(tuple(group)) for _, group in groupby(cases, lambda case: (case.target, case.op.name))]
+    if len(bundles) < 2 * jobs and not any(case.target.mode == "compile" for case in cases):
+        bundles = [Bundle((case,)) for case in cases]
+    complete = True
+    try:
+        with Pool(session.settings, jobs) as pool:
+            for bundle, item in pool.run(bundles):
+                if not isinstance(item, WorkerDied):
+                    on_result(session.add(*item))
+                    continue
+                assert isinstance(bundle, Bundle)
+                for case in bundle.cases:
+                    if case.id not in session.results:
+                        on_result(
+                            session.add(blank_result(case, "error", f"a worker of ours died: {item}"), None)
+                        )
+    except KeyboardInterrupt:
+        complete = False
+    return session.finish([case.id for case in cases], complete=complete)

@@ -1,0 +1,27 @@
+"""The process at the other end of a pool. The oracle and the judge run here, and never any backend's code."""
+
+import sys
+
+from conformance.errors import UsageError
+from conformance.runner.child import attach
+from conformance.runner.executor import Executor
+
+
+def main() -> None:
+    parent = attach()
+    settings, search_path = parent.recv()
+    # Last, so that users' modules reach the backend's process without shadowing ours.
+    sys.path += [entry for entry in search_path if entry not in sys.path]
+    with Executor(settings, lambda backend: parent.send(("host", backend.pid))) as executor:
+        while True:
+            task = parent.recv()
+            try:
+                for item in task(executor):
+                    parent.send(("item", item))
+            except UsageError as error:
+                parent.send(("refused", str(error)))
+            parent.send(("done", None))
+
+
+if __name__ == "__main__":
+    main()
