@@ -82,12 +82,14 @@ def test_another_seed_or_cpu_has_more_room(other):
     assert category(result(), result(sized(17.0)), **other) == "worse"
     assert category(result(sized(100.0)), result(sized(390.0, severity="wrong")), **other) is None
     assert category(result(sized(100.0)), result(sized(410.0)), **other) == "worse"
+    assert category(result(), result(sized(5.0, severity="wrong")), **other) == "worse"
     assert category(result(), result(sized(5.0, kind="nonfinite")), **other) == "worse"
 
 
 def test_other_inputs_explain_other_bits():
     assert category(result(), result(digest="b", max_ulp=0.9), seed=1) is None
     assert category(result(), result(digest="b", max_ulp=0.9, exhaustive=SWEEP)) is None
+    assert category(result(), result(digest="b", points=512), quick=True) is None
     assert category(result(), result(digest="b"), cpu="Other CPU") == "bits"
 
 

@@ -2,11 +2,10 @@
 
 from typing import Any, Literal, get_args
 
-from msgspec import Struct
-
 from conformance.catalog.formula import parse
 from conformance.catalog.op import Op
 from conformance.errors import UsageError, unknown
+from conformance.files import Record
 from conformance.formats import format_of
 
 FillName = Literal[
@@ -77,7 +76,7 @@ class Cast(ArrayOp, kw_only=True, frozen=True):
         self._require_function(CastName)
 
 
-class Sample(Struct, frozen=True):
+class Sample(Record, frozen=True):
     """One call of a structure op."""
 
     shapes: tuple[tuple[int, ...], ...]

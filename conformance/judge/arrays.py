@@ -1,5 +1,6 @@
 """What sums, products and other whole-array results may err by."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -149,7 +150,8 @@ def nearest_shares(got: Array, tied: Array, cotangent: Array) -> Array:
     with np.errstate(all="ignore"):
         shares = np.where(tied, np.nan_to_num(np.clip(got / cotangent, 0, 1)), 0.0)
     shares = np.where(shares.any(axis=1, keepdims=True), shares, tied)
-    return np.asarray(cotangent * (shares / shares.sum(axis=1, keepdims=True)))
+    totals = np.array([[math.fsum(lane)] for lane in shares.tolist()])
+    return np.asarray(cotangent * (shares / totals))
 
 
 def tie_convention(got: Array, tied: Array) -> str | None:

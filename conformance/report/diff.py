@@ -166,7 +166,8 @@ def _cell_verdict(
     covering = [peer for peer in alike if _covers(peer, finding, cell)]
     error, excess = _measure(finding, cell)
     recorded = max((_measure(peer, cell)[0] or 0.0 for peer in covering), default=0.0)
-    if lenient and error is not None and (error <= LOOSE_CAP * recorded or excess <= LOOSE_CAP):
+    near_budget = excess <= LOOSE_CAP and finding.severity != "wrong"
+    if lenient and error is not None and (near_budget or error <= LOOSE_CAP * recorded):
         return None
     if not alike:
         return "new", "new"
@@ -248,7 +249,7 @@ def _urgency(change: Change) -> tuple[int, tuple[float, ...]]:
 
 def _inputs(run: Run, result: Result) -> object:
     """What chose a result's inputs."""
-    return ("all", result.exhaustive.range) if result.exhaustive else run.seed
+    return ("all", result.exhaustive.range) if result.exhaustive else (run.seed, run.quick)
 
 
 def _machine(run: Run, backend: str) -> tuple[str, ...]:
@@ -277,6 +278,7 @@ def _set_up(run: Run, backends: list[str]) -> dict[str, str]:
     return facts | {
         "CPU": environment.cpu,
         "seed": str(run.seed),
+        "inputs": "quick" if run.quick else "full",
         "profile": run.profile,
         "run": "complete" if run.complete else "interrupted",
         "Python": environment.python,

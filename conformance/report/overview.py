@@ -58,7 +58,7 @@ def settings(run: Run) -> str:
     baseline = {"": "no baseline", "shipped": "shipped baseline"}.get(
         run.baseline, f"baseline {run.baseline}"
     )
-    return f"profile {run.profile}, {baseline}, seed {run.seed}"
+    return f"profile {run.profile}, {baseline}, seed {run.seed}" + ", quick (fewer inputs)" * run.quick
 
 
 def status_counts(run: Run) -> dict[tuple[str, str], Counter[str]]:

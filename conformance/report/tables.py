@@ -52,7 +52,7 @@ def _provenance(run: Run) -> str:
         "Libraries": markdown(", ".join(overview.backends(run))),
         "Machine": markdown(", ".join(filter(None, [environment.cpu, environment.platform]))),
         "Python": markdown(environment.python),
-        "Settings": markdown(f"profile {run.profile}, seed {run.seed}"),
+        "Settings": markdown(f"profile {run.profile}, seed {run.seed}" + ", quick" * run.quick),
         "Incomplete": "" if run.complete else "the run was interrupted",
     }
     return "\n".join(f"- {name}: {value}" for name, value in facts.items() if value)

@@ -13,7 +13,10 @@ const BOX = { width: 960, height: 350, left: 62, right: 948, top: 10, bottom: 30
 // In decades. Past the highest error drawn, no digit is right in any dtype.
 const LOWEST_ERROR = -1;
 const HIGHEST_ERROR = 18;
-const ZOOMS = [["whole range", Infinity], ["1e-20 to 1e20", 20], ["1e-3 to 1e3", 3]];
+const EVEN_DECADES = 16;
+// Where labels would collide, the earlier one stays.
+const SQUEEZED_TICKS = [0, 2, -2, 10, -10, 100, -100, 30, -30, 5, -5];
+const ZOOMS = [["whole range", Infinity], ["1e-8 to 1e8", 8], ["1e-3 to 1e3", 3]];
 // From within budget to far over it, in falling lightness.
 const SHADES = [
   "#e3e8ee", "#fdc86b", "#fba445", "#f27f32", "#de5b33", "#c13e3f", "#9d2a4d", "#751d52", "#4b144a", "#1e0b2e",
@@ -55,14 +58,17 @@ function inputAxis(points) {
   const signs = points.some((point) => point.sign < 0) ? [-1, 1] : [1];
   const origin = signs.length > 1 ? (BOX.left + BOX.right) / 2 : BOX.left + 6;
   const reach = BOX.right - 8 - origin - BOX.gap;
-  const place = ({ sign, log }) => origin + sign * (BOX.gap + (reach * (log - low)) / (high - low));
-  const ticks = signs.flatMap((sign) =>
-    decades(low, high, 14 / signs.length)
-      .map((log) => [place({ sign, log }), (sign < 0 ? "−" : "") + power(log)])
-      .filter(([x]) => signs.length === 1 || Math.abs(x - origin) > BOX.gap + 6),
-  );
-  if (points.some((point) => point.sign <= 0)) ticks.push([origin, "0"]);
-  return { place, ticks };
+  // On an even scale of 600 decades, the ordinary magnitudes would share a few pixels.
+  const squeezed = high - low > EVEN_DECADES;
+  const warp = (log) => (squeezed ? Math.asinh(log / 2) : log);
+  const place = ({ sign, log }) => origin + sign * (BOX.gap + (reach * (warp(log) - warp(low))) / (warp(high) - warp(low)));
+  const wanted = (squeezed ? SQUEEZED_TICKS : decades(low, high, 14 / signs.length)).filter((log) => log >= low && log <= high);
+  const ticks = points.some((point) => point.sign <= 0) ? [[origin, "0"]] : [];
+  for (const point of wanted.flatMap((log) => signs.map((sign) => ({ sign, log })))) {
+    const label = (point.sign < 0 ? "−" : "") + power(point.log);
+    if (ticks.every(([x]) => Math.abs(x - place(point)) > 48)) ticks.push([place(point), label]);
+  }
+  return { place, ticks, squeezed };
 }
 
 function errorAxis(points) {
@@ -127,7 +133,7 @@ function drawCurves(series, axis) {
       shape("text", { x: left - 6, y: y + 4, "text-anchor": "end" }, label),
     ]),
     shape("rect", { class: "frame", x: left, y: top, width: right - left, height: bottom - top }),
-    shape("text", { x: (left + right) / 2, y: bottom + 38, "text-anchor": "middle" }, axis),
+    shape("text", { x: (left + right) / 2, y: bottom + 38, "text-anchor": "middle" }, axis, across.squeezed && " (log scale, squeezed far from ±1)"),
     shape("text", { transform: `translate(11 ${(top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, "error, ULP"),
     traces,
     shape("path", { class: "budget", d: polyline(front, across.place, (point) => up.place(point.budget)) }),
@@ -169,11 +175,12 @@ function curveFigure(curves) {
 }
 
 function edgeText(edge) {
-  return edge ? (edge < 0 ? "−" : "") + roughly(Math.log10(Math.abs(edge))).replace(/^[\d.]+e/, "1e") : "0";
+  const plain = !edge || Math.abs(Math.log10(Math.abs(edge))) < 3;
+  return (plain ? String(edge) : edge.toExponential(0)).replace("+", "").replace(/^-/, "−");
 }
 
 function drawPlane(name, { axes, edges, rows }) {
-  const [left, top, side] = [58, 6, 250];
+  const [left, top, side] = [66, 6, 250];
   const size = side / (edges.length + 1);
   const bound = (at) => (at < 0 ? "−inf" : at < edges.length ? edges[at]?.toPrecision(2) : "inf");
   const cells = rows.flatMap((text, y) =>
@@ -184,7 +191,7 @@ function drawPlane(name, { axes, edges, rows }) {
     }),
   );
   const middle = (edges.length - 1) / 2;
-  const ticked = [...new Set([-0.85, -0.45, 0, 0.45, 0.85].map((share) => Math.floor(middle) + Math.trunc(share * middle)))];
+  const ticked = [...new Set([-1, -0.5, 0, 0.5, 1].map((share) => Math.floor(middle) + Math.sign(share) * Math.ceil(Math.abs(share) * middle)))];
   const ticks = ticked.filter((at) => at in edges).map((at) => {
     const [x, y] = [left + (at + 1) * size, top + side - (at + 1) * size];
     return [
@@ -197,7 +204,7 @@ function drawPlane(name, { axes, edges, rows }) {
   const label = `${name} is over budget in ${tally(/[1-9]/g)} of ${tally(/\d/g)} cells of ${axes.join(" and ")}`;
   const picture = shape(
     "svg",
-    { viewBox: `0 0 ${left + side + 10} ${top + side + 38}`, role: "img", "aria-label": label },
+    { viewBox: `0 0 ${left + side + 16} ${top + side + 38}`, role: "img", "aria-label": label },
     shape("g", { "shape-rendering": "crispEdges" }, shape("rect", { x: left, y: top, width: side, height: side, fill: "#fff" }), cells),
     shape("rect", { class: "frame", x: left, y: top, width: side, height: side }),
     ticks,

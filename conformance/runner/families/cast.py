@@ -132,6 +132,7 @@ class _Conversion:
             return
         if self.case.fmt.kind == "complex":
             axes = [Axis("x.re", x.real, coarse=True), Axis("x.im", x.imag, coarse=True)]
+            axes = axes if result.kind in ("complex", "bool") else axes[:1]
         else:
             axes = [Axis("x", x.astype(np.float64))]
         kept = [array[failing] for array in (self.x.ravel(), given, got, want)]
@@ -145,14 +146,16 @@ def _witness(
     case: Case, shape: tuple[int, ...] | None, why: str, x: Array, given: Array, got: Array, want: Array
 ) -> Witness:
     target, result = format_of(case.params["dtype"]), format_of(got.dtype)
+    whole = (inputs.PADDING,) if shape is None else shape
 
     def filled(value: Array, fmt: Format) -> str:
-        return f"np.resize({literal(np.reshape(value, 1), fmt).text}, {(inputs.PADDING,) if shape is None else shape})"
+        return f"np.resize({literal(np.reshape(value, 1), fmt).text}, {whole})"
 
     grad = case.check == "grad"
     arguments = [_typed(x, case.fmt), "--param", f"dtype={target.name}"]
     length = int(np.prod(shape)) if shape else None
-    arguments += ["--cotangent", _typed(given, target)] * grad + ["--length", str(length)] * bool(length)
+    arguments += ["--cotangent", _typed(given, target)] if grad else []
+    arguments += ["--length", str(length)] if length else []
     return Witness(
         inputs=[case.fmt.encode(x)],
         got=result.encode(got),
@@ -169,7 +172,7 @@ def _witness(
             case.check,
             wrt=(0,) * grad,
             seed=filled(given, target) if grad else None,
-            index=(0,) * (1 if shape is None else len(shape)),
+            index=(0,) * len(whole),
             want=repr(result.widen(want).item()),
         ),
     )
