@@ -91,14 +91,27 @@ def _incomplete_gamma(upper: bool, a: Any, x: Any) -> Any:
         return NAN
     if x.is_zero():
         return arb(int(upper))
-    right_tail = x > a or (a < 0.01 and x > 1e-30)
+    right_tail = x > a
     if (decay := shared.gamma_tail_decay(a, x, arb.log)) > shared.NEGLIGIBLE_DECAY:
         tail = arb(0, (-decay.lower().min(2**20)).exp())
-    elif a < shared.MAX_GAMMA_SHAPE:
-        tail = (x.gamma_upper if right_tail else x.gamma_lower)(a, regularized=1)
-    else:
+    elif not a < shared.MAX_GAMMA_SHAPE:
         return NAN
+    elif x > ctx.prec + 2 * a:
+        tail = x.gamma_upper(a, regularized=1)
+    else:
+        # The upper function is the series' complement, which cancels by about this many bits.
+        lost = float((decay if x > a else ZERO) - a.min(ONE).log()) * 1.5 if upper else 0
+        with precision(ctx.prec + 32 + int(min(lost, 10**4))):
+            return 1 - _lower_gamma(a, x) if upper else _lower_gamma(a, x)
     return tail if upper == right_tail else 1 - tail
+
+
+def _lower_gamma(a: Any, x: Any) -> Any:
+    """By its series. Left to choose, Arb integrates numerically near x = a and for tiny a, which takes seconds."""
+    rising, falling = 2 * max(float(x - a), 0.0), (3 * float(x) * ctx.prec) ** 0.5
+    terms = int(rising + falling + ctx.prec / max(1.0, -float(x.log()))) + 16
+    series = acb(x).hypgeom([1], [a + 1], n=terms)
+    return series.real * (a * x.log() - x - (a + 1).lgamma()).exp()
 
 
 _SHARED: dict[str, Callable[..., Any]] = {
