@@ -172,6 +172,9 @@ def _function_radius(name: str, value: Array, middles: list[Array], radii: list[
         slope = _trigamma_bound(middle) if name == "digamma" else ieee(rule, point, FLOAT64)
         radius += np.where(spread == 0, 0.0, 2 * np.abs(slope) * spread)
     overflowed = np.isinf(value) & (name in _OVERFLOWING) & (middles[0] > 1 if name == "gamma" else middles[0] != 0)
+    if name == "pow":
+        # A negative base takes its sign from the exponent's last digit.
+        usable &= (middles[0] >= 0) | (radii[1] == 0)
     return np.where(usable, np.where(np.isfinite(value), radius, np.where(overflowed, 0.0, np.nan)), np.nan)
 
 
