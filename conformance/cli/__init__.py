@@ -6,12 +6,20 @@ import sys
 
 import click
 
-from conformance.cli import baseline, evaluate, listing, reports, run
+from conformance.cli import audit, baseline, evaluate, listing, reports, run
 from conformance.errors import OracleError, UsageError
 
 
 @click.group(
-    commands=[run.run, evaluate.evaluate, listing.list_ops, baseline.baseline, reports.report, reports.diff]
+    commands=[
+        run.run,
+        evaluate.evaluate,
+        listing.list_ops,
+        baseline.baseline,
+        reports.report,
+        reports.diff,
+        audit.audit,
+    ]
 )
 @click.version_option(package_name="op-conformance")
 def conformance() -> None:

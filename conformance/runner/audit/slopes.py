@@ -1,0 +1,93 @@
+"""Derivatives against differences of the formula, which use none of the rules that they check."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import cache
+
+import numpy as np
+
+from conformance.catalog.formula import Expr, argument, node, number
+from conformance.formats import Array
+from conformance.judge.elementwise import take
+from conformance.oracle.elementwise import SEED, Quantity
+from conformance.oracle.settle import Effort, settle
+from conformance.runner.audit.comparison import Comparison, compared, place
+
+# As powers of two, beside the point's smallest part. Two steps show whether the difference has converged.
+STEPS = (-100, -120)
+TOLERANCE = 2.0**-44
+_SIZE, _DIRECTION = "_size", "_direction"
+
+
+def derivatives_against_differences(quantity: Quantity, points: Sequence[Array], subject: str) -> Comparison:
+    reference = quantity.reference(points)
+    usable = np.flatnonzero(reference.exact.known & np.isfinite(reference.exact.rounded(quantity.fmt)))
+    points, reference = take(points, usable), reference[usable]
+    # A real slope is held to each side. A complex one is judged only where it has no sides.
+    sides = [(1.0, reference.other)] + [(-1.0, reference.exact)] * (not quantity.is_complex)
+    judged, agrees = np.zeros(len(usable), bool), np.ones(len(usable), bool)
+    ours, theirs = np.zeros((2, len(usable)), np.complex128 if quantity.is_complex else np.float64)
+    for side, slope in sides:
+        coarse, fine = (_estimate(quantity, points, side, step) for step in STEPS)
+        allowed = max(TOLERANCE, quantity.fmt.eps / 256) * np.abs(fine) + 8 * quantity.fmt.least
+        # Where the slope is zero, the difference shrinks with its step.
+        vanishing = np.abs(fine) < np.abs(coarse) * 2.0**-10
+        converged = np.isfinite(fine) & (vanishing | (np.abs(fine - coarse) <= allowed))
+        wrong = converged & ~(np.abs(slope.hi - fine) <= allowed + 2 * vanishing * np.abs(fine))
+        ours[wrong], theirs[wrong] = slope.hi[wrong], fine[wrong]
+        judged, agrees = judged | converged, agrees & ~wrong
+
+    def explain(index: int) -> str:
+        names = [*quantity.op.argument_names, "tangent" if quantity.check == "jvp" else "cotangent"]
+        where = place(names, quantity.formats, points, index)
+        return f"at {where} the rules give {ours[index].item()!r}, and differences {theirs[index].item()!r}"
+
+    return compared("derivatives", subject, judged, agrees, explain)
+
+
+def _estimate(quantity: Quantity, points: Sequence[Array], side: float, step: int) -> Array:
+    inputs = quantity.inputs(points)
+    seed = inputs.pop(SEED)
+    parts = np.abs([part for values in inputs.values() for part in (values.real, values.imag)])
+    parts = np.where(parts == 0, 1.0, parts)
+    size = parts.min(axis=0).clip(max=1.0)
+    if any(
+        part.op in ("floor", "ceil", "trunc", "rint") for part in quantity.op.expression(quantity.fmt).walk()
+    ):
+        # Steps in a quotient of the arguments lie that much closer together.
+        size *= parts.min(axis=0) / parts.max(axis=0)
+    # A second derivative is held to differences of the first, which is itself held to those of the value.
+    below = replace(quantity, check="grad" if quantity.wrt[1:] else "forward", wrt=quantity.wrt[:-1])
+    formula = _quotient(below.formula, quantity.names[quantity.wrt[-1]], step)
+
+    def along(direction: Array | complex) -> Array:
+        extra = {SEED: np.ones_like(seed), _SIZE: size, _DIRECTION: np.zeros_like(seed) + side * direction}
+        return (
+            side
+            * settle(formula, inputs | extra, quantity.fmt, Effort(filtered=False, max_precision=2560)).hi
+        )
+
+    if not quantity.is_complex:
+        return np.asarray(seed * along(1.0))
+    if quantity.check == "jvp":
+        return along(seed)
+    return np.asarray((seed.conj() * along(1.0)).real + 1j * (seed.conj() * along(1j)).real)
+
+
+def _quotient(formula: Expr, name: str, step: int) -> Expr:
+    """(f(x + 2h) - f(x + h)) / h. It leaves out x itself, where the formula may be 0/0."""
+    size = node("*", argument(_SIZE), number(Fraction(2) ** step))
+    once = node("*", size, argument(_DIRECTION))
+    near, far = (
+        _replaced(formula, argument(name), node("+", argument(name), move))
+        for move in (once, node("+", once, once))
+    )
+    return node("/", node("-", far, near), size)
+
+
+@cache
+def _replaced(formula: Expr, old: Expr, new: Expr) -> Expr:
+    if not formula.operands:
+        return new if formula is old else formula
+    return node(formula.op, *(_replaced(operand, old, new) for operand in formula.operands))
