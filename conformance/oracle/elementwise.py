@@ -151,7 +151,10 @@ class Quantity:
         finite = subset(inputs, index)
         found = settle(formula, finite, self.fmt, effort)
         if self.is_complex:
+            # No standard gives the sign of a part that underflows.
+            lost = [(np.abs(p.hi) < self.fmt.least) & (p.signed != 0) for p in (found.real, found.imag)]
             limits.take_sides(formula, finite, found, self.fmt, effort)
+            found.signed &= ~(lost[0] + 2 * lost[1]).astype(np.uint8)
         limits.fill_removable(formula, finite, found, self.fmt, effort)
         if not self.judges_signs:
             found.signed[:] = 0
@@ -225,7 +228,9 @@ class Quantity:
             for (position,) in self.op.derivatives("grad"):
                 name = self.names[position]
                 index = np.flatnonzero(finite & (inputs[name] != 0))
-                term = settle(self._sensitivity_to(name), subset(inputs, index), self.fmt, ROUGH).real
+                here = subset(inputs, index)
+                nudge = limits.to_its_side(here) if self.is_complex else None
+                term = settle(self._sensitivity_to(name), here, self.fmt, ROUGH, nudge).real
                 with np.errstate(all="ignore"):
                     steps = term.hi / spacing[index] + term.lo * (FLOAT64.ulp(term.hi) / spacing[index])
                 total[index] += np.where(term.known, steps, 0.0)

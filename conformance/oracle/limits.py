@@ -49,16 +49,25 @@ def fill_removable(formula: Expr, inputs: Inputs, exact: Exact, fmt: Format, eff
         exact[holes[removable]] = above[removable]
 
 
+def underflows(exact: Exact) -> Array:
+    """Where a real value of the formula is not zero, though its nearest float64 is."""
+    return np.asarray((exact.hi == 0) & (exact.signed != 0))
+
+
 def has_cuts(formula: Expr) -> bool:
     return any(part.op in _CUT_FUNCTIONS for part in formula.walk())
 
 
-def _off_the_axes(inputs: Inputs) -> tuple[Array, dict[str, Array]]:
-    """The points with a zero part, and for these the direction that the zeros' signs point in."""
-    directions = {
+def _directions(inputs: Inputs) -> dict[str, Array]:
+    return {
         name: join(*(np.copysign(part == 0, part) for part in (values.real, values.imag)))
         for name, values in inputs.items()
     }
+
+
+def _off_the_axes(inputs: Inputs) -> tuple[Array, dict[str, Array]]:
+    """The points with a zero part, and for these the direction that the zeros' signs point in."""
+    directions = _directions(inputs)
     index = np.flatnonzero(np.any([direction != 0 for direction in directions.values()], axis=0))
     return index, subset(directions, index)
 
@@ -67,6 +76,11 @@ def _slightly(inputs: Inputs, directions: Inputs, side: float) -> Nudge:
     """A move that is small beside the point itself, yet needs little precision."""
     scales = {name: np.where(z == 0, 1.0, np.clip(np.abs(z), 1e-300, 1.0)) for name, z in inputs.items()}
     return Nudge({name: directions[name] * scales[name] * side for name in inputs}, SLIGHT)
+
+
+def to_its_side(inputs: Inputs) -> Nudge:
+    """Moves complex points off the axes, to the side that their zeros' signs name."""
+    return _slightly(inputs, _directions(inputs), 1)
 
 
 def take_sides(formula: Expr, inputs: Inputs, exact: Exact, fmt: Format, effort: Effort) -> None:
@@ -80,7 +94,8 @@ def take_sides(formula: Expr, inputs: Inputs, exact: Exact, fmt: Format, effort:
     mirrored = beside.known & on_axis.known
     for ours, theirs in ((on_axis.real, beside.real), (on_axis.imag, beside.imag)):
         mirrored &= (ours.hi == 0) | close(np.abs(ours.hi), np.abs(theirs.hi))
-        flip = (np.signbit(ours.hi) != np.signbit(theirs.hi)) & beside.known
+        # A part that underflows has its own sign, which even a slight move may outweigh.
+        flip = (np.signbit(ours.hi) != np.signbit(theirs.hi)) & beside.known & ~underflows(ours)
         ours.hi[flip], ours.lo[flip] = -ours.hi[flip], -ours.lo[flip]
     zero = on_axis.hi == 0
     mirrored |= zero & beside.known
