@@ -10,10 +10,13 @@ from conformance.backends.protocol import Traits
 class Adapter:
     """An entry point of the group `conformance.backends` names one of these."""
 
-    backend: str  # "module:name" of a subclass of `base.Backend`, or of a function from a `Target` to one
+    backend: str | Mapping[str, str]  # "module:name" of a subclass of `Backend`, or one for each mode
     requires: tuple[str, ...] = ()  # the modules that must be installed
     modes: Mapping[str, Traits] = field(default_factory=lambda: {"eager": Traits()})  # the default first
     # Set before the import, unless the user has set them. They must not change any result.
     environment: Mapping[str, str] = field(default_factory=dict)
     # Modules that the library would import if it could, and does not need.
     hides: tuple[str, ...] = ()
+
+    def class_for(self, mode: str) -> str:
+        return self.backend if isinstance(self.backend, str) else self.backend[mode]

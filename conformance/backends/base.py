@@ -1,6 +1,5 @@
 """What every backend does with a call. An adapter adds its vocabulary, array transfers and autodiff."""
 
-import signal
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -112,8 +111,8 @@ class Backend(ABC):
     def grad2(self, f: Function, args: Sequence[Tensor], first: int, second: int, seed: Tensor) -> Tensor:
         raise Unsupported("no second derivatives")
 
-    def stage(self, program: Program) -> Staged:
-        """The program, ready to be called many times. A mode wraps this in its transformation."""
+    def outputs(self, program: Program) -> Function:
+        """The op as a function that returns a list of the library's arrays."""
         function = self.speller.evaluate(program.source)
 
         def outputs(*args: Tensor) -> Sequence[Tensor]:
@@ -124,6 +123,12 @@ class Backend(ABC):
                     kind = "None" if value is None else f"a {type(value).__name__}"
                     raise Failed(Failure("dtype", f"returned {kind}, not an array of {self.target.backend}"))
             return list(values)
+
+        return outputs
+
+    def stage(self, program: Program) -> Staged:
+        """The program, ready to be called many times. A mode wraps this in its transformation."""
+        outputs = self.outputs(program)
 
         def first(*args: Tensor) -> Tensor:
             return outputs(*args)[0]
@@ -143,7 +148,7 @@ class Backend(ABC):
         """Frees compiled code. Called when the run moves on to another op."""
         self._staged.clear()
 
-    def script(self) -> reproducer.Script | None:
+    def script(self, check: str) -> reproducer.Script | None:
         """How to write a call of this library down, if it can be."""
         return None
 
@@ -193,7 +198,7 @@ class Backend(ABC):
             return self.classify(error)
 
     def reproducer(self, replay: Replay) -> str:
-        script = self.script()
+        script = self.script(replay.check)
         if script is None or (self.impl and not self.impl.loader):
             return ""
         try:
@@ -263,11 +268,7 @@ class Backend(ABC):
     def _rows(self, program: Program, call: Call) -> Values:
         if program not in self._staged:
             self._staged[program] = self.stage(program)
-        rows: list[Values] = []
-        for args, seed in arrays.rows_of(call):
-            # The first row pays for the compilation.
-            with _cpu_limit(call.row_seconds if rows else None):
-                rows.append(self._once(program, args, seed, call.strided))
+        rows = [self._once(program, args, seed, call.strided) for args, seed in arrays.rows_of(call)]
         if not call.rows:
             return rows[0]
         stacked: list[Array | NoGradient] = []
@@ -335,14 +336,6 @@ def _conjugate(array: Array) -> Array:
     return np.asarray(np.conj(array)) if np.iscomplexobj(array) else array
 
 
-@contextmanager
-def _cpu_limit(seconds: float | None) -> Iterator[None]:
-    """Ends the process by SIGPROF: no Python handler would run inside a kernel that hangs."""
-    if seconds is None or not hasattr(signal, "setitimer"):
-        yield
-        return
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
+def function_of(f: Function, args: Sequence[Tensor], wrt: Sequence[int]) -> Function:
+    """`f` as a function of the arguments in `wrt` alone."""
+    return lambda *free: f(*[free[wrt.index(i)] if i in wrt else arg for i, arg in enumerate(args)])

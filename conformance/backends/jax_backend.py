@@ -9,7 +9,7 @@ import jax.scipy.special
 import numpy as np
 
 from conformance.backends import cpu
-from conformance.backends.base import Backend, Failed, Function, Program, Staged, Tensor
+from conformance.backends.base import Backend, Failed, Function, Program, Staged, Tensor, function_of
 from conformance.backends.protocol import Failure
 from conformance.backends.refusals import Refusals, describe
 from conformance.backends.reproducer import Script
@@ -70,7 +70,7 @@ class Jax(Backend):
     mutable = False
     refusals = Refusals(
         calls={
-            "TypeError": "does not accept dtype|is not supported, see docstring|not supported for complex"
+            "TypeError": "does not accept dtype|dtype=.* is not supported|not supported for complex"
             "|must have (a )?(real|floating|integer|inexact)|does not support bool or complex",
             "NotImplementedError": "[Uu]nsupported dtype",
             "TypePromotionError": "no available implicit dtype promotion",
@@ -88,6 +88,7 @@ class Jax(Backend):
 
     def configure(self) -> None:
         jax.config.update("jax_enable_x64", True)
+        jax.config.update("jax_disable_jit", False)
         jax.config.update("jax_cpu_enable_async_dispatch", False)
         platform, _, index = self.target.device.partition(":")
         try:
@@ -143,18 +144,18 @@ class Jax(Backend):
         return f"jnp.{name}"
 
     def grad(self, f: Function, args: Sequence[Tensor], wrt: Sequence[int], seed: Tensor) -> Sequence[Tensor]:
-        value, pull_back = jax.vjp(_of(f, args, wrt), *(args[i] for i in wrt))
+        value, pull_back = jax.vjp(function_of(f, args, wrt), *(args[i] for i in wrt))
         if value.dtype != seed.dtype:
             message = f"the result's dtype is {value.dtype}, not {seed.dtype}"
             raise Failed(Failure("dtype" if self.impl else "unsupported", message))
         return list(pull_back(seed))
 
     def jvp(self, f: Function, args: Sequence[Tensor], wrt: int, seed: Tensor) -> Tensor:
-        return jax.jvp(_of(f, args, [wrt]), [args[wrt]], [seed])[1]
+        return jax.jvp(function_of(f, args, [wrt]), [args[wrt]], [seed])[1]
 
     def grad2(self, f: Function, args: Sequence[Tensor], first: int, second: int, seed: Tensor) -> Tensor:
         def slope(*args: Tensor) -> Tensor:
-            value, pull_back = jax.vjp(_of(f, args, [first]), args[first])
+            value, pull_back = jax.vjp(function_of(f, args, [first]), args[first])
             return pull_back(jnp.ones_like(value))[0].conj()
 
         return self.grad(slope, args, [second], seed)[0]
@@ -165,15 +166,10 @@ class Jax(Backend):
             staged = getattr(jax, self.target.mode)(staged)
         return staged
 
-    def script(self) -> Script:
+    def script(self, check: str) -> Script:
         setup = "jax.config.update('jax_enable_x64', True)"
         if self.device.platform != "cpu":
             setup += f"\njax.config.update('jax_default_device', jax.devices({self.device.platform!r})[0])"
             setup += f"\njax.config.update('jax_default_matmul_precision', {jax.config.jax_default_matmul_precision!r})"
         mode = "{0}" if self.target.mode == "eager" else f"jax.{self.target.mode}({{0}})"
         return Script(lambda source, _: f"jnp.asarray({source})", STEPS, setup=setup, mode=mode)
-
-
-def _of(f: Function, args: Sequence[Tensor], wrt: Sequence[int]) -> Function:
-    """`f` as a function of the arguments in `wrt` alone."""
-    return lambda *free: f(*(free[wrt.index(i)] if i in wrt else arg for i, arg in enumerate(args)))

@@ -73,5 +73,5 @@ class NumPy(Backend):
     def dtype_source(self, name: str) -> str:
         return f"np.{name}" if hasattr(np, name) else f"ml_dtypes.{name}"
 
-    def script(self) -> Script:
+    def script(self, check: str) -> Script:
         return Script(put=lambda source, _: source)

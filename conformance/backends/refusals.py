@@ -42,4 +42,5 @@ def _text(error: BaseException) -> str:
 def _tidy(text: str) -> str:
     """Without the serial numbers and addresses that would make two runs differ."""
     text = re.sub(r"\{\{function_node [^}]*\}\}|\[Op:[^\]]*\].*| at 0x[0-9a-f]+", "", text)
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : (/onnxruntime_src.*?\) (?=[A-Z]))?", "", text)
     return " ".join(re.sub(r"(__inference\w*?)_\d+\w*", r"\1", text).split())

@@ -27,7 +27,11 @@ _BUILTIN = {
     "numpy": Adapter("conformance.backends.numpy_backend:NumPy", ("numpy",), {"eager": _STRIDED}),
     "scipy": Adapter("conformance.backends.scipy_backend:SciPy", ("scipy",), {"eager": _STRIDED}),
     "torch": Adapter(
-        "conformance.backends.torch_modes:open_torch",
+        {
+            "eager": "conformance.backends.torch_backend:Torch",
+            "compile": "conformance.backends.torch_compile:TorchCompile",
+            "vmap": "conformance.backends.torch_vmap:TorchVmap",
+        },
         ("torch",),
         {"eager": _STRIDED, "compile": _INDUCTOR, "vmap": _STRIDED},
         {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
@@ -125,7 +129,7 @@ def preload(target: Target) -> None:
     try:
         for module in adapter.requires:
             import_module(module)
-        resolve_name(adapter.backend)
+        resolve_name(adapter.class_for(target.mode))
     except Exception as error:
         raise UsageError(f"{target.backend} cannot be imported: {type(error).__name__}: {error}") from None
     finally:
@@ -135,7 +139,7 @@ def preload(target: Target) -> None:
 
 def open_backend(target: Target) -> "Backend":
     preload(target)
-    backend: Backend = resolve_name(_adapter(target.backend).backend)(target)
+    backend: Backend = resolve_name(_adapter(target.backend).class_for(target.mode))(target)
     return backend
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from conformance.backends.protocol import Call, Replay
 from conformance.backends.speller import argument_names
 from conformance.backends.spelling import SEVERAL_OUTPUTS
-from conformance.formats import Array
 
 if TYPE_CHECKING:
     from conformance.backends.base import Backend
@@ -29,8 +28,6 @@ class Script:
     item: str = "{0}.item()"
     setup: str = ""
     mode: str = "{0}"
-    # Replaces the text that defines `f`, given that text and the arguments.
-    define: Callable[[str, list[Array]], str] | None = None
 
 
 def write(backend: "Backend", script: Script, replay: Replay) -> str:
@@ -60,10 +57,7 @@ def write(backend: "Backend", script: Script, replay: Replay) -> str:
     function = backend.speller.source(Call(replay.op, tuple(values[: len(args)]), replay.params))
     several = replay.op.name in SEVERAL_OUTPUTS
     index = replay.index
-    if script.define:
-        lines.append(script.define(function, values))
-    else:
-        lines.append(f"f = {function}{'[0]' * (several and replay.check != 'forward')}")
+    lines.append(f"f = {function}{'[0]' * (several and replay.check != 'forward')}")
 
     listed = ", ".join(inputs)
     if replay.check == "forward":

@@ -50,7 +50,8 @@ class TensorFlow(Backend):
         calls={
             "OpError": "not in (the )?list of allowed values|Could not find device for node"
             "|No OpKernel was registered|No registered '.*' OpKernel|Cast .* to .* is not supported"
-            "|Only NHWC data_format supported|qint8 should be used with data_format NCHW_VECT_C",
+            "|Only NHWC data_format supported|qint8 should be used with data_format NCHW_VECT_C"
+            "|cannot be converted to a boolean",
             "TypeError": "not in (the )?list of allowed values|have incorrect types|Invalid dtype"
             "|must be either real or complex|Expected (bool|numeric)",
         },
@@ -150,6 +151,8 @@ class TensorFlow(Backend):
         if mode == "vmap":
             staged = _vectorised(staged)
         if mode != "eager":
+            if tf.config.functions_run_eagerly():
+                raise Unsupported("`run_functions_eagerly` is on, so nothing would be traced")
             # `vectorized_map` traces a graph anyway, and would do so anew on each eager call.
             staged = tf.function(staged, autograph=False, jit_compile=mode == "xla")
 
@@ -159,7 +162,7 @@ class TensorFlow(Backend):
 
         return placed
 
-    def script(self) -> Script:
+    def script(self, check: str) -> Script:
         setup = f"tf.config.experimental.enable_tensor_float_32_execution({self.target.tf32})"
         return Script(
             lambda source, _: f"tf.constant({source})",

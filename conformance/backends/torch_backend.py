@@ -68,6 +68,7 @@ VOCABULARY = Vocabulary(
     namespaces=("torch", "torch.special", "torch.nn.functional", "torch.linalg"),
     spellings={
         "rint": "torch.round",
+        "sign": lambda site: site.fill("torch.sgn" if np.iscomplexobj(site.arrays[0]) else "torch.sign"),
         "log_sigmoid": "torch.nn.functional.logsigmoid",
         "gelu_tanh": "torch.nn.functional.gelu({0}, approximate='tanh')",
         **{name: f"torch.special.bessel_{name}" for name in ("j0", "j1", "y0", "y1")},
@@ -141,7 +142,7 @@ class Torch(Backend):
             "|does(n't| not) support (complex|bool|automatic differentiation)|only supports? floating"
             "|[Ee]xpected a floating point|Expected both inputs to be Half, Float or Double"
             "|is not yet implemented for|with two bool tensors is not supported"
-            "|Promotion for .* is not supported|is intended to be used with|Unlike NumPy",
+            "|Promotion for .* is not supported|is intended to be used with",
             "TypeError": "the MPS framework doesn't support",
         },
         modes={
@@ -232,7 +233,7 @@ class Torch(Backend):
         """Autograd forbids changing a leaf in place, which would hide the gradient of a kernel that does."""
         return [arg.clone() if self.impl and arg.is_contiguous() else arg for arg in args]
 
-    def script(self) -> Script:
+    def script(self, check: str) -> Script:
         return Script(self.put_source, STEPS)
 
     def put_source(self, source: str, dtype: str) -> str:

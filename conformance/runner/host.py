@@ -3,6 +3,7 @@
 The original never computes, so forking it is safe, and a copy that crashes or hangs is replaced in milliseconds.
 """
 
+import gc
 import os
 import resource
 import signal
@@ -27,13 +28,17 @@ def main() -> None:
     target, search_path = control.recv()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     warnings.simplefilter("ignore")
+    sys.path += [entry for entry in search_path if entry not in sys.path]
+    # A framework's import makes millions of objects and no garbage. Frozen, they cost a copy no time either.
+    gc.disable()
     try:
         registry.preload(target)
-    except Exception as error:
-        control.send(f"{target.backend} cannot be imported: {type(error).__name__}: {error}")
+    except UsageError as error:
+        control.send(str(error))
         return
+    gc.freeze()
+    gc.enable()
     control.send(None)
-    sys.path += [entry for entry in search_path if entry not in sys.path]
     with socket.socket(fileno=os.dup(control.fileno())) as courier:
         while descriptors := socket.recv_fds(courier, 1, 1)[1]:
             if (pid := os.fork()) == 0:

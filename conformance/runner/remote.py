@@ -27,6 +27,7 @@ class RemoteBackend:
         self._host = Child("conformance.runner.host")
         self._host.connection.send((target, [*sys.path, os.getcwd()]))
         self._imported = False
+        self._prepared: list[Call] = []
         self._copy: tuple[int, Connection] | None = None
         self._greeting: tuple[BackendInfo, list[str] | None] | None = None
 
@@ -54,12 +55,17 @@ class RemoteBackend:
         return None if isinstance(answer, Failure) else answer  # type: ignore[no-any-return]
 
     def run(self, call: Call) -> Outcome:
+        if self._copy is None and self._prepared:
+            # What was compiled died with the last copy.
+            self.prepare(self._prepared)
         limit = min(call.seconds or self.timeout, self.timeout) + self.traits.compile_seconds
         return self._request("run", (call,), limit)  # type: ignore[no-any-return]
 
     def prepare(self, calls: Sequence[Call]) -> None:
-        # If this fails, each call compiles for itself.
-        self._request("prepare", (list(calls),), self.timeout + 4 * self.traits.compile_seconds)
+        """If this fails, each call compiles for itself."""
+        self._prepared = []
+        answer = self._request("prepare", (list(calls),), self.timeout + 4 * self.traits.compile_seconds)
+        self._prepared = [] if isinstance(answer, Failure) else list(calls)
 
     def reproducer(self, replay: Replay) -> str:
         answer = self._request("reproducer", (replay,), START_SECONDS)

@@ -1,0 +1,222 @@
+"""PyTorch under `torch.compile`, with Inductor.
+
+Most of a compilation's cost is fixed, so `prepare` puts all of an op's calls into one graph. They share no
+input, so Inductor fuses none with another, and each gets the loop that it would get alone.
+"""
+
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch._dynamo
+import torch._inductor.compile_fx
+from torch._inductor import cpp_builder
+from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.lowering import lowerings
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from conformance.backends import arrays
+from conformance.backends.base import Function, Program, Staged, Tensor, quiet
+from conformance.backends.protocol import Call
+from conformance.backends.refusals import describe
+from conformance.backends.reproducer import Script
+from conformance.backends.spelling import Unsupported
+from conformance.backends.torch_backend import Torch, pull_back
+from conformance.backends.torch_vmap import STEPS, functional
+from conformance.errors import UsageError
+
+_COMPILE = "torch.compile({0}, fullgraph=True)"
+Key = tuple[Program, tuple[object, ...]]
+
+
+@dataclass
+class _Slot:
+    """One program, for one set of dtypes, shapes and strides."""
+
+    program: Program
+    function: Function  # of the arguments and the seed
+    ones: list[Tensor]  # stand in for those while another slot is being asked
+    exists: list[bool]  # for each value; a derivative may not
+
+    def ready(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        leaves = [i for (i,) in self.program.wrt] if self.program.check == "grad" else []
+        return [tensor.detach().requires_grad_(i in leaves) for i, tensor in enumerate(inputs)]
+
+
+class _Graph:
+    def __init__(self, slots: Sequence[_Slot]) -> None:
+        self._slots = slots
+        self._idle = [slot.ready(slot.ones) for slot in slots]
+        # Dynamo keeps its graphs on the code object and limits their number, so each needs code of its own.
+        calls = ", ".join(f"f{i}(*inputs[{i}])" for i in range(len(slots)))
+        scope = {"torch": torch, **{f"f{i}": slot.function for i, slot in enumerate(slots)}}
+        whole = eval(f"lambda inputs: ([{calls}], torch.compiler.is_compiling())", scope)
+        self._compiled = torch.compile(whole, fullgraph=True, dynamic=False)
+        # Running is what compiles, and a backward pass is compiled when it is first needed.
+        last = max(range(len(slots)), key=lambda i: slots[i].program.check == "grad" and any(slots[i].exists))
+        self.run(last, slots[last].ones)
+
+    def run(self, position: int, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        slot = self._slots[position]
+        inputs = slot.ready(inputs)
+        results, compiled = self._compiled([*self._idle[:position], inputs, *self._idle[position + 1 :]])
+        if not compiled:
+            raise Unsupported("torch.compile is switched off, and ran the op in eager mode")
+        values = results[position]
+        if slot.program.check == "grad":
+            gradients = pull_back(values[0], [inputs[i] for (i,) in slot.program.wrt], inputs[-1])
+            return [value if exists else None for value, exists in zip(gradients, slot.exists, strict=True)]
+        found = iter(values)
+        return [next(found) if exists else None for exists in slot.exists]
+
+
+class _Kernels(TorchDispatchMode):  # type: ignore[misc]
+    """Notes the ATen operators that run."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: list[Any] = []
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.seen.append(op)
+        return op(*args, **(kwargs or {}))
+
+    def refuse_if_all_eager(self) -> None:
+        decomposed = select_decomp_table()
+        if self.seen and all(
+            op not in decomposed and getattr(lowerings.get(op), "_is_fallback_handler", False)
+            for op in self.seen
+        ):
+            raise Unsupported(f"Inductor generates no code for {self.seen[0]}, and calls its eager kernel")
+
+
+class TorchCompile(Torch):
+    refusals = replace(
+        Torch.refusals, modes={**(Torch.refusals.modes or {}), "Unsupported": "", "UserError": ""}
+    )
+
+    def configure(self) -> None:
+        super().configure()
+        self._graphs: dict[Key, tuple[_Graph, int] | Exception] = {}
+        if self.device.type == "cpu":
+            try:
+                cpp_builder.get_cpp_compiler()
+            except Exception as error:
+                raise UsageError(f"torch:compile needs a C++ compiler: {describe(error)}") from None
+
+    def release(self) -> None:
+        super().release()
+        if self._graphs:
+            self._graphs.clear()
+            torch._dynamo.reset()
+
+    def prepare(self, calls: list[Call]) -> None:
+        slots: dict[Key, _Slot | None] = {}
+        with quiet():
+            for call in calls:
+                self.turn_to(call.op)
+                self._gather(call, slots)
+            self._compile({key: slot for key, slot in slots.items() if slot and key not in self._graphs})
+
+    def _gather(self, call: Call, slots: dict[Key, _Slot | None]) -> None:
+        try:
+            args, seed = next(arrays.rows_of(call))
+            inputs = [self.transfer(np.ones_like(arg), call.strided) for arg in args]
+            inputs += [] if seed is None else [self.transfer(np.ones_like(seed))]
+            program = self.program(call)
+            if (key := _key(program, inputs)) not in slots:
+                slots[key] = None
+                slots[key] = self._slot(program, inputs)
+        except Exception:
+            # The call meets this again when it is made, and then asks for its derivatives one by one.
+            for by in call.wrt if len(call.wrt) > 1 else ():
+                self._gather(replace(call, wrt=(by,)), slots)
+
+    def _slot(self, program: Program, inputs: Sequence[Tensor]) -> _Slot:
+        """Raises what eager mode raises, so that no refusal costs a compilation."""
+        forward = program.check == "forward"
+        with _Kernels() if forward and not self.impl else quiet() as kernels:
+            ones = _ones(inputs)
+            kernels and kernels.seen.clear()
+            known = Torch.stage(self, program)(*((ones, None) if forward else (ones[:-1], ones[-1])))
+        if any(tensor is not None and tensor.is_complex() for tensor in [*inputs, *known]):
+            raise Unsupported("Inductor generates no code for complex dtypes, and calls eager kernels")
+        if kernels:
+            kernels.refuse_if_all_eager()
+        exists = [value is not None for value in known]
+        return _Slot(program, self._traced(program, exists), _ones(inputs), exists)
+
+    def _traced(self, program: Program, exists: Sequence[bool]) -> Function:
+        f = self.speller.evaluate(program.source)
+        if program.check == "forward":
+            return f if program.several else lambda *args: [f(*args)]
+        first = (lambda *args: f(*args)[0]) if program.several else f
+        if program.check == "grad":
+            return lambda *inputs: [first(*inputs[:-1])]
+        # A compiled graph has no forward mode and no second backward pass, so these are traced with the op.
+        wrt = [by for by, found in zip(program.wrt, exists, strict=True) if found]
+        derivatives = functional(first, program.check, wrt)
+        return lambda *inputs: derivatives(inputs[:-1], inputs[-1])
+
+    def _compile(self, slots: dict[Key, _Slot]) -> None:
+        """Halves the batch until what fails stands alone."""
+        if not slots:
+            return
+        try:
+            graph = _Graph(list(slots.values()))
+        except Exception as error:
+            entries = list(slots.items())
+            if len(entries) == 1:
+                self._graphs[entries[0][0]] = error
+                return
+            self._compile(dict(entries[: len(entries) // 2]))
+            self._compile(dict(entries[len(entries) // 2 :]))
+        else:
+            self._graphs.update({key: (graph, position) for position, key in enumerate(slots)})
+
+    def stage(self, program: Program) -> Staged:
+        def compiled(args: Sequence[Tensor], seed: Tensor) -> Sequence[Tensor]:
+            inputs = [*args] if seed is None else [*args, seed]
+            if (key := _key(program, inputs)) not in self._graphs:
+                with _off_the_clock():
+                    self._compile({key: self._slot(program, inputs)})
+            entry = self._graphs[key]
+            if isinstance(entry, Exception):
+                raise entry
+            return entry[0].run(entry[1], inputs)
+
+        return compiled
+
+    def script(self, check: str) -> Script:
+        if check != "grad":
+            return Script(self.put_source, STEPS, mode=_COMPILE)
+        steps = (
+            f"{{i}}.requires_grad_()\ntorch.autograd.grad({_COMPILE.format('f')}({{args}}), {{i}}, seed)[0]"
+        )
+        return Script(self.put_source, {"grad": steps})
+
+
+def _key(program: Program, inputs: Sequence[Tensor]) -> Key:
+    return program, tuple((tensor.dtype, tuple(tensor.shape), tensor.stride()) for tensor in inputs)
+
+
+def _ones(inputs: Sequence[Tensor]) -> list[Tensor]:
+    """At 1, no op raises, crashes or hangs."""
+    return [
+        torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device).fill_(1)
+        for tensor in inputs
+    ]
+
+
+@contextmanager
+def _off_the_clock() -> Iterator[None]:
+    """Compiling does not count towards the CPU time that makes one element a hang."""
+    left = signal.setitimer(signal.ITIMER_PROF, 0)[0]
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, left)
