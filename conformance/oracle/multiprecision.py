@@ -78,6 +78,12 @@ def _zeta(mp: Any, s: Any, q: Any) -> Any:
 def _incomplete_gamma(upper: bool, mp: Any, a: Any, x: Any) -> Any:
     if not x or shared.gamma_tail_decay(a, x, mp.log) > shared.NEGLIGIBLE_DECAY:
         return mp.mpf(upper != (x > a))
+    if upper and x > 2 * a + mp.prec / 2:
+        # Legendre's continued fraction, from its far end: 1 - lower would lose a bit or more per unit of x.
+        tail = mp.zero
+        for k in range(mp.prec, 0, -1):
+            tail = k * (k - a) / (x + 2 * k + 1 - a - tail)
+        return mp.exp(a * mp.log(x) - x - mp.loggamma(a)) / (x + 1 - a - tail)
     lower = mp.exp(a * mp.log(x) - x - mp.loggamma(a + 1)) * mp.hyp1f1(1, a + 1, x, maxterms=10**5)
     return 1 - lower if upper else lower
 
