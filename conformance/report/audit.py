@@ -17,9 +17,10 @@ def audit_text(found: Mapping[str, Sequence[Comparison]]) -> str:
     lines = [*columns([["op", "", *KINDS], *rows], left=2), ""] if rows else []
     for name in failed:
         for comparison in [comparison for comparison in audited[name] if comparison.disagreements]:
+            share = f"{comparison.disagreements:,} of {counted(comparison.points, 'point')}"
             lines += [
                 f"FAIL {name} {comparison.subject}: {KINDS[comparison.kind]}",
-                f"  {comparison.disagreements:,} of {counted(comparison.points, 'point')}; {printable(comparison.example)}",
+                f"  {share}; {printable(comparison.example)}",
             ]
     lines += [""] * bool(failed)
     if exact := [name for name in found if name not in audited]:

@@ -33,7 +33,7 @@ def derivatives_against_differences(quantity: Quantity, points: Sequence[Array],
         allowed = max(TOLERANCE, quantity.fmt.eps / 256) * np.abs(fine) + 8 * quantity.fmt.least
         # Where the slope is zero, the difference shrinks with its step.
         vanishing = np.abs(fine) < np.abs(coarse) * 2.0**-10
-        converged = np.isfinite(fine) & (vanishing | (np.abs(fine - coarse) <= allowed))
+        converged = np.isfinite(allowed) & (vanishing | (np.abs(fine - coarse) <= allowed))
         wrong = converged & ~(np.abs(slope.hi - fine) <= allowed + 2 * vanishing * np.abs(fine))
         ours[wrong], theirs[wrong] = slope.hi[wrong], fine[wrong]
         judged, agrees = judged | converged, agrees & ~wrong

@@ -1,7 +1,8 @@
 """A table's special values and domain, against what the formula gives at those points or tends to there.
 
 Standards sometimes choose among limits, as in pow(0, 0) or atan2(inf, inf). So a value stands if one way of
-approach gives it, and a NaN unless all ways give the same number. Where the formula has no limit, nothing is said.
+approach gives it, and a NaN unless all ways give the same number. Where the formula has no limit, nothing is
+said.
 """
 
 import math
@@ -109,12 +110,15 @@ def _contradiction(quantity: Quantity, point: Sequence[Any], claims: list[Limit]
         float(part) for value in point for part in (value.real, value.imag)[: 1 + quantity.is_complex]
     ]
     infinite = any(map(math.isinf, coordinates))
-    # Beyond the largest float, a formula about the spacing of floats means nothing.
-    if infinite and any(part.op == "binade" for part in quantity.formula.walk()):
-        return None
     moving = [at for at, value in enumerate(coordinates) if value == 0 or math.isinf(value)]
     nearest = [Way(), Way(zeros=0), *(Way(faster=at) for at in moving if len(moving) > 1)]
     nearest += [Way(zeros, finite=side) for zeros, side in product((0, 1), (1, -1))]
+    # Away from the floats themselves, a formula about their spacing means nothing.
+    if any(part.op == "binade" for part in quantity.formula.walk()):
+        if infinite:
+            return None
+        nearest = [Way(zeros=0)]
+    # For where the formula is undefined on a zero's own side, as sqrt is. It cannot tell the sign there.
     opposite = [Way(zeros=-1)]
     found: dict[Way, list[Limit]] = {}
 
@@ -132,7 +136,9 @@ def _contradiction(quantity: Quantity, point: Sequence[Any], claims: list[Limit]
             else [Way(zeros=0)]
         )
         first = next(limits(every_way))[at]
-        if not math.isnan(first.value) and all(_equal(first, limit[at]) for limit in limits(every_way)):
+        if all(
+            _equal(first, limit[at]) and (limit[at].signed or not first.value) for limit in limits(every_way)
+        ):
             return _written(next(limits(every_way)))
     defined = [at for at in range(len(claims)) if at not in undefined]
     if not defined:
@@ -141,7 +147,8 @@ def _contradiction(quantity: Quantity, point: Sequence[Any], claims: list[Limit]
         existing = None
         for limit in limits(ways):
             if all(_equal(claims[at], limit[at], signs=False) for at in defined):
-                return "" if all(_equal(claims[at], limit[at]) for at in defined) else _written(limit)
+                signs_agree = ways is opposite or all(_equal(claims[at], limit[at]) for at in defined)
+                return "" if signs_agree else _written(limit)
             if not any(math.isnan(limit[at].value) for at in defined):
                 existing = existing or limit
         if existing:

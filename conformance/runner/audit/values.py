@@ -9,10 +9,10 @@ from conformance.errors import OracleError
 from conformance.formats import FLOAT64, Array
 from conformance.judge.elementwise import take
 from conformance.oracle.elementwise import Quantity
-from conformance.oracle.exact import Origin
+from conformance.oracle.exact import Exact, Origin
 from conformance.oracle.float64 import bounded
-from conformance.oracle.settle import Effort, settle
-from conformance.oracle.special_values import subset
+from conformance.oracle.settle import PRECISIONS, Effort, settle
+from conformance.oracle.special_values import Inputs, subset
 from conformance.runner.audit.comparison import Comparison, compared, difference, place
 
 
@@ -38,11 +38,7 @@ def filter_against_mpmath(
     points, quick = take(points, settled), quick[settled]
     inputs = quantity.inputs(points)
     radius = bounded(quantity.formula, inputs, fmt)[1]
-    # `sides` asks for every digit of a float64, which the format alone would not.
-    finest = Effort(filtered=False, sides=True, max_precision=320)
-    truth = settle(quantity.formula, inputs, fmt, finest)
-    rest = np.flatnonzero(~truth.known)
-    truth[rest] = settle(quantity.formula, subset(inputs, rest), fmt, replace(finest, max_precision=2560))
+    truth = _to_every_digit(quantity, inputs, mpmath=False)
 
     def share_of_the_bound() -> Array:
         gap = np.abs(difference(quick, truth)) / (radius + np.abs(truth.hi) * 2.0**-70 + FLOAT64.least)
@@ -52,9 +48,7 @@ def filter_against_mpmath(
 
     closest = np.argsort(-np.nan_to_num(share_of_the_bound()), kind="stable")[:confirmed]
     try:
-        truth[closest] = settle(
-            quantity.formula, subset(inputs, closest), fmt, replace(finest, mpmath=True, max_precision=2560)
-        )
+        truth[closest] = _to_every_digit(quantity, subset(inputs, closest), mpmath=True)
     except OracleError as error:
         return Comparison("mpmath", subject, len(closest), 1, str(error))
     agrees = (share_of_the_bound() <= 1) & (quick.rounded(fmt) == truth.rounded(fmt))
@@ -66,3 +60,13 @@ def filter_against_mpmath(
         return f"at {where} the filter gives {claim}, and the value is {float(truth.hi[index])!r}"
 
     return compared("filter", subject, truth.known, agrees, explain)
+
+
+def _to_every_digit(quantity: Quantity, inputs: Inputs, *, mpmath: bool) -> Exact:
+    """As precise as float64 in any format. `sides` asks for that, and the limit stops it seeking more."""
+    exact = Exact.unknown(len(next(iter(inputs.values()))))
+    for bits in PRECISIONS[:4]:
+        rest = np.flatnonzero(~exact.known)
+        effort = Effort(filtered=False, mpmath=mpmath, sides=True, max_precision=bits)
+        exact[rest] = settle(quantity.formula, subset(inputs, rest), quantity.fmt, effort)
+    return exact

@@ -1,0 +1,140 @@
+"""`conformance audit` passes on the shipped oracle, and fails on each part that is broken on purpose."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from conformance.catalog.tables import load_catalog
+from conformance.formats import FORMATS
+from conformance.oracle import calculus, float64, multiprecision, reductions
+from conformance.oracle.wide import Terms
+from conformance.report.audit import audit_text
+from conformance.results import CHECKS
+from conformance.runner.audit import Audit
+
+OPS = load_catalog().ops
+
+
+def audit(op, *dtypes, checks=CHECKS, points=16):
+    return next(Audit(op, tuple(FORMATS[name] for name in dtypes), tuple(checks), points)())
+
+
+def failed(comparisons):
+    return {comparison.kind for comparison in comparisons if comparison.disagreements}
+
+
+def command(*arguments, cwd):
+    words = [sys.executable, "-m", "conformance", "audit", "--jobs", "1", *arguments]
+    return subprocess.run(words, capture_output=True, text=True, cwd=cwd, timeout=300)
+
+
+@pytest.fixture
+def fresh_rules():
+    """Derivatives and primitives are memoised, and a broken one must not outlive its test."""
+    memoised = (calculus.differentiate, float64.function)
+    for function in memoised:
+        function.cache_clear()
+    yield
+    for function in memoised:
+        function.cache_clear()
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_every_op_passes(name):
+    op = OPS[name]
+    dtypes = [dtype for dtype in ("float32", "float64", "complex128") if dtype in op.dtype_names]
+    # Their second derivatives are differences of differences, which take seconds.
+    checks = CHECKS[:2] if name.startswith("gammainc") else CHECKS
+    assert [
+        comparison for comparison in audit(op, *dtypes, checks=checks, points=6) if comparison.disagreements
+    ] == []
+
+
+def test_a_formula_of_another_function_contradicts_the_special_values():
+    found = audit(replace(OPS["softplus"], formula="log1p(exp(-x))"), "float64")
+    assert failed(found) == {"special"}
+    assert "at x = inf the table gives inf, and the formula 0.0" in audit_text({"softplus": found})
+
+
+@pytest.mark.parametrize(
+    ("name", "row"),
+    [
+        ("tanh", ("+inf", "0.999")),
+        ("sin", ("0", "-x")),
+        ("gamma", ("+0", "-inf")),
+        ("atanh", ("1", "-inf")),
+        ("erf", ("-inf", "nan")),
+        ("exp", ("7", "1096")),
+        ("atan2", ("+inf", "-inf", "pi / 4")),
+        ("pow", ("0", "y < 0", "0")),
+    ],
+)
+def test_a_wrong_special_value(name, row):
+    op = replace(OPS[name], special=(row, *OPS[name].special))
+    assert failed(audit(op, "float64", checks=["forward"])) == {"special"}
+
+
+@pytest.mark.parametrize("row", [("-inf", "finite", "+inf", "-pi"), ("+inf", "finite", "+inf", "-0")])
+def test_a_wrong_complex_special_value(row):
+    op = replace(OPS["log"], complex_special=(row, *OPS["log"].complex_special))
+    assert failed(audit(op, "complex128", checks=["forward"])) == {"special"}
+
+
+def test_a_domain_that_is_too_narrow():
+    assert failed(audit(replace(OPS["log1p"], domain="x >= 0"), "float64", checks=["forward"])) == {"special"}
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [lambda x: np.tanh(x) * (1 + 2.0**-44), lambda x: np.tanh(x) + 1e-7 * ((x > 2) & (x < 4))],
+    ids=["too slightly to change a rounding", "in one band"],
+)
+def test_a_filter_that_exceeds_its_bound(broken, monkeypatch, fresh_rules):
+    monkeypatch.setitem(float64._OWN, "tanh", broken)
+    assert failed(audit(OPS["tanh"], "float32", checks=["forward"], points=64)) == {"filter"}
+
+
+def test_a_primitive_that_mpmath_gets_wrong(monkeypatch):
+    monkeypatch.setitem(multiprecision._OWN, "cbrt", lambda mp, x: mp.cbrt(abs(x)))
+    assert failed(audit(OPS["cbrt"], "float64", checks=["forward"], points=4)) == {"mpmath"}
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "rule"),
+    [
+        ("asinh", "float64", "1.000000000001 / sqrt(1 + x * x)"),
+        # Right on the real line, and of the wrong sign in the left half-plane.
+        ("acosh", "complex128", "1 / sqrt(x * x - 1)"),
+    ],
+)
+def test_a_wrong_derivative_rule(name, dtype, rule, monkeypatch, fresh_rules):
+    monkeypatch.setitem(calculus.SLOPES, name, (rule,))
+    assert failed(audit(OPS[name], dtype, checks=["grad"])) == {"derivatives"}
+
+
+def test_a_wrong_derivative_of_a_reduction(monkeypatch):
+    rule = reductions.with_slope(
+        reductions.RULES["var"].value, lambda v: Terms(2 * v.centred / v.n, v.size, v.n)
+    )
+    monkeypatch.setitem(reductions.RULES, "var", rule)
+    assert failed(audit(OPS["var"], "float64")) == {"derivatives"}
+
+
+def test_the_command_passes_and_says_what_it_compared(tmp_path):
+    done = command("--op", "erf,bitwise_and", "--points", "8", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    header, row = (line.split() for line in done.stdout.splitlines()[:2])
+    assert header == ["op", "mpmath", "filter", "derivatives", "special"]
+    assert row[:2] == ["erf", "ok"] and "-" not in row
+    assert "not audited: bitwise_and" in done.stdout
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_command_fails_on_a_users_table(tmp_path):
+    (tmp_path / "ops.toml").write_text('[bump]\nformula = "exp(-x * x)"\nspecial = [["+inf", "1"]]\n')
+    done = command("--cases", "ops.toml", "--points", "4", cwd=tmp_path)
+    assert done.returncode == 1, done.stderr
+    assert "FAIL bump float64 forward: special values against the formula's limits" in done.stdout
