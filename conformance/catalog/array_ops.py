@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, get_args
 
+from msgspec import field
+
 from conformance.catalog.formula import parse
 from conformance.catalog.op import Op
 from conformance.errors import UsageError, unknown
@@ -9,9 +11,10 @@ from conformance.files import Record
 from conformance.formats import format_of
 
 FillName = Literal[
-    "uniform", "positive", "negative", "cancelling", "large mean", "negative mean", "spread", "wide", "dominant",
-    "one huge", "huge", "tiny", "large", "small", "extremes", "subnormal", "ties", "zeros", "ones", "tenths",
-    "near one", "factors", "some zeros", "nan first", "nan last", "infinities", "masked",
+    "uniform", "positive", "negative", "cancelling", "large mean", "negative mean", "spread", "wide",
+    "dominant", "one huge", "huge", "tiny", "large", "small", "extremes", "subnormal", "ties", "zeros",
+    "ones", "tenths", "near one", "factors", "some zeros", "nan first", "nan last", "infinities", "masked",
+    "peaked", "greatest last", "least last",
 ]  # fmt: skip
 ReductionName = Literal[
     "sum", "mean", "prod", "min", "max", "argmin", "argmax", "var", "std", "vector_norm", "logsumexp",
@@ -37,7 +40,7 @@ class ArrayOp(Op, kw_only=True, frozen=True):
 
 
 class Reduction(ArrayOp, kw_only=True, frozen=True):
-    # What the op reduces: any set of axes; one or all; one, keeping the shape; always all; all but the channels.
+    # Any set of axes; one or all; one, keeping the shape; always all; all but the channels.
     over: Literal["axes", "axis", "lane", "everything", "batch"] = "axes"
     fills: tuple[FillName, ...] = ("uniform",)
     longest: tuple[Literal["ones", "tenths"], ...] = ()  # fills that also run past 2**24 terms, in float32
@@ -80,7 +83,7 @@ class Sample(Record, frozen=True):
     """One call of a structure op."""
 
     shapes: tuple[tuple[int, ...], ...]
-    params: dict[str, Any] = {}
+    params: dict[str, Any] = field(default_factory=dict)
 
 
 class Structure(ArrayOp, kw_only=True, frozen=True):

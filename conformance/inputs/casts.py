@@ -1,4 +1,4 @@
-"""The values that casts are tried on: whatever is special to either format, and every rounding tie between them."""
+"""The values that casts are tried on: what is special to either format, and every rounding tie."""
 
 import zlib
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ def edges(fmt: Format) -> Array:
 
 
 def _ties(target: Format) -> Array:
-    """Midpoints between positive neighbours, up to the one that overflows: all for 16 bits, or a few per binade."""
+    """Midpoints between positive neighbours, up to overflow: all for 16 bits, or a few per binade."""
     last = int(target.ordinal(target.largest))
     if target.bits <= 16:
         ranks = np.arange(last + 1)
@@ -60,7 +60,14 @@ def _floats(source: Format, target: Format) -> Array:
         marks.append(_ties(target))
     ranks = source.ordinal(np.concatenate(marks, axis=None))
     positive = source.from_ordinal(np.unique(ranks[:, None] + [-1, 0, 1]))
-    return np.concatenate([positive, -positive]).astype(source.dtype)
+    return np.concatenate([np.concatenate([positive, -positive]).astype(source.dtype), _nans(source)])
+
+
+def _nans(fmt: Format) -> Array:
+    """The least and greatest payloads. Rounded as a number's bits, they give an infinity or a zero."""
+    infinity, sign = int(fmt.ordinal(np.inf)), 2 ** (fmt.bits - 1)
+    patterns = [infinity + 1, sign - 1, sign + infinity + 1, 2 * sign - 1]
+    return np.array(patterns, f"u{fmt.dtype.itemsize}").view(fmt.dtype)
 
 
 def _integers(source: Format, target: Format) -> Array:

@@ -1,6 +1,6 @@
 """Whole arrays as inputs. Each is built from a NumPy expression, so a reproducer holds the very same input.
 
-The expressions use only frozen random streams and correctly rounded arithmetic, so every machine gets the same bits.
+They use only frozen random streams and correctly rounded arithmetic, so every machine gets the same bits.
 """
 
 import math
@@ -16,7 +16,7 @@ from conformance.formats import Array, Format
 
 @dataclass(frozen=True)
 class Source:
-    """An expression in `np` and `ml_dtypes`. Only this package writes one: no text of a user's gets into it."""
+    """An expression in `np` and `ml_dtypes`. No text of a user's gets into one."""
 
     text: str
 
@@ -47,7 +47,7 @@ def literal(array: Array, fmt: Format) -> Source:
 
 
 class Draw:
-    """Writes the parts of an expression for `lanes` rows of `n` values. Each random part has its own stream."""
+    """Writes the parts of an expression for `lanes` rows of `n` values. Each part has its own stream."""
 
     def __init__(self, fmt: Format, lanes: int, n: int, key: str) -> None:
         self.fmt, self.lanes, self.n = fmt.part, lanes, n
@@ -154,6 +154,9 @@ FILLS = {
     "extremes": Fill(lambda d: f"({d.lane} % 2 - 0.5) * (1 + {d.unit()}) * {d.fmt.largest!r}"),
     "subnormal": Fill(lambda d: f"{d.unit()} * 2.0**{d.fmt.emin - 1}"),
     "ties": Fill(lambda d: f"{d.integers(-1, 1)} * 1.5"),
+    "peaked": Fill(lambda d: f"np.where({d.one_per_lane()}, 0.0, -2 - 40 * {d.unit()})"),
+    "greatest last": Fill(lambda d: f"np.where({d.position} == {d.n - 1}, 2.0, {d.signed()})"),
+    "least last": Fill(lambda d: f"np.where({d.position} == {d.n - 1}, -2.0, {d.signed()})"),
     "zeros": Fill(0.0),
     "ones": Fill(1.0),
     "tenths": Fill(0.1),
@@ -169,6 +172,24 @@ FILLS = {
     "one-hot": Fill(lambda d: f"1.0 * {d.one_per_lane()}", lambda d: "0"),
 }
 INTEGER_FILLS = ("small integers", "odd integers", "any bits", "limits")
+# The others are fixed points: a few lanes' rounding errors vary too much for a baseline to outlast the seed.
+SEEDED = ("uniform", "small integers", "any bits")
+# A finding's region names one of these kinds of values. Each seeded fill shares its kind with fixed ones.
+_KINDS = {
+    "cancelling": ("cancelling",),
+    "large mean": ("large mean", "negative mean"),
+    "mixed magnitudes": ("spread", "wide", "dominant", "peaked", "huge by tiny"),
+    "huge": ("one huge", "huge", "large", "extremes"),
+    "tiny": ("tiny", "small", "subnormal"),
+    "zeros": ("zeros",),
+    "non-finite": ("nan", "nan first", "nan last", "infinities", "masked"),
+    "integers": INTEGER_FILLS,
+}
+
+
+def region(name: str, size_class: str) -> str:
+    kind = next((kind for kind, names in _KINDS.items() if name in names), "ordinary")
+    return f"{kind}, {size_class}"
 
 
 def fill(name: str, fmt: Format, lanes: int, n: int, key: str) -> Source:

@@ -1,13 +1,14 @@
 """The operands that products are tried on."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from conformance.catalog.array_ops import Product
 from conformance.formats import Array, Format
 from conformance.inputs.fills import Source, shaped
+from conformance.inputs.reach import Reach
 from conformance.results import Params
 
 Shape = tuple[int, ...]
@@ -28,7 +29,7 @@ PAIRS = {
 }
 INTEGER_PAIRS = {name: (name, name) for name in ("small integers", "any bits", "limits")}
 FORWARD_ONLY = ("subnormal", "nan", "ones", "tenths")
-PLAIN = ("uniform", "small integers")
+PLAIN = ("uniform", "positive", "small integers")
 
 
 @dataclass(frozen=True)
@@ -41,22 +42,23 @@ class Sizes:
     n: int
     batches: tuple[Shape, Shape] = ((2,), (2,))
     pairs: tuple[str, ...] | None = None  # all, if None
-    checks: tuple[str, ...] = ("forward", "grad", "jvp")
-    rare: bool = False
+    values: Reach | None = Reach.ALL  # the least reach that includes it
+    derivatives: Reach | None = None
     strided: bool = False
     axis: int = -1  # of vectors
 
 
+SINGLE = ((1,), (1,))
 SIZES = (
-    Sizes("short", 9, 4, 8),
-    Sizes("long", 2, 4096, 2, ((1,), (1,)), ("uniform", "positive", "ones", "tenths"), ("forward",)),
-    Sizes("odd", 5, 67, 3, ((2, 1), (3,)), (*PLAIN, "positive", "nan"), rare=True),
+    Sizes("short", 9, 4, 8, values=Reach.PLAINEST, derivatives=Reach.PLAINEST),
+    Sizes("long", 2, 4096, 2, SINGLE, (*PLAIN, "ones", "tenths"), Reach.LONG),
+    Sizes("odd", 5, 67, 3, ((2, 1), (3,)), (*PLAIN, "nan"), Reach.COMMON, Reach.COMMON),
     # Large enough for the blocked kernels, which are the ones that round their operands.
-    Sizes("blocked", 32, 16, 48, ((1,), (1,)), PLAIN, ("forward",), rare=True, axis=-2),
-    Sizes("long", 1, 2, 1031, ((1,), (1,)), ("uniform",), ("grad",), rare=True),
-    Sizes("odd", 1, 259, 1, pairs=PLAIN, checks=("forward",), rare=True, strided=True),
-    Sizes("empty", 2, 0, 3, pairs=PLAIN, checks=("forward",), rare=True),
-    Sizes("empty", 0, 3, 2, pairs=PLAIN, checks=("forward",), rare=True),
+    Sizes("blocked", 136, 128, 130, SINGLE, PLAIN, Reach.COMMON, axis=-2),
+    Sizes("long", 1, 2, 1031, SINGLE, PLAIN, None, Reach.ALL),
+    Sizes("odd", 1, 259, 1, pairs=PLAIN, strided=True),
+    Sizes("empty", 2, 0, 3, pairs=PLAIN),
+    Sizes("empty", 0, 3, 2, pairs=PLAIN),
 )
 
 
@@ -119,12 +121,14 @@ def matrices(pair: str, fmt: Format, a: Operand, b: Operand, key: str) -> tuple[
     return shaped(left, fmt, a.shape, f"a {key}"), columns.then(".swapaxes(-1, -2)")
 
 
-def samples(fmt: Format, check: str, *, rare: bool, quick: bool) -> Iterator[tuple[Sizes, str]]:
-    names = [
-        name
-        for name in (PAIRS if fmt.inexact else INTEGER_PAIRS)
-        if check == "forward" or name not in FORWARD_ONLY
-    ]
-    for sizes in SIZES[:1] if quick else SIZES:
-        if check in sizes.checks and (rare or not sizes.rare):
-            yield from ((sizes, name) for name in names if sizes.pairs is None or name in sizes.pairs)
+def samples(op: Product, fmt: Format, check: str, reach: Reach) -> Iterator[tuple[Sizes, str]]:
+    pairs = PAIRS if fmt.inexact else INTEGER_PAIRS
+    names = [name for name in pairs if check == "forward" or name not in FORWARD_ONLY]
+    for sizes in SIZES:
+        needs = sizes.values if check == "forward" else sizes.derivatives
+        if needs is None or needs > reach:
+            continue
+        # References for 64-bit floats cost microseconds a term, and vectors have no blocks.
+        if sizes.size_class == "blocked" and (op.operands == "vectors" or fmt.part.name == "float64"):
+            sizes = replace(sizes, m=18, k=8, n=33)
+        yield from ((sizes, name) for name in names if sizes.pairs is None or name in sizes.pairs)

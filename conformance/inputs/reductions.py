@@ -9,11 +9,12 @@ import numpy as np
 from conformance.catalog.array_ops import Reduction
 from conformance.formats import Array, Format
 from conformance.inputs.fills import FILLS, INTEGER_FILLS, Source, fill
+from conformance.inputs.reach import Reach
 from conformance.results import Params
 
 CONSTANTS = ("ones", "tenths")
 PLAIN = ("uniform", "near one", "ties", "small integers")
-LONG = ("uniform", "positive", "nan last", "small integers", *CONSTANTS)
+LONG = (*PLAIN, "positive", "nan last", "greatest last", "least last", *CONSTANTS)
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,9 @@ class Layout:
     keepdims: bool = False
     correction: int = 0
     fills: tuple[str, ...] | None = None  # all of the op's, if None
-    rare: bool = False
+    values: Reach = Reach.ALL  # the least reach that includes it
+    derivatives: Reach | None = None
     strided: bool = False
-    derivatives: bool = True
 
     @property
     def reduced(self) -> tuple[int, ...]:
@@ -81,37 +82,42 @@ class Layout:
         return params | ({"correction": self.correction} if op.function in ("var", "std") else {})
 
 
-SHORT = Layout("short", (16, 5), -1)
-COLUMNS = Layout("columns", (521, 3), 0, keepdims=True, correction=1)
+SHORT = Layout("short", (16, 5), -1, values=Reach.PLAINEST, derivatives=Reach.PLAINEST)
 LAYOUTS = (
     SHORT,
-    COLUMNS,
-    Layout("long", (70_001,), None, fills=LONG),
-    Layout("tall", (500_000, 2), 0, fills=CONSTANTS, rare=True, derivatives=False),
-    Layout("rows", (2, 259), 1, keepdims=True, rare=True, derivatives=False),
-    Layout("short", (3, 4, 5), (0, -1), correction=1, fills=PLAIN, rare=True),
-    Layout("short", (3, 4, 5), None, keepdims=True, fills=PLAIN, rare=True, derivatives=False),
-    Layout("short", (3, 37, 2), -2, fills=PLAIN, rare=True, strided=True, derivatives=False),
-    Layout("short", (), None, fills=PLAIN, rare=True, derivatives=False),
-    Layout("empty", (3, 0), 1, fills=PLAIN, rare=True, derivatives=False),
+    Layout("columns", (521, 3), 0, keepdims=True, correction=1, values=Reach.COMMON, derivatives=Reach.ALL),
+    Layout("long", (70_001,), None, fills=LONG, values=Reach.LONG, derivatives=Reach.ALL),
+    Layout("tall", (500_000, 2), 0, fills=CONSTANTS),
+    Layout("rows", (2, 259), 1, keepdims=True),
+    Layout(
+        "axes", (3, 4, 5), (0, -1), correction=1, fills=PLAIN, values=Reach.COMMON, derivatives=Reach.COMMON
+    ),
+    Layout("axes", (3, 4, 5), None, keepdims=True, fills=PLAIN),
+    Layout("axes", (3, 37, 2), -2, fills=PLAIN, strided=True),
+    Layout("scalar", (), None, fills=PLAIN),
+    Layout("empty", (3, 0), 1, fills=PLAIN, values=Reach.COMMON),
 )
 BATCH_LAYOUTS = (
-    Layout("short", (1, 2, 3, 16), (0, 1, 2)),
-    Layout("short NCHW", (2, 16, 1, 3), (0, 2, 3)),
-    Layout("columns", (521, 3), 0, rare=True),
-    Layout("tall", (20, 59, 60, 2), (0, 1, 2), fills=CONSTANTS, derivatives=False),
-    Layout("tall NCHW", (20, 2, 59, 60), (0, 2, 3), fills=CONSTANTS, rare=True, derivatives=False),
-    Layout("empty", (0, 3), 0, fills=PLAIN, rare=True, derivatives=False),
+    Layout("short", (1, 2, 3, 16), (0, 1, 2), values=Reach.PLAINEST, derivatives=Reach.PLAINEST),
+    Layout("short NCHW", (2, 16, 1, 3), (0, 2, 3), values=Reach.LONG, derivatives=Reach.COMMON),
+    Layout("columns", (521, 3), 0, derivatives=Reach.ALL),
+    Layout("tall", (20, 59, 60, 2), (0, 1, 2), fills=CONSTANTS, values=Reach.LONG),
+    Layout("tall NCHW", (20, 2, 59, 60), (0, 2, 3), fills=CONSTANTS),
+    Layout("empty", (0, 3), 0, fills=PLAIN),
 )
-LONGEST = Layout("past 2^24", (2**24 + 2**20,), None, derivatives=False)
+LONGEST = Layout("past 2^24", (2**24 + 2**20,), None)
 # References for 64-bit floats cost microseconds a term, and no count overflows in them.
 LONG_IN_FLOAT64 = (4099,)
+# Past where a 16-bit total stalls or overflows, and short of where the float32 one that is asked for drifts.
+TALL_IN_16_BITS = (70_001, 2)
 
 
 def _fitted(layout: Layout, op: Reduction, fmt: Format) -> Layout:
     """The nearest layout that the op takes."""
     if layout.size_class == "long" and fmt.inexact and fmt.precision > 24:
         layout = replace(layout, shape=LONG_IN_FLOAT64)
+    if layout.size_class == "tall" and fmt.narrow and op.over != "batch":
+        layout = replace(layout, shape=TALL_IN_16_BITS)
     if op.over == "everything":
         return replace(layout, axis=None, keepdims=False, shape=(5,) if layout is SHORT else layout.shape)
     if op.over == "lane" and not layout.shape:
@@ -122,21 +128,16 @@ def _fitted(layout: Layout, op: Reduction, fmt: Format) -> Layout:
     return layout
 
 
-def samples(
-    op: Reduction, fmt: Format, check: str, *, rare: bool, quick: bool
-) -> Iterator[tuple[Layout, str]]:
+def samples(op: Reduction, fmt: Format, check: str, reach: Reach) -> Iterator[tuple[Layout, str]]:
     """Each layout with each of its fills, the plainest first."""
     names = op.fills if fmt.inexact else INTEGER_FILLS
     if check != "forward":
         names = tuple(name for name in names if FILLS[name].finite and name != "subnormal")
     layouts = list(BATCH_LAYOUTS if op.over == "batch" else LAYOUTS)
-    if quick or (not rare and not fmt.inexact):
-        layouts = layouts[: 2 if check == "forward" and fmt.name == "float32" else 1]
-    elif fmt.name == "float32":
+    if fmt.name == "float32":
         layouts.append(replace(LONGEST, fills=op.longest))
-    if op.term:
-        layouts = layouts[:2]
-    for layout in layouts:
-        if (rare or not layout.rare) and (layout.derivatives or check == "forward"):
+    for layout in layouts[:2] if op.term else layouts:
+        needs = layout.values if check == "forward" else layout.derivatives
+        if needs is not None and needs <= reach:
             fitted = _fitted(layout, op, fmt)
             yield from ((fitted, name) for name in names if layout.fills is None or name in layout.fills)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,8 +29,16 @@ def gamma(c: float, n: Array, fmt: Format, *, constant: bool) -> Array:
     """The relative error of a sum of `n` terms. Narrow types must accumulate in float32."""
     eps = min(fmt.eps, FLOAT32_EPS)
     walk = (c + np.sqrt(n)) * eps + 2 * fmt.eps * fmt.narrow
-    # Equal terms round the same way for long runs, so their errors do not cancel.
-    return np.maximum(walk, np.minimum(n * eps / 2, CONSTANT_FILL_CAP) * constant)
+    return np.maximum(walk, _drift(n, fmt) * constant)
+
+
+def _drift(n: Array, fmt: Format) -> Array:
+    """Equal terms round the same way for long runs, so their errors do not cancel."""
+    return np.minimum(n * min(fmt.eps, FLOAT32_EPS) / 2, CONSTANT_FILL_CAP)
+
+
+def note(conventions: dict[str, str], name: str, choice: str) -> None:
+    conventions[name] = choice if conventions.get(name, choice) == choice else "varies"
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,7 @@ class Bound:
             ulps = allowed / spacing
         elif rule.conditioned is not None:
             ulps = (rule.conditioned + np.sqrt(reference.count)) * (1 + fmt.eps * (reference.scale / spacing))
+            ulps = np.fmax(ulps, _drift(reference.count, fmt) * self.constant * (magnitude / spacing))
         else:
             ulps = np.full(len(got), rule.raw_ulp)
         tolerance = self.budget.atol + (self.budget.rtol or 0.0) * magnitude
@@ -78,8 +87,11 @@ class Bound:
 
     def score(self, got: Array, reference: Reference) -> Scores:
         with np.errstate(all="ignore"):
-            budget = self.in_ulp(self.fmt.widen(got).ravel(), reference)
-        scores = score(got, reference.exact, self.fmt, budget)
+            wide = self.fmt.widen(got).ravel()
+            scores = score(got, reference.exact, self.fmt, self.in_ulp(wide, reference))
+            if (over := scores.kind == KIND["accuracy"]).any():
+                usual = self.in_ulp(wide, replace(reference, scale=reference.scale + reference.shifted))
+                scores.label(over & (reference.shifted > 0) & (scores.error <= usual), "small_part", MINOR)
         if self.is_sum:
             # Whether a partial sum overflows depends on the order, which is the library's choice.
             scores.leave_out(
@@ -96,7 +108,7 @@ def _through_the_square(allowed: Array, root: Array, below: Array) -> Array:
 
 
 def flushed(values: Array, fmt: Format) -> Array | None:
-    """Float64 or complex128 values with zeros for those that are subnormal in `fmt`; None if there are none."""
+    """Widened values with zeros for those that are subnormal in `fmt`; None if there are none."""
 
     def part(x: Array) -> Array:
         return np.where(np.abs(x) < fmt.tiny, np.copysign(0.0, x), x)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from conformance.formats import Array, Format, format_of
-from conformance.judge.arrays import flushed, mark_flushes, score_by_part
+from conformance.judge.arrays import flushed, mark_flushes, note, score_by_part
 from conformance.judge.profile import Budget
 from conformance.judge.scores import Scores, score_discrete, score_real
 from conformance.oracle import casts
@@ -61,7 +61,7 @@ def _allowed(exact: Exact, target: Format, budget: Budget) -> Array:
 
 
 def _settle_overflow(got: Array, exact: Exact, target: Format, conventions: dict[str, str]) -> None:
-    """Puts in `exact` what overflow gives by the library's convention, which is what most such points show."""
+    """Puts in `exact` what overflow gives by the library's convention, which most such points show."""
     beyond, infinite = np.isinf(exact.rounded(target)), np.isinf(exact.hi)
     otherwise = "gives infinity" if target.has_infinity else "gives nan"
     for name, index in (("overflow", beyond & ~infinite), ("infinity", infinite)):
@@ -84,11 +84,5 @@ def _note_open(got: Array, x: Array, target: Format, conventions: dict[str, str]
         if index.any():
             results = got[index]
             first = int(results[0])
-            choice = (
-                "varies"
-                if (results != results[0]).any()
-                else SATURATES
-                if first == limit
-                else f"gives {first}"
-            )
-            conventions[name] = choice if conventions.get(name, choice) == choice else "varies"
+            choice = SATURATES if first == limit else f"gives {first}"
+            note(conventions, name, choice if (results == results[0]).all() else "varies")

@@ -29,7 +29,7 @@ def exact_value(x: Array) -> Exact:
 
 
 def is_open(x: Array, target: Format) -> Array:
-    """Where the standards give no result: a float beyond an integer type, or a NaN for a type that has none."""
+    """Where the standards give no result: a float beyond an integer type, or a NaN for a type without."""
     source = format_of(x.dtype)
     if source.inexact and target.kind == "int":
         least, greatest = target.integer_range
@@ -44,7 +44,7 @@ def is_open(x: Array, target: Format) -> Array:
 def reference(x: Array, dtype_name: str) -> Array:
     """`x` in that dtype, rounded once.
 
-    A float is truncated to an integer, an integer wraps, and a complex value gives its real part to a real type.
+    A float is truncated to an integer, an integer wraps, and a real type gets the real part.
     Overflow gives an infinity, or else a NaN, or else the largest value. Where `is_open`, the result is zero.
     """
     source, target = format_of(x.dtype), format_of(dtype_name)
@@ -83,7 +83,7 @@ def quantized(
 ) -> tuple[Exact, Exact]:
     """The least and greatest right value for each finite float64 `x`, on a grid of signed 8-bit codes.
 
-    The two differ where `x / step` cannot be had exactly in `fmt` and is within `doubt`, relatively, of a tie.
+    They differ where `x / step` cannot be had exactly in `fmt` and is within `doubt`, relatively, of a tie.
     """
     low, high = map(Fraction, limits or (float(x.min()), float(x.max())))
     step = max(low / LEAST_CODE, high / GREATEST_CODE)

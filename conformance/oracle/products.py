@@ -25,7 +25,7 @@ def _summed_to(product: Array, shape: Shape) -> Array:
 
 
 def product(a: Array, b: Array, fmt: Format, method: Method, shape: Shape | None = None) -> Reference:
-    """`a @ b` for float64 or complex128 arrays that hold values of `fmt`, with batches summed down to `shape`."""
+    """`a @ b` for widened arrays of `fmt`, with batches summed down to `shape`."""
     whole = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     shape = shape or whole
     count = a.shape[-1] * math.prod(whole) // max(math.prod(shape), 1)

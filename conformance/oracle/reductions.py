@@ -17,6 +17,8 @@ from conformance.oracle.wide import Arithmetic, Method, Reference, Terms, arithm
 
 # exp of this is zero in every format, and still quick to compute.
 FAR_BELOW = -5000.0
+# The fields of `Terms` that grow with a cotangent.
+_LINEAR = ("scale", "centring", "slack", "shifted")
 
 
 def total(terms: Array) -> Array:
@@ -30,7 +32,7 @@ def before(terms: Array, operation: np.ufunc = np.add) -> Array:
 
 
 def others(terms: Array, operation: np.ufunc = np.add) -> Array:
-    """For each element, the sum or product of the rest of its lane. Taking it out of the total would cancel."""
+    """For each element, the sum or product of the rest of its lane. Taking it off the total cancels."""
     return np.asarray(operation(before(terms, operation), before(terms[:, ::-1], operation)[:, ::-1]))
 
 
@@ -83,6 +85,10 @@ class Lanes:
     @cached_property
     def top(self) -> Array:
         return np.asarray(self.floats.max(axis=1, keepdims=True))
+
+    @cached_property
+    def at_top(self) -> Array:
+        return np.asarray(self.floats == self.top, np.float64)
 
     @cached_property
     def powers(self) -> Array:
@@ -180,11 +186,18 @@ def _vector_norm_slope(v: Lanes) -> Terms:
     norm, kink = _norm(v)
     norm = norm + kink
     condition = (v.capped * others(v.x * v.x) + v.size * others(v.capped * v.size)) / (norm * norm * norm)
-    return Terms(v.x / norm, v.size / norm + condition, v.n, slack=kink)
+    greatest = np.abs(v.floats).max(axis=1, keepdims=True)
+    shifted = norm / (greatest + kink) * np.asarray(np.abs(v.floats) == greatest, np.float64)
+    return Terms(v.x / norm, v.size / norm + condition, v.n, slack=kink, shifted=shifted)
 
 
 def _logsumexp(v: Lanes) -> Terms:
-    return Terms(v.log_total + v.top, v.sum(v.p * v.capped), v.n)
+    value = np.where(np.isinf(v.top), v.top, v.log_total + v.top)
+    return Terms(value, v.sum(v.p * v.capped), v.n, shifted=1.0)
+
+
+def _logsumexp_slope(v: Lanes) -> Terms:
+    return Terms(v.p, v.p * (1 + v.log_p_condition), v.n, shifted=v.at_top)
 
 
 def _softmax(v: Lanes) -> Terms:
@@ -192,7 +205,9 @@ def _softmax(v: Lanes) -> Terms:
 
 
 def _log_softmax(v: Lanes) -> Terms:
-    return Terms(v.x - v.numbers.lift(v.top) - v.log_total, v.log_p_condition, v.n)
+    return Terms(
+        v.x - v.numbers.lift(v.top) - v.log_total, v.log_p_condition, v.n, shifted=v.at_top * (1 + v.capped)
+    )
 
 
 def _less_its_mean(v: Lanes, seed: Lanes) -> tuple[Array, Array]:
@@ -206,19 +221,20 @@ def _softmax_derivative(v: Lanes, seed: Lanes) -> Terms:
     value = v.p * centred
     size = abs(value)
     condition = size * (abs(v.q - v.p) * v.capped + others(v.p * v.capped)) + v.p * others(size * v.capped)
-    return Terms(value, v.p * magnitudes + condition, v.n)
+    return Terms(value, v.p * magnitudes + condition, v.n, shifted=v.at_top * total(v.p * seed.size))
 
 
 def _log_softmax_pull(v: Lanes, seed: Lanes) -> Terms:
     condition = abs(total(seed.x)) * v.p * v.log_p_condition
-    return Terms(
-        seed.x * v.q - v.p * others(seed.x), seed.size * v.q + v.p * others(seed.size) + condition, v.n
-    )
+    scale = seed.size * v.q + v.p * others(seed.size) + condition
+    shifted = v.at_top * total(seed.size) * (1 + v.capped)
+    return Terms(seed.x * v.q - v.p * others(seed.x), scale, v.n, shifted=shifted)
 
 
 def _log_softmax_push(v: Lanes, seed: Lanes) -> Terms:
     centred, magnitudes = _less_its_mean(v, seed)
-    return Terms(centred, magnitudes + total(v.capped * v.p * abs(centred)), v.n)
+    scale = magnitudes + total(v.capped * v.p * abs(centred))
+    return Terms(centred, scale, v.n, shifted=v.at_top * seed.size * (1 + v.capped))
 
 
 def _cumulative_sum(v: Lanes) -> Terms:
@@ -269,11 +285,11 @@ def with_slope(value: Callable[[Lanes], Terms], slope: Callable[[Lanes], Terms])
 
     def pull(v: Lanes, seed: Lanes) -> Terms:
         s, size = slope(v), seed.size
-        return Terms(s.value * seed.x, s.scale * size, s.count, s.centring * size, slack=s.slack * size)
+        return replace(s, value=s.value * seed.x, **{name: getattr(s, name) * size for name in _LINEAR})
 
     def push(v: Lanes, seed: Lanes) -> Terms:
         s = pull(v, seed)
-        return Terms(total(s.value), total(s.scale), v.n, total(s.centring), slack=total(s.slack))
+        return Terms(total(s.value), count=v.n, **{name: total(getattr(s, name)) for name in _LINEAR})
 
     return Rule(value, pull, push)
 
@@ -307,7 +323,7 @@ RULES = {
     "var": with_slope(_var, _var_slope),
     "std": with_slope(_std, _std_slope),
     "vector_norm": with_slope(_vector_norm, _vector_norm_slope),
-    "logsumexp": with_slope(_logsumexp, lambda v: Terms(v.p, v.p * (1 + v.log_p_condition), v.n)),
+    "logsumexp": with_slope(_logsumexp, _logsumexp_slope),
     "softmax": Rule(_softmax, _softmax_derivative, _softmax_derivative),
     "log_softmax": Rule(_log_softmax, _log_softmax_pull, _log_softmax_push),
     "cumulative_sum": Rule(_cumulative_sum, _cumulative_sum_pull, lambda v, seed: _cumulative_sum(seed)),
@@ -344,7 +360,7 @@ def reference(
     runs: Array | None = None,
     correction: int = 0,
 ) -> Reference:
-    """For float64 or complex128 lanes that hold values of `fmt`. Derivatives need finite lanes and no `runs`."""
+    """For widened lanes of `fmt`. Derivatives need finite lanes and no `runs`."""
     rule = sum_of(op.term, method) if op.term else RULES[op.function]
 
     def formula(numbers: Arithmetic, floats: Array) -> Terms:
@@ -354,8 +370,8 @@ def reference(
         derivative, at = (rule.pull, floats.conj()) if check == "grad" else (rule.push, floats)
         return derivative(Lanes(numbers, at, runs, correction), Lanes(numbers, seed))
 
-    # A stand-in serves the outputs that a NaN or a masked element leaves finite; IEEE arithmetic gives the rest.
-    finite = np.where(np.isnan(x), 1.0, np.where(x == -np.inf, -1e300, x))
+    # A stand-in serves the outputs that a non-finite element leaves finite; IEEE arithmetic gives the rest.
+    finite = np.where(x == -np.inf, -1e300, np.where(np.isfinite(x), x, 1.0))
     key = [
         f"{op.function} {op.term} {check} {correction}",
         finite,

@@ -1,8 +1,9 @@
 """Arithmetic on whole arrays that is far more precise than the format under test.
 
-A formula is written once, with NumPy's operators, and runs on float64 arrays or on object arrays of Arb or mpmath
-numbers. Formulas avoid any cancellation that their `scale` does not show, so their error is a few units of this
-arithmetic, per term, times that scale: some 2**-20 of a budget in float64, and under 2**-200 in the other two.
+A formula is written once, with NumPy's operators, and runs on float64 arrays or on object arrays of Arb or
+mpmath numbers. Formulas avoid any cancellation that their `scale` does not show, so their error is a few
+units of this arithmetic, per term, times that scale: some 2**-20 of a budget in float64, and under 2**-200
+in the other two.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -43,6 +44,8 @@ class Terms:
     centring: Any = 0.0  # what one rounding of each `x - mean` can do, per eps
     drift: Any = 0.0  # the mean's relative error times this, squared, enters a variance
     slack: Any = 0.0  # at a kink, how far a subgradient may lie from the value
+    # What shifting or scaling a lane by its greatest element, as is usual, adds to that element's scale.
+    shifted: Any = 0.0
 
 
 @dataclass
@@ -55,6 +58,7 @@ class Reference:
     centring: Array
     drift: Array
     slack: Array
+    shifted: Array
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 from conformance.backends.protocol import Call, NoGradient, Outcome, Replay
 from conformance.formats import Array, Format, format_of
 from conformance.inputs.fills import Source
+from conformance.inputs.reach import Reach
 from conformance.judge.arrays import Bound
 from conformance.judge.profile import Budget
 from conformance.judge.scores import Scores
@@ -20,8 +21,17 @@ Shape = tuple[int, ...]
 Judge = Callable[[list[Array | NoGradient], Tally], None]
 
 
-def tries_rare_shapes(case: Case, bench: Bench) -> bool:
-    return case.fmt.name == "float32" or not bench.traits.compiles_each_shape
+def reach(case: Case, bench: Bench) -> Reach:
+    """Where shapes cost, float32 stands for the other dtypes, and 16-bit sums still get a long axis."""
+    forward, usual = case.check == "forward", case.fmt.name == "float32"
+    eager = case.target.mode == "eager"
+    if bench.settings.quick:
+        return Reach.LONG if usual and forward else Reach.PLAINEST
+    if eager and (case.target.impl or not bench.traits.compiles_each_shape):
+        return Reach.ALL
+    if usual:
+        return Reach.ALL if forward and (eager or case.target.impl) else Reach.COMMON
+    return Reach.LONG if forward and case.fmt.narrow else Reach.PLAINEST
 
 
 def index_in(shape: Shape) -> Callable[[int], Shape]:
@@ -31,7 +41,7 @@ def index_in(shape: Shape) -> Callable[[int], Shape]:
 def derivative(
     value: Array | NoGradient, shape: Shape, fmt: Format, tally: Tally, *, is_zero: bool = False
 ) -> Array | None:
-    """The array to judge, or None after counting a missing one. "No gradient" reads as zero only if that is true."""
+    """The array to judge, or None for a missing one. "No gradient" is zero only if that is true."""
     if not isinstance(value, NoGradient):
         return value
     if is_zero and not value.refused:

@@ -11,6 +11,7 @@ from conformance.catalog.array_ops import Cast
 from conformance.formats import FORMATS, Array, Format, format_of
 from conformance.inputs import casts as inputs
 from conformance.inputs.fills import Source, dtype_text, literal
+from conformance.inputs.reach import Reach
 from conformance.judge import casts as judge
 from conformance.judge.arrays import flushed, mark_flushes
 from conformance.judge.regions import Axis
@@ -19,8 +20,9 @@ from conformance.judge.tally import Tally, Witness
 from conformance.oracle import casts
 from conformance.results import Params
 from conformance.runner.case import Bench, Case, Trial
-from conformance.runner.families.arrays import Probe, derivative, index_in, tries_rare_shapes
+from conformance.runner.families.arrays import Probe, derivative, index_in, reach
 from conformance.runner.families.structure import judge_outputs
+from conformance.runner.spelling import typed
 
 
 def variants(op: Cast, fmt: Format) -> Sequence[Params]:
@@ -42,6 +44,13 @@ def checks(op: Cast, fmt: Format, params: Params) -> Sequence[str]:
     return ("forward", "grad") if smooth else ("forward",)
 
 
+def in_quick(op: Cast, fmt: Format, params: Params, check: str) -> bool:
+    if op.function != "astype":
+        return fmt.name == "float32"
+    pair = {fmt.name, params["dtype"]}
+    return pair == {"float16", "float64"} or (check == "forward" and "float32" in pair)
+
+
 def trials(case: Case, bench: Bench) -> Iterator[Trial]:
     assert isinstance(case.op, Cast)
     return _TRIALS[case.op.function](case, bench)
@@ -54,12 +63,10 @@ def _astype(case: Case, bench: Bench) -> Iterator[Trial]:
         yield _Conversion(case, bench, source.array(np.full(cotangent.shape, 1.5)), cotangent).trial()
         return
     yield point_trial(case, bench, inputs.cast_inputs(source, target, seed))
-    if tries_rare_shapes(case, bench) and not bench.settings.quick:
-        # Short arrays take a library's scalar path. Where shapes cost, a few targets stand for all.
-        common = (
-            target.name in ("float16", "float64", "int32", "bool") or not bench.traits.compiles_each_shape
-        )
-        for x in inputs.short_inputs(source) if common else ():
+    # Short arrays take a library's scalar path. Where shapes cost, two targets stand for all.
+    common = target.name in ("float16", "int32") or not bench.traits.compiles_each_shape
+    if common and reach(case, bench) >= Reach.COMMON:
+        for x in inputs.short_inputs(source):
             yield _Conversion(case, bench, x, short=True).trial()
 
 
@@ -67,12 +74,6 @@ def point_trial(case: Case, bench: Bench, x: Array) -> Trial:
     """Judges `astype` on the 1-d array `x`. A gradient is that of a cotangent of ones."""
     cotangent = np.ones(x.shape, format_of(case.params["dtype"]).dtype) if case.check == "grad" else None
     return _Conversion(case, bench, x, cotangent).trial()
-
-
-def _typed(value: Array, fmt: Format) -> str:
-    """A scalar as `eval` reads it."""
-    written = fmt.encode(value)
-    return written if isinstance(written, str) else f"{written[0]}{'+' * (written[1][0] != '-')}{written[1]}j"
 
 
 @dataclass
@@ -149,22 +150,24 @@ def _witness(
     whole = (inputs.PADDING,) if shape is None else shape
 
     def filled(value: Array, fmt: Format) -> str:
-        return f"np.resize({literal(np.reshape(value, 1), fmt).text}, {whole})"
+        text = literal(np.reshape(value, 1), fmt).text
+        if is_nan and value is x:
+            unsigned = f"u{fmt.dtype.itemsize}"
+            text = f"np.array([{int(x.view(unsigned)):#x}], {unsigned!r}).view({dtype_text(fmt)})"
+        return f"np.resize({text}, {whole})"
 
-    grad = case.check == "grad"
-    arguments = [_typed(x, case.fmt), "--param", f"dtype={target.name}"]
-    length = int(np.prod(shape)) if shape else None
-    arguments += ["--cotangent", _typed(given, target)] if grad else []
-    arguments += ["--length", str(length)] if length else []
+    grad, is_nan = case.check == "grad", case.fmt.kind == "float" and bool(np.isnan(case.fmt.widen(x)))
+    # `eval` takes a long array of one value, and cannot be given a NaN's payload.
+    evaluable = shape is None and not grad and not is_nan
     return Witness(
         inputs=[case.fmt.encode(x)],
         got=result.encode(got),
         want=result.encode(want),
         cotangent=target.encode(given) if grad else None,
         why=why if result.inexact else "exact",
-        length=length,
+        length=int(np.prod(shape)) if shape else None,
         layout="0-d" if shape == () else None,
-        eval_arguments=arguments + ["--layout", "0-d"] * (shape == ()),
+        eval_arguments=[typed(case.fmt.encode(x)), "--param", f"dtype={target.name}"] if evaluable else None,
         replay=Replay(
             case.name,
             (filled(x, case.fmt),),
@@ -181,7 +184,7 @@ def _witness(
 def _bitcast(case: Case, bench: Bench) -> Iterator[Trial]:
     source, target = case.fmt, format_of(case.params["dtype"])
     packed = (target.bits // source.bits,) * (target.bits > source.bits)
-    rare = tries_rare_shapes(case, bench) and not bench.settings.quick
+    rare = reach(case, bench) == Reach.ALL
     for shape in [(64, *packed), *((*shape, *packed) for shape in inputs.SHAPES if rare)]:
         text = literal(inputs.mixed(source, shape, f"{shape} {bench.settings.seed}"), source)
         probe = Probe(case, bench, "edges and any bits", "edges and any bits", (text,), (shape,), case.params)
@@ -193,7 +196,7 @@ def _bitcast(case: Case, bench: Bench) -> Iterator[Trial]:
 def _to_bool(case: Case, bench: Bench) -> Iterator[Trial]:
     fmt = case.fmt
     arrays = [np.asarray(value) for value in inputs.edges(fmt)]
-    if tries_rare_shapes(case, bench) and not bench.settings.quick:
+    if reach(case, bench) >= Reach.COMMON:
         arrays += [np.zeros(shape, fmt.dtype) for shape in ((1,), *inputs.SHAPES[1:])]
     for x in arrays:
         name = "zeros" if x.ndim else "scalar"

@@ -9,8 +9,9 @@ from conformance.backends.protocol import Call, NoGradient
 from conformance.catalog.array_ops import Product
 from conformance.formats import Array, Format
 from conformance.inputs import products as inputs
-from conformance.inputs.fills import Source, shaped
+from conformance.inputs.fills import SEEDED, Source, region, shaped
 from conformance.inputs.products import Operand, Sizes
+from conformance.inputs.reach import Reach
 from conformance.judge import arrays
 from conformance.judge.scores import Scores, score_discrete
 from conformance.judge.tally import Tally
@@ -18,7 +19,7 @@ from conformance.oracle import products
 from conformance.oracle.wide import Reference
 from conformance.results import Params
 from conformance.runner.case import Bench, Case, Trial
-from conformance.runner.families.arrays import Probe, Shape, derivative, tries_rare_shapes
+from conformance.runner.families.arrays import Probe, Shape, derivative, reach
 
 
 def variants(op: Product, fmt: Format) -> Sequence[Params]:
@@ -32,14 +33,19 @@ def checks(op: Product, fmt: Format, params: Params) -> Sequence[str]:
     return ("forward", "grad", "jvp") if fmt.inexact else ("forward",)
 
 
+def in_quick(op: Product, fmt: Format, params: Params, check: str) -> bool:
+    if fmt.name == "complex64":
+        return check == "forward" and all(params.values())
+    return fmt.name == "float32" and not any(params.values())
+
+
 def trials(case: Case, bench: Bench) -> Iterator[Trial]:
-    op, fmt, key = case.op, case.fmt, str(bench.settings.seed)
+    op, fmt, extent = case.op, case.fmt, reach(case, bench)
     assert isinstance(op, Product)
-    plain = not any(case.params.values())
-    chosen = inputs.samples(
-        fmt, case.check, rare=plain and tries_rare_shapes(case, bench), quick=bench.settings.quick
-    )
-    for number, (sizes, pair) in enumerate(chosen):
+    if any(case.params.values()) and bench.traits.compiles_each_shape and not case.target.impl:
+        extent = Reach.PLAINEST
+    for number, (sizes, pair) in enumerate(inputs.samples(op, fmt, case.check, extent)):
+        key = str(bench.settings.seed) if pair in SEEDED else ""
         a, b = inputs.operands(op, sizes, fmt, case.params)
         result = inputs.result(a, b)
         matrices = inputs.matrices(pair, fmt, a, b, key)
@@ -47,7 +53,7 @@ def trials(case: Case, bench: Bench) -> Iterator[Trial]:
             case,
             bench,
             generator=pair,
-            label=f"{pair}, {sizes.size_class}",
+            label=region(pair, sizes.size_class),
             sources=(a.stored_source(matrices[0]), b.stored_source(matrices[1])),
             shapes=(a.stored_shape, b.stored_shape),
             params=case.params | ({"axis": sizes.axis} if op.operands == "vectors" else {}),

@@ -9,7 +9,7 @@ import numpy as np
 from conformance.backends.protocol import Call, NoGradient
 from conformance.catalog.array_ops import Reduction
 from conformance.formats import FORMATS, Array, Format
-from conformance.inputs.fills import FILLS, Source, shaped
+from conformance.inputs.fills import FILLS, SEEDED, Source, region, shaped
 from conformance.inputs.reductions import Layout, samples
 from conformance.judge import arrays
 from conformance.judge.scores import CORRECTLY_ROUNDED, Scores, score, score_discrete
@@ -18,11 +18,12 @@ from conformance.oracle import reductions
 from conformance.oracle.exact import Exact, Origin
 from conformance.results import Params
 from conformance.runner.case import Bench, Case, Trial
-from conformance.runner.families.arrays import Probe, Shape, derivative, index_in, tries_rare_shapes
+from conformance.runner.families.arrays import Probe, Shape, derivative, index_in, reach
 
 # A longer constant lane is judged at `SAMPLED` positions, each of which stands for the run before it.
 JUDGED_IN_FULL = 1024
 SAMPLED = 64
+ONE_HOT_UP_TO = 64
 
 
 def variants(op: Reduction, fmt: Format) -> Sequence[Params]:
@@ -37,16 +38,16 @@ def _gives_index(op: Reduction) -> bool:
     return op.function.startswith("arg")
 
 
+def in_quick(op: Reduction, fmt: Format, params: Params, check: str) -> bool:
+    return fmt.name == "float32" or (check == "forward" and fmt.name in ("float16", "int32"))
+
+
 def trials(case: Case, bench: Bench) -> Iterator[Trial]:
-    op, key = case.op, str(bench.settings.seed)
+    op = case.op
     assert isinstance(op, Reduction)
-    chosen = samples(
-        op, case.fmt, case.check, rare=tries_rare_shapes(case, bench), quick=bench.settings.quick
-    )
-    for number, (layout, name) in enumerate(chosen):
-        if layout.strided and not bench.traits.has_strides and case.fmt.name != "float32":
-            continue
-        source, label = layout.source(name, case.fmt, key), f"{name}, {layout.size_class}"
+    for number, (layout, name) in enumerate(samples(op, case.fmt, case.check, reach(case, bench))):
+        key = str(bench.settings.seed) if name in SEEDED or number == 0 else ""
+        source, label = layout.source(name, case.fmt, key), region(name, layout.size_class)
         for kind, seed in _seeds(op, case, layout, name, key):
             probe = Probe(
                 case,
@@ -75,7 +76,7 @@ def _seeds(
         return
     per_element = op.over == "lane" or case.check == "jvp"
     # Under a one-hot seed nothing can hide behind the error that other terms are allowed.
-    one_hot = layout.size_class == "short" and (per_element or (name == op.fills[0] and layout.lanes > 1))
+    one_hot = layout.n <= ONE_HOT_UP_TO and (per_element or (name == op.fills[0] and layout.lanes > 1))
     for kind in ("weights", "one-hot")[: 1 + one_hot]:
         if per_element:
             seed = layout.source(kind, case.fmt, f"{name} {key}")
@@ -191,7 +192,9 @@ class _Run:
             choice = "nan" if np.isnan(at_kink).any() else "not 0" if at_kink.any() else "0"
             tally.conventions.setdefault("gradient where the result is 0", choice)
         squared = self.op.function == "std" and self._seed is None
-        scores = self.probe.bound(constant=self.constant, squared=squared).score(got, reference)
+        # Beside one dominant element, the others' deviations from the mean are all but equal.
+        equal_terms = self.constant or (self.fill == "dominant" and self.op.function in ("var", "std"))
+        scores = self.probe.bound(constant=equal_terms, squared=squared).score(got, reference)
         return scores, reference.exact.rounded(self.fmt)
 
     def _score_selection(self, got: Array, x: Array, tally: Tally) -> tuple[Scores, Array]:
@@ -202,9 +205,7 @@ class _Run:
             has_nan = np.isnan(x).any(axis=1, keepdims=True)
             if has_nan.any():
                 choice = "chosen" if (got == chosen)[has_nan].all() else "not chosen"
-                tally.conventions[self.fill] = (
-                    choice if tally.conventions.get(self.fill, choice) == choice else "varies"
-                )
+                arrays.note(tally.conventions, self.fill, choice)
             return score_discrete(got, chosen, ~has_nan), chosen
         if self._seed is None:
             return arrays.score_same(got, chosen, self.fmt, signs=False), chosen

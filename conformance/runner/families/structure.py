@@ -11,13 +11,14 @@ from conformance.catalog.array_ops import Structure
 from conformance.formats import Array, Format, format_of
 from conformance.inputs.casts import mixed, permutation
 from conformance.inputs.fills import literal, shaped
+from conformance.inputs.reach import Reach
 from conformance.judge.arrays import score_same
 from conformance.judge.scores import score_discrete
 from conformance.judge.tally import Tally
 from conformance.oracle import structure
 from conformance.results import Params
 from conformance.runner.case import Bench, Case, Trial
-from conformance.runner.families.arrays import Probe, derivative, index_in, tries_rare_shapes
+from conformance.runner.families.arrays import Probe, derivative, index_in, reach
 
 
 def variants(op: Structure, fmt: Format) -> Sequence[Params]:
@@ -32,11 +33,15 @@ def checks(op: Structure, fmt: Format, params: Params) -> Sequence[str]:
     return ("forward", "grad") if fmt.inexact and op.gradient != "none" else ("forward",)
 
 
+def in_quick(op: Structure, fmt: Format, params: Params, check: str) -> bool:
+    return fmt.name == ("float32" if "float32" in op.dtype_names else op.dtype_names[0])
+
+
 def trials(case: Case, bench: Bench) -> Iterator[Trial]:
     op, fmt = case.op, case.fmt
     assert isinstance(op, Structure)
     samples = [sample for sample in op.samples if case.params.items() <= sample.params.items()]
-    every = not bench.settings.quick and (tries_rare_shapes(case, bench) or op.values == "permutation")
+    every = reach(case, bench) >= Reach.COMMON
     for sample in samples if every else samples[:1]:
         keys = [f"{position} {sample.shapes} {bench.settings.seed}" for position in range(len(sample.shapes))]
         if case.check == "forward":

@@ -1,0 +1,12 @@
+"""How many shapes a case is tried on. A compiler pays for each one."""
+
+from enum import IntEnum
+
+
+class Reach(IntEnum):
+    """Each includes the shapes of those before it."""
+
+    PLAINEST = 0
+    LONG = 1
+    COMMON = 2
+    ALL = 3
