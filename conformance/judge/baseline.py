@@ -37,7 +37,7 @@ class Entry(Record, kw_only=True, frozen=True, omit_defaults=True):
     severity: Severity
     wrt: tuple[int, ...] = ()
     region: str
-    cap: Annotated[float, Meta(ge=0)] | None = None  # in ULP; only `accuracy` has one
+    cap: Annotated[float, Meta(ge=0)] | None = None  # of `accuracy`: in ULP, or for whole arrays in budgets
 
     def concerns(self, finding: Finding) -> bool:
         return self.kind == finding.kind and self.wrt == _wrt(finding)
@@ -125,8 +125,9 @@ def objection(finding: Finding, entries: Iterable[Entry], *, slack: bool) -> str
         if not here:
             return "in a region that the baseline does not list" if similar else "not in the baseline"
         cap = max(ERROR_CAP if entry.cap is None else entry.cap for entry in here)
-        if error > cap * (SLACK / CAP_OVER_WORST if lenient else 1):
-            return f"its error of {error:.3g} ULP is over the baseline's cap of {cap:.3g}"
+        size, unit = (excess, "budgets") if finding.array else (error, "ULP")
+        if size > cap * (SLACK / CAP_OVER_WORST if lenient else 1):
+            return f"its error of {size:.3g} {unit} is over the baseline's cap of {cap:.3g}"
     if not lenient and all(
         SEVERITIES.index(entry.severity) < SEVERITIES.index(finding.severity) for entry in matched
     ):
@@ -161,7 +162,10 @@ def record(runs: Iterable[Run], base: Path | None = None) -> Baseline:
 
 
 def _entry(finding: Finding) -> Entry:
-    cap = round_up(CAP_OVER_WORST * finding.worst_error) if finding.kind == "accuracy" else None
+    # In ULP, the error of a sum that cancels is a matter of chance.
+    excess = max((excess for _, excess in finding.cells.values()), default=0.0)
+    worst = excess if finding.array else finding.worst_error
+    cap = round_up(CAP_OVER_WORST * worst) if finding.kind == "accuracy" else None
     return Entry(
         kind=finding.kind, severity=finding.severity, wrt=_wrt(finding), region=finding.region, cap=cap
     )

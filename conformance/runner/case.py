@@ -84,5 +84,8 @@ class Family(Protocol):
 
     def checks(self, op: Any, fmt: Format, params: Params) -> Sequence[str]: ...
 
+    def in_quick(self, op: Any, fmt: Format, params: Params, check: str) -> bool:
+        """Whether a quick run has this case, where no dtype or parameter is named."""
+
     def trials(self, case: Case, bench: Bench) -> Iterator[Trial]:
         """Must not consult the oracle before a trial is judged: the backend may not support the op."""

@@ -28,6 +28,7 @@ class Selection:
     dtypes: Sequence[str] = ()
     checks: Sequence[str] = ()
     params: Params = field(default_factory=dict)
+    quick: bool = False
 
 
 def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[Case]:
@@ -45,6 +46,8 @@ def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[
             for params in family.variants(op, fmt):
                 if all(params.get(key, value) == value for key, value in selection.params.items()):
                     offered = [check for check in checks if check in family.checks(op, fmt, params)]
+                    if selection.quick and not dtypes and not selection.params:
+                        offered = [check for check in offered if family.in_quick(op, fmt, params, check)]
                     cases += [
                         Case(t, op, name, fmt, check, params) for t in selection.targets for check in offered
                     ]

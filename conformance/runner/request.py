@@ -128,6 +128,7 @@ def resolve(options: Options, function: bytes | None = None) -> Request:
         _names(options, "dtype"),
         _names(options, "check"),
         _params(options.param),
+        options.quick,
     )
     settings = Settings(
         profile, options.seed, options.timeout, mpmath_only=options.oracle == "mpmath", cache=not options.no_cache,

@@ -55,6 +55,7 @@ def rerun_command(case: Case, settings: Settings, eval_arguments: Sequence[str] 
     if eval_arguments is None:
         words = ["run", "--op", case.op.name, *_params(case.params)]
         words += ["--seed", str(settings.seed)] * bool(settings.seed) + ["--no-baseline"] * (not target.impl)
+        words += ["--quick"] * settings.quick
     else:
         words = ["eval", case.op.name, *eval_arguments]
     backend = target.backend if target.mode == "eager" else f"{target.backend}:{target.mode}"

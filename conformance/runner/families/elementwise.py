@@ -28,6 +28,10 @@ def checks(op: Elementwise, fmt: Format, params: Params) -> Sequence[str]:
     return op.checks(fmt)
 
 
+def in_quick(op: Elementwise, fmt: Format, params: Params, check: str) -> bool:
+    return True
+
+
 def trials(case: Case, bench: Bench) -> Iterator[Trial]:
     op, settings = cast(Elementwise, case.op), bench.settings
     value, quantity = Quantity(op, case.fmt), Quantity(op, case.fmt, case.check, op.derivatives(case.check)[0])
