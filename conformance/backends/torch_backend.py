@@ -181,7 +181,7 @@ class Torch(Backend):
 
     def put(self, array: Array) -> Tensor:
         copy = np.array(array, order="C")
-        if copy.dtype.isbuiltin == 1:
+        if copy.dtype.name not in _BY_BITS:
             return torch.from_numpy(copy).to(self.device)
         return (
             torch.from_numpy(copy.view(f"u{copy.itemsize}"))
