@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from conformance.catalog.elementwise import Elementwise
 from conformance.formats import Array, Format
 from conformance.inputs.edges import both_signs
 from conformance.oracle.cache import cached
@@ -42,10 +43,7 @@ def _search(quantity: Quantity) -> list[Array]:
 
     def points(ranks: Array) -> list[Array]:
         moving = fmt.from_ordinal(ranks)
-        return [
-            np.where(axis == i, moving, np.abs(np.trunc(other)) if f != fmt else other)
-            for i, f in enumerate(quantity.formats[:arity])
-        ]
+        return [np.where(axis == i, moving, _allowed(op, name, other)) for i, name in enumerate(op.argument_names)]
 
     classes = _classify(quantity, points(ranks))
     same_side = np.sign(ranks[:-1]) == np.sign(ranks[1:])
@@ -62,6 +60,14 @@ def _search(quantity: Quantity) -> list[Array]:
         unchanged = _classify(quantity, points(middle)) == start
         near, far = np.where(unchanged, middle, near), np.where(unchanged, far, middle)
     return [*points(near), axis.astype(np.int64)]
+
+
+def _allowed(op: Elementwise, name: str, values: Array) -> Array:
+    """The nearest that an integer argument may take."""
+    if name not in op.argument_dtypes:
+        return values
+    listed = np.array(op.choices.get(name) or range(101))
+    return np.asarray(listed[np.abs(np.abs(values)[:, None] - listed).argmin(axis=1)])
 
 
 def _classify(quantity: Quantity, arguments: list[Array]) -> Array:

@@ -22,7 +22,7 @@ from conformance.judge.scores import (
 from conformance.oracle import limits
 from conformance.oracle.elementwise import Quantity, Reference
 from conformance.oracle.exact import Exact, Origin
-from conformance.oracle.settle import FILTER_ULP, Effort
+from conformance.oracle.settle import FILTER_ULP, ROUGH, Effort
 
 Points = Sequence[Array]
 
@@ -71,6 +71,7 @@ class ElementwiseJudge:
         self._label_flushed_inputs(points, got, scores)
         if self.quantity.is_complex:
             self._label_complex(points, got, scores)
+            scores.severity[~np.isfinite(reference.exact.hi)] = MINOR
         return Verdict(scores, reference)
 
     def budget_at(self, points: Points) -> Array:
@@ -110,8 +111,20 @@ class ElementwiseJudge:
                 allowed = self.allowance(take(points, over), exact[over], conditioned=True)
                 scores[over] = self._compare(got[over], exact[over], allowed)
         if self.quantity.wrt:
-            scores.leave_out(~np.isfinite(exact.rounded(self.fmt)))
+            scores.leave_out(self._out_of_range(points, got, exact, scores))
         return scores, reference
+
+    def _out_of_range(self, points: Points, got: Array, exact: Exact, scores: Scores) -> Array:
+        """Where a derivative overflows, with or without its cotangent, or is lost because the op's value does."""
+        beyond = ~np.isfinite(exact.rounded(self.fmt))
+        index = np.flatnonzero(scores.failing & ~beyond & ~np.isfinite(got))
+        if index.size:
+            *arguments, seed = take(points, index)
+            value = replace(self.quantity, check="forward", wrt=())
+            overflows = np.isinf(value.reference(arguments, ROUGH).exact.rounded(value.result_format))
+            slope = np.abs(exact.hi[index]) / np.abs(self.quantity.formats[-1].widen(seed))
+            beyond[index] = overflows | (slope > self.fmt.largest)
+        return np.asarray(beyond)
 
     def _compare(self, got: Array, exact: Exact, allowed: Array) -> Scores:
         if self.fmt.kind != "complex":

@@ -179,8 +179,11 @@ class Quantity:
         doubtful = np.flatnonzero(defined & ~listed & ~quick)
         defined[doubtful] = replace(self, check="forward", wrt=())._value(subset(arguments, doubtful), ROUGH).known
         if self.is_complex:
-            index = np.flatnonzero(defined)
-            defined[index] = ~limits.on_a_cut(formula, subset(arguments, index), self.fmt)
+            # A slope may jump where the value does not, as that of x**y by y does at y = 0.
+            slope = calculus.differentiate(formula, self.names[self.wrt[-1]], is_complex=True)
+            for jumping in [formula, slope][: len(arguments)]:
+                index = np.flatnonzero(defined)
+                defined[index] = ~limits.on_a_cut(jumping, subset(arguments, index), self.fmt)
         return np.asarray(defined)
 
     def _derivative(self, inputs: Inputs, effort: Effort) -> Reference:
@@ -196,6 +199,8 @@ class Quantity:
         hole = ~direct.known & np.any([values == 0 for name, values in inputs.items() if name != SEED], axis=0)
         doubtful = np.flatnonzero(at_equality | at_kink | (hole if len(inputs) > 2 else ~direct.known))
         below, above = self._one_sided(subset(inputs, doubtful), effort)
+        # With no branch in the formula, unequal sides make the tip of a cone, where x / r is 0/0 for everyone.
+        below.origin[~(at_equality | at_kink)[doubtful] & ~limits.close(below.hi, above.hi)] = Origin.UNKNOWN
         # A value that is set apart by `==` and is no limit, as in div_no_nan, keeps its own slope.
         keep = ~below.known & (at_equality & ~at_kink)[doubtful]
         exact[index[doubtful[~keep]]], other[index[doubtful[~keep]]] = below[~keep], above[~keep]
@@ -243,5 +248,7 @@ class Quantity:
         if self.is_complex and not calculus.is_holomorphic(self.op.expression(self.fmt)):
             sideways = calculus.differentiate(self.formula, name, IMAGINARY_UNIT, is_complex=True)
             slope = calculus.add(slope, node("abs", sideways))
-        text = f"eps * (abs(x) if abs(x) < {CONDITION_CAP + 2**-30!r} else {CONDITION_CAP}) * slope"
+        # A derivative takes several steps, and from a subnormal each rounds by `least`, not by `eps * |x|`.
+        size = "(tiny if abs(x) < tiny else abs(x))" if self.wrt else "abs(x)"
+        text = f"eps * ({size} if abs(x) < {CONDITION_CAP + 2**-30!r} else {CONDITION_CAP}) * slope"
         return substitute(text, {"x": argument(name), "slope": slope})

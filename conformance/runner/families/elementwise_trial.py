@@ -160,11 +160,21 @@ class ElementwiseTrial:
 
     def _witness(self, judge: ElementwiseJudge, point: Points, got: Array, scores: Scores) -> Witness:
         want = judge.certified(point, got, scores)
-        witness = self._locate(point, judge.quantity.wrt, needs_length=self._needs_length(judge, point, got))
+        shown = self._in_the_plainest_layout(judge, point, got)
+        witness = shown._locate(point, judge.quantity.wrt, needs_length=self._needs_length(judge, point, got))
         witness.got, witness.want = judge.fmt.encode(got[0]), judge.fmt.encode(want[0])
         witness.why = judge.budgets[judge.budget_at(point)[0]].why if judge.fmt.inexact else "exact"
         witness.replay = replace(cast(Replay, witness.replay), want=decimal(want[0]))
         return witness
+
+    def _in_the_plainest_layout(self, judge: ElementwiseJudge, point: Points, got: Array) -> "ElementwiseTrial":
+        """Other layouts bring points of their own, and a fault at one of those may not need the layout."""
+        if self.arrangement.layout in ("vector", "0-d"):
+            return self
+        in_a_vector = self._ask(self.judges.index(judge), point, "vector")
+        if in_a_vector is None or in_a_vector.tobytes() != got.tobytes():
+            return self
+        return replace(self, arrangement=self._rearranged(point, "vector"))
 
     def _needs_length(self, judge: ElementwiseJudge, point: Points, got: Array) -> bool:
         if not self.tries_short or not self.case.fmt.inexact:
