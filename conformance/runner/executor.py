@@ -102,7 +102,7 @@ class Executor:
                 return blank_result(
                     case, "error" if outcome.kind == "error" else "unsupported", outcome.message
                 )
-            sound = _screen(trial, outcome, tally)
+            sound = screen_outcome(trial, outcome, tally)
             if isinstance(outcome, Values) and sound:
                 trial.judge(outcome.arrays, tally)
                 result_dtype = result_dtype or outcome.declared_dtype or trial.expect[0][0].name
@@ -143,7 +143,7 @@ def blank_result(case: Case, status: Status, reason: str = "") -> Result:
     )  # fmt: skip
 
 
-def _screen(trial: Trial, outcome: Outcome, tally: Tally) -> bool:
+def screen_outcome(trial: Trial, outcome: Outcome, tally: Tally) -> bool:
     """Deals with all that is not a value, and says whether there are values to judge."""
 
     def fail(kind: str, message: str) -> None:

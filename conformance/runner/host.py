@@ -65,6 +65,8 @@ def _serve(target: Target, connection: Connection) -> None:
         method, arguments = connection.recv()
         if method == "run" and arguments[0].row_seconds:
             connection.send(_run_rows(backend, arguments[0], connection))
+        elif callable(method):
+            connection.send(method(backend, *arguments))
         else:
             connection.send(getattr(backend, method)(*arguments))
 

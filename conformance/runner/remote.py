@@ -4,7 +4,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any, Self
@@ -61,6 +61,10 @@ class RemoteBackend:
         limit = min(call.seconds or self.timeout, self.timeout) + self.traits.compile_seconds
         return self._request("run", (call,), limit)  # type: ignore[no-any-return]
 
+    def apply(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """`function(backend, *arguments)` in the backend's process, or a `Failure`. It must not give an int."""
+        return self._request(function, arguments, self.timeout + self.traits.compile_seconds)
+
     def prepare(self, calls: Sequence[Call]) -> None:
         """If this fails, each call compiles for itself."""
         self._prepared = []
@@ -99,7 +103,7 @@ class RemoteBackend:
         self._greeting = greeting
         return greeting  # type: ignore[no-any-return]
 
-    def _request(self, method: str, arguments: tuple[object, ...], seconds: float) -> Any:
+    def _request(self, method: object, arguments: tuple[object, ...], seconds: float) -> Any:
         if self._copy is None:
             self._start()
         assert self._copy is not None
