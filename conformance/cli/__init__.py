@@ -6,13 +6,14 @@ import sys
 
 import click
 
-from conformance.cli import audit, baseline, evaluate, listing, reports, run
+from conformance.cli import audit, baseline, evaluate, listing, reports, run, search
 from conformance.errors import OracleError, UsageError
 
 
 @click.group(
     commands=[
         run.run,
+        search.search,
         evaluate.evaluate,
         listing.list_ops,
         baseline.baseline,

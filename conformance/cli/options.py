@@ -62,6 +62,8 @@ running = _group(
     click.option("--out", metavar="DIR", help="For results.json and index.html. Default: reports/latest."),
 )
 
+replay = _names("--replay", "Also try the inputs that a search saved in its found.json.", "FILE")
+
 
 def command_line() -> str:
     return shlex.join(["conformance", *sys.argv[1:]])

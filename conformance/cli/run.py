@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 @options.selection
 @options.judging
 @options.running
+@options.replay
 @click.option("--quick", is_flag=True, help="Every op, on a fixed part of its inputs.")
 def run(**given: Any) -> int:
     """Check backends, or your own code, on sampled inputs."""

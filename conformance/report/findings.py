@@ -223,15 +223,24 @@ def gist(result: Result, finding: Finding) -> str:
     return text + (f": {shorten(finding.message, 100)}" if finding.message else "")
 
 
+def place(result: Result, inputs: list[Scalar]) -> str:
+    """`x = 10.0 (0x1.4p+3)`"""
+    pairs = zip(argument_names(result, len(inputs)), inputs, strict=True)
+    return ", ".join(f"{name} = {scalar(value, result.dtype)}" for name, value in pairs)
+
+
+def worst_error(result: Result) -> str:
+    error = result.max_ulp or 0.0
+    return (f"{error:.4f}" if error < 1e3 else amount(error)) + _unit(result)
+
+
 def sweep_rows(result: Result, sweep: Exhaustive) -> list[Row]:
     """A sweep's figures, less its histogram."""
     ends = [decimal(end, result.dtype) for end in sweep.range or ()]
     rows = [("inputs", f"all {sweep.inputs:,}" + (f" in [{', '.join(ends)}]" if ends else ""))]
     if result.max_ulp is not None:
-        pairs = zip(argument_names(result, len(sweep.worst_inputs)), sweep.worst_inputs, strict=True)
-        place = ", ".join(f"{name} = {scalar(value, result.dtype)}" for name, value in pairs)
-        worst = f"{result.max_ulp:.4f}" if result.max_ulp < 1e3 else amount(result.max_ulp)
-        rows.append(("worst", worst + _unit(result) + (f" at {place}" if place else "")))
+        where = place(result, sweep.worst_inputs)
+        rows.append(("worst", worst_error(result) + (f" at {where}" if where else "")))
     share = percent(sweep.correctly_rounded, result.points)
     return [
         *rows,

@@ -19,6 +19,7 @@ from conformance.judge.profile import load_profile
 from conformance.results import Params
 from conformance.runner.case import Settings
 from conformance.runner.plan import Selection
+from conformance.runner.search_file import Found, by_case, read_found
 
 Names = str | tuple[str, ...]
 MAX_TIMEOUT = 10**6
@@ -36,6 +37,7 @@ class Options(Record, kw_only=True, rename="kebab"):
     tf32: bool = False
     cases: Names = ()
     impl: str = ""
+    replay: Names = ()
     profile: str = "default"
     max_ulp: float | None = None
     baseline: str = ""
@@ -56,6 +58,7 @@ class Request:
     catalog: Catalog
     selection: Selection
     settings: Settings
+    replayed: tuple[Found, ...] = ()
 
     def gate(self) -> Gate:
         options = self.options
@@ -80,6 +83,7 @@ def project_options(start: Path) -> Options:
     return replace(
         options,
         cases=tuple(map(located, _listed(options.cases))),
+        replay=tuple(map(located, _listed(options.replay))),
         impl=located(options.impl) if is_file else options.impl,
         profile=options.profile
         if (shipped("profiles") / f"{options.profile}.toml").exists()
@@ -130,11 +134,12 @@ def resolve(options: Options, function: bytes | None = None) -> Request:
         _params(options.param),
         options.quick,
     )
+    replayed = tuple(read_found([Path(path) for path in _listed(options.replay)], catalog))
     settings = Settings(
         profile, options.seed, options.timeout, mpmath_only=options.oracle == "mpmath", cache=not options.no_cache,
-        quick=options.quick, rerun_options=tuple(rerun),
+        quick=options.quick, rerun_options=tuple(rerun), extra_inputs=by_case(replayed),
     )  # fmt: skip
-    return Request(options, catalog, selection, settings)
+    return Request(options, catalog, selection, settings, replayed)
 
 
 def _listed(value: Names) -> tuple[str, ...]:

@@ -102,7 +102,7 @@ class ElementwiseTrial:
             index = self.arrangement.attributable(value)
             points, got = take(every_point, index), self.arrangement.flatten(value)[index]
             verdict = judge.judge(points, got)
-            self._count(judge, points, got, verdict.scores, tally)
+            self.count(judge, points, got, verdict.scores, tally)
             judged.append((judge, got, verdict))
             if self.case.check == "forward":
                 self._record_open_results(judge, points, got, verdict, tally)
@@ -111,7 +111,7 @@ class ElementwiseTrial:
             tally.plot = plot(worst[2].scores, worst[0].axes(every_point), worst[0].fmt)
             self._judge_across_points(every_point, judged, tally)
 
-    def _count(
+    def count(
         self, judge: ElementwiseJudge, points: Points, got: Array, scores: Scores, tally: Tally, messages: Sequence[str] = ()
     ) -> None:
         def witness(index: int) -> Witness:
@@ -128,14 +128,14 @@ class ElementwiseTrial:
         judge, got, verdict = judged[0]
         found = list(properties.breaches(judge, points, got, verdict)) if self.case.check == "forward" else []
         kinks = [entry[2].reference.kinks for entry in judged if entry[2].reference is not None]
-        if self.case.check in ("grad", "jvp") and len(kinks) == len(self.judges):
+        if self.case.check in ("grad", "jvp") and len(kinks) == len(self.judges) and self.case.fmt.kind == "float":
             shares = [entry[1] for entry in judged]
             self._record_kinks(points, shares, np.any(kinks, axis=0), tally)
-            if judge.quantity.op.tie_shares and self.case.fmt.kind == "float":
+            if judge.quantity.op.tie_shares:
                 found.append(properties.unbalanced_ties(judge, points[-1], shares, verdict, np.any(kinks, axis=0)))
         for index, messages in found:
             if index.size:
-                self._count(judge, take(points, index), got[index], properties.as_property(verdict.scores[index]), tally, messages)
+                self.count(judge, take(points, index), got[index], properties.as_property(verdict.scores[index]), tally, messages)
 
     def _record_kinks(self, points: Points, slopes: list[Array], kinks: Array, tally: Tally) -> None:
         args = np.array([column.astype(np.float64) for column in take(points[:-1], kinks & (points[-1] == 1))])

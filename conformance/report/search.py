@@ -1,0 +1,21 @@
+"""What `conformance search` adds to the summary."""
+
+from collections.abc import Sequence
+
+from conformance.report.findings import case_on_target, place, worst_error
+from conformance.report.text import counted, printable
+from conformance.runner.search import Catch
+
+LISTED = 24
+
+
+def search_text(catches: Sequence[Catch], saved: int, path: str) -> str:
+    ranked = sorted((c for c in catches if c.worst_inputs), key=lambda catch: -(catch.result.max_ulp or 0.0))
+    lines = [
+        f"  {case_on_target(c.result)}: {worst_error(c.result)} at {place(c.result, c.worst_inputs)}"
+        for c in ranked[:LISTED]
+    ]
+    lines += [f"  and {len(ranked) - LISTED:,} more"] * (len(ranked) > LISTED)
+    lines = ["Largest finite errors found:", *lines] if lines else []
+    lines.append(f"Saved {counted(saved, 'input')}; to try them in later runs, add --replay {path}")
+    return "\n".join(map(printable, lines))
