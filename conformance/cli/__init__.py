@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from conformance.cli import audit, baseline, evaluate, listing, reports, run, search
+from conformance.cli import audit, baseline, evaluate, listing, reports, run, search, sweep
 from conformance.errors import OracleError, UsageError
 
 
@@ -20,6 +20,7 @@ from conformance.errors import OracleError, UsageError
         reports.report,
         reports.diff,
         audit.audit,
+        sweep.sweep,
     ]
 )
 @click.version_option(package_name="op-conformance")

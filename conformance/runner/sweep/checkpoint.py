@@ -1,0 +1,53 @@
+"""How far a sweep has come, on disk."""
+
+from pathlib import Path
+
+import msgspec
+
+from conformance.errors import UsageError
+from conformance.files import Record, naming, read_text, require_format, validate, write_atomically
+from conformance.results import MAX_RESULTS_BYTES, Result
+from conformance.runner.sweep.ledger import Ledger
+from conformance.runner.sweep.provenance import Provenance
+
+FORMAT = 1
+NAME = "sweep-checkpoint.json"
+
+
+class Progress(Record, frozen=True):
+    """Of the cases under way: every point before `reached` is in their ledgers."""
+
+    reached: int = 0
+    ledgers: dict[str, Ledger] = {}
+
+
+class Checkpoint(Record, kw_only=True):
+    format: int = FORMAT
+    settings: dict[str, str]
+    provenance: dict[str, Provenance] = {}  # by target
+    results: dict[str, Result] = {}  # before any baseline is applied
+    progress: Progress = Progress()
+
+    def save(self, path: Path) -> None:
+        write_atomically(path, msgspec.json.encode(self))
+
+
+def refusal(path: Path, reason: str) -> UsageError:
+    return UsageError(f"cannot resume from {path}: {reason}. Delete it to start again, or give another --out")
+
+
+def load(path: Path, settings: dict[str, str]) -> Checkpoint | None:
+    if not path.exists():
+        return None
+    try:
+        data = msgspec.json.decode(read_text(path, MAX_RESULTS_BYTES))
+        with naming("it is no checkpoint of this release"):
+            require_format(data.get("format") if isinstance(data, dict) else None, FORMAT)
+            checkpoint = validate(data, Checkpoint)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise refusal(path, f"it is damaged ({error})") from None
+    except UsageError as error:
+        raise refusal(path, str(error)) from None
+    if changed := [name for name in settings if checkpoint.settings.get(name) != settings[name]]:
+        raise refusal(path, f"since it was written, {' and '.join(changed)} changed")
+    return checkpoint

@@ -1,0 +1,115 @@
+"""Runs a pool's tasks on a Dask cluster.
+
+Each thread of a Dask worker hands its tasks to a worker process of ours. So Arb's precision, which is global, is
+never shared, and a process that flushes subnormals for other work computes no reference.
+"""
+
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, Self
+
+from conformance.errors import UsageError
+from conformance.runner.case import Settings
+from conformance.runner.pool import Pool, Task, WorkerDied
+
+CONNECT_SECONDS = 10
+# A command that was killed cannot close its pools. The next one closes those idle for this long.
+ABANDONED_SECONDS = 600
+
+# On a Dask worker: each pool that no thread is using, with its sweep and the time of its last task.
+_idle: list[tuple[str, Pool, float]] = []
+_lock = threading.Lock()
+
+
+class Cluster:
+    def __init__(self, settings: Settings, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise UsageError('--scheduler needs Dask; run `pip install ".[dask]"` in a checkout') from None
+        if not address.strip():
+            raise UsageError("--scheduler names no address")
+        self._settings, self._address, self._token = settings, address, uuid.uuid4().hex
+        self._distributed = distributed
+        try:
+            self._client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except Exception as error:
+            raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with suppress(Exception):
+            if self._client.status == "running":
+                self._client.run(_close_pools, self._token, on_error="ignore")
+        self._client.close(timeout=CONNECT_SECONDS)
+
+    def run(self, tasks: Iterable[Task[Any]]) -> Iterator[tuple[Task[Any], Any]]:
+        """As `Pool.run`. Dask gives the tasks of a worker that is lost to another."""
+        waiting, running = iter(tasks), {}
+        finished = self._distributed.as_completed(loop=self._client.loop)
+        try:
+            while True:
+                limit = 2 * self._threads()
+                while len(running) < limit and (task := next(waiting, None)) is not None:
+                    future = self._client.submit(
+                        _serve, self._token, self._settings, _Sealed(task), pure=False
+                    )
+                    running[future] = task
+                    finished.add(future)
+                if not running:
+                    return
+                future = next(finished)
+                task = running.pop(future)
+                for item in future.result():
+                    yield task, item
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"the cluster at {self._address} failed: {type(error).__name__}: {error}. "
+                "Its workers need this release of conformance. The same command resumes"
+            ) from None
+
+    def _threads(self) -> int:
+        if not (threads := self._client.nthreads()):
+            print(f"waiting for a worker to join {self._address}", file=sys.stderr)
+            self._client.wait_for_workers(1)
+        return max(sum(threads.values()), 1)
+
+
+class _Sealed:
+    """Dask would look inside a dataclass for futures, and rebuild it."""
+
+    def __init__(self, task: Task[Any]) -> None:
+        self.task = task
+
+
+def _serve(token: str, settings: Settings, sealed: _Sealed) -> list[Any | WorkerDied]:
+    _close_pools("")
+    with _lock:
+        ours = next((entry for entry in _idle if entry[0] == token), None)
+        if ours:
+            _idle.remove(ours)
+    pool = ours[1] if ours else Pool(settings, 1)
+    try:
+        items = [item for _, item in pool.run([sealed.task])]
+    except BaseException:
+        pool.__exit__()
+        raise
+    with _lock:
+        _idle.append((token, pool, time.monotonic()))
+    return items
+
+
+def _close_pools(token: str) -> None:
+    with _lock:
+        for entry in list(_idle):
+            if entry[0] == token or time.monotonic() - entry[2] > ABANDONED_SECONDS:
+                _idle.remove(entry)
+                entry[1].__exit__()

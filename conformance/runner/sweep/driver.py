@@ -1,0 +1,232 @@
+"""A whole sweep: deals out chunks, folds their ledgers in order, and keeps a checkpoint."""
+
+import copy
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from conformance.backends.protocol import Target
+from conformance.errors import UsageError
+from conformance.results import Result, Run
+from conformance.runner.case import Case
+from conformance.runner.executor import Executor, blank_result
+from conformance.runner.pool import Task, WorkerDied
+from conformance.runner.session import Session
+from conformance.runner.sweep import checkpoint
+from conformance.runner.sweep.checkpoint import Checkpoint, Progress
+from conformance.runner.sweep.chunk import Chunk
+from conformance.runner.sweep.domain import Domain, domain_of
+from conformance.runner.sweep.ledger import Ledger
+from conformance.runner.sweep.provenance import Provenance, code_digest, digest
+from conformance.runner.sweep.station import MAX_STATIONS, stations
+from conformance.runner.sweep.subject import sweepable
+from conformance.runner.sweep.verdict import Verdict
+
+SAVE_SECONDS = 1.0
+
+
+class Workers(Protocol):
+    """A `Pool`, or a `Cluster`."""
+
+    def run(self, tasks: Iterable[Task[Any]]) -> Iterator[tuple[Task[Any], Any]]: ...
+
+
+@dataclass(frozen=True)
+class Group:
+    """Cases that differ in their target alone."""
+
+    cases: tuple[Case, ...]
+    domain: Domain
+
+
+@dataclass(frozen=True)
+class Identify:
+    target: Target
+
+    def __call__(self, executor: Executor) -> Iterator[Provenance]:
+        yield stations([self.target], executor.settings)[0].provenance
+
+
+def choose(cases: Sequence[Case], *, dtypes_named: bool) -> list[Case]:
+    """Those that can be swept. Unless dtypes are named: float32 for one argument, and 16-bit floats for two."""
+
+    def usual(case: Case) -> bool:
+        return case.fmt.name in (
+            ("float32",) if len(case.op.argument_names) == 1 else ("float16", "bfloat16")
+        )
+
+    chosen = [case for case in cases if sweepable(case) and (dtypes_named or usual(case))]
+    if not chosen:
+        raise UsageError(
+            f"{cases[0].op.name} cannot be swept in {cases[0].fmt.name}: a sweep takes an elementwise op or astype, "
+            "with one argument in float32, or one or two in a dtype of 16 bits or fewer; use `conformance run`"
+        )
+    return chosen
+
+
+class Sweep:
+    def __init__(
+        self, cases: Sequence[Case], ends: tuple[str, str] | None, session: Session, out: Path
+    ) -> None:
+        self.cases, self.session, self.path = cases, session, out / checkpoint.NAME
+        self.groups = _groups(cases, ends)
+        settings = {
+            "the code of conformance": code_digest(),
+            "the selection": digest(*(f"{case.id} {case.target}".encode() for case in cases)),
+            "the case tables": digest(*{repr(case.op).encode(): 0 for case in cases}),
+            "the range": digest(*(repr(group.domain.ends).encode() for group in self.groups)),
+            "the budgets": digest(repr(session.settings.profile).encode()),
+            "--oracle": str(session.settings.mpmath_only),
+            "--timeout": str(session.settings.timeout),
+        }
+        self.state = checkpoint.load(self.path, settings) or Checkpoint(settings=settings)
+        self._resumed = set(self.state.provenance)
+        self._save_at = 0.0
+
+    @property
+    def total(self) -> int:
+        return sum(len(group.domain) * len(group.cases) for group in self.groups)
+
+    @property
+    def done(self) -> int:
+        return sum(self._reached(group) - group.domain.start for group in self.groups for _ in group.cases)
+
+    def _reached(self, group: Group) -> int:
+        if all(case.id in self.state.results for case in group.cases):
+            return group.domain.stop
+        under_way = group.cases[0].id in self.state.progress.ledgers
+        return self.state.progress.reached if under_way else group.domain.start
+
+    def run(self, workers: Workers, advance: Callable[[int, str], None] = lambda amount, doing: None) -> Run:
+        """Ctrl-C gives the finished cases, marked incomplete, and keeps the checkpoint."""
+        complete = False
+        try:
+            resumed = {case.target for case in self.cases if _name(case.target) in self._resumed}
+            for task, item in workers.run(map(Identify, sorted(resumed, key=_name))):
+                assert isinstance(task, Identify)
+                if isinstance(item, WorkerDied):
+                    raise UsageError(f"a worker of ours died: {item}")
+                self._admit(task.target, item)
+            self._resumed.clear()
+            for group in self.groups:
+                if any(case.id not in self.state.results for case in group.cases):
+                    self._sweep(group, workers, advance)
+                    self._conclude(group, workers)
+            complete = True
+        except KeyboardInterrupt:
+            self.state.save(self.path)
+        return self._finish(complete=complete)
+
+    def forget(self) -> None:
+        """Once the results are on disk."""
+        self.path.unlink(missing_ok=True)
+
+    def _admit(self, target: Target, found: Provenance) -> None:
+        name = _name(target)
+        if found.code != code_digest():
+            raise UsageError(
+                "a worker runs other code of conformance than this command; install the same release"
+            )
+        if difference := self.state.provenance.setdefault(name, found).difference(found):
+            if name in self._resumed:
+                raise checkpoint.refusal(self.path, f"then and now differ in {difference}")
+            raise UsageError(f"workers on {name} differ in {difference}, so their results cannot be merged")
+
+    def _sweep(self, group: Group, workers: Workers, advance: Callable[[int, str], None]) -> None:
+        state, domain = self.state, group.domain
+        if group.cases[0].id not in state.progress.ledgers:
+            state.progress = Progress(domain.start, {case.id: Ledger() for case in group.cases})
+        counted = state.progress.reached
+
+        def chunks() -> Iterator[Chunk]:
+            for start, stop in domain.cut(self._chunk_size(domain), state.progress.reached):
+                cases = tuple(case for case in group.cases if not state.progress.ledgers[case.id].closed)
+                if cases and start < stop:
+                    yield Chunk(cases, domain, start, stop)
+
+        # Folding in order makes the result that of one worker, also where failed calls end a case early.
+        ahead: dict[int, tuple[Chunk, list[Ledger]]] = {}
+        for chunk, item in workers.run(chunks()):
+            assert isinstance(chunk, Chunk)
+            if isinstance(item, WorkerDied):
+                ahead[chunk.start] = (
+                    chunk,
+                    [Ledger(ended=("error", f"a worker of ours died: {item}"))] * len(chunk.cases),
+                )
+            else:
+                for case, (_, provenance) in zip(chunk.cases, item, strict=True):
+                    self._admit(case.target, provenance)
+                ahead[chunk.start] = chunk, [ledger for ledger, _ in item]
+            counted += chunk.stop - chunk.start
+            advance(
+                (chunk.stop - chunk.start) * len(group.cases),
+                f"{group.cases[0].op.name} {group.cases[0].check}",
+            )
+            while state.progress.reached in ahead:
+                self._fold(*ahead.pop(state.progress.reached))
+            self._save_now_and_then()
+        advance((domain.stop - counted) * len(group.cases), "")
+
+    def _chunk_size(self, domain: Domain) -> int:
+        if self.session.settings.mpmath_only:
+            return 2**13
+        return 2**24 if domain.is_float32 and len(domain) >= 2**27 else 2**22
+
+    def _fold(self, chunk: Chunk, later: list[Ledger]) -> None:
+        ledgers = dict(self.state.progress.ledgers)
+        for case, ledger in zip(chunk.cases, later, strict=True):
+            if not ledgers[case.id].closed:
+                ledgers[case.id] = ledgers[case.id].followed_by(ledger)
+        # One assignment, so that Ctrl-C cannot come between the counts and the place.
+        self.state.progress = Progress(chunk.stop, ledgers)
+
+    def _conclude(self, group: Group, workers: Workers) -> None:
+        ledgers = self.state.progress.ledgers
+        for task, item in workers.run(Verdict(case, group.domain, ledgers[case.id]) for case in group.cases):
+            assert isinstance(task, Verdict)
+            if isinstance(item, WorkerDied):
+                result = blank_result(task.case, "error", f"a worker of ours died: {item}")
+            else:
+                result, provenance = item
+                self._admit(task.case.target, provenance)
+            self.state.results[task.case.id] = result
+        self.state.progress = Progress()
+        self._save_now_and_then()
+
+    def _save_now_and_then(self) -> None:
+        if (now := time.monotonic()) >= self._save_at:
+            self.state.save(self.path)
+            self._save_at = now + max(SAVE_SECONDS, 20 * (time.monotonic() - now))
+
+    def _finish(self, *, complete: bool) -> Run:
+        session, provenance = self.session, self.state.provenance
+        if provenance:
+            # The machine that matters is the workers'.
+            session.environment = copy.deepcopy(provenance[min(provenance)].environment)
+        for case in self.cases:
+            result: Result | None = self.state.results.get(case.id)
+            if result is not None:
+                found = provenance.get(_name(case.target))
+                session.add(result, found.backend if found else None)
+        # A sweep tries one layout, so it cannot tell which of a baseline's entries are stale.
+        run = session.finish([case.id for case in self.cases], complete=complete, partial_inputs=True)
+        run.quick = False
+        return run
+
+
+def _name(target: Target) -> str:
+    return f"{target.backend}:{target.mode}"
+
+
+def _groups(cases: Sequence[Case], ends: tuple[str, str] | None) -> list[Group]:
+    targets = list(dict.fromkeys(case.target for case in cases))
+    found: dict[tuple[int, str, str, str, str], list[Case]] = {}
+    for case in cases:
+        team = targets.index(case.target) // MAX_STATIONS
+        found.setdefault((team, case.op.name, case.fmt.name, case.check, repr(case.params)), []).append(case)
+    return [
+        Group(tuple(members), domain_of(members[0].fmt, len(members[0].op.argument_names), ends))
+        for members in found.values()
+    ]

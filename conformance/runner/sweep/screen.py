@@ -1,0 +1,260 @@
+"""Settles nearly every point of a piece in a few passes over cache-sized tiles, and puts the rest on the docket.
+
+A point is settled here only if no value within the piece's radius would change its verdict or its histogram bin.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from conformance.formats import Array
+from conformance.judge.scores import CORRECTLY_ROUNDED, wrong_rtol
+from conformance.runner.sweep.docket import Docket
+from conformance.runner.sweep.domain import BINADE
+from conformance.runner.sweep.ledger import EDGES, cell_key
+from conformance.runner.sweep.pieces import MAX_DOUBT, ROW, Smooth, unit_at
+
+TILE = 2**15
+# More candidates for the worst case than this are alike, and a few stand for them.
+MAX_CANDIDATES = 64
+# More runs of equal results than this in a flat piece are not worth telling apart.
+MAX_RUNS = 64
+EXPONENT = np.uint64(0x7FF << 52)
+
+
+class Scratch:
+    def __init__(self) -> None:
+        self.right, self.error, self.unit, self.spare = np.empty((4, TILE))
+        self.mask = np.empty(TILE, bool)
+
+
+@dataclass
+class _Tile:
+    """Its errors come out in multiples of `scale`, and are within `doubt` ULP of the true ones."""
+
+    start: int
+    right: Array
+    doubt: float
+    scale: float
+    units: Array | None = None  # of each point, if they differ
+    blind: Array | None = None  # points whose ULP is too small for the radius
+    on_a_power: Array | None = None  # points whose ULP may be half what `units` says
+
+
+class Screen:
+    """One case's view of a chunk."""
+
+    def __init__(self, docket: Docket) -> None:
+        self.docket, self.subject, self.fmt = docket, docket.subject, docket.subject.fmt
+        budgets = self.subject.budgets
+        self.least_budget = min(budget.raw_ulp for budget in budgets) if self.fmt.inexact else 0.0
+        # Where a budget is one plain number, the failing points can be counted too.
+        self.is_plain = (
+            len(budgets) == 1 and bool(budgets[0].ulp or budgets[0].rounding) and not budgets[0].atol
+        )
+        self._worst = self._worst_of_binade = -1.0
+        self._binade = -1
+
+    def flat(self, start: int, got: Array) -> bool:
+        """Says whether it dealt with the points."""
+        bits = bits_of(got)
+        if bits.min() == bits.max():
+            self.docket.add_run(start, start + len(got) - 1, got[:1])
+            return True
+        if self.fmt.kind == "float" and np.isnan(got).all():
+            self.docket.add_run(start, start + len(got) - 1, got[:1])
+            return True
+        changes = np.flatnonzero(bits[1:] != bits[:-1]) + 1
+        if len(changes) > MAX_RUNS:
+            return False
+        for first, stop in pairwise([0, *changes.tolist(), len(got)]):
+            self.docket.add_run(start + first, start + stop - 1, got[first : first + 1])
+        self.watch_order(start, got)
+        return True
+
+    def lost(self, piece: Smooth, start: int, got: Array) -> bool:
+        """Deals with results that are all NaN, all one infinity or all flushed, and says whether they are."""
+        value, fmt = float(got[0]), self.fmt
+        if np.isnan(value):
+            is_lost = piece.least > 0 and bool(np.isnan(got).all())
+        else:
+            possible = piece.greatest < (
+                fmt.largest / 2 if np.isinf(value) else fmt.tiny if value == 0 else 0
+            )
+            # Such an error grows with the exact value only while that is monotonic and the result far from it.
+            is_lost = possible and piece.least > 2 * fmt.least and bits_of(got).min() == bits_of(got).max()
+        if is_lost:
+            self.docket.add_run(start, start + len(got) - 1, got[:1])
+        return is_lost
+
+    def watch_order(self, start: int, got: Array, allowed: float = 0.0) -> None:
+        """Passes on each step against the op's direction that is larger than `allowed`."""
+        if self.subject.direction and len(got) > 1:
+            wide = got if got.dtype == np.float32 else self.fmt.widen(got)
+            fall = wide[:-1] - wide[1:] if self.subject.direction > 0 else wide[1:] - wide[:-1]
+            # A float32 difference may be rounded.
+            if (index := np.flatnonzero(fall > np.float32(allowed * (1 - 2.0**-20)))).size:
+                self.docket.add_steps(start + index + 1, got[index], got[index + 1])
+
+    def _thresholds(self, piece: Smooth, start: int) -> tuple[float, float]:
+        """In ULP: up to where a point surely passes, and up to where it is surely no more than inaccurate."""
+        fmt, budgets = self.fmt, self.subject.budgets
+        normal = piece.least >= fmt.tiny or not piece.least
+        passing = max(
+            min(max(b.raw_ulp, normal * (b.rtol or 0.0) / fmt.eps) for b in budgets), CORRECTLY_ROUNDED
+        )
+        subnormal_input = start // BINADE in (255, 256)
+        if self.is_plain and normal and not subnormal_input and fmt.bits == 32:
+            return passing, max(passing, min(wrong_rtol(fmt) / fmt.eps / 2, 2.0 ** (fmt.precision - 2)))
+        # Past this, a result may be an infinity or a zero.
+        passing = min(passing, 2.0**fmt.precision)
+        return passing, passing
+
+    def tile(self, piece: Smooth, tile: _Tile, got: Array, scratch: Scratch) -> None:
+        count = len(got)
+        error, mask = scratch.error[:count], scratch.mask[:count]
+        np.copyto(error, got, casting="unsafe")
+        np.subtract(error, tile.right, out=error)
+        np.abs(error, out=error)
+        if tile.units is not None:
+            np.divide(error, tile.units, out=error)
+        passing, ceiling = self._thresholds(piece, tile.start)
+        unsure: list[Array] = []
+
+        def set_aside(index: Array) -> None:
+            index = index[~(error[index] < 0)]
+            error[index] = -1
+            unsure.append(index)
+
+        for index in self._exceptions(piece, tile, got, error):
+            set_aside(index)
+        if not error[top := error.argmax()] < (ceiling - tile.doubt) * tile.scale:
+            set_aside(np.flatnonzero(~(error < (ceiling - tile.doubt) * tile.scale)))
+            top = error.argmax()
+        worst = float(error[top]) / tile.scale
+        if worst >= 0:
+            self._nominate(tile, got, error, int(top), worst, mask)
+
+        above: dict[float, int] = {}
+        for edge in sorted({CORRECTLY_ROUNDED, passing, *EDGES[: bisect_left(EDGES, worst + tile.doubt)]})[
+            ::-1
+        ]:
+            if edge <= worst + tile.doubt:
+                low, high = (edge - tile.doubt) * tile.scale, (edge + tile.doubt) * tile.scale
+                reached = np.count_nonzero(np.greater_equal(error, low, out=mask))
+                beyond = error > high
+                above[edge] = int(np.count_nonzero(beyond))
+                if reached > above[edge]:
+                    set_aside(np.flatnonzero(np.not_equal(mask, beyond, out=mask)))
+                if edge == passing and above[edge]:
+                    self._count_failing(tile.start, got, error, beyond, above[edge])
+
+        settled, ledger = count - sum(map(len, unsure)), self.docket.ledger
+        ledger.points += settled
+        beyond_each = [
+            settled,
+            *(above.get(edge, 0) for edge in (CORRECTLY_ROUNDED, *EDGES[: len(above)])),
+            0,
+        ]
+        for position, (these, higher) in enumerate(pairwise(beyond_each[: len(EDGES) + 2] + [0])):
+            ledger.histogram[position] += these - higher
+        if settled < count:
+            index = np.concatenate(unsure)
+            self.docket.add(tile.start + index, [got[index]])
+        if settled < count or 2 * (worst + tile.doubt) > self.least_budget:
+            self.watch_order(tile.start, got, self.least_budget * unit_at(piece.least, self.fmt))
+
+    def _exceptions(self, piece: Smooth, tile: _Tile, got: Array, error: Array) -> list[Array]:
+        """Points that their error alone does not settle."""
+        found = [] if tile.blind is None else [tile.blind]
+        if tile.on_a_power is not None:
+            found.append(tile.on_a_power[~(error[tile.on_a_power] < 0.125)])
+        if 0 < piece.least < self.fmt.least and self.fmt.has_negative_zero:
+            found.append(np.flatnonzero(np.signbit(got) != piece.negative))
+        if limits := self.subject.limits:
+            if not (got.min() >= limits[0] and (limits[1] == np.inf or got.max() <= limits[1])):
+                found.append(np.flatnonzero((got < limits[0]) | (got > limits[1])))
+        return found
+
+    def _nominate(self, tile: _Tile, got: Array, error: Array, top: int, worst: float, mask: Array) -> None:
+        """Passes on the points that could be the worst of the chunk, or of their binade."""
+        if tile.start // BINADE != self._binade:
+            self._binade, self._worst_of_binade = tile.start // BINADE, -1.0
+        index = None
+        if worst + tile.doubt >= self._worst:
+            np.greater_equal(error, max(worst - 2 * tile.doubt, 0.0) * tile.scale, out=mask)
+            index = np.flatnonzero(mask) if np.count_nonzero(mask) <= MAX_CANDIDATES else _ends(mask, top)
+        elif worst > self._worst_of_binade:
+            index = np.array([top])
+        self._worst, self._worst_of_binade = (
+            max(self._worst, worst - tile.doubt),
+            max(self._worst_of_binade, worst),
+        )
+        if index is not None:
+            self.docket.add(tile.start + index, [got[index]], counted=True)
+
+    def _count_failing(self, start: int, got: Array, error: Array, failing: Array, count: int) -> None:
+        index = _ends(failing, int(error.argmax()))
+        self.docket.add(start + index, [got[index]], counted=True)
+        self.docket.ledger.count_failing(
+            cell_key(self.subject.wrts[0], "accuracy", self.docket.cell(start)), count
+        )
+
+
+def _ends(mask: Array, also: int) -> Array:
+    marks = mask.tobytes()
+    return np.array([marks.find(1), also, marks.rfind(1)])
+
+
+def bits_of(values: Array) -> Array:
+    return values.view(f"u{values.itemsize}")
+
+
+def screen_smooth(
+    piece: Smooth, start: int, members: Sequence[tuple[Screen, Array]], scratch: Scratch
+) -> None:
+    """Each member has the results from the point `start` on. They share the right values."""
+    stop = start + len(members[0][1])
+    if not (members := [(screen, got) for screen, got in members if not screen.lost(piece, start, got)]):
+        return
+    for first, last in members[0][0].docket.domain.cut(TILE, start, stop):
+        tile = _tile(piece, first, last, members[0][0], scratch)
+        for screen, got in members:
+            screen.tile(piece, tile, got[first - start : last - start], scratch)
+            if (
+                first > start
+                and screen.subject.direction * (float(got[first - start - 1]) - float(got[first - start])) > 0
+            ):
+                screen.watch_order(first - 1, got[first - start - 1 : first - start + 1])
+
+
+def _tile(piece: Smooth, start: int, stop: int, screen: Screen, scratch: Scratch) -> _Tile:
+    fmt, count = screen.fmt, stop - start
+    rows = piece.rows[(start - piece.start) // ROW : -((piece.start - stop) // ROW)]
+    np.matmul(rows, piece.columns, out=scratch.right[: len(rows) * ROW].reshape(-1, ROW))
+    right = scratch.right[start % ROW :][:count]
+    least, greatest = piece.least, piece.greatest
+    if least and unit_at(least, fmt) != unit_at(greatest, fmt):
+        least, greatest = sorted((abs(float(right.min())), abs(float(right.max()))))
+        least, greatest = least - piece.radius, greatest + piece.radius
+    unit = unit_at(least, fmt)
+    if least > 0 and unit == unit_at(greatest, fmt):
+        return _Tile(start, right, piece.radius / unit, unit)
+
+    units, spare = scratch.unit[:count], scratch.spare[:count]
+    np.abs(right, out=units)
+    np.subtract(units, piece.radius, out=spare)
+    np.add(units, piece.radius, out=units)
+    for sizes in (units, spare):
+        np.bitwise_and(sizes.view(np.uint64), EXPONENT, out=sizes.view(np.uint64))
+    tile = _Tile(start, right, min(piece.radius / unit, MAX_DOUBT), 1.0, units)
+    tile.on_a_power = np.flatnonzero(units != spare)
+    if 0 < least < fmt.tiny:
+        np.maximum(units, fmt.tiny, out=units)
+    np.multiply(units, fmt.eps, out=units)
+    if not least > 0:
+        tile.blind = np.flatnonzero(units < piece.radius / MAX_DOUBT)
+    return tile
