@@ -2,6 +2,7 @@
 
 import ast
 import keyword
+from functools import cache
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -21,6 +22,13 @@ _ON_COMPLEX = frozenset(
     """+ - * / neg pow abs real imag conj angle sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinpi cospi asin
     acos atan sinh cosh tanh sech asinh acosh atanh erf erfc gamma digamma""".split()  # noqa: SIM905
 )
+
+
+@cache
+def _implied_arguments(formula: str) -> tuple[str, ...]:
+    tree = syntax_tree(" ".join(formula.split()))
+    used = {part.id for part in ast.walk(tree) if isinstance(part, ast.Name)}
+    return ("x", "y", "z")[: 3 if {"y", "z"} <= used else 2 if "y" in used else 1]
 
 
 class Elementwise(Op, kw_only=True, frozen=True):
@@ -58,11 +66,7 @@ class Elementwise(Op, kw_only=True, frozen=True):
 
     @property
     def argument_names(self) -> tuple[str, ...]:
-        if self.arguments:
-            return self.arguments
-        tree = syntax_tree(" ".join(self.formula.split()))
-        used = {part.id for part in ast.walk(tree) if isinstance(part, ast.Name)}
-        return ("x", "y", "z")[: 3 if {"y", "z"} <= used else 2 if "y" in used else 1]
+        return self.arguments or _implied_arguments(self.formula)
 
     @property
     def possible_dtypes(self) -> tuple[str, ...]:

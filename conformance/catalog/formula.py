@@ -92,6 +92,7 @@ def argument(name: str) -> Expr:
 IMAGINARY_UNIT = node("constant", value="j")
 
 
+@lru_cache(4096)
 def syntax_tree(text: str) -> ast.expr:
     if len(text) > MAX_LENGTH:
         raise UsageError(f"a formula may have {MAX_LENGTH} characters, and this one has {len(text)}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from conformance.catalog.formula import Expr, node, parse
 from conformance.errors import UsageError
@@ -32,7 +33,8 @@ class Row:
     answers: tuple[Answer, ...]  # two for a complex result
 
 
-def read_row(row: Sequence[str], arguments: Sequence[str], answers: int) -> Row:
+@cache
+def read_row(row: tuple[str, ...], arguments: tuple[str, ...], answers: int) -> Row:
     if len(row) != len(arguments) + answers:
         wanted = f"a pattern for {', '.join(arguments)}, then {'the result' if answers == 1 else 'both parts'}"
         raise UsageError(f"the row {list(row)} should have {wanted}")

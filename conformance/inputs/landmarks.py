@@ -1,5 +1,7 @@
 """Finds, from the formula, where a quantity crosses zero, overflows, underflows or stops being defined."""
 
+from pathlib import Path
+
 import numpy as np
 
 from conformance.catalog.elementwise import Elementwise
@@ -12,13 +14,14 @@ from conformance.oracle.settle import Effort
 # Oscillating functions have more zeros than can be visited; those nearest to 1 in size are kept.
 MAX_ZEROS = 12
 MAX_THRESHOLDS = 16
+CUTS = 5
 _OTHER_ARGUMENT = (0.75, 2.5, -3.0, 100.0)
 
 
 def landmarks(quantity: Quantity, *, cache: bool) -> list[Array]:
     """One array per argument. Each point is at a crossing along one argument, the others being ordinary."""
     return cached(
-        ["landmarks", repr(quantity), repr(_OTHER_ARGUMENT)], lambda: _search(quantity), enabled=cache
+        ["landmarks", repr(quantity), Path(__file__).read_text()], lambda: _search(quantity), enabled=cache
     )
 
 
@@ -43,7 +46,8 @@ def _search(quantity: Quantity) -> list[Array]:
 
     def points(ranks: Array) -> list[Array]:
         moving = fmt.from_ordinal(ranks)
-        return [np.where(axis == i, moving, _allowed(op, name, other)) for i, name in enumerate(op.argument_names)]
+        names = enumerate(op.argument_names)
+        return [np.where(axis == i, moving, _allowed(op, name, other)).ravel() for i, name in names]
 
     classes = _classify(quantity, points(ranks))
     same_side = np.sign(ranks[:-1]) == np.sign(ranks[1:])
@@ -55,10 +59,14 @@ def _search(quantity: Quantity) -> list[Array]:
     # From the end with the higher class, so that a value that skips a class still finds where it overflows.
     swap = np.abs(classes[crossings + 1]) > np.abs(classes[crossings])
     near, far, start = ranks[crossings + swap], ranks[crossings + ~swap], classes[crossings + swap]
+    each = np.arange(len(near))
     while np.any(np.abs(far - near) > 1):
-        middle = near + (far - near) // 2
-        unchanged = _classify(quantity, points(middle)) == start
-        near, far = np.where(unchanged, middle, near), np.where(unchanged, far, middle)
+        # The oracle's cost is mostly per call, so each call tries several cuts.
+        stride = np.sign(far - near) * np.maximum(np.abs(far - near) // (CUTS + 1), 1)
+        cuts = np.clip(near + np.outer(np.arange(1, CUTS + 1), stride), np.fmin(near, far), np.fmax(near, far))
+        unchanged = _classify(quantity, points(cuts)).reshape(cuts.shape) == start
+        kept, ends = np.cumprod(unchanged, axis=0).sum(axis=0), np.vstack([near, cuts, far])
+        near, far = ends[kept, each], ends[kept + 1, each]
     return [*points(near), axis.astype(np.int64)]
 
 

@@ -20,7 +20,7 @@ from conformance.formats import Array
 
 MAX_BYTES = 2**30
 # Anything quicker is cheaper to compute again than to keep.
-WORTH_KEEPING_SECONDS = 0.015
+WORTH_KEEPING_SECONDS = 0.004
 
 
 def directory() -> Path:

@@ -98,6 +98,7 @@ def divide(a: Expr, b: Expr) -> Expr:
     return ZERO if a is ZERO else node("/", a, b)
 
 
+@cache
 def partial(formula: Expr, index: int) -> Expr:
     """The derivative of a primitive's node by one of its operands."""
     base, *orders = formula.op.split("'")
@@ -151,6 +152,7 @@ def differentiate(formula: Expr, name: str, direction: Expr = ONE, *, is_complex
     return total
 
 
+@cache
 def is_holomorphic(formula: Expr) -> bool:
     return not any(part.op in _ON_COMPLEX for part in formula.walk())
 

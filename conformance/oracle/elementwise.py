@@ -177,7 +177,9 @@ class Quantity:
         # Where float64 gives a finite value, so does the formula.
         quick = np.isfinite(ieee(formula, arguments, self.fmt))
         doubtful = np.flatnonzero(defined & ~listed & ~quick)
-        defined[doubtful] = replace(self, check="forward", wrt=())._value(subset(arguments, doubtful), ROUGH).known
+        if doubtful.size:
+            value = replace(self, check="forward", wrt=())
+            defined[doubtful] = value._value(subset(arguments, doubtful), ROUGH).known
         if self.is_complex:
             # A slope may jump where the value does not, as that of x**y by y does at y = 0.
             slope = calculus.differentiate(formula, self.names[self.wrt[-1]], is_complex=True)
@@ -198,13 +200,15 @@ class Quantity:
         # The formula for a slope is 0/0 only beside a zero; elsewhere an unknown one is out of reach.
         hole = ~direct.known & np.any([values == 0 for name, values in inputs.items() if name != SEED], axis=0)
         doubtful = np.flatnonzero(at_equality | at_kink | (hole if len(inputs) > 2 else ~direct.known))
+        exact.signed[:] = other.signed[:] = 0
+        if not doubtful.size:
+            return Reference(exact, other)
         below, above = self._one_sided(subset(inputs, doubtful), effort)
         # With no branch in the formula, unequal sides make the tip of a cone, where x / r is 0/0 for everyone.
         below.origin[~(at_equality | at_kink)[doubtful] & ~limits.close(below.hi, above.hi)] = Origin.UNKNOWN
         # A value that is set apart by `==` and is no limit, as in div_no_nan, keeps its own slope.
         keep = ~below.known & (at_equality & ~at_kink)[doubtful]
         exact[index[doubtful[~keep]]], other[index[doubtful[~keep]]] = below[~keep], above[~keep]
-        exact.signed[:] = other.signed[:] = 0
         return Reference(exact, other)
 
     def _one_sided(self, inputs: Inputs, effort: Effort) -> list[Exact]:

@@ -63,10 +63,13 @@ def settle(
     """`inputs` are finite float64 or complex128 arrays. Points that cannot be settled stay unknown."""
     count = len(next(iter(inputs.values())))
     exact = Exact.unknown(count, is_complex=fmt.kind == "complex")
+    if not count:
+        return exact
     pending = np.arange(count)
     if effort.filtered and not effort.mpmath and not nudge and fmt.kind == "float" and (fmt.bits < 64 or effort.rough):
         exact = _filter(formula, inputs, fmt, effort)
-        pending = np.flatnonzero(~exact.known)
+        if not (pending := np.flatnonzero(~exact.known)).size:
+            return exact
     used = {name: inputs[name] for name in formula.names()} or dict([next(iter(inputs.items()))])
     balls = {name: _balls(values, pending, fmt, nudge, name) for name, values in used.items()}
     precisions = [bits for bits in PRECISIONS if (-nudge.exponent if nudge else 0) < bits <= effort.max_precision]
