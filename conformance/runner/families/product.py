@@ -42,8 +42,10 @@ def in_quick(op: Product, fmt: Format, params: Params, check: str) -> bool:
 def trials(case: Case, bench: Bench) -> Iterator[Trial]:
     op, fmt, extent = case.op, case.fmt, reach(case, bench)
     assert isinstance(op, Product)
-    if any(case.params.values()) and bench.traits.compiles_each_shape and not case.target.impl:
-        extent = Reach.PLAINEST
+    if any(case.params.values()) and not case.target.impl:
+        # The plain form stands for the others wherever shapes or references cost.
+        costly = bench.traits.compiles_each_shape or case.target.mode != "eager" or fmt.precision > 24
+        extent = Reach.PLAINEST if costly else extent
     for number, (sizes, pair) in enumerate(inputs.samples(op, fmt, case.check, extent)):
         key = str(bench.settings.seed) if pair in SEEDED else ""
         a, b = inputs.operands(op, sizes, fmt, case.params)

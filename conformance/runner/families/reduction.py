@@ -151,7 +151,14 @@ class _Run:
 
             def rescore() -> Scores | None:
                 without = arrays.flushed(x, self.fmt)
-                return None if without is None else self._score(got, without, Tally())[0]
+                if without is None:
+                    return None
+                # Comparisons that flush take all subnormals for equal, and may hand back any of them.
+                picked = self.op.function in ("min", "max") and self._seed is None
+                zeroed = arrays.flushed(self.fmt.widen(got), self.fmt) if picked else None
+                if zeroed is not None and (self.fmt.widen(got) == x).any(axis=1).all():
+                    return self._score(self.fmt.array(zeroed), without, Tally())[0]
+                return self._score(got, without, Tally())[0]
 
             arrays.mark_flushes(scores, rescore)
         layout, positions, width = self.layout, self.positions, got.shape[1]
