@@ -63,17 +63,6 @@ ONE_THREAD = dict.fromkeys(
     "1",
 )
 
-# ONNX Runtime has no such switch.
-AVX2_ENVIRONMENT = {
-    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",  # as NumPy 2.4 names them
-    "OPENBLAS_CORETYPE": "Haswell",
-    "ATEN_CPU_CAPABILITY": "avx2",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-    "TF_ENABLE_ONEDNN_OPTS": "0",  # else on or off by the CPU's model
-    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
-}
-
 
 def targets(
     specs: Sequence[str],

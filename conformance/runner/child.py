@@ -10,8 +10,7 @@ import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-# Workers are the unit of parallelism, and a sum's order must not depend on the number of cores.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+from conformance.backends.registry import ONE_THREAD
 
 
 def kill_group(pid: int) -> None:
@@ -41,7 +40,7 @@ class Child:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=self._stderr,
-            env=os.environ | _ONE_THREAD,
+            env=os.environ | ONE_THREAD,
             start_new_session=True,
         )
         theirs.close()
