@@ -58,7 +58,7 @@ class Search:
                 yield Catch(blank_result(case, "error", str(error)), info)
                 return
             if hunt.space.encode(row) != finding.inputs:
-                finding.message = f"also fails at {hunt.space.describe(row)}"
+                finding.message = f"the simplest input found that fails so: {hunt.space.describe(row)}"
                 save(hunt.space.encode(row), f"simplest failure ({finding.kind})")
         if hunt.worst and catch.result.max_ulp:
             catch.worst_inputs = hunt.space.encode(hunt.worst.row)

@@ -34,6 +34,7 @@ SAMPLE_SHARE, CLOSING_SHARE = 0.3, 0.1
 BATCH_SECONDS = 0.03
 EXAMPLES_A_ROUND = 40
 CLIMBS_A_ROUND = 24
+MAX_SHRINKS = 12
 MEMORY_BITS = 22
 
 
@@ -227,13 +228,16 @@ class Hunt:
     def simplest(self, finding: Finding) -> Array:
         """A point that fails as the finding's witness does, in its region, and is as simple as can be found."""
         row = self.space.decode([finding.inputs])[0]
-        for step in range(12):
-            candidates = self.space.admitted(np.unique(self.space.simpler(row), axis=0))
+        for step in range(MAX_SHRINKS):
+            # Steps are few, so only a costly oracle has to stop at the time limit.
+            if step and self._batch < 128 and not self._before(1.0):
+                break
+            candidates = self.space.admitted(self.space.simpler(row))
             before = self.space.complexity(row)
-            ranked = sorted((self.space.complexity(other), at) for at, other in enumerate(candidates))
+            distinct = {other.tobytes(): at for at, other in enumerate(candidates)}.values()
+            ranked = sorted((self.space.complexity(candidates[at]), at) for at in distinct)
             candidates = candidates[[at for complexity, at in ranked if complexity < before]]
-            # The first step does most of the good, so it is taken even when the time is up.
-            failing = self._fail_alike(candidates, finding) if not step or self._before(1.0) else []
+            failing = self._fail_alike(candidates, finding)
             if not len(failing):
                 break
             row = failing[0]

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from decimal import ROUND_DOWN, ROUND_UP, Context
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 from hypothesis import strategies as st
 
 from conformance.catalog.elementwise import Elementwise
-from conformance.formats import Array, Format, join
+from conformance.formats import FLOAT64, Array, Format, join
 from conformance.inputs.draws import Draws
 from conformance.oracle.elementwise import Quantity
 from conformance.results import Scalar
@@ -104,41 +104,29 @@ class Space:
         return rows
 
     def complexity(self, row: Array) -> tuple[int, int, int]:
-        """As a reader sees it: significant digits, then distance from 1 in powers of ten, then minus signs."""
-        numbers = [Context().create_decimal(decimal(value)).normalize() for value in self._in_own_dtype(row)]
-        ordinary = [number for number in numbers if number.is_finite() and number]
-        digits = sum(len(number.as_tuple().digits) for number in ordinary)
-        return digits, sum(abs(number.adjusted()) for number in ordinary), int(np.signbit(row).sum())
-
-    def _in_own_dtype(self, row: Array) -> list[Any]:
-        pairs = zip(row, self._choices, strict=True)
-        return [self.fmt.array(value)[()] if choices is None else np.int64(value) for value, choices in pairs]
+        """As a reader sees it: significant digits, then powers of ten away from 1, then minus signs."""
+        formats = (self.fmt if choices is None else FLOAT64 for choices in self._choices)
+        digits, powers = map(sum, zip(*map(_digits_and_power, row.tolist(), formats), strict=True))
+        return digits, powers, int(np.signbit(row).sum())
 
     def simpler(self, row: Array) -> Array:
-        """Candidates that differ from the point in one coordinate, or in all by the same change."""
-        options = [
-            self.fmt.round([*_simpler_floats(value)])
-            if choices is None
-            else np.append(
-                choices[np.argsort(np.abs(choices))[:8]],
-                choices[np.searchsorted(choices, value // 2).clip(0, len(choices) - 1)],
-            )
-            for value, choices in zip(row, self._choices, strict=True)
-        ]
-        singly = [
-            np.where(np.arange(len(row)) == at, value, row)
-            for at, values in enumerate(options)
-            for value in values
-        ]
-        longest = max(map(len, options))
-        together = np.stack(
-            [
-                values if len(values) == longest else np.full(longest, value)
-                for value, values in zip(row, options, strict=True)
-            ],
-            axis=1,
-        )
-        return np.vstack([*singly, together])
+        """Candidates that differ from the point in one coordinate, or in all floats by the same change."""
+        options = np.array([[*_simpler_numbers(value)] for value in row]).T
+        for at, choices in enumerate(self._choices):
+            if choices is None:
+                options[:, at] = self.fmt.round(options[:, at])
+            else:
+                options[:, at] = np.where(np.isin(options[:, at], choices), options[:, at], row[at])
+        masks = [*np.eye(len(row), dtype=bool), [choices is None for choices in self._choices]]
+        return np.vstack([np.where(mask, options, row) for mask in masks])
+
+
+@lru_cache(4096)
+def _digits_and_power(value: float, fmt: Format) -> tuple[int, int]:
+    if not value or not math.isfinite(value):
+        return 0, 0 if value == 0 else 1000
+    number = Context().create_decimal(decimal(fmt.array(value)[()])).normalize()
+    return len(number.as_tuple().digits), abs(number.adjusted())
 
 
 def _assembled(negative: bool, exponent: int, fraction: int) -> float:
@@ -149,7 +137,7 @@ def _one_of(choices: Array) -> st.SearchStrategy[float]:
     return st.integers(0, len(choices) - 1).map(lambda at: float(choices[at]))
 
 
-def _simpler_floats(value: float) -> Iterator[float]:
+def _simpler_numbers(value: float) -> Iterator[float]:
     """Equally many for every value, so that coordinates can take the same change together."""
     sign = math.copysign(1, value)
     size = abs(value) if math.isfinite(value) and value else 1.0
