@@ -27,6 +27,9 @@ from conformance.runner.sweep.station import Station, stations
 from conformance.runner.sweep.subject import Outputs
 from conformance.runner.sweep.window import BLOCK
 
+# One call in this many inputs is made twice, to see whether the backend is deterministic.
+REPEAT_EVERY = 2**26
+
 
 @dataclass(frozen=True)
 class Chunk:
@@ -136,10 +139,11 @@ class _Lane:
             before = self._outcome(start - 1, start, VECTOR_LENGTH)
             if self._is_sound(before, VECTOR_LENGTH) and isinstance(before, Values):
                 self._last = start - 1, np.array(before.arrays[0])[:1]
+        repeat = start == self.domain.start or start % REPEAT_EVERY == 0
         found, pending, ledger = [], [(start, stop)], self.ledger
         while pending and not ledger.closed:
             low, high = pending.pop()
-            outcome = self._outcome(low, high, self._length, repeat=first)
+            outcome = self._outcome(low, high, self._length, repeat=repeat)
             if isinstance(outcome, Values) and self._is_sound(outcome, self._length):
                 if outcome.mutated and all(finding.kind != "mutation" for finding in ledger.broken_calls):
                     self._blame(low, high, outcome)

@@ -50,14 +50,19 @@ class Domain:
         )
 
     def between(self, start: int, stop: int, length: int) -> list[Array]:
-        """These points, repeated to fill `length`. Those of float32 must have one sign."""
-        if not self.is_float32:
-            columns = self.at(np.arange(start, stop))
-        elif start < SIGN:
-            columns = [(np.uint32(2 * SIGN - 1 - start) - _ramp(length)[: stop - start]).view("f4")]
+        """These points, repeated to fill `length`."""
+        return [np.resize(column, length) for column in self.at(np.arange(start, stop))]
+
+    def fill(self, buffer: Array, start: int, stop: int) -> None:
+        """`between`, in place, for float32 points of one sign."""
+        count, bits = stop - start, buffer.view(np.uint32)
+        ramp = _ramp(len(buffer))[:count]
+        if start < SIGN:
+            np.subtract(np.uint32(2 * SIGN - 1 - start), ramp, out=bits[:count])
         else:
-            columns = [(np.uint32(start - SIGN) + _ramp(length)[: stop - start]).view("f4")]
-        return columns if stop - start == length else [np.resize(column, length) for column in columns]
+            np.add(np.uint32(start - SIGN), ramp, out=bits[:count])
+        if count < len(bits):
+            bits[:] = np.resize(bits[:count], len(bits))
 
     def cut(self, size: int, start: int | None = None, stop: int | None = None) -> list[tuple[int, int]]:
         """Its numbers, or some of them, in stretches that end at the multiples of `size`."""

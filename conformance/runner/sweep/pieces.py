@@ -6,7 +6,7 @@ A stretch that cannot be described is cut in eight, and in the end is left to be
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from math import comb
+from math import comb, frexp
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from conformance.runner.sweep.subject import ElementwiseSubject, Subject
 
 SIZES = (BINADE, 2**20, 2**17, 2**14, 2**11)
 # Inputs in one row of the matrix product that evaluates a piece.
-ROW = 2**9
+ROW = 2**8
 DEGREE = 8
 # The samples' own error, times the Lebesgue constant of the nodes and a margin for rounding.
 SAMPLE_ERROR = 2.0**-42
@@ -83,21 +83,19 @@ def describe(subject: Subject, domain: Domain, start: int, stop: int) -> list[Pi
 
 def _describe(subject: Subject, domain: Domain, starts: Array, size: int) -> Iterator[Piece]:
     x = domain.at((starts[:, None] + _offsets(size)).ravel())[0].reshape(len(starts), -1)
-    steady = _steady(subject, x.astype(np.float64))
+    wave = _wave(subject)
+    waving = (np.abs(x).min(axis=1) >= 2) & np.isfinite(x).all(axis=1) & (wave is not None)
+    steady = _steady(subject, x.astype(np.float64)) & ~waving
     values, judged = np.full(x.shape, np.nan), np.zeros(x.shape, bool)
     if steady.any():
-        values[steady], judged[steady] = (
-            a.reshape(-1, x.shape[1]) for a in subject.samples(x[steady].ravel())
-        )
+        found = subject.samples(x[steady].ravel())
+        values[steady], judged[steady] = (array.reshape(-1, x.shape[1]) for array in found)
     for position, start in enumerate(starts.tolist()):
-        if steady[position]:
-            yield _fit(subject, Piece(start, start + size), values[position], judged[position])
-        elif (wave := _wave(subject)) and 2**10 <= np.abs(x[position]).min() <= np.abs(
-            x[position]
-        ).max() < np.inf:
-            yield _by_angle_addition(wave, domain, Piece(start, start + size))
+        piece = Piece(start, start + size)
+        if wave and waving[position]:
+            yield _by_angle_addition(wave, domain, piece)
         else:
-            yield Piece(start, start + size)
+            yield _fit(subject, piece, values[position], judged[position]) if steady[position] else piece
 
 
 @cache
@@ -176,7 +174,7 @@ def _fit(subject: Subject, piece: Piece, values: Array, judged: Array) -> Piece:
 
 def unit_at(size: float, fmt: Format) -> float:
     """`fmt.ulp` of one magnitude, without NumPy's overhead."""
-    return 2.0 ** (int(np.frexp(min(max(size, fmt.tiny), fmt.largest))[1]) - fmt.precision)
+    return 2.0 ** (frexp(min(max(size, fmt.tiny), fmt.largest))[1] - fmt.precision)
 
 
 # p(a + b) is the sum over i and k of a**i * b**k * comb(i + k, k) * coefficients[i + k].

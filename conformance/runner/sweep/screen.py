@@ -3,7 +3,6 @@
 A point is settled here only if no value within the piece's radius would change its verdict or its histogram bin.
 """
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,7 +16,7 @@ from conformance.runner.sweep.domain import BINADE
 from conformance.runner.sweep.ledger import EDGES, cell_key
 from conformance.runner.sweep.pieces import MAX_DOUBT, ROW, Smooth, unit_at
 
-TILE = 2**15
+TILE = 2**16
 # More candidates for the worst case than this are alike, and a few stand for them.
 MAX_CANDIDATES = 64
 # More runs of equal results than this in a flat piece are not worth telling apart.
@@ -113,6 +112,11 @@ class Screen:
         passing = min(passing, 2.0**fmt.precision)
         return passing, passing
 
+    def turn_to(self, piece: Smooth) -> None:
+        self._passing, self._ceiling = self._thresholds(piece, piece.start)
+        self._edges = sorted({CORRECTLY_ROUNDED, self._passing, *EDGES}, reverse=True)
+        self._allowed_fall = self.least_budget * unit_at(piece.least, self.fmt)
+
     def tile(self, piece: Smooth, tile: _Tile, got: Array, scratch: Scratch) -> None:
         count = len(got)
         error, mask = scratch.error[:count], scratch.mask[:count]
@@ -121,7 +125,7 @@ class Screen:
         np.abs(error, out=error)
         if tile.units is not None:
             np.divide(error, tile.units, out=error)
-        passing, ceiling = self._thresholds(piece, tile.start)
+        passing, ceiling = self._passing, self._ceiling
         unsure: list[Array] = []
 
         def set_aside(index: Array) -> None:
@@ -139,9 +143,7 @@ class Screen:
             self._nominate(tile, got, error, int(top), worst, mask)
 
         above: dict[float, int] = {}
-        for edge in sorted({CORRECTLY_ROUNDED, passing, *EDGES[: bisect_left(EDGES, worst + tile.doubt)]})[
-            ::-1
-        ]:
+        for edge in self._edges:
             if edge <= worst + tile.doubt:
                 low, high = (edge - tile.doubt) * tile.scale, (edge + tile.doubt) * tile.scale
                 reached = np.count_nonzero(np.greater_equal(error, low, out=mask))
@@ -165,7 +167,7 @@ class Screen:
             index = np.concatenate(unsure)
             self.docket.add(tile.start + index, [got[index]])
         if settled < count or 2 * (worst + tile.doubt) > self.least_budget:
-            self.watch_order(tile.start, got, self.least_budget * unit_at(piece.least, self.fmt))
+            self.watch_order(tile.start, got, self._allowed_fall)
 
     def _exceptions(self, piece: Smooth, tile: _Tile, got: Array, error: Array) -> list[Array]:
         """Points that their error alone does not settle."""
@@ -220,6 +222,8 @@ def screen_smooth(
     stop = start + len(members[0][1])
     if not (members := [(screen, got) for screen, got in members if not screen.lost(piece, start, got)]):
         return
+    for screen, _ in members:
+        screen.turn_to(piece)
     for first, last in members[0][0].docket.domain.cut(TILE, start, stop):
         tile = _tile(piece, first, last, members[0][0], scratch)
         for screen, got in members:

@@ -7,19 +7,21 @@ import mmap
 import os
 import tempfile
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from conformance.backends.protocol import Call, Outcome, Values
 from conformance.errors import UsageError
+from conformance.formats import Array
 from conformance.runner.sweep.domain import Domain
 
 if TYPE_CHECKING:
     from conformance.runner.remote import RemoteBackend
 
 # Inputs in one call.
-BLOCK = 2**19
+BLOCK = 2**20
 _BYTES = 8 * BLOCK
 
 # In the backend's process.
@@ -75,11 +77,22 @@ def keep_freed_memory() -> None:
     np.empty(2**25 - 2**16, np.uint8)
 
 
+@cache
+def _inputs(length: int) -> Array:
+    return np.empty(length, np.float32)
+
+
+@cache
+def _ones(length: int, dtype: np.dtype[Any]) -> Array:
+    return np.ones(length, dtype)
+
+
 def _run(backend: Any, call: Call, domain: Domain, start: int, stop: int, length: int) -> Outcome | None:
     if _mapped is None:
         return None
-    seed = None if call.seed is None else np.ones(length, call.seed.dtype)
-    outcome: Outcome = backend.run(replace(call, args=tuple(domain.between(start, stop, length)), seed=seed))
+    domain.fill(x := _inputs(length), start, stop)
+    seed = None if call.seed is None else _ones(length, call.seed.dtype)
+    outcome: Outcome = backend.run(replace(call, args=(x,), seed=seed))
     if isinstance(outcome, Values) and len(outcome.arrays) == 1:
         (values,) = outcome.arrays
         if isinstance(values, np.ndarray) and values.shape == (length,) and values.nbytes <= _BYTES:
