@@ -16,7 +16,7 @@ def argument_names(count: int) -> tuple[str, ...]:
 class Speller:
     def __init__(self, vocabulary: Vocabulary, impl: Impl | None, dtype_source: Callable[[str], str]) -> None:
         self._vocabulary, self._impl, self._dtype_source = vocabulary, impl, dtype_source
-        self.scope: dict[str, Any] = {"__name__": __name__, "impl": impl.value if impl else None}
+        self.scope: dict[str, Any] = {"impl": impl.value if impl else None}
         exec(f"import ml_dtypes, numpy as np\n{vocabulary.imports}", self.scope)
         self._namespaces = {name: self.evaluate(name) for name in vocabulary.namespaces}
 

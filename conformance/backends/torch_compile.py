@@ -1,12 +1,12 @@
 """PyTorch under `torch.compile`, with Inductor.
 
-Most of a compilation's cost is fixed, so `prepare` puts all of an op's calls into one graph. They share no
+Most of a compilation's cost is fixed, so `prepare` puts the calls of several ops into one graph. They share no
 input, so Inductor fuses none with another, and each gets the loop that it would get alone.
 """
 
 import signal
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,6 +30,7 @@ from conformance.backends.torch_vmap import STEPS, functional
 from conformance.errors import UsageError
 
 _COMPILE = "torch.compile({0}, fullgraph=True)"
+_SMALL = 2048  # elements
 Key = tuple[Program, tuple[object, ...]]
 
 
@@ -41,6 +42,10 @@ class _Slot:
     function: Function  # of the arguments and the seed
     ones: list[Tensor]  # stand in for those while another slot is being asked
     exists: list[bool]  # for each value; a derivative may not
+
+    @property
+    def size(self) -> int:
+        return max(int(tensor.numel()) for tensor in self.ones)
 
     def ready(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         leaves = [i for (i,) in self.program.wrt] if self.program.check == "grad" else []
@@ -108,19 +113,21 @@ class TorchCompile(Torch):
             except Exception as error:
                 raise UsageError(f"torch:compile needs a C++ compiler: {describe(error)}") from None
 
-    def release(self) -> None:
-        super().release()
+    def prepare(self, calls: list[Call]) -> None:
         if self._graphs:
             self._graphs.clear()
             torch._dynamo.reset()
-
-    def prepare(self, calls: list[Call]) -> None:
-        slots: dict[Key, _Slot | None] = {}
+        found: dict[Key, _Slot | None] = {}
         with quiet():
             for call in calls:
-                self.turn_to(call.op)
-                self._gather(call, slots)
-            self._compile({key: slot for key, slot in slots.items() if slot and key not in self._graphs})
+                self._gather(call, found)
+            slots = {key: slot for key, slot in found.items() if slot}
+            # Asking one slot runs its whole graph, and small slots are asked hundreds of times.
+            large = {key: slot for key, slot in slots.items() if slot.size > _SMALL}
+            if len({call.op.name for call in calls}) == 1:
+                large = {}
+            self._compile(large)
+            self._compile({key: slot for key, slot in slots.items() if key not in large})
 
     def _gather(self, call: Call, slots: dict[Key, _Slot | None]) -> None:
         try:
@@ -138,15 +145,15 @@ class TorchCompile(Torch):
 
     def _slot(self, program: Program, inputs: Sequence[Tensor]) -> _Slot:
         """Raises what eager mode raises, so that no refusal costs a compilation."""
-        forward = program.check == "forward"
-        with _Kernels() if forward and not self.impl else quiet() as kernels:
-            ones = _ones(inputs)
-            kernels and kernels.seen.clear()
-            known = Torch.stage(self, program)(*((ones, None) if forward else (ones[:-1], ones[-1])))
+        eager, ones, kernels = Torch.stage(self, program), _ones(inputs), _Kernels()
+        if program.check != "forward":
+            known = eager(ones[:-1], ones[-1])
+        else:
+            with nullcontext() if self.impl else kernels:
+                known = eager(ones, None)
         if any(tensor is not None and tensor.is_complex() for tensor in [*inputs, *known]):
             raise Unsupported("Inductor generates no code for complex dtypes, and calls eager kernels")
-        if kernels:
-            kernels.refuse_if_all_eager()
+        kernels.refuse_if_all_eager()
         exists = [value is not None for value in known]
         return _Slot(program, self._traced(program, exists), _ones(inputs), exists)
 

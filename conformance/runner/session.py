@@ -8,12 +8,15 @@ from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
 
+from conformance.backends.registry import traits
 from conformance.judge.gate import Gate
 from conformance.oracle.cache import prune
 from conformance.results import BackendInfo, Environment, Result, Run
 from conformance.runner.case import Case, Settings
 from conformance.runner.executor import Executor, blank_result
 from conformance.runner.pool import Pool, WorkerDied
+
+OPS_PER_COMPILATION = 6
 
 
 def default_jobs() -> int:
@@ -80,7 +83,7 @@ class Session:
 
 @dataclass(frozen=True)
 class Bundle:
-    """The cases of one op on one backend."""
+    """The cases of one op on one backend, or of several where they are compiled together."""
 
     cases: tuple[Case, ...]
 
@@ -97,8 +100,10 @@ def run_cases(
     on_result: Callable[[Result], None] = lambda result: None,
 ) -> Run:
     """Ctrl-C gives the results so far, marked incomplete."""
-    bundles = [Bundle(tuple(group)) for _, group in groupby(cases, lambda case: (case.target, case.op.name))]
-    if len(bundles) < 2 * jobs and not any(case.target.mode == "compile" for case in cases):
+    rank = {name: position for position, name in enumerate(dict.fromkeys(case.op.name for case in cases))}
+    batch = {target: OPS_PER_COMPILATION if traits(target).batches else 1 for target in {c.target for c in cases}}
+    bundles = [Bundle(tuple(g)) for _, g in groupby(cases, lambda c: (c.target, rank[c.op.name] // batch[c.target]))]
+    if len(bundles) < 2 * jobs and max(batch.values(), default=1) == 1:
         bundles = [Bundle((case,)) for case in cases]
     complete = True
     try:
