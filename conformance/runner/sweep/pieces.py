@@ -65,6 +65,8 @@ class Smooth(Piece):
 
 def describe(subject: Subject, domain: Domain, start: int, stop: int) -> list[Piece]:
     """Pieces that cover these points, in order. The first and last may reach beyond them."""
+    if subject.fmt.bits > 32 and subject.fmt.inexact:
+        return [Piece(start, stop)]
     found: list[Piece] = []
     doubtful = [(start, stop)]
     for size in SIZES:

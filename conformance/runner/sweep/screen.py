@@ -188,7 +188,7 @@ class Screen:
         index = None
         if worst + tile.doubt >= self._worst:
             np.greater_equal(error, max(worst - 2 * tile.doubt, 0.0) * tile.scale, out=mask)
-            index = np.flatnonzero(mask) if np.count_nonzero(mask) <= MAX_CANDIDATES else _ends(mask, top)
+            index = candidates(mask, top)
         elif worst > self._worst_of_binade:
             index = np.array([top])
         self._worst, self._worst_of_binade = (
@@ -204,6 +204,10 @@ class Screen:
         self.docket.ledger.count_failing(
             cell_key(self.subject.wrts[0], "accuracy", self.docket.cell(start)), count
         )
+
+
+def candidates(mask: Array, top: int) -> Array:
+    return np.flatnonzero(mask) if np.count_nonzero(mask) <= MAX_CANDIDATES else _ends(mask, top)
 
 
 def _ends(mask: Array, also: int) -> Array:

@@ -24,8 +24,10 @@ from conformance.judge.regions import Axis
 from conformance.judge.scores import Scores
 from conformance.judge.tally import Tally
 from conformance.oracle import calculus, casts
-from conformance.oracle.float64 import ieee
+from conformance.oracle.exact import Origin
+from conformance.oracle.float64 import bounded, ieee
 from conformance.oracle.settle import Effort
+from conformance.oracle.special_values import all_finite, special_values
 from conformance.runner.case import Bench, Case, Trial
 from conformance.runner.families.cast import point_trial
 from conformance.runner.families.elementwise_trial import ElementwiseTrial
@@ -46,6 +48,18 @@ class Judged:
     # Whether the exact value is so near a power of two that its ULP may be half or twice what was taken.
     unit_in_doubt: Array
     verdict: Verdict | None = None
+
+
+@dataclass
+class Estimate:
+    """One output's right values, as far as they are quickly had."""
+
+    value: Array  # float64, or without a radius the very result
+    radius: Array | None  # NaN where nothing is known
+    ignored: Array  # surely not judged
+    listed: Array | bool = True  # the sign of a zero is as in `value`
+    signs_matter: bool = True
+    finite_only: bool = False
 
 
 class Subject(ABC):
@@ -77,6 +91,9 @@ class Subject(ABC):
     @abstractmethod
     def samples(self, x: Array) -> tuple[Array, Array]:
         """The right value as float64, to 44 bits, and where it is judged."""
+
+    @abstractmethod
+    def estimates(self, args: Points) -> list[Estimate]: ...
 
     def absent(self, output: int, why: NoGradient, length: int) -> Array | None:
         """What stands for a derivative that the backend did not give."""
@@ -228,6 +245,41 @@ class ElementwiseSubject(Subject):
             values, judged = self.quantity.discrete(points)
         return values.astype(np.float64), judged if barred is None else judged & ~barred
 
+    def estimates(self, args: Points) -> list[Estimate]:
+        fmt, points, barred = self.case.fmt, self.points(args), self.barred(args)
+        ignored = np.zeros(len(args[0]), bool) if barred is None else barred
+        if not self.fmt.inexact:
+            want, specified = self.quantity.discrete(points)
+            return [Estimate(want.astype(self.fmt.dtype), None, ignored | ~specified)]
+        inputs = self.quantity.inputs(points)
+        special = special_values(self.op, fmt, {name: inputs[name] for name in self.op.argument_names})
+        listed, finite = special.origin != Origin.UNKNOWN, all_finite(inputs)
+        if self.case.check == "forward":
+            value, radius = bounded(self.quantity.formula, inputs, fmt)
+            # An ordinary special value, such as pi / 2, is no more exact than any other.
+            plain = (special.origin == Origin.SPECIAL) & (special.lo == 0)
+            radius = np.where(plain, 0.0, np.where(listed | ~finite, np.nan, radius))
+            ignored = ignored | (special.origin == Origin.OPEN)
+            return [Estimate(np.where(listed, special.hi, value), radius, ignored, plain)]
+        ignored = ignored | ~finite | (listed & ~np.isfinite(special.hi))
+        smooth = ~listed & np.isfinite(ieee(self.op.expression(fmt), inputs, fmt))
+        for switch in {
+            switch for judge in self.judges for switch, _ in calculus.switches(judge.quantity.formula)
+        }:
+            middle, radius = bounded(switch, inputs, fmt)
+            smooth &= np.abs(middle) > radius
+        found = [bounded(judge.quantity.formula, inputs, fmt) for judge in self.judges]
+        return [
+            Estimate(
+                np.array(value),
+                np.where(smooth, radius, np.nan),
+                ignored,
+                signs_matter=False,
+                finite_only=True,
+            )
+            for value, radius in found
+        ]
+
 
 class CastSubject(Subject):
     def __init__(self, case: Case, bench: Bench) -> None:
@@ -278,3 +330,12 @@ class CastSubject(Subject):
         given = self._given(x)
         values = given if self.fmt.inexact else casts.reference(given, self.fmt.name)
         return values.real.astype(np.float64), ~casts.is_open(given, self.fmt)
+
+    def estimates(self, args: Points) -> list[Estimate]:
+        given = self._given(args[0])
+        source, ignored = format_of(given.dtype), casts.is_open(given, self.fmt)
+        if self.fmt.kind == "float" and self.fmt.bits <= 16:
+            return [Estimate(source.widen(given).astype(np.float64), np.zeros(len(given)), ignored)]
+        # A float of 32 bits or more holds every value that can be swept.
+        want = given.astype(self.fmt.dtype) if self.fmt.inexact else casts.reference(given, self.fmt.name)
+        return [Estimate(want, None, ignored)]
