@@ -177,8 +177,8 @@ def test_the_summary_owns_up_to_what_was_not_judged():
     sample = run(result(flush(), not_judged=12), *missing, stale=list("abcde"), baseline="mine.toml")
     text = summary(sample, Path("out/index.html"))
     assert "torch 2.13.0" in text
-    assert "Subnormals are flushed to zero by torch." in text
-    assert "Not judged: 12 points and 2 unsupported cases:\n  2 x torch has no OP" in text
+    assert "Subnormals are flushed to zero by torch in 1 of 1 case." in text
+    assert "Not judged: 12 points and 2 unsupported cases:\n  2 x torch has no <op>" in text
     assert "`conformance baseline out/results.json --prune mine.toml`:\n  a\n  b\n  c\n  and 2 more" in text
     assert text.endswith("Report: out/index.html")
 

@@ -38,7 +38,7 @@ def sqrt(z):
 
 @pytest.fixture
 def search(monkeypatch, tmp_path):
-    """Searches one case in this process, by a clock that counts calls, so that every machine finds the same."""
+    """Searches one case here, by a clock that counts calls, so that every machine finds the same."""
     ticks = itertools.count()
     monkeypatch.setattr(search_hunt, "time", SimpleNamespace(monotonic=lambda: next(ticks) * 0.002))
     monkeypatch.chdir(tmp_path)
@@ -91,7 +91,7 @@ def test_a_sound_function_passes_and_its_worst_input_is_saved(search, tmp_path):
 
 
 def test_a_failure_shrinks_to_a_round_number(search):
-    source = "import numpy as np\ndef atan(x):\n    return np.arctan(x) * np.where((x > 36.3) & (x < 38.9), 1.5, 1)"
+    source = "import numpy as np\ndef atan(x):\n    return np.arctan(x) * (1 + (abs(x - 37.6) < 1.3))"
     catch = search(source, "atan", "float64", seconds=0.3)
     (finding,) = catch.result.findings
     assert simplest(catch) in ([[37.0]], [[38.0]])

@@ -70,7 +70,7 @@ def compare_results(
     if not (_judged(old) and _judged(new)):
         return _support_change(old, new)
     worse, better = list(_regressions(old, new, loose)), list(_regressions(new, old, loose))
-    gains = [f"{_GAINS[how]}: {gist(old, finding)}" for finding, how, _ in better]
+    gains = [f"{_GAINS[how]}; was {gist(old, finding)}" for finding, how, _ in better]
     gating = [
         (finding, f"{what}: {gist(new, finding)}") for finding, _, what in worse if not finding.tolerated
     ]
@@ -136,7 +136,7 @@ def _support_change(old: Result, new: Result) -> Change | None:
 
 
 # What each way of getting worse is called when it runs backwards.
-_GAINS = {"new": "gone", "spread": "gone in part", "severity": "now milder", "error": "now smaller"}
+_GAINS = {"new": "gone", "spread": "gone in part", "severity": "milder", "error": "smaller"}
 
 
 def _regressions(old: Result, new: Result, loose: bool) -> Iterator[tuple[Finding, str, str]]:

@@ -20,6 +20,8 @@ from conformance.results import (
 
 Row = tuple[str, str]
 
+# The results and the HTML report have all of a longer one.
+MAX_REGION = 140
 STANDINGS = ("tolerated", "known", "unreviewed", "new")
 WORDS = {"new": "FAIL", "known": "KNOWN", "unreviewed": "UNREVIEWED", "tolerated": "TOLERATED"}
 _KINDS = {
@@ -147,7 +149,7 @@ def _span(result: Result, finding: Finding) -> str:
 
 
 def _extent(result: Result, finding: Finding) -> str:
-    where = _span(result, finding) or finding.region
+    where = _span(result, finding) or shorten(finding.region, MAX_REGION)
     where = "" if where == "any" else f", for {where}"
     verb = "fails" if finding.count == 1 else "fail"
     if finding.error is None and finding.kind in _UNSIZED - {"signed_zero"}:

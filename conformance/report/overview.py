@@ -58,7 +58,9 @@ def settings(run: Run) -> str:
     baseline = {"": "no baseline", "shipped": "shipped baseline"}.get(
         run.baseline, f"baseline {run.baseline}"
     )
-    return f"profile {run.profile}, {baseline}, seed {run.seed}" + ", quick (fewer inputs)" * run.quick
+    # A search and a sweep have inputs of their own, not fewer.
+    quick = run.quick and not run.command.startswith(("conformance search", "conformance sweep"))
+    return f"profile {run.profile}, {baseline}, seed {run.seed}" + ", quick (fewer inputs)" * quick
 
 
 def status_counts(run: Run) -> dict[tuple[str, str], Counter[str]]:
@@ -69,13 +71,14 @@ def status_counts(run: Run) -> dict[tuple[str, str], Counter[str]]:
     return counts
 
 
-def flushing(run: Run) -> dict[tuple[str, str], list[str]]:
-    """The dtypes in which each backend and mode flushes subnormals."""
-    dtypes: dict[tuple[str, str], set[str]] = {}
-    for result in run.results:
-        if any(finding.kind == "flush" for finding in result.findings):
-            dtypes.setdefault((result.backend, result.mode), set()).add(result.dtype)
-    return {target: sorted(names) for target, names in dtypes.items()}
+def flushing(run: Run) -> dict[tuple[str, str], str]:
+    """How often each backend and mode flushes subnormals: one function may, where the rest do not."""
+    judged = Counter((r.backend, r.mode) for r in run.results if r.points)
+    flushed = Counter((r.backend, r.mode) for r in run.results if any(f.kind == "flush" for f in r.findings))
+    return {
+        target: f"in {count:,} of {counted(max(count, judged[target]), 'case')}"
+        for target, count in flushed.most_common()
+    }
 
 
 def findings_of(run: Run, standings: Collection[str]) -> list[tuple[Result, Finding]]:
@@ -106,14 +109,16 @@ def varied(pairs: list[tuple[Result, Finding]], limit: int) -> list[tuple[Result
 
 
 def unsupported_reasons(run: Run) -> Counter[str]:
-    """Counted with the op's and dtype's names taken out, so that like reasons add up."""
-    return Counter(_general(result) for result in run.results if result.status == "unsupported")
-
-
-def _general(result: Result) -> str:
-    names = {result.op: "OP", result.dtype: "DTYPE"}
-    words = [names.get(word, word) for word in _WORD.split(result.reason)]
-    return "".join(words) or "no reason given"
+    """Reasons that differ only in the op's and dtype's names add up, with blanks for those."""
+    groups: dict[str, list[str]] = {}
+    for result in run.results:
+        if result.status == "unsupported":
+            names = {result.op: "<op>", result.dtype: "<dtype>"}
+            general = "".join(names.get(word, word) for word in _WORD.split(result.reason))
+            groups.setdefault(general, []).append(result.reason or "no reason given")
+    return Counter(
+        {same[0] if len(set(same)) == 1 else general: len(same) for general, same in groups.items()}
+    )
 
 
 def conventions(run: Run) -> tuple[list[str], dict[tuple[str, str, str], dict[str, str]]]:

@@ -134,7 +134,9 @@ def _errors(run: Run) -> list[str]:
 def _notes(run: Run) -> list[str]:
     lines = []
     if flushing := overview.flushing(run):
-        names = (backend if mode == "eager" else f"{backend}:{mode}" for backend, mode in flushing)
+        names = (
+            f"{name}{f':{mode}' * (mode != 'eager')} {often}" for (name, mode), often in flushing.items()
+        )
         lines.append(f"Subnormals are flushed to zero by {', '.join(names)}.")
     if tolerated := sum(standing(r, f) == "tolerated" for r in run.results for f in r.findings):
         lines.append(f"The profile tolerates {counted(tolerated, 'finding')}.")

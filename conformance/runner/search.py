@@ -70,7 +70,7 @@ def searchable(cases: Sequence[Case]) -> list[Case]:
     chosen = [case for case in cases if case.op.family == "elementwise" and case.fmt.inexact]
     if not chosen:
         raise UsageError(
-            "a search needs an elementwise op and a float or complex dtype; `conformance run` checks the others"
+            "a search needs an elementwise op and a float or complex dtype; `run` checks the others"
         )
     return chosen
 

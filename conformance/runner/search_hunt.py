@@ -63,7 +63,7 @@ class Hunt:
         return time.monotonic() < self._start + share * self._seconds
 
     def trials(self) -> Iterator[Trial]:
-        """One plain call, whose judging is the whole hunt; then calls that gave no values, for the runner to blame."""
+        """One plain call, whose judging is the whole hunt; then the calls that gave no values."""
         op = self.space.op
         quantity = Quantity(op, self.case.fmt, self.case.check, op.derivatives(self.case.check)[0])
         usual = sample(quantity, self.settings.seed, cache=self.settings.cache)
@@ -143,7 +143,7 @@ class Hunt:
             peaks = sorted(self._peaks.values(), key=lambda peak: -peak.height)
             if not peaks or not self._before(1 - CLOSING_SHARE):
                 return
-            # A third of the climbs start at the worst error; the others at any peak, the higher the oftener.
+            # A third of the climbs start at the worst error, and the rest mostly at high peaks.
             peak = (
                 self.worst
                 if self.worst and not turn % 3
@@ -226,7 +226,7 @@ class Hunt:
                 yield judge, got, judge.judge(subject.arrangement.points, got).scores
 
     def simplest(self, finding: Finding) -> Array:
-        """A point that fails as the finding's witness does, in its region, and is as simple as can be found."""
+        """As simple a point as can be found that fails as the witness does, in the finding's region."""
         row = self.space.decode([finding.inputs])[0]
         for step in range(MAX_SHRINKS):
             # Steps are few, so only a costly oracle has to stop at the time limit.

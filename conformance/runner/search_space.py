@@ -1,4 +1,4 @@
-"""Where a search may go. A point is a row of float64 coordinates: one an argument, and two if it is complex."""
+"""Where a search may go. A point is a row of float64: one for each argument, or two if it is complex."""
 
 import math
 from collections.abc import Iterator, Sequence

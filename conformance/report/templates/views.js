@@ -125,7 +125,7 @@ function conventionsView(some) {
 function unsupportedView(some) {
   const refused = some.filter((result) => result.status === "unsupported" || result.status === "error");
   if (!refused.length) return note("All of these results were judged.");
-  const general = ({ reason, dtype }) => reason.replaceAll(dtype, "DTYPE");
+  const general = ({ reason, dtype }) => reason.replaceAll(dtype, "<dtype>");
   const groups = groupBy(refused, (result) => JSON.stringify([result.op, result.target, result.status, general(result)]));
   return list(["op", "checks and dtypes", "reason"], [...groups.values()], (cases) => {
     const [first] = cases;
