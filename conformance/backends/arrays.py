@@ -33,7 +33,12 @@ def rows_of(call: Call) -> Iterator[tuple[Sequence[Array], Array | None]]:
 def same_bits(one: Array | NoGradient, other: Array | NoGradient) -> bool:
     if isinstance(one, NoGradient) or isinstance(other, NoGradient):
         return type(one) is type(other)
-    return one.dtype == other.dtype and one.shape == other.shape and one.tobytes() == other.tobytes()
+    if one.dtype != other.dtype or one.shape != other.shape:
+        return False
+    if one.itemsize == 4:
+        # A sweep's calls: copying their bytes would cost as much as the op.
+        return bool((one.view(np.uint32) == other.view(np.uint32)).all())
+    return one.tobytes() == other.tobytes()
 
 
 def same_values(one: Array | NoGradient, other: Array | NoGradient) -> bool:
