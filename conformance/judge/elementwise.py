@@ -54,7 +54,9 @@ class ElementwiseJudge:
 
     @property
     def effort(self) -> Effort:
-        return replace(self.quantity.effort, mpmath=self.mpmath_only)
+        effort = self.quantity.effort
+        by_part = self.quantity.is_complex and self.budgets[0].rounding == "correct"
+        return replace(effort, mpmath=self.mpmath_only, signs=effort.signs or by_part)
 
     def judge(self, points: Points, got: Array) -> Verdict:
         if not self.fmt.inexact:

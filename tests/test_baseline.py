@@ -1,0 +1,163 @@
+"""The ratchet: what a recorded baseline lets pass, and what it does not."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+from shell import conformance, saved
+
+from conformance.errors import UsageError
+from conformance.files import shipped
+from conformance.judge import regions
+from conformance.judge.baseline import load_baseline, record, write_baseline
+from conformance.judge.gate import Gate
+from conformance.results import BackendInfo, Environment, Finding, Result, Run
+
+KERNEL = """
+import numpy as np
+
+def tanh(x):
+    y = np.tanh(x.astype(np.float64))
+    y = np.where((x > 0.01) & (x < 0.5), y * (1 + {near}), y)
+    y = np.where(x < -2000, y * (1 - {far}), y)
+    return y.astype(x.dtype)
+"""
+RUN = "run --impl kernel.py --dtype float32 --check forward"
+
+
+def plant(folder, near, far=0):
+    (folder / "kernel.py").write_text(KERNEL.format(near=near, far=far))
+
+
+def test_the_ratchet(tmp_path):
+    gated = f"{RUN} --baseline known.toml"
+    plant(tmp_path, 1e-5)
+    conformance(tmp_path, RUN, 1)
+    conformance(tmp_path, "baseline reports/latest/results.json --out known.toml")
+    assert "2^-10 <= x < 1" in (tmp_path / "known.toml").read_text()
+    conformance(tmp_path, f"{gated} --seed 7")
+    conformance(tmp_path, gated)
+    assert [result["status"] for result in saved(tmp_path)["results"]] == ["known"]
+
+    plant(tmp_path, 3.0e-5)
+    assert "over the baseline's cap" in conformance(tmp_path, gated, 1)
+    plant(tmp_path, 1e-5, far=1e-5)
+    assert "region that the baseline does not list" in conformance(tmp_path, gated, 1)
+
+    plant(tmp_path, 0)
+    output = conformance(tmp_path, gated)
+    assert "no longer occur" in output
+    assert "tanh float32 forward: accuracy at 2^-10 <= x < 1" in output
+    conformance(tmp_path, "baseline reports/latest/results.json --prune known.toml")
+    assert not load_baseline(tmp_path / "known.toml").entries
+
+
+def run_with(error=100.0, severity="inaccurate", kind="accuracy", cell=9, mode="eager", **info):
+    region = regions.describe(["x"], [(cell,)])
+    finding = Finding(kind=kind, severity=severity, region=region, cells={f"x:{cell}": (error, error / 4)})
+    result = Result(
+        backend="numpy", mode=mode, op="sin", dtype="float32", check="forward", status="fail", points=1,
+        findings=[finding],
+    )  # fmt: skip
+    backends = {"numpy": BackendInfo(**{"version": "1", "cpu_path": "AVX2"} | info)}
+    return Run(environment=Environment(cpu="one", backends=backends), results=[result])
+
+
+def status(gate, run, seed=0):
+    gate.apply(run.results[0], run.environment, seed)
+    return run.results[0].status
+
+
+@pytest.fixture
+def known(tmp_path):
+    write_baseline(record([run_with()]), tmp_path / "numpy.toml")
+    return tmp_path / "numpy.toml"
+
+
+@pytest.mark.parametrize(
+    ("change", "seed", "expected"),
+    [
+        ({"error": 200.0}, 0, "known"),
+        ({"error": 201.0}, 0, "fail"),
+        ({"error": 400.0}, 1, "known"),
+        ({"error": 401.0}, 1, "fail"),
+        ({"error": 5.0, "cell": 10}, 0, "fail"),
+        ({"error": 16.0, "cell": 10}, 1, "known"),
+        ({"error": 17.0, "cell": 10}, 1, "fail"),
+        ({"severity": "wrong"}, 0, "fail"),
+        ({"kind": "nonfinite"}, 1, "fail"),
+        ({"mode": "jit"}, 0, "known"),
+        ({"cell": 10, "version": "2"}, 0, "fail"),
+    ],
+)
+def test_a_users_baseline_always_gates(known, change, seed, expected):
+    assert status(Gate(known), run_with(**change), seed) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({}, "fail"),
+        ({"version": "2", "severity": "wrong"}, "unreviewed"),
+        ({"cpu_path": "AVX512"}, "unreviewed"),
+        ({"cpu_path": "AVX512", "severity": "wrong"}, "fail"),
+    ],
+)
+def test_a_shipped_baseline_gates_where_it_was_recorded(known, monkeypatch, change, expected):
+    monkeypatch.setattr("conformance.judge.gate.shipped", lambda folder: known.parent)
+    run = run_with(cell=10, **change)
+    assert status(Gate(), run) == expected
+    assert bool(Gate().ungated(run.results, run.environment)) == bool(change)
+    assert status(Gate(strict=True), run_with(cell=10, **change)) == "fail"
+
+
+def test_a_mode_keeps_only_what_differs_from_eager(known):
+    assert not record([run_with(mode="jit")], known).entries
+    assert list(record([run_with(mode="jit", cell=10)], known).entries) == [("numpy", "jit", "sin float32 forward")]
+
+
+def test_a_baseline_is_written_the_same_in_any_order(tmp_path):
+    run = run_with()
+    run.results.append(replace(run.results[0], op="cos"))
+    write_baseline(record([run]), tmp_path / "a.toml")
+    run.results.reverse()
+    write_baseline(record([run]), tmp_path / "b.toml")
+    assert (tmp_path / "a.toml").read_text() == (tmp_path / "b.toml").read_text()
+
+
+def test_a_baseline_saved_on_windows_reads_the_same(known, tmp_path):
+    other = tmp_path / "other.toml"
+    other.write_text(known.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert load_baseline(other) == load_baseline(known)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("format = 1", "format = 99", "later than format 1"),
+        ("accuracy", "acuracy", "did you mean accuracy"),
+        ("2^-10", "2^-11", "not a region of the grid"),
+        ("cap", "kap", "did you mean cap"),
+    ],
+)
+def test_a_damaged_baseline_is_refused(known, old, new, message):
+    known.write_text(known.read_text().replace(old, new))
+    with pytest.raises(UsageError, match=message):
+        load_baseline(known)
+
+
+@settings(derandomize=True, database=None, max_examples=60, deadline=None)
+@given(st.sets(st.tuples(*[st.integers(0, regions.NAN)] * 2), min_size=1, max_size=80))
+def test_a_region_reads_back_as_its_cells(cells):
+    region = regions.Region(regions.describe(["x", "y"], cells))
+    grid = [(x, y) for x in regions.EVERYTHING for y in regions.EVERYTHING]
+    assert {cell for cell in grid if regions.cell_name(["x", "y"], cell) in region} == cells
+
+
+@pytest.mark.parametrize("path", sorted(shipped("known").glob("*.toml")), ids=lambda path: path.stem)
+def test_shipped_baselines_are_as_the_command_writes_them(path, tmp_path):
+    baseline = load_baseline(path)
+    if baseline.base:
+        baseline.base = tmp_path / baseline.base[0].name, baseline.base[1]
+    write_baseline(baseline, tmp_path / path.name)
+    assert (tmp_path / path.name).read_text() == path.read_text()

@@ -1,0 +1,48 @@
+"""The pytest front, in a project of someone else's."""
+
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+from shell import conformance, saved
+
+CHECKOUT = Path(__file__).parent.parent
+
+
+def pytest_in(folder, line):
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *line.split()]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+
+
+def test_workers_merge_into_the_results_of_the_command_line(tmp_path):
+    options = "--backend numpy --op exp,i0 --dtype float32 --quick"
+    plugged = options.replace("--", "--conformance-")
+    done = pytest_in(tmp_path, f"--pyargs conformance.cases -n 2 -rx --junitxml junit.xml {plugged}")
+    assert done.returncode == 0, done.stdout
+    assert "1 passed, 2 skipped, 1 xfailed" in done.stdout
+    assert "numpy-eager-i0-float32-forward" in done.stdout
+    assert len(ElementTree.parse(tmp_path / "junit.xml").findall(".//testcase")) == 4
+    assert (tmp_path / "reports/latest/index.html").exists()
+    conformance(tmp_path, f"run {options} --out direct")
+    assert saved(tmp_path)["results"] == saved(tmp_path, "direct")["results"]
+
+
+def test_the_checkout_has_short_options_and_a_finding_fails_its_test(tmp_path):
+    done = pytest_in(CHECKOUT, f"--backend numpy --op i0 --dtype float32 --conformance-no-baseline --conformance-out {tmp_path}")
+    assert done.returncode == 1
+    assert "rerun  conformance eval i0" in done.stdout
+
+
+def test_a_misspelt_op_is_exit_2(tmp_path):
+    done = pytest_in(tmp_path, "--pyargs conformance.cases --conformance-op tahn")
+    assert done.returncode == 2
+    assert "did you mean" in done.stdout + done.stderr
+
+
+def test_another_project_is_left_alone(tmp_path):
+    (tmp_path / "conftest.py").write_text("def pytest_addoption(parser):\n    parser.addoption('--backend')\n")
+    (tmp_path / "test_own.py").write_text("import sys\ndef test_light():\n    assert 'numpy' not in sys.modules\n")
+    done = pytest_in(tmp_path, "--backend theirs")
+    assert done.returncode == 0, done.stdout
+    assert not (tmp_path / "reports").exists()

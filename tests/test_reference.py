@@ -1,0 +1,75 @@
+"""`conformance.reference`, against values known by other means."""
+
+import math
+
+import mpmath
+import numpy as np
+import pytest
+
+from conformance import UsageError, reference
+
+
+@pytest.mark.parametrize(
+    ("op", "args", "options", "want"),
+    [
+        ("log1p", [1.0], {"order": 1}, 0.5),
+        ("div_no_nan", [1.0, 2.0], {"order": 1, "wrt": 1}, -0.25),
+        ("div_no_nan", [1.0, 0.0], {"order": 1, "wrt": 0}, 0.0),
+        ("div_no_nan", [1.0, 0.0], {"order": 1, "wrt": 1}, 0.0),
+        ("expm1", [-40.0], {"order": 1}, 4.248354255291589e-18),
+        ("asinh", [1e200], {"order": 1}, 1e-200),
+        ("tanh", [1e-300], {"order": 2}, -2e-300),
+        ("i0", [1e-300], {"order": 1}, 5e-301),
+        ("sinc", [0.0], {}, 1.0),
+        ("sinc", [0.0], {"order": 2}, -(math.pi**2) / 3),
+        ("multiply", [3.0, 5.0], {"order": 2, "wrt": (0, 1)}, 1.0),
+        ("ndtr", [-10.0], {}, 7.619853024160525e-24),
+        ("log1p", [1e-18 + 1e-18j], {}, 1e-18 + 1e-18j),
+        ("sqrt", [complex(-1, -0.0)], {}, -1j),
+        ("sigmoid_over_softplus", [40.0], {}, 0.025),
+        ("floor_divide", [np.int8(-7), 2], {}, -4),
+    ],
+)
+def test_known_values(op, args, options, want):
+    assert reference(op, *args, **options) == want
+
+
+def test_the_result_has_the_arguments_dtype_and_shape():
+    found = reference("atan2", np.ones((2, 1), np.float32), np.ones(3, np.float32))
+    assert (found.dtype, found.shape) == (np.float32, (2, 3))
+    assert (found == np.float32(math.pi / 4)).all()
+
+
+def test_signed_zeros():
+    assert np.signbit(reference("sin", -0.0))
+    assert np.signbit(reference("remainder", 0.0, -3.0))
+    # The real part, y*y/2, underflows; the sign of the argument's zero has no say in it.
+    assert not np.signbit(reference("log1p", complex(-0.0, 1e-190)).real)
+
+
+@pytest.mark.parametrize(("op", "args"), [("abs", [0.0]), ("hypot", [0.0, 0.0]), ("sqrt", [0.0])])
+def test_a_slope_that_does_not_exist_is_nan(op, args):
+    assert np.isnan(reference(op, *args, order=1))
+
+
+@pytest.mark.parametrize(("a", "x"), [(1e-300, 0.5), (1e-5, 40), (900.3, 800), (3.3, 700), (5000, 5100)])
+def test_incomplete_gamma_functions_in_both_tails(a, x):
+    with mpmath.workprec(2400):
+        lower = mpmath.gammainc(a, 0, x, regularized=True)
+        assert reference("gammainc", a, x) == float(lower)
+        assert reference("gammaincc", a, x) == float(1 - lower)
+
+
+@pytest.mark.parametrize(
+    ("op", "args", "options", "message"),
+    [
+        ("sine", [1.0], {}, "did you mean sin"),
+        ("sin", [1.0, 2.0], {}, "takes x"),
+        ("sin", [1.0], {"order": 3}, "order must be"),
+        ("sum", [1.0], {}, "whole arrays"),
+        ("erf", [1j], {}, "not defined for complex128"),
+    ],
+)
+def test_mistakes(op, args, options, message):
+    with pytest.raises(UsageError, match=message):
+        reference(op, *args, **options)
