@@ -9,4 +9,5 @@ class Reach(IntEnum):
     PLAINEST = 0
     LONG = 1
     COMMON = 2
-    ALL = 3
+    LONGEST = 3
+    ALL = 4

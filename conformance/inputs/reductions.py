@@ -87,7 +87,7 @@ LAYOUTS = (
     SHORT,
     Layout("columns", (521, 3), 0, keepdims=True, correction=1, values=Reach.COMMON, derivatives=Reach.ALL),
     Layout("long", (70_001,), None, fills=LONG, values=Reach.LONG, derivatives=Reach.ALL),
-    Layout("tall", (500_000, 2), 0, fills=CONSTANTS),
+    Layout("tall", (500_000, 2), 0, fills=CONSTANTS, values=Reach.LONGEST),
     Layout("rows", (2, 259), 1, keepdims=True),
     Layout(
         "axes", (3, 4, 5), (0, -1), correction=1, fills=PLAIN, values=Reach.COMMON, derivatives=Reach.COMMON
@@ -105,7 +105,7 @@ BATCH_LAYOUTS = (
     Layout("tall NCHW", (20, 2, 59, 60), (0, 2, 3), fills=CONSTANTS),
     Layout("empty", (0, 3), 0, fills=PLAIN),
 )
-LONGEST = Layout("past 2^24", (2**24 + 2**20,), None)
+LONGEST = Layout("past 2^24", (2**24 + 2**20,), None, values=Reach.LONGEST)
 # References for 64-bit floats cost microseconds a term, and no count overflows in them.
 LONG_IN_FLOAT64 = (4099,)
 # Past where a 16-bit total stalls or overflows, and short of where the float32 one that is asked for drifts.

@@ -349,6 +349,14 @@ def of_integers(function: str, x: Array, dtype: np.dtype[Any]) -> Array:
     return _MODULAR[function](x.astype(np.uint64), axis=1).astype(dtype)
 
 
+def overflows(function: str, x: Array, fmt: Format) -> Array:
+    """Where the exact result of integer lanes is at the ends of `fmt`, or beyond them."""
+    least, greatest = map(float, fmt.integer_range)
+    with np.errstate(all="ignore"):
+        estimate = _MODULAR[function](x.astype(np.float64), axis=1)
+    return np.asarray((estimate >= greatest) | (estimate < least))
+
+
 def reference(
     op: Reduction,
     x: Array,

@@ -30,7 +30,7 @@ def reach(case: Case, bench: Bench) -> Reach:
     if eager and (case.target.impl or not bench.traits.compiles_each_shape):
         return Reach.ALL
     if usual:
-        return Reach.ALL if forward and (eager or case.target.impl) else Reach.COMMON
+        return Reach.LONGEST if forward and (eager or case.target.impl) else Reach.COMMON
     return Reach.LONG if forward and case.fmt.narrow else Reach.PLAINEST
 
 

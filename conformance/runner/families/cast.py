@@ -184,7 +184,7 @@ def _witness(
 def _bitcast(case: Case, bench: Bench) -> Iterator[Trial]:
     source, target = case.fmt, format_of(case.params["dtype"])
     packed = (target.bits // source.bits,) * (target.bits > source.bits)
-    rare = reach(case, bench) == Reach.ALL
+    rare = reach(case, bench) >= Reach.LONGEST
     for shape in [(64, *packed), *((*shape, *packed) for shape in inputs.SHAPES if rare)]:
         text = literal(inputs.mixed(source, shape, f"{shape} {bench.settings.seed}"), source)
         probe = Probe(case, bench, "edges and any bits", "edges and any bits", (text,), (shape,), case.params)

@@ -8,7 +8,7 @@ import numpy as np
 
 from conformance.backends.protocol import Call, NoGradient
 from conformance.catalog.array_ops import Reduction
-from conformance.formats import FORMATS, Array, Format
+from conformance.formats import FORMATS, Array, Format, format_of
 from conformance.inputs.fills import FILLS, SEEDED, Source, region, shaped
 from conformance.inputs.reductions import Layout, samples
 from conformance.judge import arrays
@@ -182,8 +182,7 @@ class _Run:
         if self.op.function in reductions.SELECTIONS:
             return self._score_selection(got, x, tally)
         if not self.fmt.inexact:
-            want = reductions.of_integers(self.op.function, x, got.dtype)
-            return score_discrete(got, want), want
+            return self._score_integers(got, x, tally)
         reference = reductions.reference(
             self.op,
             x,
@@ -203,6 +202,16 @@ class _Run:
         equal_terms = self.constant or (self.fill == "dominant" and self.op.function in ("var", "std"))
         scores = self.probe.bound(constant=equal_terms, squared=squared).score(got, reference)
         return scores, reference.exact.rounded(self.fmt)
+
+    def _score_integers(self, got: Array, x: Array, tally: Tally) -> tuple[Scores, Array]:
+        """The Array API leaves overflow open: a result may wrap, or stop at an end of its type."""
+        fmt = format_of(got.dtype)
+        want = reductions.of_integers(self.op.function, x, got.dtype).ravel()
+        beyond = reductions.overflows(self.op.function, x, fmt).ravel()
+        saturated = beyond & (got.ravel() != want) & np.isin(got.ravel(), fmt.array(fmt.integer_range))
+        if saturated.any():
+            tally.conventions["overflow"] = "saturates"
+        return score_discrete(got, want, ~saturated), want
 
     def _score_selection(self, got: Array, x: Array, tally: Tally) -> tuple[Scores, Array]:
         with np.errstate(invalid="ignore"):
