@@ -72,7 +72,8 @@ class Jax(Backend):
         calls={
             "TypeError": "does not accept dtype|dtype=.* is not supported|not supported for complex"
             "|must have (a )?(real|floating|integer|inexact)|does not support bool or complex",
-            "NotImplementedError": "[Uu]nsupported dtype",
+            "NotImplementedError": "[Uu]nsupported dtype|only supports 16, 32, and 64-bit types",
+            "JaxRuntimeError": "failed to legalize operation",
             "TypePromotionError": "no available implicit dtype promotion",
             "ValueError": "does not support complex|[Cc]omplex input not supported|not supported for complex"
             "|Unsupported input type|must be (real|non-complex)|Clip received a complex value",
