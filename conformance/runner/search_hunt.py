@@ -129,7 +129,7 @@ class Hunt:
                 rows = self.space.around(np.array(centre), reach, max(self._batch // 4, 2), self._draws)
                 try:
                     hypothesis.target(math.log1p(self._try(rows, tally)))
-                # Hypothesis would take an error of ours for the failure that it is looking for, and replay it.
+                # Hypothesis would take an error of ours for a failing example, and replay it.
                 except Exception as error:
                     errors.append(error)
 

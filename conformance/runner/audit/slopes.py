@@ -17,6 +17,8 @@ from conformance.runner.audit.comparison import Comparison, compared, place
 # As powers of two, beside the point's smallest part. Two steps show whether the difference has converged.
 STEPS = (-100, -120)
 TOLERANCE = 2.0**-44
+# With these, as in floor(x / y) and x ** y, one argument sets how small a step in the other must be.
+_STEEP = ("floor", "ceil", "trunc", "rint", "pow")
 _SIZE, _DIRECTION = "_size", "_direction"
 
 
@@ -52,11 +54,8 @@ def _estimate(quantity: Quantity, points: Sequence[Array], side: float, step: in
     parts = np.abs([part for values in inputs.values() for part in (values.real, values.imag)])
     parts = np.where(parts == 0, 1.0, parts)
     size = parts.min(axis=0).clip(max=1.0)
-    if any(
-        part.op in ("floor", "ceil", "trunc", "rint") for part in quantity.op.expression(quantity.fmt).walk()
-    ):
-        # Steps in a quotient of the arguments lie that much closer together.
-        size *= parts.min(axis=0) / parts.max(axis=0)
+    if len(inputs) > 1 and any(part.op in _STEEP for part in quantity.op.expression(quantity.fmt).walk()):
+        size *= size / parts.max(axis=0).clip(min=1.0)
     # A second derivative is held to differences of the first, which is itself held to those of the value.
     below = replace(quantity, check="grad" if quantity.wrt[1:] else "forward", wrt=quantity.wrt[:-1])
     formula = _quotient(below.formula, quantity.names[quantity.wrt[-1]], step)
