@@ -78,6 +78,8 @@ def passes(op, dtype, point, got, check="forward", wrt=(), profile="default"):
         ("abs", [0, 1], 0.3, True),
         ("abs", [0, 1], 1.5, False),
         ("abs", [0, 1], np.nan, False),
+        ("hardswish", [2.9999998, 1], 1, True),
+        ("hardswish", [2.9999995, 1], 1, False),
         ("hypot", [0, 0, 1], np.nan, True),
         ("exp", [88.8, 0.5], np.inf, True),
         ("exp", [88.0, 0.5], np.inf, False),

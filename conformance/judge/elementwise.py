@@ -113,8 +113,15 @@ class ElementwiseJudge:
                 allowed = self.allowance(take(points, over), exact[over], conditioned=True)
                 scores[over] = self._compare(got[over], exact[over], allowed)
         if self.quantity.wrt:
-            scores.leave_out(self._out_of_range(points, got, exact, scores))
+            scores.leave_out(self._out_of_range(points, got, exact, scores) | self._beside_a_kink(points))
         return scores, reference
+
+    def _beside_a_kink(self, points: Points) -> Array:
+        """One rounding in a compound op, as of x + 3, can carry the float next to a kink onto it."""
+        op, fmt = self.quantity.op, self.quantity.fmt
+        kinks = [at for at in op.points if at and op.accuracy == "compound" and fmt.kind == "float"]
+        neighbours = fmt.from_ordinal(np.add.outer(fmt.ordinal(kinks), [-1, 1]))
+        return np.isin(fmt.widen(points[0]), neighbours)
 
     def _out_of_range(self, points: Points, got: Array, exact: Exact, scores: Scores) -> Array:
         """Where a derivative overflows, with or without its cotangent, or is lost because the op's value does."""
