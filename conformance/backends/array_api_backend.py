@@ -43,7 +43,7 @@ class ArrayApi(Backend):
     # The standard fixes no messages, so these are broad.
     refusals = Refusals(
         {
-            "TypeError": f"dtype|data type|{NumPy.refusals.calls['TypeError']}",
+            "TypeError": f"dtype|data type|should not be permitted|{NumPy.refusals.calls['TypeError']}",
             "NotImplementedError": "",
             "RuntimeError": "not implemented for",
             "AttributeError": "module .* has no attribute '(astype|linalg|vector_norm|matmul)'",

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 # The name of an exception's class or of one of its bases -> a regular expression for its message.
 Patterns = dict[str, str]
+# TensorFlow opens a graph's errors with the stack that built the node, and PyTorch ends with hints on logging.
+_STACK = re.compile(r'^(\s*File ".*|Graph execution error:|Detected at node .*|Set TORCHDYNAMO_VERBOSE.*)$', re.M)
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ def describe(error: BaseException) -> str:
 
 def _text(error: BaseException) -> str:
     try:
-        return str(error)
+        return _STACK.sub("", str(error))
     except Exception:
         return ""
 
