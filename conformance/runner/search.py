@@ -27,7 +27,7 @@ class Catch:
 
 @dataclass(frozen=True)
 class Search:
-    """The task for one case. Its time starts once the backend is up."""
+    """The task for one case. Its time starts once the backend has given its first result."""
 
     case: Case
     seconds: float

@@ -89,6 +89,8 @@ class Hunt:
         yield from self._failed_calls.values()
 
     def _hunt(self, saved: Array, rows: Array, tally: Tally) -> None:
+        # The first call may have spent seconds compiling.
+        self._start = time.monotonic()
         for start in range(0, len(saved), VECTOR_LENGTH):
             self._try(saved[start : start + VECTOR_LENGTH], tally)
         while len(rows):
