@@ -60,6 +60,8 @@ class Finding(Record, kw_only=True):
     length: int | None = None
     array: ArrayWitness | None = None
     cells: dict[str, tuple[float, float]] = {}  # grid cell -> worst error, worst error over its budget
+    # The cells whose worst point depends on the seed -> the same over the other points, or None if they all pass.
+    seed_cells: dict[str, tuple[float, float] | None] = {}
     standing: Literal["new", "known", "unreviewed", "tolerated"] = "new"
     standing_why: str = ""  # how it compares with the baseline
     rerun: str = ""

@@ -111,6 +111,15 @@ def test_a_shipped_baseline_gates_where_it_was_recorded(known, monkeypatch, chan
     assert status(Gate(strict=True), run_with(cell=10, **change)) == "fail"
 
 
+@pytest.mark.parametrize(
+    ("fixed", "seed", "expected"), [(None, 1, "unreviewed"), ((90.0, 22.0), 1, "fail"), (None, 0, "fail")]
+)
+def test_only_the_fixed_inputs_fail_a_known_case_under_another_seed(known, fixed, seed, expected):
+    run = run_with(cell=10)
+    run.results[0].findings[0].seed_cells = {"x:10": fixed}
+    assert status(Gate(known), run, seed) == expected
+
+
 def test_a_mode_keeps_only_what_differs_from_eager(known):
     assert not record([run_with(mode="jit")], known).entries
     assert list(record([run_with(mode="jit", cell=10)], known).entries) == [("numpy", "jit", "sin float32 forward")]

@@ -22,12 +22,17 @@ _FIXED = 2**32  # the stream of the fill that no seed moves
 Block = Sequence[ArrayLike]  # a column per argument
 
 
+class _Moving(list[ArrayLike]):
+    """A block that the seed moves."""
+
+
 @dataclass(frozen=True)
 class Sample:
-    """Distinct points, an array per argument. The first `edges` are the format's own."""
+    """Distinct points, an array per argument. The first `edges` are the format's own; no seed moves the first `fixed`."""
 
     columns: tuple[Array, ...]
     edges: int
+    fixed: int
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -36,7 +41,11 @@ class Sample:
         return [column[index] for column in self.columns]
 
     def where(self, keep: Array) -> "Sample":
-        return Sample(tuple(self.take(keep)), int(keep[: self.edges].sum()))
+        return Sample(tuple(self.take(keep)), int(keep[: self.edges].sum()), int(keep[: self.fixed].sum()))
+
+    @property
+    def unmoved(self) -> "Sample":
+        return self.where(np.arange(len(self)) < self.fixed)
 
     def thinned(self, share: int) -> "Sample":
         position = np.arange(len(self))
@@ -59,7 +68,7 @@ def sample(quantity: Quantity, seed: int, *, cache: bool = True) -> Sample:
             _cross([values] * len(formats)),
         ]
     elif not fmt.inexact:
-        blocks = list(_discrete(formats, Draws(seed)))
+        blocks = list(_discrete(formats, seed))
     else:
         # A costly formula has a quick filter only for the values of one argument in float32 and below.
         filtered = (
@@ -73,6 +82,7 @@ def sample(quantity: Quantity, seed: int, *, cache: bool = True) -> Sample:
 
 
 def _distinct(blocks: list[Block], formats: Sequence[Format]) -> Sample:
+    blocks = sorted(blocks, key=lambda block: isinstance(block, _Moving))
     parts = [
         [
             f.array(f.widen(c) if f.inexact else c)
@@ -86,23 +96,29 @@ def _distinct(blocks: list[Block], formats: Sequence[Format]) -> Sample:
             column[np.isnan(fmt.widen(column))] = np.nan
     rows = np.hstack([column.view(np.uint8).reshape(len(column), -1) for column in columns])
     first = np.sort(np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_index=True)[1])
-    return Sample(tuple(column[first] for column in columns), int(np.searchsorted(first, parts[0][0].size)))
+    fixed = sum(part[0].size for part, block in zip(parts, blocks, strict=True) if not isinstance(block, _Moving))
+    return Sample(tuple(column[first] for column in columns), *np.searchsorted(first, [parts[0][0].size, fixed]).tolist())
 
 
 def _cross(columns: Sequence[Array]) -> list[Array]:
     return [grid.ravel() for grid in np.meshgrid(*columns, indexing="ij")]
 
 
-def _discrete(formats: Sequence[Format], draws: Draws) -> Iterator[Block]:
+def _discrete(formats: Sequence[Format], seed: int) -> Iterator[Block]:
     fixed = [edges.integer_edges(fmt) for fmt in formats]
     yield _cross(
         [column[:: len(formats) - 1] if len(formats) > 2 and len(column) > 2 else column for column in fixed]
     )
+    yield from _discrete_fill(formats, Draws(_FIXED, 7), 384)
+    yield from map(_Moving, _discrete_fill(formats, Draws(seed), 128))
+
+
+def _discrete_fill(formats: Sequence[Format], draws: Draws, count: int) -> Iterator[Block]:
     for small in ([], [1], [0, 1, 2]):
         yield [
-            draws.integers(0, 1, 512) if fmt.kind == "bool"
-            else draws.integers(max(fmt.integer_range[0], -20), fmt.bits, 512) if position in small
-            else draws.patterns(fmt, 512) >> draws.integers(0, fmt.bits - 1, 512).astype(fmt.dtype) // 2
+            draws.integers(0, 1, count) if fmt.kind == "bool"
+            else draws.integers(max(fmt.integer_range[0], -20), fmt.bits, count) if position in small
+            else draws.patterns(fmt, count) >> draws.integers(0, fmt.bits - 1, count).astype(fmt.dtype) // 2
             for position, fmt in enumerate(formats)
         ]  # fmt: skip
 
@@ -118,7 +134,8 @@ def _inexact(quantity: Quantity, seed: int, thinning: int, cache: bool) -> Itera
     draws = Draws(_FIXED, 0)
     for index, block in enumerate(blocks):
         columns = [np.ravel(column)[:: thinning if index else 1] for column in np.broadcast_arrays(*block)]
-        yield _with_discrete_arguments(quantity, columns, draws, every_choice=index == 0)
+        whole = _with_discrete_arguments(quantity, columns, draws, every_choice=index == 0)
+        yield _Moving(whole) if isinstance(block, _Moving) else whole
     if fmt.kind == "float":
         near = edges.approaches(op.points, fmt, 1 if len(free) == 1 else 4)
         for axis in range(len(free)):
@@ -185,12 +202,14 @@ def _real_unary(fmt: Format, seed: int) -> list[Block]:
         (np.arange(-DENSE_LIMIT / DENSE_STEP, DENSE_LIMIT / DENSE_STEP + 1) + 0.6180339887) * DENSE_STEP,
         fixed.uniform(-1, 1, 512),
         fixed.uniform(-10, 10, 1024),
+    ]
+    moved = [
         moving.uniform(-1, 1, 512),
         moving.uniform(-20, 20, 512),
         moving.spread(-12, 12, 512),
         moving.anywhere(fmt, 256),
     ]
-    return [[column] for column in columns]
+    return [*([column] for column in columns), *(_Moving([column]) for column in moved)]
 
 
 def _pair_fill(fmt: Format, draws: Draws, count: int) -> Iterator[Block]:
@@ -228,7 +247,7 @@ def _pair_fill(fmt: Format, draws: Draws, count: int) -> Iterator[Block]:
 @lru_cache(8)
 def _real_pairs(fmt: Format, seed: int) -> list[Block]:
     with np.errstate(all="ignore"):
-        fills = [*_pair_fill(fmt, Draws(_FIXED, 2), 384), *_pair_fill(fmt, Draws(seed), 96)]
+        fills = [*_pair_fill(fmt, Draws(_FIXED, 2), 384), *map(_Moving, _pair_fill(fmt, Draws(seed), 96))]
     return [_cross([edges.float_edges(fmt)] * 2), *fills]
 
 
@@ -239,7 +258,8 @@ def _real_triples(fmt: Format, seed: int) -> list[Block]:
         _cross([edges.core_edges(fmt)] * 3),
         [fixed.anywhere(fmt, 512) for _ in range(3)],
         [fixed.integers(-4, 4, 512) / 2 for _ in range(3)],
-        [moving.uniform(-10, 10, 1024) for _ in range(3)],
+        [fixed.uniform(-10, 10, 512) for _ in range(3)],
+        _Moving(moving.uniform(-10, 10, 512) for _ in range(3)),
     ]
 
 
@@ -277,12 +297,11 @@ def _complex_unary(fmt: Format, seed: int) -> list[Block]:
     # Where exp overflows, though the halves in sinh and cosh or a small cosine may yet bring it back.
     overflow = (fmt.emax + 1) * 0.6931471805599453 + np.array([-0.3, 0.2, 0.6, 1.5])
     with np.errstate(all="ignore"):
-        fills = [*_complex_fill(fmt, Draws(_FIXED, 4), 192), *_complex_fill(fmt, Draws(seed), 48)]
+        fills = list(_complex_fill(fmt, Draws(_FIXED, 4), 192))
+        moved = [_Moving([z]) for z in _complex_fill(fmt, Draws(seed), 48)]
     a, b = _cross([both_signs(overflow), np.array([0.0, 0.8, -1.5, 3.0])])
-    return [
-        [z]
-        for z in (join(*_cross([np.append(both_signs(sizes), np.nan)] * 2)), join(a, b), join(b, a), *fills)
-    ]
+    corners = join(*_cross([np.append(both_signs(sizes), np.nan)] * 2))
+    return [*([z] for z in (corners, join(a, b), join(b, a), *fills)), *moved]
 
 
 @lru_cache(4)
@@ -294,12 +313,13 @@ def _complex_pairs(fmt: Format, seed: int) -> list[Block]:
         [fmt.least, np.sqrt(fmt.tiny) / 4, np.sqrt(fmt.largest), fmt.largest], [1, 1 - 0.5j]
     ).ravel()
     blocks: list[Block] = [_cross([np.concatenate([corners, extremes])] * 2)]
-    for draws, count in ((Draws(_FIXED, 5), 64), (Draws(seed), 16)):
+    for kind, draws, count in ((list, Draws(_FIXED, 5), 64), (_Moving, Draws(seed), 16)):
         with np.errstate(all="ignore"):
             z = np.concatenate([*_complex_fill(fmt, draws, count)])
             ordinary = [join(draws.uniform(-4, 4, len(z)), draws.uniform(-4, 4, len(z))) for _ in range(2)]
-            blocks += [(z, ordinary[0]), (ordinary[1][::2], z[::2]), (z[::2], draws.choice(z, len(z))[::2])]
-            blocks += [(z[::4], np.conj(z[::4])), (z[1::4], draws.integers(-8, 8, len(z[1::4])) / 2)]
+            pairs = [(z, ordinary[0]), (ordinary[1][::2], z[::2]), (z[::2], draws.choice(z, len(z))[::2])]
+            pairs += [(z[::4], np.conj(z[::4])), (z[1::4], draws.integers(-8, 8, len(z[1::4])) / 2)]
+            blocks += map(kind, pairs)
     return blocks
 
 

@@ -3,11 +3,19 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from conformance.files import shipped
-from conformance.judge.baseline import Baseline, Recording, key_of, load_baseline, objection
+from conformance.judge.baseline import Baseline, Entry, Recording, key_of, load_baseline, objection
 from conformance.results import BackendInfo, Environment, Finding, Result
 
 SHIPPED = "shipped"
+
+
+def _needs_this_seed(finding: Finding, entries: Sequence[Entry]) -> bool:
+    """Whether the points that every seed has are covered, so that nothing got worse: a known fault reaches further."""
+    fixed = {cell: worst for cell, worst in (finding.cells | finding.seed_cells).items() if worst}
+    return bool(finding.seed_cells) and not (fixed and objection(replace(finding, cells=fixed, severity="minor"), entries, slack=True))
 
 
 class Gate:
@@ -42,6 +50,10 @@ class Gate:
         entries = baseline.applying_to(result)
         for finding in counted:
             reason = objection(finding, entries, slack=slack)
+            if reason and entries and recorded.seed != seed and _needs_this_seed(finding, entries):
+                finding.standing = "new" if self._strict else "unreviewed"
+                finding.standing_why = f"{reason}, at inputs that the baseline's seed did not try"
+                continue
             finding.standing_why = reason or ""
             finding.standing = (
                 "known" if reason is None else "new" if self._gates(finding, recorded, info) else "unreviewed"

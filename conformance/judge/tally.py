@@ -40,6 +40,7 @@ class _Cell:
     witness: Callable[[], Witness]
     count: int = 1
     worst: tuple[float, float] = (0.0, 0.0)
+    worst_fixed: tuple[float, float] | None = (0.0, 0.0)  # of the points that no seed moves, if any fails
     span: Array | None = None
     extent: Sequence[frozenset[int]] = ()
 
@@ -55,7 +56,9 @@ class _Cell:
                 other.witness,
             )
         self.count += other.count
-        self.worst = max(self.worst[0], other.worst[0]), max(self.worst[1], other.worst[1])
+        self.worst = _greater(self.worst, other.worst)
+        if other.worst_fixed:
+            self.worst_fixed = _greater(self.worst_fixed or other.worst_fixed, other.worst_fixed)
         if self.span is not None and other.span is not None:
             least, greatest = (
                 np.fmin(self.span[:, 0], other.span[:, 0]),
@@ -95,6 +98,7 @@ class Tally:
         wrt: tuple[int, ...] = (),
         variant: str = "",
         plain: Array | None = None,
+        moved: Array | None = None,
         counted: bool = True,
     ) -> None:
         """Counts points, which lie on the axes `where` or all in the cell of that label.
@@ -102,7 +106,8 @@ class Tally:
         A label has no ` or `, `<`, `>` or ` = `. `witness` describes the point at an index; it is called at the
         end, and only for a finding's worst point. Points of a `variant`, such as a layout, make findings of
         their own, in the cells where they are worse than the others. Among equally severe points, one that is
-        `plain` is the witness. Points that were added before are not `counted`.
+        `plain` is the witness. `moved` marks those that depend on the seed. Points that were added before are not
+        `counted`.
         """
         if counted:
             self._measure(scores)
@@ -119,7 +124,7 @@ class Tally:
         starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
         for first, members in zip(order[starts], np.split(failing[order], starts[1:]), strict=True):
             kind, *place = places[:, first].tolist()
-            index = int(members[0])
+            index, fixed = int(members[0]), members if moved is None else members[~moved[members]]
             cell = _Cell(
                 rank=(int(scores.severity[index]), bool(plain[index]), float(excess[index])),
                 error=float(scores.error[index]),
@@ -127,6 +132,7 @@ class Tally:
                 witness=_deferred(witness, index),
                 count=len(members),
                 worst=(float(scores.error[members].max()), float(excess[members].max())),
+                worst_fixed=(float(scores.error[fixed].max()), float(excess[fixed].max())) if fixed.size else None,
                 span=_span(axes, members),
                 extent=[axis.extent(at) for axis, at in zip(axes, place, strict=True)],
             )
@@ -187,6 +193,9 @@ class Tally:
             region = " or ".join(map(str, cells))
         witness, kind = total.witness(), KINDS[group.kind - 1]
         wrt = [*group.wrt, None, None]
+        named = {at if isinstance(at, str) else cell_name(group.axes, at): cell for at, cell in cells.items()}
+        worst = {name: _rounded(cell.worst) for name, cell in named.items()}
+        worst_fixed = {name: _rounded(cell.worst_fixed) for name, cell in named.items() if cell.worst_fixed}
         finding = Finding(
             kind=kind,
             severity=SEVERITIES[total.rank[0]],
@@ -198,16 +207,19 @@ class Tally:
             wrt2=wrt[1],
             error=total.error,
             budget=total.budget,
-            cells={
-                place if isinstance(place, str) else cell_name(group.axes, place): (
-                    round_up(cell.worst[0], 4),
-                    round_up(cell.worst[1], 4),
-                )
-                for place, cell in cells.items()
-            },
+            cells=worst,
+            seed_cells={name: worst_fixed.get(name) for name in worst if worst_fixed.get(name) != worst[name]},
             **{key: value for key, value in vars(witness).items() if key in Finding.__struct_fields__},
         )
         return finding, witness
+
+
+def _greater(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
+    return max(a[0], b[0]), max(a[1], b[1])
+
+
+def _rounded(worst: tuple[float, float]) -> tuple[float, float]:
+    return round_up(worst[0], 4), round_up(worst[1], 4)
 
 
 def _deferred(witness: Callable[[int], Witness], index: int) -> Callable[[], Witness]:

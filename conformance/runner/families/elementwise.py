@@ -52,29 +52,29 @@ def trials(case: Case, bench: Bench) -> Iterator[Trial]:
         return ElementwiseTrial(case, bench, arrange(layout, args, seed))
 
     layouts = _layouts(case, bench)
-    main = trial("vector", *_with_cotangents(case, bench, quantity, usual))
-    yield main.as_main(tries_short="short" in layouts)
+    tried, unmoved = usual.thinned(QUICK_SHARE) if settings.quick else usual, usual.unmoved
+    main = trial("vector", *_with_cotangents(case, bench, quantity, tried, unmoved))
+    yield main.as_main(tries_short="short" in layouts, moved=range(tried.fixed, len(tried)))
     for layout in layouts:
-        args = _points_for(layout, case, usual, value)
+        args = _points_for(layout, case, unmoved, value)
         if len(args[0]):
             shared = layout.startswith("broadcast") and case.check != "forward"
             yield trial(layout, args, cotangents(quantity.formats[-1], len(args[0])) if shared else None).as_variant()
     for apart, choose in ((slow, _probes), (left_open, _open_points)):
-        if apart.any() and len((probes := choose(points.where(apart)))[0]):
-            args = [np.concatenate(pair) for pair in zip(_ordinary(usual, value, 1), probes, strict=True)]
+        if apart.any() and len((probes := choose(points.where(apart).unmoved))[0]):
+            args = [np.concatenate(pair) for pair in zip(_ordinary(unmoved, value, 1), probes, strict=True)]
             yield trial("0-d", args).as_probe(may_raise=apart is left_open)
 
 
-def _with_cotangents(case: Case, bench: Bench, quantity: Quantity, usual: Sample) -> tuple[list[Array], Array | None]:
+def _with_cotangents(case: Case, bench: Bench, quantity: Quantity, tried: Sample, unmoved: Sample) -> tuple[list[Array], Array | None]:
     """A derivative is taken at every point with a cotangent of 1, and at some again with another."""
-    settings, arity = bench.settings, len(usual.columns)
-    args = list((usual.thinned(QUICK_SHARE) if settings.quick else usual).columns)
+    settings, args, arity = bench.settings, list(tried.columns), len(tried.columns)
     if saved := settings.extra_inputs.get((case.op.name, case.fmt.name)):
         columns = [np.array([fmt.decode(point[i]) for point in saved]) for i, fmt in enumerate(quantity.formats[:arity])]
         args = [np.concatenate(pair) for pair in zip(args, columns, strict=True)]
     if case.check == "forward":
         return args, None
-    again = usual.take(np.arange(0, len(usual), 4 * QUICK_SHARE))
+    again = unmoved.take(np.arange(0, len(unmoved), 4 * QUICK_SHARE))
     seed_format = quantity.formats[-1]
     seed = np.concatenate([np.ones(len(args[0]), seed_format.dtype), cotangents(seed_format, len(again[0]))])
     return [np.concatenate(pair) for pair in zip(args, again, strict=True)], seed

@@ -33,6 +33,7 @@ class ElementwiseTrial:
     arrangement: Arrangement
     is_main: bool = False
     tries_short: bool = False
+    moved: range = range(0)  # the points that depend on the seed
     only: tuple[int, ...] | None = None  # one derivative, of all that the check has
 
     @cached_property
@@ -52,8 +53,8 @@ class ElementwiseTrial:
             strided=arrangement.layout == "strided", rows=arrangement.rows,
         )  # fmt: skip
 
-    def as_main(self, *, tries_short: bool) -> Trial:
-        main = replace(self, is_main=True, tries_short=tries_short)
+    def as_main(self, *, tries_short: bool, moved: range = range(0)) -> Trial:
+        main = replace(self, is_main=True, tries_short=tries_short, moved=moved)
         return replace(main.as_variant(), call=replace(self.call(self.arrangement), repeat=True))
 
     def as_variant(self) -> Trial:
@@ -102,7 +103,7 @@ class ElementwiseTrial:
             index = self.arrangement.attributable(value)
             points, got = take(every_point, index), self.arrangement.flatten(value)[index]
             verdict = judge.judge(points, got)
-            self.count(judge, points, got, verdict.scores, tally)
+            self.count(judge, points, got, verdict.scores, tally, positions=index)
             judged.append((judge, got, verdict))
             if self.case.check == "forward":
                 self._record_open_results(judge, points, got, verdict, tally)
@@ -112,7 +113,8 @@ class ElementwiseTrial:
             self._judge_across_points(every_point, judged, tally)
 
     def count(
-        self, judge: ElementwiseJudge, points: Points, got: Array, scores: Scores, tally: Tally, messages: Sequence[str] = ()
+        self, judge: ElementwiseJudge, points: Points, got: Array, scores: Scores, tally: Tally, messages: Sequence[str] = (),
+        positions: Array | None = None,
     ) -> None:
         def witness(index: int) -> Witness:
             at = np.array([index])
@@ -122,7 +124,8 @@ class ElementwiseTrial:
         variant = "" if self.arrangement.layout == "vector" else self.arrangement.layout
         # A fault is shown with a cotangent of 1 wherever it shows with that.
         plain = points[-1] == 1 if judge.quantity.wrt else None
-        tally.add(scores, judge.axes(points), witness, wrt=judge.quantity.wrt, variant=variant, plain=plain, counted=not messages)
+        moved = None if positions is None else (positions >= self.moved.start) & (positions < self.moved.stop)
+        tally.add(scores, judge.axes(points), witness, wrt=judge.quantity.wrt, variant=variant, plain=plain, moved=moved, counted=not messages)
 
     def _judge_across_points(self, points: Points, judged: list[tuple[ElementwiseJudge, Array, Verdict]], tally: Tally) -> None:
         judge, got, verdict = judged[0]
@@ -135,7 +138,7 @@ class ElementwiseTrial:
                 found.append(properties.unbalanced_ties(judge, points[-1], shares, verdict, np.any(kinks, axis=0)))
         for index, messages in found:
             if index.size:
-                self.count(judge, take(points, index), got[index], properties.as_property(verdict.scores[index]), tally, messages)
+                self.count(judge, take(points, index), got[index], properties.as_property(verdict.scores[index]), tally, messages, index)
 
     def _record_kinks(self, points: Points, slopes: list[Array], kinks: Array, tally: Tally) -> None:
         args = np.array([column.astype(np.float64) for column in take(points[:-1], kinks & (points[-1] == 1))])
