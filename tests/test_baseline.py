@@ -11,7 +11,7 @@ from conformance.files import shipped
 from conformance.judge import regions
 from conformance.judge.baseline import load_baseline, record, write_baseline
 from conformance.judge.gate import Gate
-from conformance.results import BackendInfo, Environment, Finding, Result, Run
+from conformance.results import BackendInfo, Environment, Finding, Result, Run, write_run
 
 KERNEL = """
 import numpy as np
@@ -123,6 +123,14 @@ def test_only_the_fixed_inputs_fail_a_known_case_under_another_seed(known, fixed
 def test_a_mode_keeps_only_what_differs_from_eager(known):
     assert not record([run_with(mode="jit")], known).entries
     assert list(record([run_with(mode="jit", cell=10)], known).entries) == [("numpy", "jit", "sin float32 forward")]
+
+
+def test_recording_one_op_again_keeps_the_others(known, tmp_path):
+    run = run_with()
+    run.results[0].op = "cos"
+    write_run(run, tmp_path / "results.json")
+    assert "were kept" in conformance(tmp_path, "baseline results.json --out numpy.toml")
+    assert [case.split()[0] for _, _, case in load_baseline(known).entries] == ["cos", "sin"]
 
 
 def test_a_baseline_is_written_the_same_in_any_order(tmp_path):

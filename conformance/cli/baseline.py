@@ -18,7 +18,7 @@ FILE = click.Path(path_type=Path)
 )
 def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, prune: Path | None) -> None:
     """Accept a run's findings as known."""
-    from conformance.judge.baseline import load_baseline, record, write_baseline
+    from conformance.judge.baseline import Baseline, load_baseline, record, write_baseline
     from conformance.results import read_run
 
     if (out is None) == (prune is None) or (over and prune):
@@ -34,9 +34,12 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
     if out is not None:
         if out.resolve() in [path.resolve() for path in (*results, *[over] * bool(over)) if path]:
             raise UsageError(f"{out} is also an input; write the baseline to another file")
-        recorded = record(runs, over)
+        earlier = load_baseline(out) if out.is_file() else Baseline()
+        recorded = record(runs, over or (earlier.base[0] if earlier.base else None))
+        kept = recorded.keep_the_rest_of(earlier, (result for run in runs for result in run.results))
         write_baseline(recorded, out)
-        click.echo(f"{sum(map(len, recorded.entries.values()))} known finding(s) written to {out}")
+        rest = f"; {kept} are of cases that these results lack, and were kept" * bool(kept)
+        click.echo(f"{sum(map(len, recorded.entries.values()))} known finding(s) written to {out}{rest}")
     elif prune is not None:
         known = load_baseline(prune)
         stale = set(known.stale(result for run in runs for result in run.results))

@@ -97,6 +97,14 @@ class Baseline:
     def recording(self, backend: str) -> Recording | None:
         return self.recorded.get(backend) or (self.base[1].recording(backend) if self.base else None)
 
+    def keep_the_rest_of(self, earlier: "Baseline", results: Iterable[Result]) -> int:
+        """Takes over the entries of cases that were not judged again, and counts them."""
+        judged = {key_of(result) for result in results if result.points or result.findings}
+        rest = {key: entries for key, entries in earlier.entries.items() if key not in judged}
+        self.entries |= rest
+        self.recorded = earlier.recorded | self.recorded
+        return sum(map(len, rest.values()))
+
     def stale(self, results: Iterable[Result]) -> Iterator[tuple[Key, Entry]]:
         """Entries of cases that were judged and no longer show them."""
         for result in results:
