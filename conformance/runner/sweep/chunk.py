@@ -183,7 +183,7 @@ class _Lane:
         arrays = [array for array in outcome.arrays if not isinstance(array, NoGradient)]
         return all(
             array.shape == (length,)
-            and (array.dtype == self.subject.fmt.dtype or array.dtype == outcome.declared_dtype)
+            and (array.dtype == self.subject.fmt.dtype or array.dtype.name == outcome.declared_dtype)
             for array in arrays
         )
 
@@ -224,6 +224,7 @@ class _Lane:
             )
         if not findings[0].inputs or not is_culprit.any():
             return []
+        ledger.not_judged += len(self.subject.wrts)
         culprit = start + int(is_culprit.argmax())
         return [(low, high) for low, high in ((culprit + 1, stop), (start, culprit)) if low < high]
 

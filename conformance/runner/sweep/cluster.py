@@ -22,6 +22,7 @@ ABANDONED_SECONDS = 600
 
 # On a Dask worker: each pool that no thread is using, with its sweep and the time of its last task.
 _idle: list[tuple[str, Pool, float]] = []
+_ended: set[str] = set()
 _lock = threading.Lock()
 
 
@@ -35,7 +36,10 @@ class Cluster:
             raise UsageError("--scheduler names no address")
         self._settings, self._address, self._token = settings, address, uuid.uuid4().hex
         self._distributed = distributed
+        self._running: dict[Any, Task[Any]] = {}
         try:
+            # A client that is given a malformed address fails a second time when it is deleted.
+            distributed.comm.get_address_host_port(address, strict=True)
             self._client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except Exception as error:
             raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from None
@@ -46,12 +50,13 @@ class Cluster:
     def __exit__(self, *error: object) -> None:
         with suppress(Exception):
             if self._client.status == "running":
-                self._client.run(_close_pools, self._token, on_error="ignore")
+                self._client.cancel(list(self._running))
+                self._client.run(_end, self._token, on_error="ignore")
         self._client.close(timeout=CONNECT_SECONDS)
 
     def run(self, tasks: Iterable[Task[Any]]) -> Iterator[tuple[Task[Any], Any]]:
         """As `Pool.run`. Dask gives the tasks of a worker that is lost to another."""
-        waiting, running = iter(tasks), {}
+        waiting, running = iter(tasks), self._running
         finished = self._distributed.as_completed(loop=self._client.loop)
         try:
             while True:
@@ -91,7 +96,6 @@ class _Sealed:
 
 
 def _serve(token: str, settings: Settings, sealed: _Sealed) -> list[Any | WorkerDied]:
-    _close_pools("")
     with _lock:
         ours = next((entry for entry in _idle if entry[0] == token), None)
         if ours:
@@ -104,12 +108,19 @@ def _serve(token: str, settings: Settings, sealed: _Sealed) -> list[Any | Worker
         raise
     with _lock:
         _idle.append((token, pool, time.monotonic()))
+    _close_pools()
     return items
 
 
-def _close_pools(token: str) -> None:
+def _end(token: str) -> None:
+    # A task that is still running closes its pool itself.
+    _ended.add(token)
+    _close_pools()
+
+
+def _close_pools() -> None:
     with _lock:
         for entry in list(_idle):
-            if entry[0] == token or time.monotonic() - entry[2] > ABANDONED_SECONDS:
+            if entry[0] in _ended or time.monotonic() - entry[2] > ABANDONED_SECONDS:
                 _idle.remove(entry)
                 entry[1].__exit__()

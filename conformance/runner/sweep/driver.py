@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, cast
 
 from conformance.backends.protocol import Target
 from conformance.errors import UsageError
@@ -25,6 +25,8 @@ from conformance.runner.sweep.subject import sweepable
 from conformance.runner.sweep.verdict import Verdict
 
 SAVE_SECONDS = 1.0
+
+AnyTask = TypeVar("AnyTask", Chunk, Verdict)
 
 
 class Workers(Protocol):
@@ -138,7 +140,7 @@ class Sweep:
         state, domain = self.state, group.domain
         if group.cases[0].id not in state.progress.ledgers:
             state.progress = Progress(domain.start, {case.id: Ledger() for case in group.cases})
-        counted = state.progress.reached
+        counted, doing = state.progress.reached, f"{group.cases[0].op.name} {group.cases[0].check}"
 
         def chunks() -> Iterator[Chunk]:
             for start, stop in domain.cut(self._chunk_size(domain), state.progress.reached):
@@ -148,26 +150,20 @@ class Sweep:
 
         # Folding in order makes the result that of one worker, also where failed calls end a case early.
         ahead: dict[int, tuple[Chunk, list[Ledger]]] = {}
-        for chunk, item in workers.run(chunks()):
-            assert isinstance(chunk, Chunk)
+        for chunk, item in _with_second_tries(workers, chunks()):
             if isinstance(item, WorkerDied):
-                ahead[chunk.start] = (
-                    chunk,
-                    [Ledger(ended=("error", f"a worker of ours died: {item}"))] * len(chunk.cases),
-                )
+                ledgers = [Ledger(ended=("error", f"a worker of ours died: {item}")) for _ in chunk.cases]
             else:
                 for case, (_, provenance) in zip(chunk.cases, item, strict=True):
                     self._admit(case.target, provenance)
-                ahead[chunk.start] = chunk, [ledger for ledger, _ in item]
+                ledgers = [ledger for ledger, _ in item]
+            ahead[chunk.start] = chunk, ledgers
             counted += chunk.stop - chunk.start
-            advance(
-                (chunk.stop - chunk.start) * len(group.cases),
-                f"{group.cases[0].op.name} {group.cases[0].check}",
-            )
+            advance((chunk.stop - chunk.start) * len(group.cases), doing)
             while state.progress.reached in ahead:
                 self._fold(*ahead.pop(state.progress.reached))
             self._save_now_and_then()
-        advance((domain.stop - counted) * len(group.cases), "")
+        advance((domain.stop - counted) * len(group.cases), doing)
 
     def _chunk_size(self, domain: Domain) -> int:
         if self.session.settings.mpmath_only:
@@ -184,8 +180,8 @@ class Sweep:
 
     def _conclude(self, group: Group, workers: Workers) -> None:
         ledgers = self.state.progress.ledgers
-        for task, item in workers.run(Verdict(case, group.domain, ledgers[case.id]) for case in group.cases):
-            assert isinstance(task, Verdict)
+        verdicts = (Verdict(case, group.domain, ledgers[case.id]) for case in group.cases)
+        for task, item in _with_second_tries(workers, verdicts):
             if isinstance(item, WorkerDied):
                 result = blank_result(task.case, "error", f"a worker of ours died: {item}")
             else:
@@ -214,6 +210,26 @@ class Sweep:
         run = session.finish([case.id for case in self.cases], complete=complete, partial_inputs=True)
         run.quick = False
         return run
+
+
+def _with_second_tries(workers: Workers, tasks: Iterator[AnyTask]) -> Iterator[tuple[AnyTask, Any]]:
+    """Hours of work are not given up because one worker was killed."""
+    waiting: list[Any] = []
+    tried_twice: list[Any] = []
+
+    def in_order() -> Iterator[AnyTask]:
+        while task := waiting.pop() if waiting else next(tasks, None):
+            yield task
+
+    while True:
+        for task, item in workers.run(in_order()):
+            if isinstance(item, WorkerDied) and task not in tried_twice:
+                waiting.append(task)
+                tried_twice.append(task)
+            else:
+                yield cast(AnyTask, task), item
+        if not waiting:
+            return
 
 
 def _name(target: Target) -> str:

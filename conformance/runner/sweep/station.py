@@ -21,6 +21,7 @@ _environment = cache(environment)
 
 class Station:
     def __init__(self, target: Target, settings: Settings) -> None:
+        self.settings = settings
         # No two batches of a sweep hold the same points, so cached references would never be read.
         self.executor = Executor(replace(settings, cache=False))
         self.backend = self.executor.backend(target)
@@ -50,9 +51,10 @@ _open: dict[Target, Station] = {}
 
 
 def stations(targets: Sequence[Target], settings: Settings) -> list[Station]:
-    """A worker serves one sweep, so the settings never change."""
     keep_freed_memory()
     for target in targets:
+        if target in _open and _open[target].settings != settings:
+            _open.pop(target).executor.close()
         if target not in _open:
             if len(_open) >= MAX_STATIONS:
                 _open.pop(next(old for old in _open if old not in targets)).executor.close()
@@ -61,3 +63,8 @@ def stations(targets: Sequence[Target], settings: Settings) -> list[Station]:
     for station in found:
         station.provenance  # noqa: B018
     return found
+
+
+def close_stations() -> None:
+    while _open:
+        _open.popitem()[1].executor.close()
