@@ -197,9 +197,10 @@ class Quantity:
         at_equality, at_kink = np.zeros((2, len(index)), bool)
         for switch, is_equality in [] if self.is_complex else calculus.switches(self.formula):
             (at_equality if is_equality else at_kink)[vanishes(switch, inputs, self.fmt)] = True
-        # The formula for a slope is 0/0 only beside a zero; elsewhere an unknown one is out of reach.
-        hole = ~direct.known & np.any([values == 0 for name, values in inputs.items() if name != SEED], axis=0)
-        doubtful = np.flatnonzero(at_equality | at_kink | (hole if len(inputs) > 2 else ~direct.known))
+        arguments = {name: values for name, values in inputs.items() if name != SEED}
+        beside_a_zero = np.any([values == 0 for values in arguments.values()], axis=0)
+        hole = ~direct.known & (beside_a_zero if len(arguments) > 1 else limits.may_be_a_hole(arguments))
+        doubtful = np.flatnonzero(at_equality | at_kink | hole)
         exact.signed[:] = other.signed[:] = 0
         if not doubtful.size:
             return Reference(exact, other)

@@ -40,9 +40,16 @@ def one_sided(formula: Expr, inputs: Inputs, name: str, fmt: Format, effort: Eff
     return limits
 
 
+def may_be_a_hole(inputs: Inputs) -> Array:
+    """A formula is 0/0 only at a round number. Elsewhere an unknown value is out of reach, and so is its limit."""
+    with np.errstate(all="ignore"):
+        round_numbers = [(np.abs(x) <= 2**12) & (np.rint(x * 2**10) == x * 2**10) for x in inputs.values()]
+    return np.asarray(np.all(round_numbers, axis=0))
+
+
 def fill_removable(formula: Expr, inputs: Inputs, exact: Exact, fmt: Format, effort: Effort) -> None:
     """Gives a formula of one argument its limit where it is 0/0, as sin(x)/x is at 0."""
-    holes = np.flatnonzero(~exact.known)
+    holes = np.flatnonzero(~exact.known & may_be_a_hole(inputs))
     if holes.size and len(inputs) == 1:
         below, above = one_sided(formula, subset(inputs, holes), next(iter(inputs)), fmt, effort)
         removable = below.known & above.known & close(below.hi, above.hi)

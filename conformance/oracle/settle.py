@@ -18,6 +18,8 @@ from conformance.oracle.graph import evaluate
 
 # The third covers the exponent range of float64, and the later ones its square and more.
 PRECISIONS = (128, 320, 1280, 2560, 5120, 10240)
+# A ball that is still unbounded here is undefined, or has an exponent of hundreds of digits.
+HOPELESS_PRECISION = 2560
 GUARD_BITS = 20
 ROUGH_BITS = 24
 # The filter settles a point only within this share of an ULP.
@@ -83,7 +85,10 @@ def settle(
                 points = {name: column[done] for name, column in balls.items()}
                 found[done] = _from_mpmath(formula, points, found[done], fmt, effort, bits)
         exact[pending[done]] = found[done]
-        pending, balls = pending[~done], {name: column[~done] for name, column in balls.items()}
+        rest = ~done
+        if bits >= HOPELESS_PRECISION and not nudge:
+            rest[rest] = [ball.is_finite() for ball in values[rest]]
+        pending, balls = pending[rest], {name: column[rest] for name, column in balls.items()}
     return exact
 
 
