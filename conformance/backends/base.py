@@ -192,9 +192,7 @@ class Backend(ABC):
                     )
                     values = replace(values, nondeterministic=not same)
                 return self._declare(call, values)
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
+        except BaseException as error:  # Ctrl-C never reaches this process, so even that is the op's doing
             return self.classify(error)
 
     def reproducer(self, replay: Replay) -> str:

@@ -14,7 +14,7 @@ from conformance.errors import UsageError
 from conformance.formats import Array
 
 # Where PyUFunc_f_f, _d_d, _ff_f and _dd_d stand in NumPy's C API. They loop at C's speed with no compiler.
-_LOOP_SLOTS = {("float32", 1): 5, ("float64", 1): 4, ("float32", 2): 12, ("float64", 2): 13}
+_LOOP_SLOTS = {("float32", 1): 6, ("float64", 1): 5, ("float32", 2): 14, ("float64", 2): 15}
 _C_TYPES = {"float32": "float", "float64": "double"}
 
 
@@ -82,6 +82,9 @@ class CFunction:
             untouched = np.any([(high == each).all(axis=0) for each in highs], axis=0)
             as_double = (~untouched & (high != high[0]).any(axis=0)).any()
             as_float = (low == low[0]).all() and (low != low[:, :1]).any()
+            # Changing a double's sign, or nothing at all, leaves its low half as it was.
+            if any((low == each).all() for each in lows):
+                return ("float64",) if as_double else tuple(_C_TYPES)
             if not as_double and (low != low[:, :1]).any():
                 return ("float32",)
             if as_double and not as_float:
