@@ -18,7 +18,8 @@ def sweep(binades, jobs=1):
         ends = ["--range", "0x1p-120", f"0x1p{binades - 120}"]
         cost = measure([*CONFORMANCE, "sweep", *selection, *ends, "--jobs", jobs, "--out", folder])
     print(
-        f"{binades:4} binades, {jobs} worker(s): {cost.cpu:5.1f} s CPU, {cost.wall:5.1f} s, {cost.megabytes:.0f} MB"
+        f"{binades:4} binades, {jobs} worker(s): {cost.cpu:5.1f} s CPU, {cost.wall:5.1f} s, "
+        f"{cost.megabytes:.0f} MB"
     )
     return cost
 
@@ -38,4 +39,5 @@ def by_workers():
 
 if __name__ == "__main__":
     parts = {"range": by_range, "workers": by_workers}
-    sys.exit(not all([met for name in sys.argv[1:] or parts for met in parts[name]()]))
+    verdicts = [met for name in sys.argv[1:] or parts for met in parts[name]()]
+    sys.exit(not all(verdicts))

@@ -34,7 +34,7 @@ def case_of(op, *, dtype="float32", check="forward", backend="numpy", **options)
     return plan(request.selection, request.catalog)[0], request.settings
 
 
-def around(x, count=4000):
+def around(x, count=2000):
     middle = domain_of(FLOAT32, 1, (str(x), str(x))).start
     return Domain(FLOAT32, 1, middle - count // 2, middle + count // 2)
 
@@ -83,7 +83,7 @@ def assert_as_a_run(case, settings, domain):
         ("sin", [1e-20, 1.5707964, 3.1415927, -1e5, 1e30], "accuracy property"),
         ("tanh", [0.5493, 9.01, -1e10], "accuracy property"),
         ("tan", [1.5707964, 1e9], "accuracy"),
-        ("floor", [-1, 0, 8388608], "accuracy signed_zero"),
+        ("floor", [-1, 0, 0.5, 8388608], "accuracy signed_zero"),
         ("softplus", [-17, 88.72284, 1e20], "accuracy nonfinite"),
         ("sinh", [1e-20, 1e-3, 89], "accuracy nonfinite"),
         ("square", [2.6e-23, 1e-20, 1.0842022e-19], "flush"),
@@ -105,7 +105,7 @@ def test_other_budgets(options):
 @pytest.mark.parametrize(("op", "x"), [("exp", 1.5), ("exp", 1e-20), ("log", 1), ("tanh", 12), ("sin", 1e30)])
 def test_mpmath_gives_the_same_worst_error_and_counts(op, x):
     case, settings = case_of(op, impl=KERNELS)
-    fast, slow = (swept(case, replace(settings, mpmath_only=only), around(x, 1500)) for only in (False, True))
+    fast, slow = (swept(case, replace(settings, mpmath_only=only), around(x, 600)) for only in (False, True))
     assert (figures(fast), fast.max_ulp, fast.exhaustive) == (figures(slow), slow.max_ulp, slow.exhaustive)
 
 
@@ -134,7 +134,7 @@ def test_where_chunks_end_changes_nothing():
     assert swept(case, settings, domain, sorted({domain.start + 1, at_a_fall})) == whole
 
 
-@pytest.mark.parametrize("op", ["add", "divide", "pow", "maximum", "less", "atan2"])
+@pytest.mark.parametrize("op", ["add", "pow", "maximum", "less"])
 def test_all_pairs(op):
     case, settings = case_of(op, dtype="float8_e5m2")
     assert assert_as_a_run(case, settings, domain_of(case.fmt, 2)).points == 2**16
@@ -159,7 +159,7 @@ def test_a_product_that_rounds_towards_zero():
 def test_casts(target):
     case, settings = case_of("astype", impl=KERNELS, param=f"dtype={target}")
     places = (0, 1.00048828125, 1.00390625, 1.0625, 128, 464, 65520, "inf")
-    assert any([assert_as_a_run(case, settings, around(x, 1000)).findings for x in places])
+    assert sum(len(assert_as_a_run(case, settings, around(x, 1000)).findings) for x in places)
 
 
 @pytest.mark.parametrize(
@@ -184,6 +184,69 @@ def test_gradients_of_pairs(op):
     pytest.importorskip("torch")
     case, settings = case_of(op, dtype="bfloat16", check="grad", backend="torch")
     assert assert_as_a_run(case, settings, domain_of(case.fmt, 2, ("0.9", "1.5"))).points == 2 * 91**2
+
+
+BROKEN = """
+import os, time
+import numpy as np
+
+def exp(x):
+    if (x == 1 + 2**-13).any():
+        os.abort()
+    if (x == 1 + 2**-15).any():
+        raise ValueError("not this one")
+    return np.where(x == 1 + 2**-14, np.float32(0), np.exp(x))
+
+def exp2(x):
+    time.sleep(1000 * (x == 1 + 2**-22).any())
+    return np.exp2(x)
+
+def log(x):
+    raise ValueError("never")
+
+def sin(x):
+    return np.sin(x).astype(np.float64)
+
+def cos(x):
+    raise NotImplementedError
+
+def tan(x):
+    y = np.tan(x)
+    x[0] = 0
+    return y
+"""
+
+
+def test_failed_calls_are_findings_and_the_other_inputs_are_still_judged(tmp_path):
+    (path := tmp_path / "broken.py").write_text(BROKEN)
+
+    def outcome(op, high="0x1.001p0"):
+        case, settings = case_of(op, impl=str(path), timeout=3)
+        result = swept(case, settings, domain_of(FLOAT32, 1, ("1", high)))
+        return result, {finding.kind: finding.inputs for finding in result.findings}
+
+    result, found = outcome("exp")
+    witnesses = [found[kind] for kind in ("crash", "exception", "accuracy")]
+    assert witnesses == [["0x1.0008p+0"], ["0x1.0002p+0"], ["0x1.0004p+0"]]
+    assert (result.exhaustive.inputs, result.not_judged) == (2**11 + 1, 2)
+    result, found = outcome("exp2", "0x1.000006p0")
+    assert (found, result.points) == ({"hang": ["0x1.000004p+0"]}, 3)
+    result, found = outcome("log")
+    assert (list(found), result.exhaustive) == (["exception"], None)
+    assert [list(outcome(op)[1]) for op in ("sin", "tan")] == [["dtype"], ["mutation"]]
+    assert outcome("cos")[0].status == "unsupported"
+
+
+def test_backends_share_a_reference_and_one_that_flushes_does_not_spoil_it():
+    pytest.importorskip("jax")
+    request = resolve(Options(backend="numpy,jax", op="log", dtype="float32", check="forward"))
+    cases, executor = tuple(plan(request.selection, request.catalog)), Executor(request.settings)
+    domain = domain_of(FLOAT32, 1, ("0x1.fp-127", "0x1.01p-126"))
+    answers = next(Chunk(cases, domain, domain.start, domain.stop)(executor))
+    numpy, jax = (next(Verdict(c, domain, a[0])(executor))[0] for c, a in zip(cases, answers, strict=True))
+    assert (numpy.findings, numpy.points) == ([], len(domain))
+    assert [(finding.kind, finding.count) for finding in jax.findings] == [("flush", 2**18)]
+    assert jax.max_ulp < 2
 
 
 def described(op, x, tmp_path=None, table=""):

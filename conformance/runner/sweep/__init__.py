@@ -1,5 +1,6 @@
 """Judges every input. docs/sweep.md says how.
 
-`driver` deals out `chunk`s of a `domain`. In a chunk, `pieces` and `screen` settle nearly all points, and the rest
-go on the `docket` of the judge that a sampled run uses. What comes back is a `ledger`, of which `verdict` makes a result.
+`driver` deals out `chunk`s of a `domain`. In a chunk, `pieces`, `screen` and `pointwise` settle nearly all
+points, and the rest go on the `docket` of the judge that a sampled run uses. What comes back is a `ledger`,
+of which `verdict` makes a result.
 """

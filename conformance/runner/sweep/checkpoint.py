@@ -14,19 +14,19 @@ FORMAT = 1
 NAME = "sweep-checkpoint.json"
 
 
-class Progress(Record, frozen=True):
+class Progress(Record):
     """Of the cases under way: every point before `reached` is in their ledgers."""
 
     reached: int = 0
-    ledgers: dict[str, Ledger] = {}
+    ledgers: dict[str, Ledger] = msgspec.field(default_factory=dict)
 
 
 class Checkpoint(Record, kw_only=True):
     format: int = FORMAT
     settings: dict[str, str]
-    provenance: dict[str, Provenance] = {}  # by target
-    results: dict[str, Result] = {}  # before any baseline is applied
-    progress: Progress = Progress()
+    provenance: dict[str, Provenance] = msgspec.field(default_factory=dict)  # by target
+    results: dict[str, Result] = msgspec.field(default_factory=dict)  # before any baseline is applied
+    progress: Progress = msgspec.field(default_factory=Progress)
 
     def save(self, path: Path) -> None:
         write_atomically(path, msgspec.json.encode(self))

@@ -10,6 +10,7 @@ import numpy as np
 
 from conformance.backends.protocol import Failure, NoGradient, Outcome, Values
 from conformance.errors import OracleError, UsageError
+from conformance.formats import Array
 from conformance.inputs.layouts import VECTOR_LENGTH
 from conformance.judge.tally import Tally
 from conformance.oracle.settle import require_gradual_underflow
@@ -114,7 +115,8 @@ def recording_errors(ledgers: Sequence[Ledger]) -> Iterator[None]:
         raise
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
-        fault = f"a fault in conformance: {type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
+        place = f"{Path(frame.filename).name}:{frame.lineno}"
+        fault = f"a fault in conformance: {type(error).__name__}: {error} ({place})"
         for ledger in ledgers:
             ledger.ended = ledger.ended or ("error", str(error) if isinstance(error, OracleError) else fault)
 
@@ -131,10 +133,10 @@ class _Lane:
         self._length = min(BLOCK, max(VECTOR_LENGTH, 1 << (len(domain) - 1).bit_length()))
         call = self.subject.trial([column[:1] for column in domain.at(np.array([domain.start]))]).call
         self._call = replace(call, args=(), seed=None if call.seed is None else call.seed[:0])
-        self._last: tuple[int, np.ndarray] | None = None
+        self._last: tuple[int, Array] | None = None
 
     def ask(self, start: int, stop: int, *, first: bool) -> list[tuple[int, int, Outputs]]:
-        """The backend's results, in stretches. An input that fails a call is taken out, and the others tried again."""
+        """The results, in stretches. An input that fails a call is taken out, and the rest tried again."""
         if first and self.subject.direction and start > self.domain.start:
             before = self._outcome(start - 1, start, VECTOR_LENGTH)
             if self._is_sound(before, VECTOR_LENGTH) and isinstance(before, Values):
@@ -166,7 +168,7 @@ class _Lane:
             replace(call, args=tuple(self._arguments(start, stop, length)), seed=seed)
         )
 
-    def _arguments(self, start: int, stop: int, length: int) -> list[np.ndarray]:
+    def _arguments(self, start: int, stop: int, length: int) -> list[Array]:
         args = self.domain.between(start, stop, length)
         if (barred := self.subject.barred(args)) is not None:
             for column in args:
@@ -188,7 +190,7 @@ class _Lane:
         )
 
     def _outputs(self, values: Values, count: int) -> Outputs | None:
-        outputs = []
+        outputs: list[Array | None] = []
         for position, array in enumerate(values.arrays):
             if not isinstance(array, NoGradient):
                 outputs.append(array[:count].astype(self.subject.fmt.dtype, copy=False))

@@ -1,7 +1,7 @@
 """Runs a pool's tasks on a Dask cluster.
 
-Each thread of a Dask worker hands its tasks to a worker process of ours. So Arb's precision, which is global, is
-never shared, and a process that flushes subnormals for other work computes no reference.
+Each thread of a Dask worker hands its tasks to a worker process of ours. So Arb's precision, which is
+global, is never shared, and a process that flushes subnormals for other work computes no reference.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""The points that a screen could not settle. They are judged in batches, exactly as a sampled run judges them."""
+"""The points that a screen could not settle. They are judged in batches, as a sampled run judges them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -117,7 +117,7 @@ class Docket:
             judged.scores.error[index] = np.where(np.isnan(finer), judged.scores.error[index], finer)
 
     def _split_runs(self) -> Iterator[_Entries]:
-        """The ends of runs that fare alike, the first standing for all but the last. Other runs are halved."""
+        """The ends of runs that fare alike, the first standing for all but the last. Others are halved."""
         runs = _joined(self._runs) if self._runs else None
         while runs is not None and len(runs.numbers):
             args, judged = self._judge(runs)

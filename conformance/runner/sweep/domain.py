@@ -17,8 +17,8 @@ BINADE = 2**23
 class Domain:
     """The points numbered from `start` up to `stop`.
 
-    A float32 has its rank for a number: NaNs, -inf, ..., -0, +0, ..., +inf, NaNs. In a narrower format, the digits
-    of a point's number, in base `len(table)`, are its arguments' places in `table`.
+    A float32 has its rank for a number: NaNs, -inf, ..., -0, +0, ..., +inf, NaNs. In a narrower format,
+    the digits of a point's number, in base `len(table)`, are its arguments' places in `table`.
     """
 
     fmt: Format
@@ -49,9 +49,16 @@ class Domain:
             [table[numbers]] if self.arity == 1 else [table[digit] for digit in divmod(numbers, len(table))]
         )
 
-    def between(self, start: int, stop: int, length: int) -> list[Array]:
+    def between(self, start: int, stop: int, length: int | None = None) -> list[Array]:
         """These points, repeated to fill `length`."""
-        return [np.resize(column, length) for column in self.at(np.arange(start, stop))]
+        if self.arity == 1:
+            columns = self.at(np.arange(start, stop))
+        else:
+            table = self.table
+            firsts = table[start // len(table) : -(-stop // len(table))]
+            pairs = np.repeat(firsts, len(table)), np.tile(table, len(firsts))
+            columns = [column[start % len(table) :][: stop - start] for column in pairs]
+        return columns if length is None else [np.resize(column, length) for column in columns]
 
     def fill(self, buffer: Array, start: int, stop: int) -> None:
         """`between`, in place, for float32 points of one sign."""
@@ -75,7 +82,7 @@ def can_sweep(fmt: Format, arity: int) -> bool:
 
 
 def domain_of(fmt: Format, arity: int, typed: tuple[str, str] | None = None) -> Domain:
-    """Every argument lies within `typed`, whose ends are rounded to `fmt`. A range that holds 0 holds both zeros."""
+    """Arguments lie within `typed`, whose ends are rounded to `fmt`. A range with 0 has both zeros."""
     ends = None
     if typed:
         low, high = map(fmt.parse, typed)

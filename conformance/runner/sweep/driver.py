@@ -52,7 +52,7 @@ class Identify:
 
 
 def choose(cases: Sequence[Case], *, dtypes_named: bool) -> list[Case]:
-    """Those that can be swept. Unless dtypes are named: float32 for one argument, and 16-bit floats for two."""
+    """Those that can be swept: by default, in float32 for one argument and 16-bit floats for two."""
 
     def usual(case: Case) -> bool:
         return case.fmt.name in (
@@ -62,8 +62,9 @@ def choose(cases: Sequence[Case], *, dtypes_named: bool) -> list[Case]:
     chosen = [case for case in cases if sweepable(case) and (dtypes_named or usual(case))]
     if not chosen:
         raise UsageError(
-            f"{cases[0].op.name} cannot be swept in {cases[0].fmt.name}: a sweep takes an elementwise op or astype, "
-            "with one argument in float32, or one or two in a dtype of 16 bits or fewer; use `conformance run`"
+            f"{cases[0].op.name} cannot be swept in {cases[0].fmt.name}: "
+            "a sweep takes an elementwise op or astype, with one argument in float32, "
+            "or one or two in a dtype of 16 bits or fewer; use `conformance run`"
         )
     return chosen
 

@@ -1,6 +1,6 @@
 """What is kept of any number of judged points: counts, and the few points that a result has to show."""
 
-from msgspec import field
+from msgspec import field, structs
 
 from conformance.files import Record
 from conformance.results import ERROR_CAP, Finding, Status
@@ -17,7 +17,7 @@ MAX_STRIKES = 8
 Point = tuple[int, tuple[str, ...]]
 
 
-class Champion(Record, frozen=True, array_like=True):
+class Champion(Record, array_like=True):
     """The point with the greatest score of its kind, then any that it cannot be understood without."""
 
     score: tuple[float, ...]
@@ -31,9 +31,9 @@ class Ledger(Record, kw_only=True):
     points: int = 0
     not_judged: int = 0
     histogram: list[int] = field(default_factory=lambda: [0] * len(BOUNDS))
-    failing: dict[str, int] = {}  # by `cell_key`
-    champions: dict[str, Champion] = {}
-    broken_calls: list[Finding] = []  # one of each kind
+    failing: dict[str, int] = field(default_factory=dict)  # by `cell_key`
+    champions: dict[str, Champion] = field(default_factory=dict)
+    broken_calls: list[Finding] = field(default_factory=list)  # one of each kind
     strikes: int = 0
     missing: str = ""  # why one of the derivatives could not be had
     ended: tuple[Status, str] | None = None  # unsupported or an error, and why
@@ -53,8 +53,7 @@ class Ledger(Record, kw_only=True):
         """The first of a kind is its witness."""
         for position, earlier in enumerate(self.broken_calls):
             if earlier.kind == finding.kind:
-                self.broken_calls[position] = earlier = earlier.__copy__()
-                earlier.count += finding.count
+                self.broken_calls[position] = structs.replace(earlier, count=earlier.count + finding.count)
                 return
         self.broken_calls.append(finding)
 

@@ -53,7 +53,7 @@ class Flat(Piece):
 
 @dataclass(frozen=True)
 class Smooth(Piece):
-    """The right values are within `radius` of `rows @ columns`, and of a size between `least` and `greatest`."""
+    """The right values are within `radius` of `rows @ columns`, with sizes from `least` to `greatest`."""
 
     rows: Array
     columns: Array
@@ -103,14 +103,15 @@ def _describe(subject: Subject, domain: Domain, starts: Array, size: int) -> Ite
 @cache
 def _offsets(size: int) -> Array:
     """Chebyshev points, both ends included. Every other one is a node, and those between check the fit."""
-    return np.rint((size - 1) * (1 - np.cos(np.linspace(0, np.pi, 2 * DEGREE + 1))) / 2).astype(np.int64)
+    shares = (1 - np.cos(np.linspace(0, np.pi, 2 * DEGREE + 1))) / 2
+    return np.asarray(np.rint((size - 1) * shares), np.int64)
 
 
 def _steady(subject: Subject, x: Array) -> Array:
-    """The rows of samples between which the formulas can hide nothing: no branch, step, pole, bump or period.
+    """The rows of samples between which the formulas hide no branch, step, pole, bump or period.
 
-    For that, each operand of a function, each divisor and each compared difference must keep its sign and stay
-    within a factor of two, and that of a periodic function within 1.
+    For that, each operand of a function, each divisor and each compared difference must keep its sign and
+    stay within a factor of two, and that of a periodic function within 1.
     """
     name = subject.case.op.argument_names[0]
     inputs = {name: x.ravel(), SEED: np.ones(x.size)}
@@ -186,7 +187,7 @@ _BINOMIALS = np.array([[comb(i + k, k) for k in range(DEGREE + 1)] for i in rang
 
 @cache
 def _matrices(size: int) -> tuple[Array, Array, Array, Array]:
-    """From nodes to coefficients, from those to the checks, and the powers of the rows' starts and of the columns."""
+    """From nodes to coefficients, from those to the checks, and the powers of rows' starts and of columns."""
 
     def powers(offsets: Array, origin: float) -> Array:
         return np.vander((offsets - origin) / (size / 2), DEGREE + 1, increasing=True)

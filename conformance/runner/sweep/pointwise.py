@@ -26,7 +26,7 @@ def screen_pointwise(start: int, stop: int, members: Sequence[tuple[Docket, Outp
     """Each member has the results from the point `start` on. They share the right values."""
     subject, domain = members[0][0].subject, members[0][0].domain
     for first, last in domain.cut(TILE, start, stop):
-        estimates = subject.estimates(domain.at(np.arange(first, last)))
+        estimates = subject.estimates(domain.between(first, last))
         scales = [_Equal(each) if each.radius is None else _Rounded(each, subject.fmt) for each in estimates]
         for docket, outputs in members:
             _screen(docket, first, scales, select(outputs, slice(first - start, last - start)), last - first)
@@ -79,6 +79,7 @@ class _Rounded:
 
     def __init__(self, estimate: Estimate, fmt: Format) -> None:
         value, radius, self.estimate = estimate.value, estimate.radius, estimate
+        assert radius is not None
         binade = (value.view(np.uint64) & EXPONENT).view(np.float64)
         self.unit = np.clip(binade, fmt.tiny, 2.0**fmt.emax) * fmt.eps
         self.steps = value / self.unit

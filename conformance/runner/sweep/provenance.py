@@ -60,7 +60,7 @@ def code_digest() -> str:
 
 
 def beside_the_backend(backend: Any) -> tuple[str, str]:
-    """The CPU's features, and a digest of the user's code. It runs in the backend's process, before any call."""
+    """The CPU's features, and a digest of the user's code, from the backend's process before any call."""
     features = import_module("numpy._core._multiarray_umath").__cpu_features__
     files = _users_files(backend.target.impl) if backend.target.impl else []
     contents = sorted(path.read_bytes() for path in files if path.is_file())
@@ -68,10 +68,10 @@ def beside_the_backend(backend: Any) -> tuple[str, str]:
 
 
 def _users_files(impl: str) -> set[Path]:
-    """The file or package that was named, and each module that it brought in from outside the installed ones."""
+    """The file or package that was named, and each module it imported that is not an installed one."""
     place = impl.rpartition(":")[0] or impl
     installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"), _PACKAGE]
-    roots = [Path(folder).resolve() for folder in installed]
+    roots = [Path(str(folder)).resolve() for folder in installed]
     files = {Path(place).resolve()}
     for name, module in list(sys.modules.items()):
         file, package = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]

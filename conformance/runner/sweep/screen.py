@@ -1,6 +1,6 @@
-"""Settles nearly every point of a piece in a few passes over cache-sized tiles, and puts the rest on the docket.
+"""Settles nearly all of a piece in a few passes over cache-sized tiles, and puts the rest on the docket.
 
-A point is settled here only if no value within the piece's radius would change its verdict or its histogram bin.
+A point is settled here only if no value within the piece's radius would change its verdict or its bin.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ import numpy as np
 from conformance.formats import Array
 from conformance.judge.scores import CORRECTLY_ROUNDED, wrong_rtol
 from conformance.runner.sweep.docket import Docket
-from conformance.runner.sweep.domain import BINADE
+from conformance.runner.sweep.domain import BINADE, SIGN
 from conformance.runner.sweep.ledger import EDGES, cell_key
 from conformance.runner.sweep.pieces import MAX_DOUBT, ROW, Smooth, unit_at
 
@@ -56,14 +56,14 @@ class Screen:
         )
         self._worst = self._worst_of_binade = -1.0
         self._binade = -1
+        # Of the piece at hand.
+        self._passing = self._ceiling = self._allowed_fall = 0.0
+        self._edges: list[float] = []
 
     def flat(self, start: int, got: Array) -> bool:
         """Says whether it dealt with the points."""
         bits = bits_of(got)
-        if bits.min() == bits.max():
-            self.docket.add_run(start, start + len(got) - 1, got[:1])
-            return True
-        if self.fmt.kind == "float" and np.isnan(got).all():
+        if bits.min() == bits.max() or (self.fmt.kind == "float" and np.isnan(got).all()):
             self.docket.add_run(start, start + len(got) - 1, got[:1])
             return True
         changes = np.flatnonzero(bits[1:] != bits[:-1]) + 1
@@ -83,7 +83,6 @@ class Screen:
             possible = piece.greatest < (
                 fmt.largest / 2 if np.isinf(value) else fmt.tiny if value == 0 else 0
             )
-            # Such an error grows with the exact value only while that is monotonic and the result far from it.
             is_lost = possible and piece.least > 2 * fmt.least and bits_of(got).min() == bits_of(got).max()
         if is_lost:
             self.docket.add_run(start, start + len(got) - 1, got[:1])
@@ -98,14 +97,14 @@ class Screen:
             if (index := np.flatnonzero(fall > np.float32(allowed * (1 - 2.0**-20)))).size:
                 self.docket.add_steps(start + index + 1, got[index], got[index + 1])
 
-    def _thresholds(self, piece: Smooth, start: int) -> tuple[float, float]:
+    def _thresholds(self, piece: Smooth) -> tuple[float, float]:
         """In ULP: up to where a point surely passes, and up to where it is surely no more than inaccurate."""
         fmt, budgets = self.fmt, self.subject.budgets
         normal = piece.least >= fmt.tiny or not piece.least
         passing = max(
             min(max(b.raw_ulp, normal * (b.rtol or 0.0) / fmt.eps) for b in budgets), CORRECTLY_ROUNDED
         )
-        subnormal_input = start // BINADE in (255, 256)
+        subnormal_input = SIGN - BINADE <= piece.start < SIGN + BINADE
         if self.is_plain and normal and not subnormal_input and fmt.bits == 32:
             return passing, max(passing, min(wrong_rtol(fmt) / fmt.eps / 2, 2.0 ** (fmt.precision - 2)))
         # Past this, a result may be an infinity or a zero.
@@ -113,7 +112,7 @@ class Screen:
         return passing, passing
 
     def turn_to(self, piece: Smooth) -> None:
-        self._passing, self._ceiling = self._thresholds(piece, piece.start)
+        self._passing, self._ceiling = self._thresholds(piece)
         self._edges = sorted({CORRECTLY_ROUNDED, self._passing, *EDGES}, reverse=True)
         self._allowed_fall = self.least_budget * unit_at(piece.least, self.fmt)
 
@@ -161,7 +160,7 @@ class Screen:
             *(above.get(edge, 0) for edge in (CORRECTLY_ROUNDED, *EDGES[: len(above)])),
             0,
         ]
-        for position, (these, higher) in enumerate(pairwise(beyond_each[: len(EDGES) + 2] + [0])):
+        for position, (these, higher) in enumerate(pairwise([*beyond_each[: len(EDGES) + 2], 0])):
             ledger.histogram[position] += these - higher
         if settled < count:
             index = np.concatenate(unsure)
@@ -176,9 +175,9 @@ class Screen:
             found.append(tile.on_a_power[~(error[tile.on_a_power] < 0.125)])
         if 0 < piece.least < self.fmt.least and self.fmt.has_negative_zero:
             found.append(np.flatnonzero(np.signbit(got) != piece.negative))
-        if limits := self.subject.limits:
-            if not (got.min() >= limits[0] and (limits[1] == np.inf or got.max() <= limits[1])):
-                found.append(np.flatnonzero((got < limits[0]) | (got > limits[1])))
+        limits = self.subject.limits
+        if limits and not (got.min() >= limits[0] and (limits[1] == np.inf or got.max() <= limits[1])):
+            found.append(np.flatnonzero((got < limits[0]) | (got > limits[1])))
         return found
 
     def _nominate(self, tile: _Tile, got: Array, error: Array, top: int, worst: float, mask: Array) -> None:

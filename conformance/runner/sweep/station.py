@@ -21,9 +21,7 @@ _environment = cache(environment)
 
 class Station:
     def __init__(self, target: Target, settings: Settings) -> None:
-        self.settings = settings
-        # No two batches of a sweep hold the same points, so cached references would never be read.
-        self.executor = Executor(replace(settings, cache=False))
+        self.executor = Executor(settings)
         self.backend = self.executor.backend(target)
         self.window = Window(self.backend)
         self._subject: Subject | None = None
@@ -41,6 +39,11 @@ class Station:
             impl_code=answer[1],
         )
 
+    def adopt(self, settings: Settings) -> None:
+        # No two batches of a sweep hold the same points, so cached references would never be read.
+        if (settings := replace(settings, cache=False)) != self.executor.settings:
+            self.executor.settings, self.backend.timeout, self._subject = settings, settings.timeout, None
+
     def subject(self, case: Case) -> Subject:
         if self._subject is None or self._subject.case != case:
             self._subject = subject_of(case, self.executor.bench(case.target))
@@ -53,14 +56,13 @@ _open: dict[Target, Station] = {}
 def stations(targets: Sequence[Target], settings: Settings) -> list[Station]:
     keep_freed_memory()
     for target in targets:
-        if target in _open and _open[target].settings != settings:
-            _open.pop(target).executor.close()
         if target not in _open:
             if len(_open) >= MAX_STATIONS:
                 _open.pop(next(old for old in _open if old not in targets)).executor.close()
             _open[target] = Station(target, settings)
     found = [_open[target] for target in targets]
     for station in found:
+        station.adopt(settings)
         station.provenance  # noqa: B018
     return found
 

@@ -18,7 +18,7 @@ from conformance.inputs.casts import cast_inputs
 from conformance.inputs.layouts import arrange
 from conformance.judge import properties
 from conformance.judge.casts import score_cast
-from conformance.judge.elementwise import ElementwiseJudge, Points, Verdict, same_values, take
+from conformance.judge.elementwise import ElementwiseJudge, Points, Verdict, same_values
 from conformance.judge.profile import Budget
 from conformance.judge.regions import Axis
 from conformance.judge.scores import Scores
@@ -286,7 +286,8 @@ class CastSubject(Subject):
         super().__init__(case, bench)
         self.target = format_of(case.params["dtype"])
         self.is_forward = case.check == "forward"
-        self.fmt, self.wrts = (self.target, [()]) if self.is_forward else (case.fmt, [(0,)])
+        self.fmt = self.target if self.is_forward else case.fmt
+        self.wrts = [() if self.is_forward else (0,)]
         self.budgets = [bench.settings.profile.budget(case.op, self.fmt, case.check)]
 
     @cached_property

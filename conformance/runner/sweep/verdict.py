@@ -1,4 +1,4 @@
-"""Makes a result of a ledger. Its few points are judged as one trial of a sampled run, then given their true counts."""
+"""A ledger's result: its few points are judged as one trial of a run, and given their true counts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

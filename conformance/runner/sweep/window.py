@@ -1,6 +1,7 @@
-"""Calls a backend on a stretch of float32 inputs. A pipe would cost more than the call, so none carries the arrays.
+"""Calls a backend on a stretch of float32 inputs.
 
-The backend's process makes the inputs itself, and leaves the values in memory that both processes map.
+A pipe would cost more than the call. So the backend's process makes the inputs itself, and leaves the values
+in memory that both processes map.
 """
 
 import mmap
@@ -47,6 +48,7 @@ class Window:
             # The process is new.
             outcome = self._open() or self._backend.apply(_run, call, domain, start, stop, length)
         if isinstance(outcome, Values) and outcome.arrays and isinstance(left := outcome.arrays[0], _Left):
+            assert self._memory is not None
             return replace(outcome, arrays=[np.frombuffer(self._memory, left.dtype, length)])
         return outcome  # type: ignore[return-value]
 
@@ -73,7 +75,7 @@ def _attach(_backend: Any, path: str) -> None:
 
 
 def keep_freed_memory() -> None:
-    """glibc raises its threshold for returning memory to the largest block freed. Page faults would dominate."""
+    """glibc keeps freed blocks up to the size of the largest so far. Page faults would else dominate."""
     np.empty(2**25 - 2**16, np.uint8)
 
 
