@@ -64,7 +64,7 @@ def trials(case: Case, bench: Bench) -> Iterator[Trial]:
         for wrt, seeded, kind in _seeds(case.check, (a, b), result, one_hot=number == 0):
             seed: Source | None = None
             if seeded:
-                seed = seeded.stored_source(shaped(kind, fmt, seeded.shape, f"{pair} {key}"))
+                seed = seeded.stored_source(shaped(kind, fmt, seeded.shape, pair if number else key))
             named = replace(
                 probe, wrt=wrt, seed=seed, generator=pair + " with a one-hot seed" * (kind == "one-hot")
             )

@@ -48,7 +48,7 @@ def trials(case: Case, bench: Bench) -> Iterator[Trial]:
     for number, (layout, name) in enumerate(samples(op, case.fmt, case.check, reach(case, bench))):
         key = str(bench.settings.seed) if name in SEEDED or number == 0 else ""
         source, label = layout.source(name, case.fmt, key), region(name, layout.size_class)
-        for kind, seed in _seeds(op, case, layout, name, key):
+        for kind, seed in _seeds(op, case, layout, name, "" if number else key):
             probe = Probe(
                 case,
                 bench,
@@ -193,14 +193,17 @@ class _Run:
             runs=None if self.positions is None else np.diff(self.positions, prepend=-1),
             correction=self.layout.correction,
         )
-        if (kinks := reference.slack > 0).any() and self.call.check == "grad":
-            at_kink = self.fmt.widen(got).ravel()[kinks]
+        kinks, wide = reference.slack > 0, self.fmt.widen(got).ravel()
+        if kinks.any() and self.call.check == "grad":
+            at_kink = wide[kinks]
             choice = "nan" if np.isnan(at_kink).any() else "not 0" if at_kink.any() else "0"
             tally.conventions.setdefault("gradient where the result is 0", choice)
         squared = self.op.function == "std" and self._seed is None
         # Beside one dominant element, the others' deviations from the mean are all but equal.
         equal_terms = self.constant or (self.fill == "dominant" and self.op.function in ("var", "std"))
         scores = self.probe.bound(constant=equal_terms, squared=squared).score(got, reference)
+        # At the tip of a cone there is no derivative, and a NaN says so. A number must be a subgradient.
+        scores.leave_out(kinks & np.isnan(wide))
         return scores, reference.exact.rounded(self.fmt)
 
     def _score_integers(self, got: Array, x: Array, tally: Tally) -> tuple[Scores, Array]:
