@@ -147,36 +147,96 @@ FAULTY = {
     "last of a long row": ("sum", "float64", on_rows(lambda x: in_blocks(x, 2048).sum(-1)), "long"),
     "sum skips NaN": ("sum", "float64", on_rows(lambda x: np.nansum(x, -1)), "non-finite"),
     "sum through float64": ("sum", "int64", on_rows(lambda x: x.sum(-1, float).astype(int)), "integers"),
-    "count in float16": ("mean", "float16", on_rows(lambda x: x.sum(-1, "f4") / np.half(x.shape[-1])), "long"),
+    "count in float16": (
+        "mean",
+        "float16",
+        on_rows(lambda x: x.sum(-1, "f4") / np.half(x.shape[-1])),
+        "long",
+    ),
     "mean of nothing is 0": ("mean", "float64", on_rows(lambda x: x.sum(-1) / max(x.shape[-1], 1)), "empty"),
-    "product of logs": ("prod", "float32", on_rows(lambda x: np.sign(x).prod(-1) * np.exp(np.log(abs(x)).sum(-1))), ""),
+    "product of logs": (
+        "prod",
+        "float32",
+        on_rows(lambda x: np.sign(x).prod(-1) * np.exp(np.log(abs(x)).sum(-1))),
+        "",
+    ),
     "variance by moments": ("var", "float32", on_rows(by_moments), "large mean"),
     "variance by float64 moments": ("var", "float64", on_rows(by_moments), "large mean"),
     "correction ignored": ("var", "float64", on_rows(lambda x, correction: two_pass(x)), "columns"),
-    "deviation with an epsilon": ("std", "float64", on_rows(lambda x, **k: (two_pass(x, **k) + 1e-20) ** 0.5), ""),
+    "deviation with an epsilon": (
+        "std",
+        "float64",
+        on_rows(lambda x, **k: (two_pass(x, **k) + 1e-20) ** 0.5),
+        "",
+    ),
     "overflowing norm": ("vector_norm", "float64", on_rows(lambda x: np.sqrt(total(x * x))), "huge"),
     "underflowing norm": ("vector_norm", "float64", on_rows(lambda x: np.sqrt(total(x * x))), "tiny"),
-    "norm scaled by 0": ("vector_norm", "float64", on_rows(lambda x: scaled_norm(x) * top(x) / top(x)), "zeros"),
+    "norm scaled by 0": (
+        "vector_norm",
+        "float64",
+        on_rows(lambda x: scaled_norm(x) * top(x) / top(x)),
+        "zeros",
+    ),
     "unshifted softmax": ("softmax", "float64", along(lambda x: softmax(x, np.zeros_like)), "large mean"),
     "one shift for all rows": ("softmax", "float64", along(lambda x: softmax(x, np.max)), "large mean"),
-    "shift from 0": ("softmax", "float64", along(lambda x: softmax(x, lambda x: top(x).clip(0))), "large mean"),
+    "shift from 0": (
+        "softmax",
+        "float64",
+        along(lambda x: softmax(x, lambda x: top(x).clip(0))),
+        "large mean",
+    ),
     "clamped softmax": ("softmax", "float64", along(lambda x: softmax((x - top(x)).clip(-80))), "mixed"),
     "softmax on the last axis": ("softmax", "float64", lambda x, axis: softmax(x), "columns"),
-    "unshifted logsumexp": ("logsumexp", "float64", on_rows(lambda x: np.log(total(np.exp(x)))), "large mean"),
-    "masked row gives NaN": ("logsumexp", "float64", on_rows(lambda x: top(x) + logsumexp(x - top(x))), "non-f"),
+    "unshifted logsumexp": (
+        "logsumexp",
+        "float64",
+        on_rows(lambda x: np.log(total(np.exp(x)))),
+        "large mean",
+    ),
+    "masked row gives NaN": (
+        "logsumexp",
+        "float64",
+        on_rows(lambda x: top(x) + logsumexp(x - top(x))),
+        "non-f",
+    ),
     "log of softmax": ("log_softmax", "float32", along(lambda x: np.log(softmax(x))), "mixed"),
     "exclusive scan": ("cumulative_sum", "int32", along(lambda x: x.cumsum(-1) - x), "integers"),
     "carry lost": ("cumulative_sum", "float64", along(scan_without_carry), "long"),
-    "scan from the total": ("cumulative_sum", "float64", along(lambda x: total(x) - x[..., ::-1].cumsum(-1)[..., ::-1] + x), "mixed"),
+    "scan from the total": (
+        "cumulative_sum",
+        "float64",
+        along(lambda x: total(x) - x[..., ::-1].cumsum(-1)[..., ::-1] + x),
+        "mixed",
+    ),
     "max from 0": ("max", "float32", on_rows(lambda x: x.max(-1, initial=0)), "ordinary"),
-    "max from the lowest": ("max", "float32", on_rows(lambda x: x.max(-1, initial=np.finfo("f4").min)), "non-f"),
+    "max from the lowest": (
+        "max",
+        "float32",
+        on_rows(lambda x: x.max(-1, initial=np.finfo("f4").min)),
+        "non-f",
+    ),
     "max drops NaN": ("max", "float32", on_rows(lambda x: np.fmax.reduce(x, -1)), "non-finite"),
     "signed min": ("min", "uint8", on_rows(lambda x: x.view(np.int8).min(-1).view(np.uint8)), "integers"),
-    "min without the tail": ("min", "float32", on_rows(lambda x: in_blocks(x, 1000).min(-1)), "ordinary, long"),
-    "last of a tie": ("argmax", "float32", on_rows(lambda x: x.shape[-1] - 1 - x[:, ::-1].argmax(-1)), "ordinary"),
+    "min without the tail": (
+        "min",
+        "float32",
+        on_rows(lambda x: in_blocks(x, 1000).min(-1)),
+        "ordinary, long",
+    ),
+    "last of a tie": (
+        "argmax",
+        "float32",
+        on_rows(lambda x: x.shape[-1] - 1 - x[:, ::-1].argmax(-1)),
+        "ordinary",
+    ),
     "16-bit index": ("argmax", "float32", on_rows(lambda x: x.argmax(-1) % 2**16), "long"),
-    "argmax in float32": ("argmax", "float64", on_rows(lambda x: x.astype(np.float32).argmax(-1)), "large mean"),
-}  # fmt: skip
+    "argmax in float32": (
+        "argmax",
+        "float64",
+        on_rows(lambda x: x.astype(np.float32).argmax(-1)),
+        "large mean",
+    ),
+}
 
 
 @pytest.mark.parametrize("name", SOUND)
@@ -220,8 +280,6 @@ def test_derivatives_of_a_users_kernels(tmp_path):
 
 
 SOUND_IN_TORCH = """
-import torch
-
 def softmax(x, axis):
     powers = (x - x.amax(axis, True)).exp()
     return powers / powers.sum(axis, True)
@@ -231,7 +289,7 @@ def log_softmax(x, axis):
     return shifted - shifted.exp().sum(axis, True).log()
 
 def logsumexp(x, axis, keepdims):
-    top = x.amax(axis or (), True) if axis != 0 else x.amax(0, True)
+    top = x.amax(() if axis is None else axis, True)
     value = top + (x - top).exp().sum(axis, True).log()
     return value if keepdims else value.reshape(x.sum(axis).shape)
 
@@ -240,7 +298,7 @@ def var(x, axis, keepdims, correction):
     return squares / (x.numel() // squares.numel() - correction)
 
 def vector_norm(x, axis, keepdims):
-    return torch.linalg.vector_norm(x.double(), dim=axis, keepdim=keepdims).float()
+    return (x.double() ** 2).sum(axis, keepdims).sqrt().float()
 
 def max(x, axis, keepdims):
     return x.max(axis, keepdims).values if isinstance(axis, int) else x.amax(axis or (), keepdims)
