@@ -6,6 +6,7 @@ import pytest
 from array_runs import assert_caught, assert_pass, faults, needs, rerun, run
 
 from conformance.catalog.tables import load_catalog
+from conformance.errors import UsageError
 from conformance.formats import FORMATS
 from conformance.judge.arrays import nearest_shares
 from conformance.judge.baseline import objection, record
@@ -146,6 +147,20 @@ def test_pytorchs_norm_is_found_and_its_choice_at_a_tie_is_recorded():
     assert results[1].conventions == {"gradient at a tie": "shared"}
     assert_caught(results[3:4], "past 2^24")
     assert_caught(results[4:5], "huge")
+
+
+@needs("numpy", "2.4")
+def test_a_findings_reproducer_prints_the_same_value(capsys):
+    finding = faults(run("cumulative_sum", "float16"))[0]
+    exec(finding.reproducer, {})
+    assert repr(float.fromhex(finding.got)) in capsys.readouterr().out
+
+
+def test_a_table_cannot_ask_for_a_dtype_without_a_reference(tmp_path):
+    table = tmp_path / "ops.toml"
+    table.write_text('[spread]\nfamily = "reduction"\ncomputes = "var"\ndtypes = "complex"\n')
+    with pytest.raises(UsageError, match="var has no reference in complex64"):
+        load_catalog([table])
 
 
 def objections(results, baseline, *, slack):

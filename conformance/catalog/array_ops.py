@@ -25,6 +25,9 @@ StructureName = Literal[
     "identity", "zeros_like", "ones_like", "diag", "diag_part", "squeeze", "unstack", "rank", "shape", "size",
     "invert_permutation", "depth_to_space", "space_to_depth", "complex",
 ]  # fmt: skip
+_ACCUMULATING = ("sum", "prod", "cumulative_sum", "cumulative_prod")
+# The reductions that take other values than real floats.
+_TAKING = {"int": (*_ACCUMULATING, "min", "max", "argmin", "argmax"), "complex": ("sum", "mean", "prod")}
 
 
 class ArrayOp(Op, kw_only=True, frozen=True):
@@ -55,6 +58,9 @@ class Reduction(ArrayOp, kw_only=True, frozen=True):
             parse(self.term, ("x",))
             if self.function != "sum" or any(format_of(name).kind != "float" for name in self.dtype_names):
                 raise UsageError("`term` is for sums of real floats")
+        for fmt in map(format_of, self.dtype_names):
+            if fmt.bits < 16 if fmt.kind == "float" else self.function not in _TAKING.get(fmt.kind, ()):
+                raise UsageError(f"{self.function} has no reference in {fmt.name}")
         if not self.fills:
             raise UsageError("`fills` must name at least one fill")
         if (self.over == "lane") != self.function.startswith(("cumulative", "softmax", "log_softmax")):

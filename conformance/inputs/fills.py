@@ -8,10 +8,9 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
-from conformance.formats import Array, Format
+from conformance.formats import Array, Format, modules_for
 
 
 @dataclass(frozen=True)
@@ -22,14 +21,14 @@ class Source:
 
     def build(self) -> Array:
         with np.errstate(all="ignore"):
-            return np.asarray(eval(self.text, {"np": np, "ml_dtypes": ml_dtypes}))
+            return np.asarray(eval(self.text, modules_for(self.text)))
 
     def then(self, methods: str) -> "Source":
         return Source(self.text + methods)
 
 
 def dtype_text(fmt: Format) -> str:
-    return f"{'ml_dtypes' if hasattr(ml_dtypes, fmt.name) else 'np'}.{fmt.name}"
+    return f"{'np' if hasattr(np, fmt.name) else 'ml_dtypes'}.{fmt.name}"
 
 
 def literal(array: Array, fmt: Format) -> Source:
