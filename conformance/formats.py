@@ -270,6 +270,11 @@ def format_of(dtype: Any) -> Format:
     return FORMATS[name]
 
 
+def modules_for(source: str) -> dict[str, Any]:
+    """The scope of an expression in `np` and `ml_dtypes`. The latter is imported only if it is named."""
+    return {"np": np} | ({"ml_dtypes": import_module("ml_dtypes")} if "ml_dtypes" in source else {})
+
+
 def expand_dtypes(names: str | Iterable[str]) -> tuple[str, ...]:
     """Names of dtypes and of groups of them, as dtype names in the usual order."""
     chosen: set[str] = set()

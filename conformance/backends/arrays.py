@@ -1,6 +1,7 @@
 """Work on NumPy arrays that every adapter shares."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,12 +10,26 @@ from conformance.backends.spelling import Unsupported
 from conformance.formats import FORMATS, Array, Format
 
 ACCUMULATING = ("sum", "prod", "cumulative_sum", "cumulative_prod")
-_BY_DTYPE = {fmt.dtype: fmt for fmt in FORMATS.values()}
+
+
+class _ByDtype(dict[np.dtype[Any], Format]):
+    """Filled as dtypes are met, since asking a small float's format for its dtype imports ml_dtypes."""
+
+    def __missing__(self, dtype: np.dtype[Any]) -> Format:
+        if FORMATS[dtype.name].dtype != dtype:
+            raise KeyError(dtype)
+        return self.setdefault(dtype, FORMATS[dtype.name])
+
+
+_BY_DTYPE = _ByDtype()
 
 
 def known_format(array: Array) -> Format | None:
     """Unlike `dtype.name`, this takes no microseconds."""
-    return _BY_DTYPE.get(array.dtype)
+    try:
+        return _BY_DTYPE[array.dtype]
+    except KeyError:
+        return None
 
 
 def is_inexact(array: Array) -> bool:

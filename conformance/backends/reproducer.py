@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import ml_dtypes
 import numpy as np
 
 from conformance.backends.protocol import Call, Replay
 from conformance.backends.speller import argument_names
 from conformance.backends.spelling import SEVERAL_OUTPUTS
+from conformance.formats import modules_for
 
 if TYPE_CHECKING:
     from conformance.backends.base import Backend
@@ -31,10 +31,9 @@ class Script:
 
 
 def write(backend: "Backend", script: Script, replay: Replay) -> str:
-    scope = {"np": np, "ml_dtypes": ml_dtypes}
     sources = [*replay.args, *([replay.seed] if replay.seed else [])]
     with np.errstate(all="ignore"):
-        values = [np.asarray(eval(source, scope)) for source in sources]
+        values = [np.asarray(eval(source, modules_for(source))) for source in sources]
     args = argument_names(len(replay.args))
     inputs = [*args, "seed"][: len(sources)]
     mapped = backend.target.mode == "vmap"

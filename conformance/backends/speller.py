@@ -6,6 +6,7 @@ from typing import Any
 from conformance.backends.impl import Impl
 from conformance.backends.protocol import Call, OpName, Step
 from conformance.backends.spelling import Site, Spelling, Unsupported, Vocabulary, is_name, literal, product
+from conformance.formats import modules_for
 from conformance.results import Params
 
 
@@ -17,10 +18,11 @@ class Speller:
     def __init__(self, vocabulary: Vocabulary, impl: Impl | None, dtype_source: Callable[[str], str]) -> None:
         self._vocabulary, self._impl, self._dtype_source = vocabulary, impl, dtype_source
         self.scope: dict[str, Any] = {"impl": impl.value if impl else None}
-        exec(f"import ml_dtypes, numpy as np\n{vocabulary.imports}", self.scope)
+        exec(f"import numpy as np\n{vocabulary.imports}", self.scope)
         self._namespaces = {name: self.evaluate(name) for name in vocabulary.namespaces}
 
     def evaluate(self, source: str) -> Any:
+        self.scope.update(modules_for(source))
         return eval(source, self.scope)
 
     def look_up(self, op: OpName) -> str | None:

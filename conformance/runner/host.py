@@ -40,7 +40,11 @@ def main() -> None:
     gc.enable()
     control.send(None)
     with socket.socket(fileno=os.dup(control.fileno())) as courier:
-        while descriptors := socket.recv_fds(courier, 1, 1)[1]:
+        while (order := socket.recv_fds(courier, 1, 1))[1]:
+            descriptors = order[1]
+            if order[0] == b"m":
+                # Small floats are in use. Each copy would else spend a second of some call's time on this.
+                import ml_dtypes  # noqa: F401
             if (pid := os.fork()) == 0:
                 try:
                     _serve(target, Connection(descriptors[0]))

@@ -88,7 +88,7 @@ class RemoteBackend:
             self._imported = True
             ours, theirs = socket.socketpair()
             with theirs, socket.socket(fileno=os.dup(control.fileno())) as courier:
-                socket.send_fds(courier, [b"."], [theirs.fileno()])
+                socket.send_fds(courier, [b"m" if "ml_dtypes" in sys.modules else b"."], [theirs.fileno()])
             self._copy = control.recv(), Connection(ours.detach())
         except (EOFError, OSError):
             raise UsageError(
