@@ -1,5 +1,6 @@
 """MLX, op by op."""
 
+import os
 from collections.abc import Sequence
 
 import mlx.core as mx
@@ -88,6 +89,7 @@ class Mlx(Backend):
         if kind is None or not mx.is_available(mx.Device(getattr(mx, kind))):
             raise UsageError(f"mlx has no device {self.target.device!r} here")
         self._kind = kind
+        os.environ["MLX_ENABLE_TF32"] = str(int(self.target.tf32))
         mx.set_default_device(getattr(mx, kind))
         # `mlx.nn` would compile its activations, with whatever C++ compiler the machine has.
         mx.disable_compile()
