@@ -1,6 +1,7 @@
 """ONNX Runtime's CPU provider. Each op is a model of one node, which takes and gives NumPy's arrays."""
 
 import inspect
+from collections.abc import Callable
 
 import onnx
 import onnxruntime
@@ -18,24 +19,24 @@ _OPERATORS = {
         asinh acosh atanh sigmoid relu elu selu softplus softsign mish gelu erf add pow equal less greater where
         bitwise_and bitwise_or bitwise_xor identity shape size""".split()  # noqa: SIM905
     },
-    **{"negative": "Neg", "rint": "Round", "isinf": "IsInf", "isnan": "IsNaN", "hardswish": "HardSwish"},
-    **{"subtract": "Sub", "multiply": "Mul", "divide": "Div", "maximum": "Max", "minimum": "Min"},
-    **{"less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual", "bitwise_invert": "BitwiseNot"},
+    "negative": "Neg", "rint": "Round", "isinf": "IsInf", "isnan": "IsNaN", "hardswish": "HardSwish",
+    "subtract": "Sub", "multiply": "Mul", "divide": "Div", "maximum": "Max", "minimum": "Min",
+    "less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual", "bitwise_invert": "BitwiseNot",
     **{f"logical_{name}": name.title() for name in ("not", "and", "or", "xor")},
 }
 _REDUCTIONS = {
     **{name: f"Reduce{name.title()}" for name in ("sum", "mean", "prod", "min", "max")},
-    **{"vector_norm": "ReduceL2", "logsumexp": "ReduceLogSumExp"},
+    "vector_norm": "ReduceL2", "logsumexp": "ReduceLogSumExp",
 }
 
 
-def _node(operator: str, more: str = "") -> Spelling:
+def _node(operator: str, more: str = "") -> Callable[[Site], str]:
     return lambda site: (
         f"node({operator!r}, {', '.join(site.args)}{site.fill(more) if '{' in more else more})"
     )
 
 
-def _recent(operator: str, more: str = "") -> Spelling:
+def _recent(operator: str, more: str = "") -> Callable[[Site], str]:
     """An operator that is younger than the usual operator set."""
 
     def spell(site: Site) -> str:
@@ -43,7 +44,7 @@ def _recent(operator: str, more: str = "") -> Spelling:
         versions = [schema.since_version for schema in known if schema.name == operator and not schema.domain]
         if not versions:
             raise Unsupported(f"onnx {onnx.__version__} has no {operator}")
-        return _node(operator, f"{more}, opset={min(versions)}")(site)  # type: ignore[operator]
+        return _node(operator, f"{more}, opset={min(versions)}")(site)
 
     return spell
 
@@ -77,14 +78,15 @@ def _remainder(site: Site) -> str:
 def _conversion(operator: str) -> Spelling:
     def spell(site: Site) -> str:
         source, target = format_of(site.arrays[0].dtype), FORMATS[site["dtype"]]
+        site.dtype_source(target.name)  # raises for one that the runtime lacks
         to = f", to={onnx.helper.np_dtype_to_tensor_dtype(target.dtype)}"
         if operator == "Cast":
             return f"node('Cast', {site.args[0]}{to})"
         if source.bits != target.bits:
             raise Unsupported("BitCast keeps the width")
-        return _recent(operator, to)(site)  # type: ignore[operator]
+        return _recent(operator, to)(site)
 
-    return lambda site: site.dtype_source(site["dtype"]) and spell(site)
+    return spell
 
 
 def _matmul(site: Site) -> str:
