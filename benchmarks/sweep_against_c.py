@@ -15,7 +15,7 @@ BACKENDS = {"exp": "numpy", "log": "numpy", "sin": "numpy", "tanh": "numpy", "er
 
 
 def main(low="0x1p-24", high="64"):
-    ratios = []
+    ratios, bare = [], []
     print(f"{'op':6}{'inputs':>14}{'C, ns':>8}{'sweep, ns':>11}{'of that, start-up':>19}{'ratio':>7}")
     with tempfile.TemporaryDirectory() as folder:
         for op, backend in BACKENDS.items():
@@ -29,8 +29,10 @@ def main(low="0x1p-24", high="64"):
                 "inputs"
             ]
             ratios.append(ours / peer)
+            bare.append(max(ours - start_up, 1e-3) / peer)
             peer, ours, start_up = (seconds / inputs * 1e9 for seconds in (peer, ours, start_up))
             print(f"{op:6}{inputs:14,}{peer:8.1f}{ours:11.1f}{start_up:19.1f}{ratios[-1]:7.2f}", flush=True)
+    print(f"geometric mean, less start-up: {geometric_mean(bare):.2f}")
     return verdict("geometric mean, start-up included", geometric_mean(ratios), at_most=1.0)
 
 

@@ -58,7 +58,7 @@ class Domain:
             firsts = table[start // len(table) : -(-stop // len(table))]
             pairs = np.repeat(firsts, len(table)), np.tile(table, len(firsts))
             columns = [column[start % len(table) :][: stop - start] for column in pairs]
-        return columns if length is None else [np.resize(column, length) for column in columns]
+        return columns if length is None else [_repeated(column, length) for column in columns]
 
     def fill(self, buffer: Array, start: int, stop: int) -> None:
         """`between`, in place, for float32 points of one sign."""
@@ -69,7 +69,7 @@ class Domain:
         else:
             np.add(np.uint32(start - SIGN), ramp, out=bits[:count])
         if count < len(bits):
-            bits[:] = np.resize(bits[:count], len(bits))
+            bits[:] = _repeated(bits[:count], len(bits))
 
     def cut(self, size: int, start: int | None = None, stop: int | None = None) -> list[tuple[int, int]]:
         """Its numbers, or some of them, in stretches that end at the multiples of `size`."""
@@ -95,6 +95,11 @@ def domain_of(fmt: Format, arity: int, typed: tuple[str, str] | None = None) -> 
         return Domain(fmt, arity, 0, 2 * SIGN)
     first, last = int(fmt.ordinal(low)), int(fmt.ordinal(high))
     return Domain(fmt, arity, SIGN + first - (first <= 0), SIGN + last + (last >= 0), ends)
+
+
+def _repeated(values: Array, length: int) -> Array:
+    # np.resize is slow for a few values.
+    return np.tile(values, -(-length // len(values)))[:length]
 
 
 @cache

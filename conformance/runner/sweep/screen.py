@@ -26,8 +26,9 @@ EXPONENT = np.uint64(0x7FF << 52)
 
 class Scratch:
     def __init__(self) -> None:
-        self.right, self.error, self.unit, self.spare = np.empty((4, TILE))
-        self.mask = np.empty(TILE, bool)
+        self.right, self.gap, self.unit = np.empty((3, TILE))
+        self.error = np.empty(TILE, np.float32)
+        self.mask, self.beyond = np.empty((2, TILE), bool)
 
 
 @dataclass
@@ -38,9 +39,14 @@ class _Tile:
     right: Array
     doubt: float
     scale: float
-    units: Array | None = None  # of each point, if they differ
+    units: Array | float | None = None  # what differences are divided by
     blind: Array | None = None  # points whose ULP is too small for the radius
     on_a_power: Array | None = None  # points whose ULP may be half what `units` says
+
+    def band(self, ulps: float) -> tuple[float, float]:
+        """The errors that may in truth be this many ULP. Both they and these bounds are rounded to float32."""
+        reach = self.doubt + ulps * 2.0**-22
+        return (ulps - reach) * self.scale, (ulps + reach) * self.scale
 
 
 class Screen:
@@ -59,6 +65,7 @@ class Screen:
         # Of the piece at hand.
         self._passing = self._ceiling = self._allowed_fall = 0.0
         self._edges: list[float] = []
+        self._limits = self.subject.limits
 
     def flat(self, start: int, got: Array) -> bool:
         """Says whether it dealt with the points."""
@@ -115,15 +122,15 @@ class Screen:
         self._passing, self._ceiling = self._thresholds(piece)
         self._edges = sorted({CORRECTLY_ROUNDED, self._passing, *EDGES}, reverse=True)
         self._allowed_fall = self.least_budget * unit_at(piece.least, self.fmt)
+        self._limits, reach = self.subject.limits, self._ceiling * unit_at(piece.greatest, self.fmt)
+        low, high = (-piece.greatest, -piece.least) if piece.negative else (piece.least, piece.greatest)
+        if self._limits and piece.least and self._limits[0] < low - reach and high + reach < self._limits[1]:
+            # A result outside them is too far off to be settled here.
+            self._limits = None
 
     def tile(self, piece: Smooth, tile: _Tile, got: Array, scratch: Scratch) -> None:
         count = len(got)
-        error, mask = scratch.error[:count], scratch.mask[:count]
-        np.copyto(error, got, casting="unsafe")
-        np.subtract(error, tile.right, out=error)
-        np.abs(error, out=error)
-        if tile.units is not None:
-            np.divide(error, tile.units, out=error)
+        error, mask = _errors(tile, got, scratch), scratch.mask[:count]
         passing, ceiling = self._passing, self._ceiling
         unsure: list[Array] = []
 
@@ -134,8 +141,8 @@ class Screen:
 
         for index in self._exceptions(piece, tile, got, error):
             set_aside(index)
-        if not error[top := error.argmax()] < (ceiling - tile.doubt) * tile.scale:
-            set_aside(np.flatnonzero(~(error < (ceiling - tile.doubt) * tile.scale)))
+        if not error[top := error.argmax()] < (limit := tile.band(ceiling)[0]):
+            set_aside(np.flatnonzero(~(error < limit)))
             top = error.argmax()
         worst = float(error[top]) / tile.scale
         if worst >= 0:
@@ -143,10 +150,10 @@ class Screen:
 
         above: dict[float, int] = {}
         for edge in self._edges:
-            if edge <= worst + tile.doubt:
-                low, high = (edge - tile.doubt) * tile.scale, (edge + tile.doubt) * tile.scale
+            if worst >= edge * (1 - 2.0**-21) - tile.doubt:
+                low, high = tile.band(edge)
                 reached = np.count_nonzero(np.greater_equal(error, low, out=mask))
-                beyond = error > high
+                beyond = np.greater(error, high, out=scratch.beyond[:count])
                 above[edge] = int(np.count_nonzero(beyond))
                 if reached > above[edge]:
                     set_aside(np.flatnonzero(np.not_equal(mask, beyond, out=mask)))
@@ -155,12 +162,8 @@ class Screen:
 
         settled, ledger = count - sum(map(len, unsure)), self.docket.ledger
         ledger.points += settled
-        beyond_each = [
-            settled,
-            *(above.get(edge, 0) for edge in (CORRECTLY_ROUNDED, *EDGES[: len(above)])),
-            0,
-        ]
-        for position, (these, higher) in enumerate(pairwise([*beyond_each[: len(EDGES) + 2], 0])):
+        beyond_each = [settled, *(above.get(edge, 0) for edge in (CORRECTLY_ROUNDED, *EDGES)), 0]
+        for position, (these, higher) in enumerate(pairwise(beyond_each)):
             ledger.histogram[position] += these - higher
         if settled < count:
             index = np.concatenate(unsure)
@@ -175,7 +178,7 @@ class Screen:
             found.append(tile.on_a_power[~(error[tile.on_a_power] < 0.125)])
         if 0 < piece.least < self.fmt.least and self.fmt.has_negative_zero:
             found.append(np.flatnonzero(np.signbit(got) != piece.negative))
-        limits = self.subject.limits
+        limits = self._limits
         if limits and not (got.min() >= limits[0] and (limits[1] == np.inf or got.max() <= limits[1])):
             found.append(np.flatnonzero((got < limits[0]) | (got > limits[1])))
         return found
@@ -184,14 +187,15 @@ class Screen:
         """Passes on the points that could be the worst of the chunk, or of their binade."""
         if tile.start // BINADE != self._binade:
             self._binade, self._worst_of_binade = tile.start // BINADE, -1.0
-        index = None
-        if worst + tile.doubt >= self._worst:
-            np.greater_equal(error, max(worst - 2 * tile.doubt, 0.0) * tile.scale, out=mask)
+        index, (low, high) = None, tile.band(worst)
+        low, high = low / tile.scale, high / tile.scale
+        if high >= self._worst:
+            np.greater_equal(error, max(2 * low - worst, 0.0) * tile.scale, out=mask)
             index = candidates(mask, top)
         elif worst > self._worst_of_binade:
             index = np.array([top])
         self._worst, self._worst_of_binade = (
-            max(self._worst, worst - tile.doubt),
+            max(self._worst, low),
             max(self._worst_of_binade, worst),
         )
         if index is not None:
@@ -203,6 +207,17 @@ class Screen:
         self.docket.ledger.count_failing(
             cell_key(self.subject.wrts[0], "accuracy", self.docket.cell(start)), count
         )
+
+
+def _errors(tile: _Tile, got: Array, scratch: Scratch) -> Array:
+    """As float32, which halves the cost of every later pass."""
+    gap, error = scratch.gap[: len(got)], scratch.error[: len(got)]
+    np.copyto(gap, got, casting="unsafe")
+    np.subtract(gap, tile.right, out=gap)
+    if tile.units is not None:
+        np.divide(gap, tile.units, out=gap)
+    np.copyto(error, gap, casting="same_kind")
+    return np.abs(error, out=error)
 
 
 def candidates(mask: Array, top: int) -> Array:
@@ -249,9 +264,11 @@ def _tile(piece: Smooth, start: int, stop: int, screen: Screen, scratch: Scratch
         least, greatest = least - piece.radius, greatest + piece.radius
     unit = unit_at(least, fmt)
     if least > 0 and unit == unit_at(greatest, fmt):
-        return _Tile(start, right, piece.radius / unit, unit)
+        if 2.0**-90 < unit < 2.0**90:
+            return _Tile(start, right, piece.radius / unit, unit)
+        return _Tile(start, right, piece.radius / unit, 1.0, unit)
 
-    units, spare = scratch.unit[:count], scratch.spare[:count]
+    units, spare = scratch.unit[:count], scratch.gap[:count]
     np.abs(right, out=units)
     np.subtract(units, piece.radius, out=spare)
     np.add(units, piece.radius, out=units)
