@@ -14,7 +14,7 @@ from measure import CONFORMANCE, geometric_mean, measure, verdict
 BACKENDS = {"exp": "numpy", "log": "numpy", "sin": "numpy", "tanh": "numpy", "erf": "scipy"}
 
 
-def main(low="0x1p-24", high="64"):
+def main(low="0x1p-64", high="0x1p64"):
     ratios, bare = [], []
     print(f"{'op':6}{'inputs':>14}{'C, ns':>8}{'sweep, ns':>11}{'of that, start-up':>19}{'ratio':>7}")
     with tempfile.TemporaryDirectory() as folder:

@@ -109,6 +109,13 @@ def test_mpmath_gives_the_same_worst_error_and_counts(op, x):
     assert (figures(fast), fast.max_ulp, fast.exhaustive) == (figures(slow), slow.max_ulp, slow.exhaustive)
 
 
+@pytest.mark.parametrize(("op", "x"), [("tanh", -1e-20), ("sin", 2**-40), ("exp", 1e-20), ("exp", 100)])
+def test_whole_regions_of_a_sound_function(op, x):
+    case, settings = case_of(op)
+    fast, slow = (swept(case, replace(settings, mpmath_only=only), around(x, 200)) for only in (False, True))
+    assert (figures(fast), fast.max_ulp, fast.exhaustive) == (figures(slow), slow.max_ulp, slow.exhaustive)
+
+
 def test_the_histogram_and_the_worst_error_are_those_of_plain_mpmath():
     case, settings = case_of("log")
     domain = around(0.7828563, 3000)

@@ -63,7 +63,7 @@ class Domain:
     def fill(self, buffer: Array, start: int, stop: int) -> None:
         """`between`, in place, for float32 points of one sign."""
         count, bits = stop - start, buffer.view(np.uint32)
-        ramp = _ramp(len(buffer))[:count]
+        ramp = _ramp(1 << (len(buffer) - 1).bit_length())[:count]
         if start < SIGN:
             np.subtract(np.uint32(2 * SIGN - 1 - start), ramp, out=bits[:count])
         else:

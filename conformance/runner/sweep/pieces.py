@@ -61,6 +61,7 @@ class Smooth(Piece):
     least: float
     greatest: float
     negative: bool  # if `least` is not 0
+    is_identity: bool = False  # each right value is its input, to within `FLAT`
 
 
 def describe(subject: Subject, domain: Domain, start: int, stop: int) -> list[Piece]:
@@ -96,8 +97,10 @@ def _describe(subject: Subject, domain: Domain, starts: Array, size: int) -> Ite
         piece = Piece(start, start + size)
         if wave and waving[position]:
             yield _by_angle_addition(wave, domain, piece)
+        elif steady[position]:
+            yield _fit(subject, piece, x[position], values[position], judged[position])
         else:
-            yield _fit(subject, piece, values[position], judged[position]) if steady[position] else piece
+            yield piece
 
 
 @cache
@@ -145,7 +148,7 @@ def _watched(formulas: tuple[Expr, ...]) -> set[tuple[Expr, str]]:
     return {(formula, function) for formula, function in watched if formula.names()}
 
 
-def _fit(subject: Subject, piece: Piece, values: Array, judged: Array) -> Piece:
+def _fit(subject: Subject, piece: Piece, x: Array, values: Array, judged: Array) -> Piece:
     fmt, ends = subject.fmt, (piece.start, piece.stop)
     if not judged.all():
         return piece if judged.any() else Void(*ends)
@@ -172,7 +175,8 @@ def _fit(subject: Subject, piece: Piece, values: Array, judged: Array) -> Piece:
     if not (least > 0 and greatest < fmt.largest and radius <= MAX_DOUBT * unit_at(least, fmt)):
         return piece
     rows = shift @ (_BINOMIALS * np.append(coefficients, np.zeros(DEGREE))[_SUMS])
-    return Smooth(*ends, rows, columns, radius, least, greatest, negative=high < 0)
+    is_identity = fmt.bits == 32 and np.abs(values - x).max() <= FLAT * unit_at(least, fmt)
+    return Smooth(*ends, rows, columns, radius, least, greatest, high < 0, bool(is_identity))
 
 
 def unit_at(size: float, fmt: Format) -> float:

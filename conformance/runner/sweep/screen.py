@@ -44,7 +44,7 @@ class _Tile:
     on_a_power: Array | None = None  # points whose ULP may be half what `units` says
 
     def band(self, ulps: float) -> tuple[float, float]:
-        """The errors that may in truth be this many ULP. Both they and these bounds are rounded to float32."""
+        """The errors that may in truth be this many ULP. They and these bounds are rounded to float32."""
         reach = self.doubt + ulps * 2.0**-22
         return (ulps - reach) * self.scale, (ulps + reach) * self.scale
 
@@ -94,6 +94,20 @@ class Screen:
         if is_lost:
             self.docket.add_run(start, start + len(got) - 1, got[:1])
         return is_lost
+
+    def echoed(self, piece: Smooth, start: int, got: Array, scratch: Scratch) -> bool:
+        """Deals with results that are all their inputs where that is right, and says whether they are."""
+        if not piece.is_identity or self._limits or self.subject.direction < 0:
+            return False
+        for at in range(0, len(got), TILE):
+            part = got[at : at + TILE]
+            self.docket.domain.fill(x := scratch.error[: len(part)], start + at, start + at + len(part))
+            if not np.equal(bits_of(part), bits_of(x), out=scratch.mask[: len(part)]).all():
+                return False
+        self.docket.ledger.points += len(got)
+        self.docket.ledger.histogram[0] += len(got)
+        self.docket.add(start + np.array([0, len(got) - 1]), [got[[0, -1]]], counted=True)
+        return True
 
     def watch_order(self, start: int, got: Array, allowed: float = 0.0) -> None:
         """Passes on each step against the op's direction that is larger than `allowed`."""
@@ -238,10 +252,15 @@ def screen_smooth(
 ) -> None:
     """Each member has the results from the point `start` on. They share the right values."""
     stop = start + len(members[0][1])
-    if not (members := [(screen, got) for screen, got in members if not screen.lost(piece, start, got)]):
-        return
     for screen, _ in members:
         screen.turn_to(piece)
+    members = [
+        (screen, got)
+        for screen, got in members
+        if not (screen.lost(piece, start, got) or screen.echoed(piece, start, got, scratch))
+    ]
+    if not members:
+        return
     for first, last in members[0][0].docket.domain.cut(TILE, start, stop):
         tile = _tile(piece, first, last, members[0][0], scratch)
         for screen, got in members:
