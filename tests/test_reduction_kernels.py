@@ -248,7 +248,11 @@ def test_a_sound_kernel_passes(name):
 @pytest.mark.parametrize("name", FAULTY)
 def test_a_planted_fault_is_found(name):
     op, dtype, kernel, region = FAULTY[name]
-    assert_caught(run(op, dtype, kernel=kernel), region)
+    # A quick run is a part of the full one, so what it finds needs no more.
+    results = run(op, dtype, kernel=kernel, quick=True)
+    if not any(region in finding.region for finding in faults(results)):
+        results = run(op, dtype, kernel=kernel)
+    assert_caught(results, region)
 
 
 def test_the_digits_that_a_shift_loses_at_the_greatest_element_are_recorded_and_tolerated():
@@ -273,7 +277,7 @@ def test_derivatives_of_a_users_kernels(tmp_path):
     (tmp_path / "faulty.py").write_text(FAULTY_IN_TORCH)
     options = {"backend": "torch", "check": "grad,jvp"}
     assert_pass(run((), "float32", impl=str(tmp_path / "sound.py"), **options))
-    results = run((), "float32", impl=str(tmp_path / "faulty.py"), **options)
+    results = run((), "float32", impl=str(tmp_path / "faulty.py"), quick=True, **options)
     assert len(results) == 10
     assert [result.id for result in results if not faults([result])] == []
     assert_caught(results)

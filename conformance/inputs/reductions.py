@@ -130,7 +130,7 @@ def _fitted(layout: Layout, op: Reduction, fmt: Format) -> Layout:
 
 def samples(op: Reduction, fmt: Format, check: str, reach: Reach) -> Iterator[tuple[Layout, str]]:
     """Each layout with each of its fills, the plainest first."""
-    names = op.fills if fmt.inexact else INTEGER_FILLS
+    names: tuple[str, ...] = op.fills if fmt.inexact else INTEGER_FILLS
     if check != "forward":
         names = tuple(name for name in names if FILLS[name].finite and name != "subnormal")
     layouts = list(BATCH_LAYOUTS if op.over == "batch" else LAYOUTS)

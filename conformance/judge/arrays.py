@@ -29,7 +29,7 @@ def gamma(c: float, n: Array, fmt: Format, *, constant: bool) -> Array:
     """The relative error of a sum of `n` terms. Narrow types must accumulate in float32."""
     eps = min(fmt.eps, FLOAT32_EPS)
     walk = (c + np.sqrt(n)) * eps + 2 * fmt.eps * fmt.narrow
-    return np.maximum(walk, _drift(n, fmt) * constant)
+    return np.asarray(np.maximum(walk, _drift(n, fmt) * constant))
 
 
 def _drift(n: Array, fmt: Format) -> Array:
@@ -83,7 +83,7 @@ class Bound:
         else:
             ulps = np.full(len(got), rule.raw_ulp)
         tolerance = self.budget.atol + (self.budget.rtol or 0.0) * magnitude
-        return np.fmin(np.fmax(ulps, np.fmax(tolerance, reference.slack) / spacing), ERROR_CAP)
+        return np.asarray(np.fmin(np.fmax(ulps, np.fmax(tolerance, reference.slack) / spacing), ERROR_CAP))
 
     def score(self, got: Array, reference: Reference) -> Scores:
         with np.errstate(all="ignore"):
@@ -104,7 +104,7 @@ def _through_the_square(allowed: Array, root: Array, below: Array) -> Array:
     """How far a root may move while its square moves by `allowed`."""
     up = allowed / (np.sqrt(root * root + allowed) + root)
     down = np.fmin(allowed / (np.sqrt(np.fmax(root * root - allowed, 0.0)) + root), root)
-    return np.where(below, down, up)
+    return np.asarray(np.where(below, down, up))
 
 
 def flushed(values: Array, fmt: Format) -> Array | None:

@@ -38,7 +38,7 @@ def product(a: Array, b: Array, fmt: Format, method: Method, shape: Shape | None
         return Terms(_summed_to(value, shape), scale, count)
 
     result = evaluate(formula, fmt, method, [f"product {a.shape} {b.shape} {shape}", a, b])
-    special = _summed_to(spoilt, shape).ravel() > 0
+    special = _summed_to(np.asarray(spoilt), shape).ravel() > 0
     result.exact.hi[special], result.exact.origin[special] = np.nan, Origin.SPECIAL
     return result
 

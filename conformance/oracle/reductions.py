@@ -380,7 +380,7 @@ def reference(
 
     # A stand-in serves the outputs that a non-finite element leaves finite; IEEE arithmetic gives the rest.
     finite = np.where(x == -np.inf, -1e300, np.where(np.isfinite(x), x, 1.0))
-    key = [
+    key: list[str | Array] = [
         f"{op.function} {op.term} {check} {correction}",
         finite,
         *(part for part in (seed, runs) if part is not None),

@@ -58,7 +58,7 @@ def _squeeze(x: Array, axis: Any) -> list[Array]:
     return [x.squeeze(tuple(axis) if isinstance(axis, list) else axis)]
 
 
-FUNCTIONS: dict[str, Callable[..., list[Array]]] = {
+FUNCTIONS: dict[str, Callable[..., list[Any]]] = {
     "identity": lambda *arrays: list(arrays),
     "zeros_like": lambda x: [np.zeros_like(x)],
     "ones_like": lambda x: [np.ones_like(x)],
