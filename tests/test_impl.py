@@ -125,7 +125,9 @@ def test_code_that_cannot_be_loaded_is_a_usage_error(tmp_path, monkeypatch, sour
 def test_each_python_form_is_judged_and_reproduced(tmp_path, impl):
     (tmp_path / "kernels").mkdir()
     (tmp_path / "kernels/mine.py").write_text("import numpy as np\ndef log1p(x): return np.log(1 + x)\n")
-    conformance(tmp_path, f"run --impl {impl} --dtype float32 --jobs 1" + " --op log1p" * (":" in impl), 1)
+    conformance(
+        tmp_path, f"run --impl {impl} --dtype float32 --quick --jobs 1" + " --op log1p" * (":" in impl), 1
+    )
     finding = next(f for f in by_op(tmp_path)["log1p"]["findings"] if f["kind"] == "accuracy")
     assert same_number(reproduced([finding["reproducer"]], tmp_path)[0], float.fromhex(finding["got"]))
     rerun = subprocess.run([*COMMAND, *shlex.split(finding["rerun"])[1:]], cwd=tmp_path, capture_output=True)
@@ -153,7 +155,8 @@ def test_array_ops_are_called_as_the_array_api_does(tmp_path):
 def test_the_users_own_op_with_their_own_code(tmp_path):
     (tmp_path / "ops.toml").write_text('[versine]\nformula = "1 - cos(x)"\nwithin = "abs(x) < 100"\n')
     (tmp_path / "mine.py").write_text(
-        "import numpy as np\ndef versine(x): return 2 * np.sin(x / 2) ** 2\ndef naive(x): return 1 - np.cos(x)\n"
+        "import numpy as np\ndef versine(x): return 2 * np.sin(x / 2) ** 2\n"
+        "def naive(x): return 1 - np.cos(x)\n"
     )
     conformance(tmp_path, "run --cases ops.toml --impl mine.py --dtype float64 --jobs 1")
     assert by_op(tmp_path)["versine"]["status"] == "pass"
@@ -220,8 +223,9 @@ def test_c_that_exits_or_crashes(tmp_path):
 
 
 def test_fast_math_flushes_the_users_process_and_not_the_oracles(tmp_path):
-    # Newer compilers leave the flags alone in a shared library, so the constructor sets them as older ones do.
-    flush = "#include <xmmintrin.h>\n__attribute__((constructor)) void on(void) { _mm_setcsr(_mm_getcsr() | 0x8040); }"
+    # Newer compilers leave the flags alone in a shared library, so this sets them as older ones do.
+    flush = "#include <xmmintrin.h>\n"
+    flush += "__attribute__((constructor)) void on(void) { _mm_setcsr(_mm_getcsr() | 0x8040); }"
     if "sse2" not in {
         name.lower() for name, has in np._core._multiarray_umath.__cpu_features__.items() if has
     }:

@@ -17,9 +17,9 @@ from conformance.formats import Array
 
 _MARKS = ("__array_api_version__", "__array_namespace_info__")
 # Where a namespace has these names, they mean something else, or their parameters cannot be known.
-_OUTSIDE = """bitcast to_bool quantize_and_dequantize l2_loss bias_add_grad logsumexp softmax log_softmax identity
-    identity_n stop_gradient prevent_gradient diag diag_part rank shape size invert_permutation depth_to_space
-    space_to_depth complex"""
+_OUTSIDE = """bitcast to_bool quantize_and_dequantize l2_loss bias_add_grad logsumexp softmax
+    log_softmax identity identity_n stop_gradient prevent_gradient diag diag_part rank shape size
+    invert_permutation depth_to_space space_to_depth complex"""
 
 
 def vocabulary(module: str) -> Vocabulary:

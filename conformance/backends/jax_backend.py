@@ -47,8 +47,9 @@ VOCABULARY = Vocabulary(
     },
     lacks=absent(
         "JAX",
-        """k0 k0e k1 k1e y0 y1 spherical_j0 airy_ai div_no_nan squared_difference to_bool quantize_and_dequantize
-        l2_loss bias_add_grad identity_n prevent_gradient invert_permutation depth_to_space space_to_depth""",
+        """k0 k0e k1 k1e y0 y1 spherical_j0 airy_ai div_no_nan squared_difference to_bool
+        quantize_and_dequantize l2_loss bias_add_grad identity_n prevent_gradient invert_permutation
+        depth_to_space space_to_depth""",
     ),
     constant="jnp.asarray({value}, {like}.dtype)",
 )
@@ -171,6 +172,7 @@ class Jax(Backend):
         setup = "jax.config.update('jax_enable_x64', True)"
         if self.device.platform != "cpu":
             setup += f"\njax.config.update('jax_default_device', jax.devices({self.device.platform!r})[0])"
-            setup += f"\njax.config.update('jax_default_matmul_precision', {jax.config.jax_default_matmul_precision!r})"
+            precision = jax.config.jax_default_matmul_precision
+            setup += f"\njax.config.update('jax_default_matmul_precision', {precision!r})"
         mode = "{0}" if self.target.mode == "eager" else f"jax.{self.target.mode}({{0}})"
         return Script(lambda source, _: f"jnp.asarray({source})", STEPS, setup=setup, mode=mode)

@@ -52,11 +52,11 @@ VOCABULARY = Vocabulary(
     },
     lacks=absent(
         "MLX",
-        """signbit cbrt exp2 erfc erfcx ndtr log_ndtr ndtri gamma lgamma digamma logit sinc entr i0 i0e i1 i1e k0
-        k0e k1 k1e j0 j1 y0 y1 spherical_j0 airy_ai polygamma zeta gammainc gammaincc betaln xlogy xlog1py angle
-        complex div_no_nan fmod hypot copysign nextafter ldexp squared_difference bitwise_count to_bool
-        quantize_and_dequantize l2_loss bias_add_grad identity_n prevent_gradient invert_permutation
-        depth_to_space space_to_depth""",
+        """signbit cbrt exp2 erfc erfcx ndtr log_ndtr ndtri gamma lgamma digamma logit sinc entr i0 i0e
+        i1 i1e k0 k0e k1 k1e j0 j1 y0 y1 spherical_j0 airy_ai polygamma zeta gammainc gammaincc betaln
+        xlogy xlog1py angle complex div_no_nan fmod hypot copysign nextafter ldexp squared_difference
+        bitwise_count to_bool quantize_and_dequantize l2_loss bias_add_grad identity_n prevent_gradient
+        invert_permutation depth_to_space space_to_depth""",
     ),
     constant="mx.array({value}, {like}.dtype)",
     transpose="{0}.swapaxes(-1, -2)",

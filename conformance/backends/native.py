@@ -35,7 +35,8 @@ class CFunction:
             "import ctypes\n"
             "def impl(*args):\n"
             "    kind = np.ctypeslib.as_ctypes_type(args[0].dtype)\n"
-            f"    scalar = ctypes.CFUNCTYPE(kind, *[kind] * len(args))(({symbol!r}, ctypes.CDLL({place!r})))\n"
+            "    prototype = ctypes.CFUNCTYPE(kind, *[kind] * len(args))\n"
+            f"    scalar = prototype(({symbol!r}, ctypes.CDLL({place!r})))\n"
             "    return np.vectorize(scalar, [args[0].dtype])(*args)"
         )
 
@@ -69,8 +70,8 @@ class CFunction:
     def _signature(self, arity: int) -> tuple[str, ...]:
         """The dtypes that the function may take. A symbol has no type, and the wrong one gives garbage.
 
-        A float travels in the low half of the register that holds a double. So each half is varied alone, to see
-        which one the result follows. Where that cannot tell, C's naming decides, or else both are tried.
+        A float travels in the low half of the register that holds a double. So each half is varied alone,
+        to see which one the result follows. Where that cannot tell, C's naming decides, or both are tried.
         """
         if platform.machine().lower() in ("x86_64", "amd64", "aarch64", "arm64"):
             samples = np.array([[0.3, 0.8, 1.7, 2.6, -1.4, -0.6, 5.2], [0.9, 0.4, -1.2, 3.3, 0.7, 1.9, 2.1]])

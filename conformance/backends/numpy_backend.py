@@ -26,12 +26,12 @@ VOCABULARY = Vocabulary(
     },
     lacks=absent(
         "NumPy",
-        """rsqrt sigmoid log_sigmoid relu relu6 leaky_relu elu selu softplus softsign silu mish gelu gelu_tanh
-        hardtanh hardswish erf erfc erfcx erfinv ndtr log_ndtr ndtri gamma lgamma digamma logit entr i0e i1 i1e
-        k0 k0e k1 k1e j0 j1 y0 y1 spherical_j0 airy_ai polygamma zeta gammainc gammaincc betaln xlogy xlog1py
-        complex div_no_nan squared_difference to_bool quantize_and_dequantize logsumexp softmax log_softmax
-        l2_loss bias_add_grad identity_n stop_gradient prevent_gradient invert_permutation depth_to_space
-        space_to_depth""",
+        """rsqrt sigmoid log_sigmoid relu relu6 leaky_relu elu selu softplus softsign silu mish gelu
+        gelu_tanh hardtanh hardswish erf erfc erfcx erfinv ndtr log_ndtr ndtri gamma lgamma digamma
+        logit entr i0e i1 i1e k0 k0e k1 k1e j0 j1 y0 y1 spherical_j0 airy_ai polygamma zeta gammainc
+        gammaincc betaln xlogy xlog1py complex div_no_nan squared_difference to_bool
+        quantize_and_dequantize logsumexp softmax log_softmax l2_loss bias_add_grad identity_n
+        stop_gradient prevent_gradient invert_permutation depth_to_space space_to_depth""",
     ),
 )
 

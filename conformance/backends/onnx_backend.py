@@ -15,18 +15,30 @@ from conformance.formats import FORMATS, format_of
 _OPERATORS = {
     **{
         name: name.title().replace("_", "")
-        for name in """abs sign ceil floor round reciprocal sqrt exp log sin cos tan asin acos atan sinh cosh tanh
-        asinh acosh atanh sigmoid relu elu selu softplus softsign mish gelu erf add pow equal less greater where
-        bitwise_and bitwise_or bitwise_xor identity shape size""".split()  # noqa: SIM905
+        for name in """abs sign ceil floor round reciprocal sqrt exp log sin cos tan
+        asin acos atan sinh cosh tanh asinh acosh atanh sigmoid relu elu selu softplus
+        softsign mish gelu erf add pow equal less greater where bitwise_and bitwise_or
+        bitwise_xor identity shape size""".split()  # noqa: SIM905
     },
-    "negative": "Neg", "rint": "Round", "isinf": "IsInf", "isnan": "IsNaN", "hardswish": "HardSwish",
-    "subtract": "Sub", "multiply": "Mul", "divide": "Div", "maximum": "Max", "minimum": "Min",
-    "less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual", "bitwise_invert": "BitwiseNot",
+    "negative": "Neg",
+    "rint": "Round",
+    "isinf": "IsInf",
+    "isnan": "IsNaN",
+    "hardswish": "HardSwish",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "maximum": "Max",
+    "minimum": "Min",
+    "less_equal": "LessOrEqual",
+    "greater_equal": "GreaterOrEqual",
+    "bitwise_invert": "BitwiseNot",
     **{f"logical_{name}": name.title() for name in ("not", "and", "or", "xor")},
 }
 _REDUCTIONS = {
     **{name: f"Reduce{name.title()}" for name in ("sum", "mean", "prod", "min", "max")},
-    "vector_norm": "ReduceL2", "logsumexp": "ReduceLogSumExp",
+    "vector_norm": "ReduceL2",
+    "logsumexp": "ReduceLogSumExp",
 }
 
 
@@ -139,12 +151,13 @@ VOCABULARY = Vocabulary(
     lacks={
         **absent(
             "ONNX",
-            """positive signbit trunc isfinite square rsqrt cbrt exp2 log2 log10 log_sigmoid erfc erfcx erfinv ndtr
-            log_ndtr ndtri gamma lgamma digamma logit sinc entr i0 i0e i1 i1e k0 k0e k1 k1e j0 j1 y0 y1 spherical_j0
-            airy_ai polygamma zeta gammainc gammaincc betaln xlogy xlog1py angle conj real imag complex div_no_nan
-            floor_divide atan2 hypot logaddexp copysign nextafter ldexp squared_difference not_equal bitwise_count
-            to_bool quantize_and_dequantize var std l2_loss bias_add_grad vecdot identity_n stop_gradient
-            prevent_gradient zeros_like ones_like diag diag_part unstack rank invert_permutation""",
+            """positive signbit trunc isfinite square rsqrt cbrt exp2 log2 log10 log_sigmoid erfc erfcx
+            erfinv ndtr log_ndtr ndtri gamma lgamma digamma logit sinc entr i0 i0e i1 i1e k0 k0e k1 k1e
+            j0 j1 y0 y1 spherical_j0 airy_ai polygamma zeta gammainc gammaincc betaln xlogy xlog1py
+            angle conj real imag complex div_no_nan floor_divide atan2 hypot logaddexp copysign
+            nextafter ldexp squared_difference not_equal bitwise_count to_bool quantize_and_dequantize
+            var std l2_loss bias_add_grad vecdot identity_n stop_gradient prevent_gradient zeros_like
+            ones_like diag diag_part unstack rank invert_permutation""",
         ),
         **lacking("Clip takes only scalar bounds; relu6 and hardtanh run it", "clip"),
     },

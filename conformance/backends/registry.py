@@ -54,7 +54,7 @@ _BUILTIN = {
 }
 BUILTIN = tuple(_BUILTIN)
 
-# The order of a parallel sum depends on the number of threads. NumPy's BLAS reads these when NumPy is imported.
+# The order of a parallel sum depends on the number of threads. BLAS reads these when NumPy is imported.
 ONE_THREAD = dict.fromkeys(
     [
         *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),

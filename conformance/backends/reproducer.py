@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 class Script:
     """A library's part of a reproducer.
 
-    In `steps`, `f` is the op, `{args}` its arguments, `{i}` and `{j}` those that are differentiated, and `seed`
-    the cotangent or tangent. The last line is an expression. `mode` wraps the function that holds those lines.
+    In `steps`, `f` is the op, `{args}` its arguments, `{i}` and `{j}` those that are differentiated, and
+    `seed` the cotangent or tangent. The last line is an expression. `mode` wraps a function of those lines.
     """
 
     put: Callable[[str, str], str]  # (source of a NumPy array, its dtype) -> source of the library's array

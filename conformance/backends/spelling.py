@@ -64,7 +64,7 @@ class Site:
         return tuple(1 if axis in self.axes else length for axis, length in enumerate(self.shape))
 
     def fill(self, template: str) -> str:
-        """`{0}` is an argument and `{axis}` a parameter. A bare name gets all arguments and given parameters."""
+        """`{0}` is an argument and `{axis}` a parameter. A bare name gets all that are given."""
         if "{" not in template:
             keywords = [f"{name}={self._source(name)}" for name in self.given if is_name(name)]
             return f"{template}({', '.join([*self.args, *keywords])})"

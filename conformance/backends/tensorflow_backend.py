@@ -58,7 +58,7 @@ class TensorFlow(Backend):
         modes={
             "InvalidArgumentError": "Detected unsupported operations|must be a compile-time constant",
             "UnimplementedError": "",
-            "ValueError": "there is no registered converter|No converter defined|No pfor vectorization defined",
+            "ValueError": "no registered converter|No converter defined|No pfor vectorization defined",
         },
         derivatives={
             "LookupError": "gradient registry has no entry|No gradient defined|Gradient explicitly disabled"

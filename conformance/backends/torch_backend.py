@@ -137,7 +137,8 @@ class Torch(Backend):
     checks = CHECKS
     refusals = Refusals(
         calls={
-            "RuntimeError": "not implemented for|not supported for|[Uu]nsupported (input )?dtype|Input dtype must be"
+            "RuntimeError": "not implemented for|not supported for|[Uu]nsupported (input )?dtype"
+            "|Input dtype must be"
             "|bool(ean)? tensors? (is|are) not supported|[Bb]oolean inputs not supported"
             "|does(n't| not) support (complex|bool|automatic differentiation)|only supports? floating"
             "|[Ee]xpected a floating point|Expected both inputs to be Half, Float or Double"
@@ -239,7 +240,8 @@ class Torch(Backend):
     def put_source(self, source: str, dtype: str) -> str:
         move = f".to({self.target.device!r})" * (self.target.device != "cpu")
         if dtype in _BY_BITS:
-            return f"torch.from_numpy(({source}).view('u{FORMATS[dtype].dtype.itemsize}')).view(torch.{dtype}){move}"
+            bits = f"({source}).view('u{FORMATS[dtype].dtype.itemsize}')"
+            return f"torch.from_numpy({bits}).view(torch.{dtype}){move}"
         return f"torch.from_numpy({source}){move}"
 
 

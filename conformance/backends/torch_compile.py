@@ -1,7 +1,7 @@
 """PyTorch under `torch.compile`, with Inductor.
 
-Most of a compilation's cost is fixed, so `prepare` puts the calls of several ops into one graph. They share no
-input, so Inductor fuses none with another, and each gets the loop that it would get alone.
+Most of a compilation's cost is fixed, so `prepare` puts the calls of several ops into one graph. They share
+no input, so Inductor fuses none with another, and each gets the loop that it would get alone.
 """
 
 import signal

@@ -1,4 +1,4 @@
-"""Child processes that start clean, can be killed with all that they started, and never outlive their parent."""
+"""Child processes that start clean, can be killed with all that they started, and die with their parent."""
 
 import os
 import signal

@@ -1,6 +1,6 @@
 """The process that holds a backend. It imports the library, then forks a copy to do the computing.
 
-The original never computes, so forking it is safe, and a copy that crashes or hangs is replaced in milliseconds.
+The original never computes, so forking it is safe, and a copy that dies is replaced in milliseconds.
 """
 
 import gc

@@ -62,7 +62,7 @@ class RemoteBackend:
         return self._request("run", (call,), limit)  # type: ignore[no-any-return]
 
     def apply(self, function: Callable[..., Any], *arguments: object) -> Any:
-        """`function(backend, *arguments)` in the backend's process, or a `Failure`. It must not give an int."""
+        """`function(backend, *arguments)` in the backend's process, or a `Failure`. Never an int."""
         return self._request(function, arguments, self.timeout + self.traits.compile_seconds)
 
     def prepare(self, calls: Sequence[Call]) -> None:
