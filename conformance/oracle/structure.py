@@ -11,6 +11,10 @@ from conformance.results import Params
 VECTOR_WIDTH = 4  # channels per element in NCHW_VECT_C
 
 
+def _identity(*arrays: Array) -> list[Array]:
+    return list(arrays)
+
+
 def _diag(x: Array) -> list[Array]:
     square = np.zeros((x.size, x.size), x.dtype)
     square[np.arange(x.size), np.arange(x.size)] = x.ravel()
@@ -58,8 +62,8 @@ def _squeeze(x: Array, axis: Any) -> list[Array]:
     return [x.squeeze(tuple(axis) if isinstance(axis, list) else axis)]
 
 
-FUNCTIONS: dict[str, Callable[..., list[Any]]] = {
-    "identity": lambda *arrays: list(arrays),
+FUNCTIONS: dict[str, Callable[..., list[Array]]] = {
+    "identity": _identity,
     "zeros_like": lambda x: [np.zeros_like(x)],
     "ones_like": lambda x: [np.ones_like(x)],
     "diag": _diag,
