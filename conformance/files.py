@@ -23,6 +23,10 @@ class Record(msgspec.Struct, forbid_unknown_fields=True):
     """The base of every schema, so that a misspelt key is never ignored."""
 
 
+class FrozenRecord(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    """The same, for a record that never changes."""
+
+
 def shipped(folder: str) -> Path:
     """A folder of the data that comes with the package: ops, profiles or known."""
     from importlib.resources import files

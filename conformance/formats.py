@@ -135,7 +135,7 @@ class Format:
             steps = hi / spacing
             broken_tie = (np.abs(steps - np.trunc(steps)) == 0.5) & (np.asarray(lo) != 0)
             nearest = np.where(broken_tie, steps + np.sign(lo) / 2, np.rint(steps)) * spacing
-            return np.copysign(np.where(np.abs(nearest) > self.largest, np.inf, np.abs(nearest)), hi)
+            return np.asarray(np.copysign(np.where(np.abs(nearest) > self.largest, np.inf, np.abs(nearest)), hi))
 
     def array(self, values: ArrayLike) -> Array:
         """An array of this dtype. Floats are rounded once, by `round`: `astype` may round twice."""

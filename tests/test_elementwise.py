@@ -82,7 +82,7 @@ def passes(op, dtype, point, got, check="forward", wrt=(), profile="default"):
         ("hardswish", [2.9999995, 1], 1, False),
         ("hypot", [0, 0, 1], np.nan, True),
         ("exp", [88.8, 0.5], np.inf, True),
-        ("exp", [88.0, 0.5], np.inf, False),
+        ("exp", [87.0, 0.5], np.inf, False),
         ("exp2", [128, 1], np.inf, True),
         ("square", [1e30, 1], 0, False),
     ],

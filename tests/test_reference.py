@@ -47,9 +47,13 @@ def test_signed_zeros():
     assert not np.signbit(reference("log1p", complex(-0.0, 1e-190)).real)
 
 
-@pytest.mark.parametrize(("op", "args"), [("abs", [0.0]), ("hypot", [0.0, 0.0]), ("sqrt", [0.0])])
-def test_a_slope_that_does_not_exist_is_nan(op, args):
-    assert np.isnan(reference(op, *args, order=1))
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize(
+    ("op", "args"),
+    [("abs", [0.0]), ("sqrt", [0.0]), ("hypot", [0.0, 0.0]), ("atan2", [0.0, 0.0]), ("xlogy", [0.0, -2.0])],
+)
+def test_a_derivative_that_does_not_exist_is_nan(op, args, order):
+    assert np.isnan(reference(op, *args, order=order))
 
 
 @pytest.mark.parametrize(("a", "x"), [(1e-300, 0.5), (1e-5, 40), (900.3, 800), (3.3, 700), (5000, 5100)])

@@ -7,7 +7,7 @@ from msgspec import field
 from conformance.catalog.formula import parse
 from conformance.catalog.op import Op
 from conformance.errors import UsageError, unknown
-from conformance.files import Record
+from conformance.files import FrozenRecord
 from conformance.formats import format_of
 
 FillName = Literal[
@@ -85,7 +85,7 @@ class Cast(ArrayOp, kw_only=True, frozen=True):
         self._require_function(CastName)
 
 
-class Sample(Record, frozen=True):
+class Sample(FrozenRecord, frozen=True):
     """One call of a structure op."""
 
     shapes: tuple[tuple[int, ...], ...]
@@ -114,9 +114,4 @@ class Structure(ArrayOp, kw_only=True, frozen=True):
             raise UsageError("a permutation needs integer dtypes")
 
 
-SCHEMAS: dict[str, type[Op]] = {
-    "reduction": Reduction,
-    "product": Product,
-    "cast": Cast,
-    "structure": Structure,
-}
+SCHEMAS: dict[str, type[Op]] = {"reduction": Reduction, "product": Product, "cast": Cast, "structure": Structure}

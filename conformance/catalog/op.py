@@ -2,15 +2,14 @@
 
 from typing import Literal
 
-
-from conformance.files import Record
+from conformance.files import FrozenRecord
 from conformance.formats import expand_dtypes
 
 # Profiles give budgets to these classes.
 Accuracy = Literal["exact", "rounded", "arithmetic", "elementary", "compound", "special", "summation"]
 
 
-class Op(Record, kw_only=True, frozen=True):
+class Op(FrozenRecord, kw_only=True, frozen=True):
     name: str = ""  # the entry's key
     family: str = "elementwise"
     meaning: str = ""  # in words, where the formula does not say it

@@ -43,7 +43,8 @@ class Catalog:
 
 def load_catalog(tables: Sequence[Path] = ()) -> Catalog:
     """The shipped ops and those of `tables`, which replace any of the same name."""
-    ops, own = dict(_shipped_ops()), []
+    ops = dict(_shipped_ops())
+    own: list[str] = []
     for path in tables:
         added = _read_table(path, ops)
         if not added:

@@ -13,9 +13,7 @@ FILE = click.Path(path_type=Path)
 @click.argument("results", metavar="RESULTS.json...", nargs=-1, required=True, type=FILE)
 @click.option("--out", type=FILE, metavar="FILE", help="Write a baseline that accepts these findings.")
 @click.option("--over", type=FILE, metavar="FILE", help="Extend this baseline, and write only what it lacks.")
-@click.option(
-    "--prune", type=FILE, metavar="FILE", help="Drop this baseline's entries that no longer occur; add none."
-)
+@click.option("--prune", type=FILE, metavar="FILE", help="Drop this baseline's entries that no longer occur; add none.")
 def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, prune: Path | None) -> None:
     """Accept a run's findings as known."""
     from conformance.judge.baseline import Baseline, load_baseline, record, write_baseline
@@ -28,9 +26,7 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
         if not run.complete:
             raise UsageError(f"{path} is of a run that was interrupted, so it may lack findings")
         if prune and run.quick:
-            raise UsageError(
-                f"{path} is of a run on part of the inputs, so it cannot show that an entry is stale"
-            )
+            raise UsageError(f"{path} is of a run on part of the inputs, so it cannot show that an entry is stale")
     if out is not None:
         if out.resolve() in [path.resolve() for path in (*results, *[over] * bool(over)) if path]:
             raise UsageError(f"{out} is also an input; write the baseline to another file")
@@ -43,10 +39,9 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
     elif prune is not None:
         known = load_baseline(prune)
         stale = set(known.stale(result for run in runs for result in run.results))
-        kept = {
-            key: [entry for entry in entries if (key, entry) not in stale]
-            for key, entries in known.entries.items()
+        current = {
+            key: [entry for entry in entries if (key, entry) not in stale] for key, entries in known.entries.items()
         }
-        known.entries = {key: entries for key, entries in kept.items() if entries}
+        known.entries = {key: entries for key, entries in current.items() if entries}
         write_baseline(known, prune)
         click.echo(f"{len(stale)} stale finding(s) dropped from {prune}")

@@ -50,11 +50,7 @@ def _ties(target: Format) -> Array:
 
 
 def _floats(source: Format, target: Format) -> Array:
-    marks = [
-        np.ldexp(1.0, np.arange(-2, 66)),
-        np.arange(0, 260, 0.5),
-        2.0 ** np.array([15, 16, 31, 32]) + [[-1], [1]],
-    ]
+    marks = [np.ldexp(1.0, np.arange(-2, 66)), np.arange(0, 260, 0.5), 2.0 ** np.array([15, 16, 31, 32]) + [[-1], [1]]]
     marks.append(np.ldexp(1.0, np.arange(source.emin - source.precision + 1, source.emax + 1)))
     if target.inexact and target.precision < source.precision:
         marks.append(_ties(target))
@@ -98,9 +94,7 @@ def cast_inputs(source: Format, target: Format, seed: int) -> Array:
     if part.bits > 16:
         stream = _stream(key)
         if part.inexact:
-            ordinary = np.ldexp(
-                stream.uniform(-1, 1, RANDOM_POINTS), stream.randint(-8, 65, RANDOM_POINTS, np.int32)
-            )
+            ordinary = np.ldexp(stream.uniform(-1, 1, RANDOM_POINTS), stream.randint(-8, 65, RANDOM_POINTS, np.int32))
         else:
             ordinary = random_bits(part, RANDOM_POINTS, f"{key} shifted") >> (
                 np.arange(RANDOM_POINTS) % part.bits

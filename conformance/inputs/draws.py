@@ -19,13 +19,13 @@ class Draws:
 
     def integers(self, low: int, high: int, count: int) -> Array:
         """Both ends included."""
-        return low + np.floor(self.unit(count) * (high - low + 1)).astype(np.int64)
+        return np.asarray(low + np.floor(self.unit(count) * (high - low + 1)).astype(np.int64))
 
     def patterns(self, fmt: Format, count: int) -> Array:
         return np.asarray(self._bits.random_raw(count).astype(fmt.dtype))
 
     def signs(self, count: int) -> Array:
-        return 1.0 - 2 * self.integers(0, 1, count)
+        return np.asarray(1.0 - 2 * self.integers(0, 1, count))
 
     def choice(self, values: ArrayLike, count: int) -> Array:
         values = np.asarray(values)

@@ -28,20 +28,7 @@ def integer_edges(fmt: Format) -> Array:
     """The extremes, small values, and both sides of the sizes at which a float or a narrower integer fails."""
     lowest, largest = fmt.integer_range
     powers = [2**bits + offset for bits in (7, 24, 31, 53) for offset in (-1, 1)]
-    magnitudes = [
-        0,
-        1,
-        2,
-        3,
-        7,
-        fmt.bits - 1,
-        fmt.bits,
-        *powers,
-        largest // 2 + 1,
-        largest - 1,
-        largest,
-        -lowest,
-    ]
+    magnitudes = [0, 1, 2, 3, 7, fmt.bits - 1, fmt.bits, *powers, largest // 2 + 1, largest - 1, largest, -lowest]
     return fmt.array(sorted({v for m in magnitudes for v in (m, -m) if lowest <= v <= largest}))
 
 
@@ -54,9 +41,7 @@ def approaches(values: ArrayLike, fmt: Format, stride: int = 1) -> Array:
     """Points that close in on each value from both sides, halving their distance."""
     doublings = np.arange(2, fmt.precision, stride)
     # An odd offset keeps the low bits busy, which round numbers would not.
-    return neighbours(
-        values, fmt, [0, 1, 2, 3, *(np.floor(2.0**doublings * 1.3247179572447).astype(np.int64) | 1)]
-    )
+    return neighbours(values, fmt, [0, 1, 2, 3, *(np.floor(2.0**doublings * 1.3247179572447).astype(np.int64) | 1)])
 
 
 def rounding_ties(fmt: Format) -> Array:

@@ -28,7 +28,7 @@ class _Moving(list[ArrayLike]):
 
 @dataclass(frozen=True)
 class Sample:
-    """Distinct points, an array per argument. The first `edges` are the format's own; no seed moves the first `fixed`."""
+    """Distinct points, by argument. The first `edges` are the format's own, and no seed moves the first `fixed`."""
 
     columns: tuple[Array, ...]
     edges: int
@@ -56,24 +56,14 @@ def sample(quantity: Quantity, seed: int, *, cache: bool = True) -> Sample:
     """For a derivative, `quantity.wrt` is ignored: all of a check's derivatives share their points."""
     op, fmt = quantity.op, quantity.fmt
     formats = op.argument_formats(fmt)
-    if (
-        fmt.kind == "float"
-        and fmt.bits * len(formats) <= 16
-        and quantity.check == "forward"
-        and not op.argument_dtypes
-    ):
+    if fmt.kind == "float" and fmt.bits * len(formats) <= 16 and quantity.check == "forward" and not op.argument_dtypes:
         values = fmt.every_value()
-        blocks: list[Block] = [
-            _cross([edges.core_edges(fmt)] * len(formats)),
-            _cross([values] * len(formats)),
-        ]
+        blocks: list[Block] = [_cross([edges.core_edges(fmt)] * len(formats)), _cross([values] * len(formats))]
     elif not fmt.inexact:
         blocks = list(_discrete(formats, seed))
     else:
         # A costly formula has a quick filter only for the values of one argument in float32 and below.
-        filtered = (
-            fmt.bits <= 32 and fmt.kind == "float" and len(formats) == 1 and quantity.check == "forward"
-        )
+        filtered = fmt.bits <= 32 and fmt.kind == "float" and len(formats) == 1 and quantity.check == "forward"
         blocks = list(_inexact(quantity, seed, 1 if filtered else op.thinning, cache))
     found = _distinct(blocks, formats)
     if op.within:
@@ -84,10 +74,7 @@ def sample(quantity: Quantity, seed: int, *, cache: bool = True) -> Sample:
 def _distinct(blocks: list[Block], formats: Sequence[Format]) -> Sample:
     blocks = sorted(blocks, key=lambda block: isinstance(block, _Moving))
     parts = [
-        [
-            f.array(f.widen(c) if f.inexact else c)
-            for f, c in zip(formats, np.broadcast_arrays(*b), strict=True)
-        ]
+        [f.array(f.widen(c) if f.inexact else c) for f, c in zip(formats, np.broadcast_arrays(*b), strict=True)]
         for b in blocks
     ]
     columns = [np.concatenate([np.ravel(part[i]) for part in parts]) for i in range(len(formats))]
@@ -97,7 +84,9 @@ def _distinct(blocks: list[Block], formats: Sequence[Format]) -> Sample:
     rows = np.hstack([column.view(np.uint8).reshape(len(column), -1) for column in columns])
     first = np.sort(np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_index=True)[1])
     fixed = sum(part[0].size for part, block in zip(parts, blocks, strict=True) if not isinstance(block, _Moving))
-    return Sample(tuple(column[first] for column in columns), *np.searchsorted(first, [parts[0][0].size, fixed]).tolist())
+    return Sample(
+        tuple(column[first] for column in columns), *np.searchsorted(first, [parts[0][0].size, fixed]).tolist()
+    )
 
 
 def _cross(columns: Sequence[Array]) -> list[Array]:
@@ -106,9 +95,7 @@ def _cross(columns: Sequence[Array]) -> list[Array]:
 
 def _discrete(formats: Sequence[Format], seed: int) -> Iterator[Block]:
     fixed = [edges.integer_edges(fmt) for fmt in formats]
-    yield _cross(
-        [column[:: len(formats) - 1] if len(formats) > 2 and len(column) > 2 else column for column in fixed]
-    )
+    yield _cross([column[:: len(formats) - 1] if len(formats) > 2 and len(column) > 2 else column for column in fixed])
     yield from _discrete_fill(formats, Draws(_FIXED, 7), 384)
     yield from map(_Moving, _discrete_fill(formats, Draws(seed), 128))
 
@@ -155,9 +142,7 @@ def _around_landmarks(quantity: Quantity, stride: int, cache: bool) -> Iterator[
     for subject in subjects:
         *columns, axes = landmarks(subject, cache=cache)
         for *point, axis in zip(*columns, axes, strict=True):
-            yield [
-                edges.approaches(value, fmt, stride) if i == axis else value for i, value in enumerate(point)
-            ]
+            yield [edges.approaches(value, fmt, stride) if i == axis else value for i, value in enumerate(point)]
 
 
 def _with_discrete_arguments(
@@ -274,8 +259,7 @@ def _complex_fill(fmt: Format, draws: Draws, count: int) -> Iterator[Array]:
     for size in (draws.anywhere(fmt, count), draws.spread(max(-80, fmt.emin), 0, count)):
         yield join(size, size * draws.spread(-3, 1, count))
     yield either_way(
-        draws.uniform(-DENSE_LIMIT, DENSE_LIMIT, count) / draws.choice([1, 8], count),
-        draws.uniform(-4, 4, count),
+        draws.uniform(-DENSE_LIMIT, DENSE_LIMIT, count) / draws.choice([1, 8], count), draws.uniform(-4, 4, count)
     )
     # Both sides of any cut along an axis: on it by a signed zero, and just off it.
     along = np.concatenate([draws.spread(-4, 4, count), draws.anywhere(fmt, count // 4)])
@@ -309,9 +293,7 @@ def _complex_pairs(fmt: Format, seed: int) -> list[Block]:
     corners = np.array(
         [0, 1, -1, 2, 0.5, 1j, complex(-1, -0.0), 1 + 1j, -2 + 3j, complex(np.inf, 1), complex(1, np.nan)]
     )
-    extremes = np.outer(
-        [fmt.least, np.sqrt(fmt.tiny) / 4, np.sqrt(fmt.largest), fmt.largest], [1, 1 - 0.5j]
-    ).ravel()
+    extremes = np.outer([fmt.least, np.sqrt(fmt.tiny) / 4, np.sqrt(fmt.largest), fmt.largest], [1, 1 - 0.5j]).ravel()
     blocks: list[Block] = [_cross([np.concatenate([corners, extremes])] * 2)]
     for kind, draws, count in ((list, Draws(_FIXED, 5), 64), (_Moving, Draws(seed), 16)):
         with np.errstate(all="ignore"):

@@ -37,10 +37,9 @@ def literal(array: Array, fmt: Format) -> Source:
     def real(value: float) -> str:
         return repr(value) if math.isfinite(value) else f"float('{value}')"
 
-    write: Callable[..., str] = {
-        "float": real,
-        "complex": lambda z: f"complex({real(z.real)}, {real(z.imag)})",
-    }.get(fmt.kind, repr)
+    write: Callable[..., str] = {"float": real, "complex": lambda z: f"complex({real(z.real)}, {real(z.imag)})"}.get(
+        fmt.kind, repr
+    )
     items = ", ".join(map(write, fmt.widen(array).ravel().tolist()))
     return Source(f"np.array([{items}], {dtype_text(fmt)})" + f".reshape({array.shape})" * (array.ndim != 1))
 

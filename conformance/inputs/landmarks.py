@@ -20,9 +20,7 @@ _OTHER_ARGUMENT = (0.75, 2.5, -3.0, 100.0)
 
 def landmarks(quantity: Quantity, *, cache: bool) -> list[Array]:
     """One array per argument. Each point is at a crossing along one argument, the others being ordinary."""
-    return cached(
-        ["landmarks", repr(quantity), Path(__file__).read_text()], lambda: _search(quantity), enabled=cache
-    )
+    return cached(["landmarks", repr(quantity), Path(__file__).read_text()], lambda: _search(quantity), enabled=cache)
 
 
 def _grid(fmt: Format, *, fine: bool) -> Array:
@@ -36,11 +34,7 @@ def _search(quantity: Quantity) -> list[Array]:
     fmt, op = quantity.fmt, quantity.op
     arity = len(op.argument_names)
     grid = _grid(fmt, fine=arity == 1)
-    lines = [
-        (axis, other)
-        for (axis,) in op.derivatives("grad")
-        for other in _OTHER_ARGUMENT[: 1 if arity == 1 else 4]
-    ]
+    lines = [(axis, other) for (axis,) in op.derivatives("grad") for other in _OTHER_ARGUMENT[: 1 if arity == 1 else 4]]
     axis, other = (np.repeat(column, len(grid)) for column in np.array(lines).T)
     ranks = np.tile(grid, len(lines))
 
@@ -81,9 +75,7 @@ def _allowed(op: Elementwise, name: str, values: Array) -> Array:
 def _classify(quantity: Quantity, arguments: list[Array]) -> Array:
     """0 where undefined; else the sign, times 1 for zero, 2 for subnormal, 3 for normal and 4 for overflow."""
     fmt, count = quantity.fmt, len(arguments[0])
-    exact = quantity.reference(
-        [*arguments, np.ones(count)][: len(quantity.names)], Effort(max_precision=2560)
-    ).exact
+    exact = quantity.reference([*arguments, np.ones(count)][: len(quantity.names)], Effort(max_precision=2560)).exact
     value = exact.rounded(fmt)
     size = 1 + np.searchsorted([fmt.least, fmt.tiny, np.inf], np.abs(value), side="right")
     return np.where(np.isnan(value), 0, np.where(value < 0, -size, size))

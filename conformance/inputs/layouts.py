@@ -77,9 +77,7 @@ def arrange(layout: str, args: Sequence[Array], seed: Array | None, length: int 
         return shaped((0, 3))
     if layout == "scalar-operand":
         full = shaped((-(-count // (length or OPERAND_ROW)), length or OPERAND_ROW), rows=True)
-        return Arrangement(
-            layout, (full.args[0], *(arg[:, 0].copy() for arg in full.args[1:])), full.seed, rows=True
-        )
+        return Arrangement(layout, (full.args[0], *(arg[:, 0].copy() for arg in full.args[1:])), full.seed, rows=True)
     size = int(np.prod(BROADCAST_SHAPE))
     full = shaped((1 if seed is None else size, *BROADCAST_SHAPE), rows=True)
     shared = 0 if layout == "broadcast-first" else len(args) - 1

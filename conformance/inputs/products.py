@@ -78,9 +78,7 @@ class Operand:
 
     def matrices(self, stored: Array) -> Array:
         """The inverse of `stored`."""
-        array = np.expand_dims(
-            (stored.conj() if self.conjugated else stored).swapaxes(-1, self.axis), self.dropped
-        )
+        array = np.expand_dims((stored.conj() if self.conjugated else stored).swapaxes(-1, self.axis), self.dropped)
         return array.swapaxes(-1, -2) if self.transposed else array
 
     def stored_source(self, matrices: Source) -> Source:

@@ -89,9 +89,7 @@ LAYOUTS = (
     Layout("long", (70_001,), None, fills=LONG, values=Reach.LONG, derivatives=Reach.ALL),
     Layout("tall", (500_000, 2), 0, fills=CONSTANTS, values=Reach.LONGEST),
     Layout("rows", (2, 259), 1, keepdims=True),
-    Layout(
-        "axes", (3, 4, 5), (0, -1), correction=1, fills=PLAIN, values=Reach.COMMON, derivatives=Reach.COMMON
-    ),
+    Layout("axes", (3, 4, 5), (0, -1), correction=1, fills=PLAIN, values=Reach.COMMON, derivatives=Reach.COMMON),
     Layout("axes", (3, 4, 5), None, keepdims=True, fills=PLAIN),
     Layout("axes", (3, 37, 2), -2, fills=PLAIN, strided=True),
     Layout("scalar", (), None, fills=PLAIN),

@@ -94,9 +94,7 @@ class Bound:
                 scores.label(over & (reference.shifted > 0) & (scores.error <= usual), "small_part", MINOR)
         if self.is_sum:
             # Whether a partial sum overflows depends on the order, which is the library's choice.
-            scores.leave_out(
-                (reference.scale > self.fmt.largest) & (reference.exact.origin != Origin.SPECIAL)
-            )
+            scores.leave_out((reference.scale > self.fmt.largest) & (reference.exact.origin != Origin.SPECIAL))
         return scores
 
 
@@ -130,10 +128,7 @@ def mark_flushes(scores: Scores, rescore: Callable[[], Scores | None]) -> Scores
 def score_by_part(got: Array, real: Exact, imag: Exact, fmt: Format, budget: ArrayLike) -> Scores:
     """The worse part of each complex value."""
     wide = fmt.widen(got).ravel()
-    first, second = (
-        score_real(wide.real, real, fmt.part, budget),
-        score_real(wide.imag, imag, fmt.part, budget),
-    )
+    first, second = (score_real(wide.real, real, fmt.part, budget), score_real(wide.imag, imag, fmt.part, budget))
     ranks = [np.where(scores.failing, scores.severity, -1) for scores in (first, second)]
     worse = (ranks[1] > ranks[0]) | ((ranks[1] == ranks[0]) & (second.error > first.error))
     first[worse] = second[worse]
@@ -173,11 +168,7 @@ def tie_convention(got: Array, tied: Array) -> str | None:
         return None
     receives, tied = got[lanes] != 0, tied[lanes]
     place = np.cumsum(tied, axis=1) * tied
-    choices = {
-        "all to the first": place == 1,
-        "all to the last": place == place.max(axis=1)[:, None],
-        "shared": tied,
-    }
+    choices = {"all to the first": place == 1, "all to the last": place == place.max(axis=1)[:, None], "shared": tied}
     return next((name for name, chosen in choices.items() if np.array_equal(receives, chosen)), "varies")
 
 
@@ -194,6 +185,4 @@ def plot_by_length(tally: Tally, length: int, scores: Scores) -> None:
     points += [by_length[length]] if length in by_length else []
     by_length[float(length)] = max(points, key=lambda point: point[0] / point[1])
     lengths = sorted(by_length)
-    tally.plot = Curve(
-        "length", lengths, [by_length[n][0] for n in lengths], [by_length[n][1] for n in lengths]
-    )
+    tally.plot = Curve("length", lengths, [by_length[n][0] for n in lengths], [by_length[n][1] for n in lengths])

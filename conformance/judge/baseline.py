@@ -10,21 +10,11 @@ from typing import Annotated
 from msgspec import Meta, to_builtins
 
 from conformance.errors import UsageError, unknown
-from conformance.files import Record, naming, read_toml, require_format, validate, write_atomically
+from conformance.files import FrozenRecord, Record, naming, read_toml, require_format, validate, write_atomically
 from conformance.formats import format_of
 from conformance.judge.regions import Region
 from conformance.judge.tally import round_up
-from conformance.results import (
-    CHECKS,
-    ERROR_CAP,
-    KINDS,
-    SEVERITIES,
-    Finding,
-    Result,
-    Run,
-    Severity,
-    params_text,
-)
+from conformance.results import CHECKS, ERROR_CAP, KINDS, SEVERITIES, Finding, Result, Run, Severity, params_text
 
 FORMAT = 1
 # Under another seed or CPU, errors near a budget come and go.
@@ -32,7 +22,7 @@ SLACK = 4
 CAP_OVER_WORST = 2
 
 
-class Entry(Record, kw_only=True, frozen=True, omit_defaults=True):
+class Entry(FrozenRecord, kw_only=True, frozen=True, omit_defaults=True):
     kind: str
     severity: Severity
     wrt: tuple[int, ...] = ()
@@ -46,7 +36,7 @@ class Entry(Record, kw_only=True, frozen=True, omit_defaults=True):
         return f"{self.kind}{f' wrt {list(self.wrt)}' if self.wrt else ''} at {self.region}"
 
 
-class Recording(Record, kw_only=True, frozen=True):
+class Recording(FrozenRecord, kw_only=True, frozen=True):
     version: str = ""
     device: str = "cpu"
     cpu_path: str = ""
@@ -88,9 +78,7 @@ class Baseline:
         """A mode has its own entries and those of eager."""
         backend, mode, case = key_of(result)
         own = [
-            entry
-            for name in dict.fromkeys((mode, "eager"))
-            for entry in self.entries.get((backend, name, case), [])
+            entry for name in dict.fromkeys((mode, "eager")) for entry in self.entries.get((backend, name, case), [])
         ]
         return own + (self.base[1].applying_to(result) if self.base else [])
 
@@ -111,9 +99,7 @@ class Baseline:
             if result.points or result.findings:
                 for entry in self.entries.get(key_of(result), []):
                     region = Region(entry.region)
-                    cells = (
-                        cell for f in result.findings if entry.concerns(f) for cell in f.cells or [f.region]
-                    )
+                    cells = (cell for f in result.findings if entry.concerns(f) for cell in f.cells or [f.region])
                     if not any(cell in region for cell in cells):
                         yield key_of(result), entry
 
@@ -123,9 +109,7 @@ def objection(finding: Finding, entries: Iterable[Entry], *, slack: bool) -> str
     similar = [(entry, Region(entry.region)) for entry in entries if entry.concerns(finding)]
     lenient = slack and finding.kind == "accuracy"
     matched = []
-    for cell, (error, excess) in (
-        finding.cells or {finding.region: (finding.error or 0.0, ERROR_CAP)}
-    ).items():
+    for cell, (error, excess) in (finding.cells or {finding.region: (finding.error or 0.0, ERROR_CAP)}).items():
         here = [entry for entry, region in similar if cell in region or cell == entry.region]
         matched += here
         if lenient and excess <= SLACK and finding.severity != "wrong":
@@ -136,9 +120,7 @@ def objection(finding: Finding, entries: Iterable[Entry], *, slack: bool) -> str
         size, unit = (excess, "budgets") if finding.array else (error, "ULP")
         if size > cap * (SLACK / CAP_OVER_WORST if lenient else 1):
             return f"its error of {size:.3g} {unit} is over the baseline's cap of {cap:.3g}"
-    if not lenient and all(
-        SEVERITIES.index(entry.severity) < SEVERITIES.index(finding.severity) for entry in matched
-    ):
+    if not lenient and all(SEVERITIES.index(entry.severity) < SEVERITIES.index(finding.severity) for entry in matched):
         return f"now {finding.severity}, which is worse than in the baseline"
     return None
 
@@ -152,9 +134,7 @@ def record(runs: Iterable[Run], base: Path | None = None) -> Baseline:
         for backend in {result.backend for result in run.results}:
             info = run.environment.backends.get(backend)
             machine = (
-                {}
-                if info is None
-                else {"version": info.version, "device": info.device, "cpu_path": info.cpu_path}
+                {} if info is None else {"version": info.version, "device": info.device, "cpu_path": info.cpu_path}
             )
             recording = Recording(**machine, cpu=run.environment.cpu, seed=run.seed, profile=run.profile)
             if baseline.recorded.setdefault(backend, recording) != recording:
@@ -163,9 +143,7 @@ def record(runs: Iterable[Run], base: Path | None = None) -> Baseline:
         inherited = baseline.applying_to(result)
         new = {_entry(f) for f in result.findings if not f.tolerated and objection(f, inherited, slack=False)}
         if new:
-            baseline.entries[key] = sorted(
-                new, key=lambda e: (e.kind, e.wrt, e.region, e.severity, e.cap or 0)
-            )
+            baseline.entries[key] = sorted(new, key=lambda e: (e.kind, e.wrt, e.region, e.severity, e.cap or 0))
     return baseline
 
 
@@ -174,9 +152,7 @@ def _entry(finding: Finding) -> Entry:
     excess = max((excess for _, excess in finding.cells.values()), default=0.0)
     worst = excess if finding.array else finding.worst_error
     cap = round_up(CAP_OVER_WORST * worst) if finding.kind == "accuracy" else None
-    return Entry(
-        kind=finding.kind, severity=finding.severity, wrt=_wrt(finding), region=finding.region, cap=cap
-    )
+    return Entry(kind=finding.kind, severity=finding.severity, wrt=_wrt(finding), region=finding.region, cap=cap)
 
 
 def load_baseline(path: Path, *, _extending: tuple[Path, ...] = ()) -> Baseline:
@@ -217,11 +193,7 @@ def write_baseline(baseline: Baseline, path: Path) -> None:
     if baseline.base:
         lines.append(f"extends = {_toml(os.path.relpath(baseline.base[0], path.parent))}")
     for backend, recording in sorted(baseline.recorded.items()):
-        lines += [
-            "",
-            f"[recorded.{_key(backend)}]",
-            *(f"{k} = {_toml(v)}" for k, v in to_builtins(recording).items()),
-        ]
+        lines += ["", f"[recorded.{_key(backend)}]", *(f"{k} = {_toml(v)}" for k, v in to_builtins(recording).items())]
     section = None
     for (backend, mode, case), entries in sorted(baseline.entries.items()):
         if section != (backend, mode):

@@ -28,9 +28,7 @@ def score_cast(
     return mark_flushes(scores, rescore), want
 
 
-def _score(
-    got: Array, x: Array, target: Format, budget: Budget, conventions: dict[str, str]
-) -> tuple[Scores, Array]:
+def _score(got: Array, x: Array, target: Format, budget: Budget, conventions: dict[str, str]) -> tuple[Scores, Array]:
     is_open = casts.is_open(x, target)
     if not target.inexact:
         want = casts.reference(x, target.name)
@@ -76,11 +74,7 @@ def _settle_overflow(got: Array, exact: Exact, target: Format, conventions: dict
 
 def _note_open(got: Array, x: Array, target: Format, conventions: dict[str, str]) -> None:
     least, greatest = target.integer_range
-    for name, index, limit in (
-        ("nan", np.isnan(x), None),
-        ("too high", x > 0, greatest),
-        ("too low", x < 0, least),
-    ):
+    for name, index, limit in (("nan", np.isnan(x), None), ("too high", x > 0, greatest), ("too low", x < 0, least)):
         if index.any():
             results = got[index]
             first = int(results[0])

@@ -10,15 +10,7 @@ from conformance.errors import OracleError
 from conformance.formats import Array, Format, join
 from conformance.judge.profile import Budget
 from conformance.judge.regions import Axis
-from conformance.judge.scores import (
-    CORRECTLY_ROUNDED,
-    KIND,
-    MINOR,
-    Scores,
-    score_by_norm,
-    score_discrete,
-    score_real,
-)
+from conformance.judge.scores import CORRECTLY_ROUNDED, KIND, MINOR, Scores, score_by_norm, score_discrete, score_real
 from conformance.oracle import limits
 from conformance.oracle.elementwise import Quantity, Reference
 from conformance.oracle.exact import Exact, Origin
@@ -93,9 +85,7 @@ class ElementwiseJudge:
             for position, budget in enumerate(self.budgets):
                 here = np.flatnonzero(chosen == position)
                 if budget.conditioned is not None and conditioned:
-                    allowed[here] *= 1 + self.quantity.sensitivity(
-                        take(points, here), spacing[here], cache=self.cache
-                    )
+                    allowed[here] *= 1 + self.quantity.sensitivity(take(points, here), spacing[here], cache=self.cache)
                 if budget.rtol or budget.atol:
                     tolerance = budget.atol + (budget.rtol or 0.0) * np.fmin(size[here], self.fmt.largest)
                     allowed[here] = np.fmax(allowed[here], tolerance / spacing[here])
@@ -132,7 +122,8 @@ class ElementwiseJudge:
             value = replace(self.quantity, check="forward", wrt=())
             overflows = np.isinf(value.reference(arguments, ROUGH).exact.rounded(value.result_format))
             slope = np.abs(exact.hi[index]) / np.abs(self.quantity.formats[-1].widen(seed))
-            beyond[index] = overflows | (slope > self.fmt.largest)
+            # A cotangent may be multiplied in before a factor that brings the product back.
+            beyond[index] = overflows | ((seed != 1) & (slope > self.fmt.largest / 4))
         return np.asarray(beyond)
 
     def _compare(self, got: Array, exact: Exact, allowed: Array) -> Scores:
@@ -145,14 +136,10 @@ class ElementwiseJudge:
         # A part is lost once half its digits are.
         by_part = np.where(strictly, allowed, np.fmax(allowed, 2.0 ** (self.fmt.precision // 2)))
         real, imag = (
-            score_real(
-                np.where((e.signed == 0) & np.isinf(e.hi), np.copysign(g, e.hi), g), e, self.fmt.part, by_part
-            )
+            score_real(np.where((e.signed == 0) & np.isinf(e.hi), np.copysign(g, e.hi), g), e, self.fmt.part, by_part)
             for g, e in ((got.real, exact.real), (got.imag, exact.imag))
         )
-        rank = [
-            part.failing * (1 + part.severity + (part.kind != KIND["signed_zero"])) for part in (real, imag)
-        ]
+        rank = [part.failing * (1 + part.severity + (part.kind != KIND["signed_zero"])) for part in (real, imag)]
         second = (rank[1] > rank[0]) | ((rank[1] == rank[0]) & (imag.error > real.error))
         real[second] = imag[second]
         scores[strictly] = real[strictly]
@@ -186,8 +173,7 @@ class ElementwiseJudge:
         wide = [fmt.widen(column[index]) for fmt, column in zip(formats, points, strict=True)]
         parts = [(i, part) for i, fmt in enumerate(formats) if fmt.inexact for part in ("real", "imag")]
         subnormal = {
-            (i, p): (getattr(wide[i], p) != 0) & (np.abs(getattr(wide[i], p)) < formats[i].tiny)
-            for i, p in parts
+            (i, p): (getattr(wide[i], p) != 0) & (np.abs(getattr(wide[i], p)) < formats[i].tiny) for i, p in parts
         }
         candidates = [part for part in parts if subnormal[part].any()]
         for chosen in (c for size in range(len(candidates), 0, -1) for c in combinations(candidates, size)):
@@ -198,9 +184,7 @@ class ElementwiseJudge:
             flushed = take(wide, here)
             for i, part in chosen:
                 getattr(flushed[i], part)[...] *= 0.0
-            passes = self._passes(
-                [f.array(c) for f, c in zip(formats, flushed, strict=True)], got[index[here]]
-            )
+            passes = self._passes([f.array(c) for f, c in zip(formats, flushed, strict=True)], got[index[here]])
             scores.label(index[here[passes]], "flush", MINOR)
 
     def _passes(self, points: Points, got: Array) -> Array:
@@ -223,14 +207,11 @@ class ElementwiseJudge:
         on_an_axis = ((first.real == 0) != (first.imag == 0)) & ~nonfinite
         index = np.flatnonzero(on_an_axis & np.isin(scores.kind, [KIND["accuracy"], KIND["special"]]))
         if index.size and not self.quantity.wrt and limits.has_cuts(self.quantity.formula):
-            across = join(
-                *(np.where(part == 0, -part, part) for part in (first[index].real, first[index].imag))
-            )
+            across = join(*(np.where(part == 0, -part, part) for part in (first[index].real, first[index].imag)))
             mirrored = [self.quantity.fmt.array(across), *take(points[1:], index)]
             other_side = self._score(mirrored, got[index], self.effort)[0]
             scores.label(
-                index[other_side.judged & (~other_side.failing | (other_side.severity == MINOR))],
-                "branch_cut",
+                index[other_side.judged & (~other_side.failing | (other_side.severity == MINOR))], "branch_cut"
             )
 
     def certified(self, point: Points, got: Array, scores: Scores) -> Array:
@@ -244,9 +225,7 @@ class ElementwiseJudge:
             scores.kind[0] == KIND["accuracy"]
             and self._compare(got, exact, scores.budget).error[0] < scores.error[0] / 4
         ):
-            raise OracleError(
-                f"the filter and mpmath disagree on {self.quantity.op.name} at {[p[0] for p in point]}"
-            )
+            raise OracleError(f"the filter and mpmath disagree on {self.quantity.op.name} at {[p[0] for p in point]}")
         return self.fmt.array(exact.rounded(self.fmt))
 
     def axes(self, points: Points) -> list[Axis]:
@@ -255,18 +234,11 @@ class ElementwiseJudge:
         for name, fmt, column in arguments:
             values = fmt.widen(column)
             if fmt.kind != "complex":
-                found.append(
-                    Axis(name, values.astype(np.float64), coarse=len(quantity.op.argument_names) > 2)
-                )
+                found.append(Axis(name, values.astype(np.float64), coarse=len(quantity.op.argument_names) > 2))
             elif len(quantity.op.argument_names) == 1:
-                found += [
-                    Axis(f"{name}.re", values.real, coarse=True),
-                    Axis(f"{name}.im", values.imag, coarse=True),
-                ]
+                found += [Axis(f"{name}.re", values.real, coarse=True), Axis(f"{name}.im", values.imag, coarse=True)]
             else:
-                found.append(
-                    Axis(f"{name}.abs", np.maximum(np.abs(values.real), np.abs(values.imag)), coarse=True)
-                )
+                found.append(Axis(f"{name}.abs", np.maximum(np.abs(values.real), np.abs(values.imag)), coarse=True))
         return found
 
 

@@ -15,7 +15,9 @@ SHIPPED = "shipped"
 def _needs_this_seed(finding: Finding, entries: Sequence[Entry]) -> bool:
     """Whether the points that every seed has are covered, so that nothing got worse: a known fault reaches further."""
     fixed = {cell: worst for cell, worst in (finding.cells | finding.seed_cells).items() if worst}
-    return bool(finding.seed_cells) and not (fixed and objection(replace(finding, cells=fixed, severity="minor"), entries, slack=True))
+    return bool(finding.seed_cells) and not (
+        fixed and objection(replace(finding, cells=fixed, severity="minor"), entries, slack=True)
+    )
 
 
 class Gate:
@@ -59,9 +61,7 @@ class Gate:
                 "known" if reason is None else "new" if self._gates(finding, recorded, info) else "unreviewed"
             )
         standings = {finding.standing for finding in counted}
-        result.status = (
-            "fail" if "new" in standings else "unreviewed" if "unreviewed" in standings else "known"
-        )
+        result.status = "fail" if "new" in standings else "unreviewed" if "unreviewed" in standings else "known"
 
     def _gates(self, finding: Finding, recorded: Recording, info: BackendInfo) -> bool:
         if self._own or self._strict:
@@ -78,9 +78,7 @@ class Gate:
                 for what in ("cpu_path", "device", "version"):
                     if (then := getattr(recorded, what)) != (now := getattr(info, what)):
                         noun = what.replace("cpu_path", "CPU path")
-                        reasons[result.backend] = (
-                            f"{result.backend}'s baseline is for {noun} {then}, not {now}"
-                        )
+                        reasons[result.backend] = f"{result.backend}'s baseline is for {noun} {then}, not {now}"
         return list(reasons.values())
 
     def stale(self, results: Sequence[Result], environment: Environment) -> list[str]:

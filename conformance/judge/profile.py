@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from conformance.catalog.formula import parse
 from conformance.catalog.op import Accuracy, Op
 from conformance.catalog.tables import Catalog
 from conformance.errors import UsageError, unknown
-from conformance.files import Record, naming, read_toml, require_format, shipped, validate
+from conformance.files import FrozenRecord, Record, naming, read_toml, require_format, shipped, validate
 from conformance.formats import Format, expand_dtypes
 from conformance.judge.scores import CORRECTLY_ROUNDED, FAITHFUL
 from conformance.results import ERROR_CAP, KINDS
@@ -19,7 +19,7 @@ FORMAT = 1
 Amount = Annotated[float, Meta(ge=0, le=ERROR_CAP)]
 
 
-class Budget(Record, kw_only=True, frozen=True):
+class Budget(FrozenRecord, kw_only=True, frozen=True):
     """One limit, and what it applies to. Where several apply, the last one holds."""
 
     ops: tuple[str, ...] = ()
@@ -99,8 +99,9 @@ class Profile:
     def with_max_ulp(self, limit: float) -> "Profile":
         if not 0 <= limit <= ERROR_CAP:
             raise UsageError(f"the ULP limit must be a finite number from 0, not {limit}")
-        checks = ("forward", "grad", "jvp", "grad2")
-        rule = Budget(families=("elementwise",), checks=checks, ulp=limit, source="--max-ulp")
+        rule = Budget(
+            families=("elementwise",), checks=("forward", "grad", "jvp", "grad2"), ulp=limit, source="--max-ulp"
+        )
         return replace(self, rules=(*self.rules, rule))
 
 
@@ -142,6 +143,4 @@ def _verified(rule: Budget, catalog: Catalog) -> Budget:
         raise UsageError("`when` needs `ops`, whose arguments it speaks of")
     for op in ops if rule.when else ():
         parse(rule.when, op.argument_names)
-    return Budget(
-        **{key: getattr(rule, key) for key in rule.__struct_fields__} | {"ops": tuple(o.name for o in ops)}
-    )
+    return structs.replace(rule, ops=tuple(op.name for op in ops))

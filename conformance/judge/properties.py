@@ -35,15 +35,10 @@ def breaches(judge: ElementwiseJudge, points: Points, got: Array, verdict: Verdi
             steps = np.flatnonzero(fall > (scores.budget * fmt.ulp(exact.hi))[order][1:])
             for side in (0, 1):
                 ends = order[steps + side]
-                allowed = judge.allowance(take(points, ends), exact[ends], conditioned=True) * fmt.ulp(
-                    exact.hi[ends]
-                )
+                allowed = judge.allowance(take(points, ends), exact[ends], conditioned=True) * fmt.ulp(exact.hi[ends])
                 steps = steps[fall[steps] > allowed]
         before = order[steps]
-        yield (
-            order[steps + 1],
-            [f"not {op.monotonic}: {got[i]!s} at the lower input {x[i]!s}" for i in before],
-        )
+        yield (order[steps + 1], [f"not {op.monotonic}: {got[i]!s} at the lower input {x[i]!s}" for i in before])
 
 
 def unbalanced_ties(

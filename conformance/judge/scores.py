@@ -74,7 +74,8 @@ def signed_error(got: Array, exact: Exact, fmt: Format, spacing: Array) -> Array
     excess = np.where(beyond, 0.0, exact.lo * (FLOAT64.ulp(exact.hi) / spacing))
     error = steps - excess
     # An excess too small to show in the sum still decides "strictly under 1 ULP".
-    return np.where((np.abs(error) == 1) & (error == steps) & (steps * excess > 0), error * FAITHFUL, error)
+    just_under = (np.abs(error) == 1) & (error == steps) & (steps * excess > 0)
+    return np.asarray(np.where(just_under, error * FAITHFUL, error))
 
 
 def score_real(got: Array, exact: Exact, fmt: Format, budget: ArrayLike) -> Scores:

@@ -49,21 +49,13 @@ class _Cell:
 
     def absorb(self, other: "_Cell") -> None:
         if other.rank > self.rank:
-            self.rank, self.error, self.budget, self.witness = (
-                other.rank,
-                other.error,
-                other.budget,
-                other.witness,
-            )
+            self.rank, self.error, self.budget, self.witness = (other.rank, other.error, other.budget, other.witness)
         self.count += other.count
         self.worst = _greater(self.worst, other.worst)
         if other.worst_fixed:
             self.worst_fixed = _greater(self.worst_fixed or other.worst_fixed, other.worst_fixed)
         if self.span is not None and other.span is not None:
-            least, greatest = (
-                np.fmin(self.span[:, 0], other.span[:, 0]),
-                np.fmax(self.span[:, 1], other.span[:, 1]),
-            )
+            least, greatest = (np.fmin(self.span[:, 0], other.span[:, 0]), np.fmax(self.span[:, 1], other.span[:, 1]))
             self.span = np.stack([least, greatest], axis=1)
 
 
@@ -141,9 +133,7 @@ class Tally:
 
     def fail_call(self, kind: str, label: str, witness: Witness, *, wrt: tuple[int, ...] = ()) -> None:
         """A failure that is not one of values: a crash, a wrong shape, a changed input."""
-        self._keep(
-            _Group(wrt, KIND[kind], "", ()), label, _Cell((WRONG, True, 0.0), None, None, lambda: witness)
-        )
+        self._keep(_Group(wrt, KIND[kind], "", ()), label, _Cell((WRONG, True, 0.0), None, None, lambda: witness))
 
     def _keep(self, group: _Group, place: tuple[int, ...] | str, cell: _Cell) -> None:
         cells = self._groups.setdefault(group, {})
@@ -176,9 +166,7 @@ class Tally:
     def findings(self) -> Iterator[tuple[Finding, Witness]]:
         for group, every_cell in sorted(self._groups.items()):
             usual = self._groups.get(replace(group, variant=""), {}) if group.variant else {}
-            cells = {
-                at: cell for at, cell in every_cell.items() if at not in usual or cell.exceeds(usual[at])
-            }
+            cells = {at: cell for at, cell in every_cell.items() if at not in usual or cell.exceeds(usual[at])}
             for places in _neighbourhoods(group, cells):
                 yield self._finding(group, {place: cells[place] for place in places})
 
@@ -232,9 +220,7 @@ def _span(axes: Sequence[Axis], members: Array) -> Array | None:
     return np.array([[np.fmin.reduce(a.values[members]), np.fmax.reduce(a.values[members])] for a in axes])
 
 
-def _neighbourhoods(
-    group: _Group, cells: dict[tuple[int, ...] | str, _Cell]
-) -> list[list[tuple[int, ...] | str]]:
+def _neighbourhoods(group: _Group, cells: dict[tuple[int, ...] | str, _Cell]) -> list[list[tuple[int, ...] | str]]:
     """A finding per label, and per run of neighbouring cells on one axis. On several axes, one for all."""
     places = sorted(cells)
     if len(group.axes) > 1:
@@ -252,8 +238,4 @@ def round_up(value: float, digits: int = 2) -> float:
     """The least number of that many significant digits that is not below `value`."""
     mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
     nearest = float(f"{mantissa}e{exponent}")
-    return (
-        nearest
-        if nearest >= value
-        else float(f"{float(mantissa) + 10 ** (1 - digits):.{digits - 1}f}e{exponent}")
-    )
+    return nearest if nearest >= value else float(f"{float(mantissa) + 10 ** (1 - digits):.{digits - 1}f}e{exponent}")

@@ -179,7 +179,7 @@ def _function(name: str, is_complex: bool) -> Callable[..., Any]:
         inner, _, index = name.rpartition("'")
         return partial(_difference, _function(inner, is_complex), int(index))
     own = _COMPLEX if is_complex else _REAL
-    return own.get(name) or getattr(acb if is_complex else arb, name)  # type: ignore[no-any-return]
+    return own.get(name) or getattr(acb if is_complex else arb, name)
 
 
 class Balls:

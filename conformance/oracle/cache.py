@@ -86,7 +86,9 @@ def _checksum(path: Path, content: bytes) -> bytes:
 def prune(limit: int = MAX_BYTES) -> None:
     """Drops the entries that were used longest ago, until the rest fit."""
     with suppress(OSError):
-        entries = sorted(((entry.stat(), entry.path) for entry in os.scandir(directory())), key=lambda e: -e[0].st_mtime)
+        entries = sorted(
+            ((entry.stat(), entry.path) for entry in os.scandir(directory())), key=lambda e: -e[0].st_mtime
+        )
         for status, path in entries:
             limit -= status.st_size
             if limit < 0:

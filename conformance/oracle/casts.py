@@ -19,10 +19,7 @@ def exact_value(x: Array) -> Exact:
     exact = Exact.of(hi)
     if x.dtype.kind in "iu" and x.dtype.itemsize == 8:
         # Both halves are exact in float64, and so is what their sum lost.
-        upper, lower = (
-            (x.ravel() >> 32).astype(np.float64) * 2.0**32,
-            (x.ravel() & 0xFFFFFFFF).astype(np.float64),
-        )
+        upper, lower = ((x.ravel() >> 32).astype(np.float64) * 2.0**32, (x.ravel() & 0xFFFFFFFF).astype(np.float64))
         exact.lo = ((upper - hi) + lower) / FLOAT64.ulp(hi)
     exact.signed[:] = 1
     return exact
@@ -100,9 +97,7 @@ def quantized(
     for value in x.ravel().tolist():
         steps = Fraction(value) / step
         near_tie = abs(float(steps) % 1 - 0.5) <= 2 * doubt * abs(float(steps))
-        margin = (
-            abs(steps) * Fraction(doubt) if near_tie and not (exact_scale and representable(steps)) else 0
-        )
+        margin = abs(steps) * Fraction(doubt) if near_tie and not (exact_scale and representable(steps)) else 0
         codes.append((code(steps - margin), code(steps + margin)))
     grid = Exact.of_fractions(step * k for k in range(LEAST_CODE, GREATEST_CODE + 1))
     least, greatest = np.array(codes).T - LEAST_CODE

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,9 @@ class Reference:
         chosen, ends, value = self.exact[np.arange(len(got))], self[index], got[index]
         nearer = np.abs(value - ends.other.hi) < np.abs(value - ends.exact.hi)
         chosen[index[nearer]] = ends.other[nearer]
-        between = (value > np.minimum(ends.exact.hi, ends.other.hi)) & (value < np.maximum(ends.exact.hi, ends.other.hi))
+        between = (value > np.minimum(ends.exact.hi, ends.other.hi)) & (
+            value < np.maximum(ends.exact.hi, ends.other.hi)
+        )
         chosen[index[between]] = Exact.of(value[between])
         return chosen
 
@@ -93,7 +96,9 @@ class Quantity:
     @cached_property
     def _key(self) -> str:
         # On real numbers the two modes have one formula, and so share their references.
-        return repr(replace(self, check="grad") if self.check == "jvp" and len(self.wrt) == 1 and not self.is_complex else self)
+        return repr(
+            replace(self, check="grad") if self.check == "jvp" and len(self.wrt) == 1 and not self.is_complex else self
+        )
 
     @property
     def judges_signs(self) -> bool:
@@ -173,6 +178,8 @@ class Quantity:
         special = special_values(self.op, self.fmt, arguments)
         listed = special.origin != Origin.UNKNOWN
         defined = all_finite(inputs) & (~listed | np.isfinite(special.hi))
+        if self.op.domain and not self.is_complex:
+            defined &= ieee(self.op.read(self.op.domain), arguments, self.fmt)
         formula = self.op.expression(self.fmt)
         # Where float64 gives a finite value, so does the formula.
         quick = np.isfinite(ieee(formula, arguments, self.fmt))
@@ -195,10 +202,13 @@ class Quantity:
         inputs = subset(inputs, index)
         exact[index] = other[index] = direct = settle(self.formula, inputs, self.fmt, effort)
         at_equality, at_kink = np.zeros((2, len(index)), bool)
-        for switch, is_equality in [] if self.is_complex else calculus.switches(self.formula):
+        # A kink leaves a step in the slope, but may leave no trace in the formula of the second derivative.
+        formulas = [] if self.is_complex else [self.formula, self._antiderivative][: len(self.wrt)]
+        for switch, is_equality in dict.fromkeys(chain(*map(calculus.switches, formulas))):
             (at_equality if is_equality else at_kink)[vanishes(switch, inputs, self.fmt)] = True
         arguments = {name: values for name, values in inputs.items() if name != SEED}
-        beside_a_zero = np.any([values == 0 for values in arguments.values()], axis=0)
+        # Along one axis of several, a second derivative can have a limit where the function is singular.
+        beside_a_zero = np.any([values == 0 for values in arguments.values()], axis=0) & (len(self.wrt) == 1)
         hole = ~direct.known & (beside_a_zero if len(arguments) > 1 else limits.may_be_a_hole(arguments))
         doubtful = np.flatnonzero(at_equality | at_kink | hole)
         exact.signed[:] = other.signed[:] = 0

@@ -168,7 +168,7 @@ def _function_radius(name: str, value: Array, middles: list[Array], radii: list[
         # First-order propagation holds only while the argument's error is small.
         scale = np.fmin(np.abs(middle), 1.0) if name in _OSCILLATING else np.abs(middle)
         usable &= spread <= scale * 2.0**-26 + 2.0**-290
-        rule, point = partial(node(name, *map(argument, names)), index), dict(zip(names, middles, strict=True))
+        rule, point = (partial(node(name, *map(argument, names)), index), dict(zip(names, middles, strict=True)))
         slope = _trigamma_bound(middle) if name == "digamma" else ieee(rule, point, FLOAT64)
         radius += np.where(spread == 0, 0.0, 2 * np.abs(slope) * spread)
     overflowed = np.isinf(value) & (name in _OVERFLOWING) & (middles[0] > 1 if name == "gamma" else middles[0] != 0)

@@ -15,7 +15,10 @@ NEAR, NEARER = -1200, -1260
 # So small that neither its square root nor its ratio to any float shows.
 INFINITESIMAL = -2400
 SLIGHT = -100
-_CUT_FUNCTIONS = ("sqrt", "log", "log2", "log10", "log1p", "pow", "angle", "asin", "acos", "atan", "asinh", "acosh", "atanh")  # fmt: skip
+_CUT_FUNCTIONS = (
+    *("sqrt", "log", "log2", "log10", "log1p", "pow", "angle"),
+    *("asin", "acos", "atan", "asinh", "acosh", "atanh"),
+)
 
 
 def close(a: Array, b: Array) -> Array:

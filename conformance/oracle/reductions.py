@@ -205,9 +205,7 @@ def _softmax(v: Lanes) -> Terms:
 
 
 def _log_softmax(v: Lanes) -> Terms:
-    return Terms(
-        v.x - v.numbers.lift(v.top) - v.log_total, v.log_p_condition, v.n, shifted=v.at_top * (1 + v.capped)
-    )
+    return Terms(v.x - v.numbers.lift(v.top) - v.log_total, v.log_p_condition, v.n, shifted=v.at_top * (1 + v.capped))
 
 
 def _less_its_mean(v: Lanes, seed: Lanes) -> tuple[Array, Array]:
@@ -330,12 +328,7 @@ RULES = {
     "cumulative_prod": Rule(_cumulative_prod, _cumulative_prod_pull, _cumulative_prod_push),
 }
 # These pick an element, so NumPy's own functions are exact.
-SELECTIONS: dict[str, Callable[..., Array]] = {
-    "min": np.min,
-    "max": np.max,
-    "argmin": np.argmin,
-    "argmax": np.argmax,
-}
+SELECTIONS: dict[str, Callable[..., Array]] = {"min": np.min, "max": np.max, "argmin": np.argmin, "argmax": np.argmax}
 _MODULAR: dict[str, Callable[..., Array]] = {
     "sum": np.sum,
     "prod": np.prod,

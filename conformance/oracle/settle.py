@@ -133,7 +133,8 @@ def _measure(values: Array, fmt: Format, effort: Effort, *, last: bool) -> tuple
         for index in np.flatnonzero(real_done != imag_done):
             large, small = (0, 1) if real_done[index] else (1, 0)
             if parts[small][index].rad() * TWO**wanted < abs(parts[large][index]):
-                (real, imag)[small][[index]] = Exact.of(*map(np.array, _split(parts[small][index].mid())))
+                hi, lo = np.array(_split(parts[small][index].mid()))
+                (real, imag)[small][[index]] = Exact.of(hi, lo)
                 done[index] = True
     exact = Exact(join(real.hi, imag.hi), join(real.lo, imag.lo), real.origin, real.signed + 2 * imag.signed)
     exact.origin[:] = Origin.FORMULA
@@ -141,7 +142,9 @@ def _measure(values: Array, fmt: Format, effort: Effort, *, last: bool) -> tuple
 
 
 def _wanted_bits(fmt: Format, effort: Effort) -> int:
-    return ROUGH_BITS if effort.rough else FLOAT64.precision + GUARD_BITS if effort.sides else fmt.precision + GUARD_BITS
+    return (
+        ROUGH_BITS if effort.rough else FLOAT64.precision + GUARD_BITS if effort.sides else fmt.precision + GUARD_BITS
+    )
 
 
 def _split(ball: Any) -> tuple[float, float]:
@@ -219,7 +222,9 @@ def _from_mpmath(
 
 def _adopt(found: Exact, certified: Exact, fmt: Format, effort: Effort) -> Array:
     """Where `found` agrees. Digits and signs of it that Arb has not certified are replaced by Arb's."""
-    pairs = [(found.real, certified.real), (found.imag, certified.imag)] if fmt.kind == "complex" else [(found, certified)]
+    pairs = (
+        [(found.real, certified.real), (found.imag, certified.imag)] if fmt.kind == "complex" else [(found, certified)]
+    )
     agreed = np.ones(len(found), bool)
     with np.errstate(all="ignore"):
         for ours, right in pairs:

@@ -80,9 +80,7 @@ FUNCTIONS: dict[str, Callable[..., list[Array]]] = {
 }
 
 
-def pulled_back(
-    function: str, shapes: Sequence[tuple[int, ...]], params: Params, cotangent: Array, wrt: int
-) -> Array:
+def pulled_back(function: str, shapes: Sequence[tuple[int, ...]], params: Params, cotangent: Array, wrt: int) -> Array:
     """The gradient of the first output, in the type of the float64 or complex128 `cotangent`.
 
     The op is run on element numbers, which shows where each element of the argument goes.

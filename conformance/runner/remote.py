@@ -52,7 +52,7 @@ class RemoteBackend:
 
     def missing(self, op: OpName, check: str) -> str | None:
         answer = self._request("missing", (op, check), START_SECONDS)
-        return None if isinstance(answer, Failure) else answer  # type: ignore[no-any-return]
+        return None if isinstance(answer, Failure) else answer
 
     def run(self, call: Call) -> Outcome:
         if self._copy is None and self._prepared:
@@ -91,9 +91,7 @@ class RemoteBackend:
                 socket.send_fds(courier, [b"m" if "ml_dtypes" in sys.modules else b"."], [theirs.fileno()])
             self._copy = control.recv(), Connection(ours.detach())
         except (EOFError, OSError):
-            raise UsageError(
-                f"{name} ended its process while being imported: {self._host.last_words()}"
-            ) from None
+            raise UsageError(f"{name} ended its process while being imported: {self._host.last_words()}") from None
         greeting = self._receive(max(self.timeout, 30.0) if self.target.impl else START_SECONDS)
         if isinstance(greeting, Failure):
             raise UsageError(f"{name} cannot be loaded: {greeting.message}")

@@ -62,9 +62,7 @@ class Session:
     def finish(self, order: Sequence[str], *, complete: bool, partial_inputs: bool = False) -> Run:
         """With `partial_inputs`, a baseline entry that did not occur may just not have been reached."""
         results = [self.results[name] for name in order if name in self.results]
-        self.environment.backends = {
-            r.backend: i for r in results if (i := self.environment.backends.get(r.backend))
-        }
+        self.environment.backends = {r.backend: i for r in results if (i := self.environment.backends.get(r.backend))}
         if self.settings.cache:
             prune()
         return Run(
@@ -94,10 +92,7 @@ class Bundle:
 
 
 def run_cases(
-    cases: Sequence[Case],
-    session: Session,
-    jobs: int,
-    on_result: Callable[[Result], None] = lambda result: None,
+    cases: Sequence[Case], session: Session, jobs: int, on_result: Callable[[Result], None] = lambda result: None
 ) -> Run:
     """Ctrl-C gives the results so far, marked incomplete."""
     rank = {name: position for position, name in enumerate(dict.fromkeys(case.op.name for case in cases))}
@@ -115,9 +110,7 @@ def run_cases(
                 assert isinstance(bundle, Bundle)
                 for case in bundle.cases:
                     if case.id not in session.results:
-                        on_result(
-                            session.add(blank_result(case, "error", f"a worker of ours died: {item}"), None)
-                        )
+                        on_result(session.add(blank_result(case, "error", f"a worker of ours died: {item}"), None))
     except KeyboardInterrupt:
         complete = False
     return session.finish([case.id for case in cases], complete=complete)

@@ -107,9 +107,7 @@ class Probe:
         return Witness(
             layout="strided" if self.strided else None,
             array=ArrayWitness(self.generator, shapes, self.bench.settings.seed, list(index), self.params),
-            replay=Replay(
-                self.case.name, texts, self.params, self.case.check, wrt, seed, self.strided, index, want
-            ),
+            replay=Replay(self.case.name, texts, self.params, self.case.check, wrt, seed, self.strided, index, want),
         )
 
     def record(

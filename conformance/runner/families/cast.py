@@ -37,10 +37,7 @@ def checks(op: Cast, fmt: Format, params: Params) -> Sequence[str]:
     if op.function != "astype":
         return ("forward",)
     target = format_of(params["dtype"])
-    smooth = all(f.inexact and f.bits >= 16 for f in (fmt, target)) and (fmt.kind, target.kind) != (
-        "complex",
-        "float",
-    )
+    smooth = all(f.inexact and f.bits >= 16 for f in (fmt, target)) and (fmt.kind, target.kind) != ("complex", "float")
     return ("forward", "grad") if smooth else ("forward",)
 
 
@@ -100,9 +97,7 @@ class _Conversion:
 
     def trial(self) -> Trial:
         case = self.case
-        call = Call(
-            case.name, (self.x,), case.params, case.check, (self.wrt,) if self.wrt else (), self.cotangent
-        )
+        call = Call(case.name, (self.x,), case.params, case.check, (self.wrt,) if self.wrt else (), self.cotangent)
         # The Array API lets a library refuse to drop an imaginary part.
         lossy = case.fmt.kind == "complex" and self.result.kind in ("float", "int")
         label = "complex to real" if lossy else "short arrays" if self.short else "all values"
@@ -112,19 +107,14 @@ class _Conversion:
         # The runner cannot tell which element of a long array was at fault, so only a rerun shows it.
         if not self.short:
             return Witness()
-        return Witness(
-            replay=Replay(self.case.name, (literal(self.x, self.case.fmt).text,), self.case.params)
-        )
+        return Witness(replay=Replay(self.case.name, (literal(self.x, self.case.fmt).text,), self.case.params))
 
     def judge(self, values: list[Array | NoGradient], tally: Tally) -> None:
         result, given = self.result, self.converted
         output = derivative(values[0], self.x.shape, result, tally)
         if output is None:
             return
-        got, budget = (
-            output.ravel(),
-            self.bench.settings.profile.budget(self.case.op, result, self.case.check),
-        )
+        got, budget = (output.ravel(), self.bench.settings.profile.budget(self.case.op, result, self.case.check))
         scores, want = judge.score_cast(got, given, result, budget, tally.conventions)
         tally.arguments = ["x"]
         failing, x = np.flatnonzero(scores.failing), self.case.fmt.widen(self.x).ravel()
@@ -138,9 +128,7 @@ class _Conversion:
             axes = [Axis("x", x.astype(np.float64))]
         kept = [array[failing] for array in (self.x.ravel(), given, got, want)]
         describe = partial(_witness, self.case, self.x.shape if self.short else None, budget.why)
-        tally.add(
-            scores, axes, lambda i: describe(*(a[np.searchsorted(failing, i)] for a in kept)), wrt=self.wrt
-        )
+        tally.add(scores, axes, lambda i: describe(*(a[np.searchsorted(failing, i)] for a in kept)), wrt=self.wrt)
 
 
 def _witness(
@@ -227,9 +215,7 @@ def _quantize(case: Case, bench: Bench) -> Iterator[Trial]:
 def _judge_quantized(probe: Probe, x: Array, values: list[Array | NoGradient], tally: Tally) -> None:
     got, fmt, budget = np.asarray(values[0]), probe.case.fmt, probe.bound().raw_ulp
     limits, mode = probe.params["range"], probe.params["round_mode"]
-    exact, other = casts.quantized(
-        fmt.widen(x), fmt, limits, mode, doubt=judge.QUANTIZING_ROUNDINGS * fmt.eps
-    )
+    exact, other = casts.quantized(fmt.widen(x), fmt, limits, mode, doubt=judge.QUANTIZING_ROUNDINGS * fmt.eps)
     nearer = np.abs(fmt.widen(got) - other.hi) < np.abs(fmt.widen(got) - exact.hi)
     exact[nearer] = other[nearer]
     probe.record(tally, score(got, exact, fmt, budget), got, exact.rounded(fmt), index_in(x.shape))

@@ -34,7 +34,7 @@ def in_quick(op: Elementwise, fmt: Format, params: Params, check: str) -> bool:
 
 def trials(case: Case, bench: Bench) -> Iterator[Trial]:
     op, settings = cast(Elementwise, case.op), bench.settings
-    value, quantity = Quantity(op, case.fmt), Quantity(op, case.fmt, case.check, op.derivatives(case.check)[0])
+    value, quantity = (Quantity(op, case.fmt), Quantity(op, case.fmt, case.check, op.derivatives(case.check)[0]))
     points = sample(quantity, settings.seed, cache=settings.cache)
     slow = np.zeros(len(points), bool)
     if op.slow and case.check in op.slow_checks and case.fmt.kind == "float":
@@ -66,11 +66,15 @@ def trials(case: Case, bench: Bench) -> Iterator[Trial]:
             yield trial("0-d", args).as_probe(may_raise=apart is left_open)
 
 
-def _with_cotangents(case: Case, bench: Bench, quantity: Quantity, tried: Sample, unmoved: Sample) -> tuple[list[Array], Array | None]:
+def _with_cotangents(
+    case: Case, bench: Bench, quantity: Quantity, tried: Sample, unmoved: Sample
+) -> tuple[list[Array], Array | None]:
     """A derivative is taken at every point with a cotangent of 1, and at some again with another."""
     settings, args, arity = bench.settings, list(tried.columns), len(tried.columns)
     if saved := settings.extra_inputs.get((case.op.name, case.fmt.name)):
-        columns = [np.array([fmt.decode(point[i]) for point in saved]) for i, fmt in enumerate(quantity.formats[:arity])]
+        columns = [
+            np.array([fmt.decode(point[i]) for point in saved]) for i, fmt in enumerate(quantity.formats[:arity])
+        ]
         args = [np.concatenate(pair) for pair in zip(args, columns, strict=True)]
     if case.check == "forward":
         return args, None
@@ -131,7 +135,9 @@ def _points_for(layout: str, case: Case, points: Sample, value: Quantity) -> lis
     if layout == "scalar-operand":
         first = np.tile(_spread(points, OPERAND_ROW // 2, OPERAND_ROW // 2)[0], len(SCALAR_OPERANDS))
         rest = [
-            np.repeat(np.array(SCALAR_OPERANDS) + position, OPERAND_ROW).astype(np.int64 if not f.inexact else float).astype(f.dtype)
+            np.repeat(np.array(SCALAR_OPERANDS) + position, OPERAND_ROW)
+            .astype(np.int64 if not f.inexact else float)
+            .astype(f.dtype)
             for position, f in enumerate(value.formats[1:])
         ]
         return _allowed([first, *rest], value, OPERAND_ROW)
@@ -149,9 +155,9 @@ def _allowed(args: list[Array], value: Quantity, row: int) -> list[Array]:
     if condition := (op.slow if value.fmt.inexact else op.integer_open):
         barred |= value.holds(condition, args)
     # A barred point takes the values of a good one in its row, if there is any.
-    barred = barred.reshape(-1, row)
-    index = np.where(barred, np.argmin(barred, axis=1)[:, None], np.arange(row)) + row * np.arange(len(barred))[:, None]
-    return [column[index[~barred.all(axis=1)].ravel()] for column in args]
+    rows = barred.reshape(-1, row)
+    index = np.where(rows, np.argmin(rows, axis=1)[:, None], np.arange(row)) + row * np.arange(len(rows))[:, None]
+    return [column[index[~rows.all(axis=1)].ravel()] for column in args]
 
 
 def _probes(slow: Sample) -> list[Array]:
@@ -166,5 +172,8 @@ def _probes(slow: Sample) -> list[Array]:
 
 def _open_points(left_open: Sample) -> list[Array]:
     """One of each pair of signs and extremes: a library may raise at one and crash at another."""
-    shapes = [np.sign(c.astype(np.float64)) * (1 + (c == np.iinfo(c.dtype).min)) if c.dtype != bool else c for c in left_open.columns]
+    shapes = [
+        np.sign(c.astype(np.float64)) * (1 + (c == np.iinfo(c.dtype).min)) if c.dtype != bool else c
+        for c in left_open.columns
+    ]
     return left_open.take(np.sort(np.unique(np.array(shapes, float), axis=1, return_index=True)[1])[:MAX_PROBES])

@@ -41,10 +41,11 @@ class ElementwiseTrial:
         case, settings = self.case, self.bench.settings
         op, budgets = cast(Elementwise, case.op), settings.profile.budgets(case.op, case.fmt, case.check)
         wrts = op.derivatives(case.check) if self.only is None else [self.only]
+        quantities = [Quantity(op, case.fmt, case.check, wrt) for wrt in wrts]
         return [
-            ElementwiseJudge(Quantity(op, case.fmt, case.check, wrt), budgets, settings.mpmath_only, settings.cache, partial(self._ask, i))
-            for i, wrt in enumerate(wrts)
-        ]  # fmt: skip
+            ElementwiseJudge(quantity, budgets, settings.mpmath_only, settings.cache, partial(self._ask, position))
+            for position, quantity in enumerate(quantities)
+        ]
 
     def call(self, arrangement: Arrangement) -> Call:
         wrt = tuple(judge.quantity.wrt for judge in self.judges if judge.quantity.wrt)
@@ -113,7 +114,13 @@ class ElementwiseTrial:
             self._judge_across_points(every_point, judged, tally)
 
     def count(
-        self, judge: ElementwiseJudge, points: Points, got: Array, scores: Scores, tally: Tally, messages: Sequence[str] = (),
+        self,
+        judge: ElementwiseJudge,
+        points: Points,
+        got: Array,
+        scores: Scores,
+        tally: Tally,
+        messages: Sequence[str] = (),
         positions: Array | None = None,
     ) -> None:
         def witness(index: int) -> Witness:
@@ -125,9 +132,20 @@ class ElementwiseTrial:
         # A fault is shown with a cotangent of 1 wherever it shows with that.
         plain = points[-1] == 1 if judge.quantity.wrt else None
         moved = None if positions is None else (positions >= self.moved.start) & (positions < self.moved.stop)
-        tally.add(scores, judge.axes(points), witness, wrt=judge.quantity.wrt, variant=variant, plain=plain, moved=moved, counted=not messages)
+        tally.add(
+            scores,
+            judge.axes(points),
+            witness,
+            wrt=judge.quantity.wrt,
+            variant=variant,
+            plain=plain,
+            moved=moved,
+            counted=not messages,
+        )
 
-    def _judge_across_points(self, points: Points, judged: list[tuple[ElementwiseJudge, Array, Verdict]], tally: Tally) -> None:
+    def _judge_across_points(
+        self, points: Points, judged: list[tuple[ElementwiseJudge, Array, Verdict]], tally: Tally
+    ) -> None:
         judge, got, verdict = judged[0]
         found = list(properties.breaches(judge, points, got, verdict)) if self.case.check == "forward" else []
         kinks = [entry[2].reference.kinks for entry in judged if entry[2].reference is not None]
@@ -138,7 +156,15 @@ class ElementwiseTrial:
                 found.append(properties.unbalanced_ties(judge, points[-1], shares, verdict, np.any(kinks, axis=0)))
         for index, messages in found:
             if index.size:
-                self.count(judge, take(points, index), got[index], properties.as_property(verdict.scores[index]), tally, messages, index)
+                self.count(
+                    judge,
+                    take(points, index),
+                    got[index],
+                    properties.as_property(verdict.scores[index]),
+                    tally,
+                    messages,
+                    index,
+                )
 
     def _record_kinks(self, points: Points, slopes: list[Array], kinks: Array, tally: Tally) -> None:
         args = np.array([column.astype(np.float64) for column in take(points[:-1], kinks & (points[-1] == 1))])
@@ -146,9 +172,13 @@ class ElementwiseTrial:
         simple = np.all((np.abs(args) < 8) & (args == np.rint(args)) & ~((args == 0) & np.signbit(args)), axis=0)
         for at in sorted(np.flatnonzero(simple), key=lambda i: (np.abs(args[:, i]).sum(), -args[:, i].sum()))[:2]:
             where = ", ".join(f"{value:g}" for value in args[:, at])
-            tally.conventions[f"slope at {where}"] = ", ".join(f"{float(slope[index[at]]) + 0.0:.4g}" for slope in slopes)
+            tally.conventions[f"slope at {where}"] = ", ".join(
+                f"{float(slope[index[at]]) + 0.0:.4g}" for slope in slopes
+            )
 
-    def _record_open_results(self, judge: ElementwiseJudge, points: Points, got: Array, verdict: Verdict, tally: Tally) -> None:
+    def _record_open_results(
+        self, judge: ElementwiseJudge, points: Points, got: Array, verdict: Verdict, tally: Tally
+    ) -> None:
         op = judge.quantity.op
         if not self.case.fmt.inexact:
             index = np.flatnonzero(~verdict.scores.judged)

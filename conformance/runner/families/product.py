@@ -65,9 +65,7 @@ def trials(case: Case, bench: Bench) -> Iterator[Trial]:
             seed: Source | None = None
             if seeded:
                 seed = seeded.stored_source(shaped(kind, fmt, seeded.shape, pair if number else key))
-            named = replace(
-                probe, wrt=wrt, seed=seed, generator=pair + " with a one-hot seed" * (kind == "one-hot")
-            )
+            named = replace(probe, wrt=wrt, seed=seed, generator=pair + " with a one-hot seed" * (kind == "one-hot"))
             run = _Run(named, named.call(repeat=number == 0), sizes, (a, b), result, seeded)
             yield named.trial(run.call, [(fmt, output.stored_shape) for output in run.outputs], run.judge)
 
@@ -107,9 +105,7 @@ class _Run:
 
     def _judge(self, stored: Array, output: Operand, wrt: tuple[int, ...], tally: Tally) -> None:
         fmt, got = self.probe.case.fmt, output.matrices(stored)
-        a, b = (
-            fmt.widen(form.matrices(array)) for form, array in zip(self.operands, self.call.args, strict=True)
-        )
+        a, b = (fmt.widen(form.matrices(array)) for form, array in zip(self.operands, self.call.args, strict=True))
         if fmt.inexact:
             bound = self.probe.bound(constant=self.probe.generator in ("ones", "tenths"))
             reference = self._reference(a, b, wrt)

@@ -67,9 +67,7 @@ def trials(case: Case, bench: Bench) -> Iterator[Trial]:
             yield probe.trial(run.call, [(fmt, run.shape)], run.judge, may_raise=is_open)
 
 
-def _seeds(
-    op: Reduction, case: Case, layout: Layout, name: str, key: str
-) -> Iterator[tuple[str, Source | None]]:
+def _seeds(op: Reduction, case: Case, layout: Layout, name: str, key: str) -> Iterator[tuple[str, Source | None]]:
     """Cotangents or tangents, each with what it adds to the generator's name."""
     if case.check == "forward":
         yield "", None
@@ -81,9 +79,7 @@ def _seeds(
         if per_element:
             seed = layout.source(kind, case.fmt, f"{name} {key}")
         else:
-            seed = shaped(kind, case.fmt, (layout.lanes,), f"{name} {key}").then(
-                f".reshape({layout.result_shape})"
-            )
+            seed = shaped(kind, case.fmt, (layout.lanes,), f"{name} {key}").then(f".reshape({layout.result_shape})")
         yield " with a one-hot seed" * (kind == "one-hot"), seed
 
 
@@ -119,9 +115,7 @@ class _Run:
         if not self.constant or n <= JUDGED_IN_FULL or self.call.seed is not None or self.op.term:
             return None
         steps = np.arange(1, SAMPLED // 2 + 1)
-        return np.unique(
-            np.concatenate([np.minimum(2 ** (steps - 1), n - 1), n * steps // steps[-1] - 1, [0]])
-        )
+        return np.unique(np.concatenate([np.minimum(2 ** (steps - 1), n - 1), n * steps // steps[-1] - 1, [0]]))
 
     def _lanes(self, array: Array) -> Array:
         if array.shape != self.layout.shape:
@@ -141,11 +135,7 @@ class _Run:
                 return
             want = np.full(got.shape, self.op.empty or 0).astype(got.dtype)
             exact = Exact.of(self.fmt.widen(want), origin=Origin.SPECIAL)
-            scores = (
-                score(got, exact, self.fmt, CORRECTLY_ROUNDED)
-                if self.fmt.inexact
-                else score_discrete(got, want)
-            )
+            scores = score(got, exact, self.fmt, CORRECTLY_ROUNDED) if self.fmt.inexact else score_discrete(got, want)
         else:
             scores, want = self._score(got, x, tally)
 

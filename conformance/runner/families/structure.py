@@ -24,9 +24,7 @@ from conformance.runner.families.arrays import Probe, derivative, index_in, reac
 def variants(op: Structure, fmt: Format) -> Sequence[Params]:
     if not op.split_by:
         return [{}]
-    return [
-        {op.split_by: value} for value in dict.fromkeys(sample.params[op.split_by] for sample in op.samples)
-    ]
+    return [{op.split_by: value} for value in dict.fromkeys(sample.params[op.split_by] for sample in op.samples)]
 
 
 def checks(op: Structure, fmt: Format, params: Params) -> Sequence[str]:
@@ -45,12 +43,8 @@ def trials(case: Case, bench: Bench) -> Iterator[Trial]:
     for sample in samples if every else samples[:1]:
         keys = [f"{position} {sample.shapes} {bench.settings.seed}" for position in range(len(sample.shapes))]
         if case.check == "forward":
-            name, draw = (
-                ("permutation", permutation) if op.values == "permutation" else ("edges and any bits", mixed)
-            )
-            sources = [
-                literal(draw(fmt, shape, key), fmt) for shape, key in zip(sample.shapes, keys, strict=True)
-            ]
+            name, draw = ("permutation", permutation) if op.values == "permutation" else ("edges and any bits", mixed)
+            sources = [literal(draw(fmt, shape, key), fmt) for shape, key in zip(sample.shapes, keys, strict=True)]
         else:
             name = "uniform"
             sources = [shaped(name, fmt, shape, key) for shape, key in zip(sample.shapes, keys, strict=True)]
@@ -74,14 +68,10 @@ def judge_outputs(probe: Probe, outputs: list[Array], values: list[Array | NoGra
     for number, (got, want) in enumerate(zip(values, outputs, strict=True)):
         assert not isinstance(got, NoGradient)
         scores = score_same(got, want, format_of(got.dtype))
-        probe.record(
-            tally, scores, got, want, index_in(got.shape), message=f"output {number}" * (len(outputs) > 1)
-        )
+        probe.record(tally, scores, got, want, index_in(got.shape), message=f"output {number}" * (len(outputs) > 1))
 
 
-def _judge_gradients(
-    op: Structure, probe: Probe, call: Call, values: list[Array | NoGradient], tally: Tally
-) -> None:
+def _judge_gradients(op: Structure, probe: Probe, call: Call, values: list[Array | NoGradient], tally: Tally) -> None:
     fmt = probe.case.fmt
     assert call.seed is not None
     cotangent = format_of(call.seed.dtype).widen(call.seed)
