@@ -175,7 +175,7 @@ def test_casts(target):
         ("tanh", [0, 4, 12, 60]),
         ("log", [-1, 0, 2.9e-39]),
         ("cos", [1e9]),
-        ("relu6", [0, 6]),
+        ("hardswish", [-3, 0]),
         ("floor", [3, 1e9]),
     ],
 )

@@ -1,8 +1,10 @@
 """What a sweep needs to know of a case, the same for an elementwise op and for a cast."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 from typing import cast
 
@@ -12,7 +14,7 @@ from msgspec import structs
 from conformance.backends.protocol import NoGradient
 from conformance.catalog.array_ops import Cast
 from conformance.catalog.elementwise import Elementwise
-from conformance.catalog.formula import Expr, argument, node, substitute
+from conformance.catalog.formula import Expr, argument, node, number, substitute
 from conformance.formats import Array, Format, format_of
 from conformance.inputs.casts import cast_inputs
 from conformance.inputs.layouts import arrange
@@ -225,6 +227,11 @@ class ElementwiseSubject(Subject):
         usable = verdict.scores.judged & np.isfinite(verdict.scores.distance)
         return np.asarray(index[usable[index - 1]])
 
+    @property
+    def _kinks(self) -> list[float]:
+        """The judge has rules of its own for a derivative next to the table's points."""
+        return [at for at in self.op.points if at and math.isfinite(at) and self.case.check != "forward"]
+
     def formulas(self) -> list[Expr]:
         op = self.op
         found = [
@@ -232,6 +239,7 @@ class ElementwiseSubject(Subject):
             self.quantity.formula,
             *(row.condition for row in op.special_rows()),
         ]
+        found += [node("-", argument(op.argument_names[0]), number(Fraction(at))) for at in self._kinks]
         return found + [
             op.read(text) for text in (op.domain, op.within, *(b.when for b in self.budgets)) if text
         ]
@@ -268,6 +276,8 @@ class ElementwiseSubject(Subject):
         }:
             middle, radius = bounded(switch, inputs, fmt)
             smooth &= np.abs(middle) > radius
+        for at in self._kinks:
+            smooth &= np.abs(inputs[self.op.argument_names[0]] - at) > 2 * fmt.ulp(at)
         found = [bounded(judge.quantity.formula, inputs, fmt) for judge in self.judges]
         return [
             Estimate(
