@@ -135,7 +135,7 @@ class Backend(ABC):
 
         def staged(args: Sequence[Tensor], seed: Tensor) -> Sequence[Tensor]:
             if program.check == "forward":
-                return outputs(*args)
+                return list(outputs(*args))
             if program.check == "grad":
                 return list(self.grad(first, args, [i for (i,) in program.wrt], seed))
             if program.check == "jvp":
@@ -187,9 +187,7 @@ class Backend(ABC):
                 values = self._answer(call)
                 if call.repeat:
                     again = self._answer(call).arrays
-                    same = len(again) == len(values.arrays) and all(
-                        map(arrays.same_values, values.arrays, again)
-                    )
+                    same = len(again) == len(values.arrays) and all(map(arrays.same_values, values.arrays, again))
                     values = replace(values, nondeterministic=not same)
                 return self._declare(call, values)
         except BaseException as error:  # Ctrl-C never reaches this process, so even that is the op's doing
@@ -259,9 +257,7 @@ class Backend(ABC):
                 found.update(dict.fromkeys(wrt, NoGradient(reason, refused=True)))
         if failures and len(failures) == len(program.wrt):
             raise Failed(failures[-1])
-        return Values(
-            [found.get(each, NoGradient("the argument is not a float")) for each in call.wrt], mutated
-        )
+        return Values([found.get(each, NoGradient("the argument is not a float")) for each in call.wrt], mutated)
 
     def _rows(self, program: Program, call: Call) -> Values:
         if program not in self._staged:

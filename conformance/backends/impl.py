@@ -52,11 +52,7 @@ def load_impl(target: Target) -> Impl | None:
     for part in symbol.split("."):
         if not is_name(part) or not hasattr(value, part):
             names = _functions(value)
-            raise (
-                unknown(f"function in {place}:", part, names)
-                if names
-                else UsageError(f"{place} has no {part}")
-            )
+            raise (unknown(f"function in {place}:", part, names) if names else UsageError(f"{place} has no {part}"))
         value = getattr(value, part)
     if not callable(value):
         raise UsageError(f"{target.impl} is not a function, but of type {type(value).__name__}")
@@ -74,9 +70,7 @@ def _load_module(place: str) -> tuple[ModuleType, str]:
     if is_file and not Path(place).is_file():
         raise UsageError(f"--impl {place}: no such file")
     if not is_file and not all(map(is_name, place.split("."))):
-        raise UsageError(
-            f"--impl {place}: expected FILE.py, a module, FILE.py:NAME, MODULE:NAME or LIB.so:NAME"
-        )
+        raise UsageError(f"--impl {place}: expected FILE.py, a module, FILE.py:NAME, MODULE:NAME or LIB.so:NAME")
     # As for `python FILE.py` and `python -m MODULE`, so that the code can import its neighbours.
     folder = str(Path(place).resolve().parent) if is_file else os.getcwd()
     if folder not in sys.path:

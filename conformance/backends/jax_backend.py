@@ -96,14 +96,10 @@ class Jax(Backend):
         try:
             self.device = jax.devices(platform)[int(index or 0)]
         except (RuntimeError, ValueError, IndexError) as error:
-            raise UsageError(
-                f"jax has no device {self.target.device!r} here: {describe(error)[:200]}"
-            ) from None
+            raise UsageError(f"jax has no device {self.target.device!r} here: {describe(error)[:200]}") from None
         jax.config.update("jax_default_device", self.device)
         if platform != "cpu":
-            jax.config.update(
-                "jax_default_matmul_precision", "tensorfloat32" if self.target.tf32 else "highest"
-            )
+            jax.config.update("jax_default_matmul_precision", "tensorfloat32" if self.target.tf32 else "highest")
         self._executables = 0
         jax.monitoring.register_event_duration_secs_listener(self._count)
 

@@ -20,9 +20,7 @@ from conformance.results import CHECKS
 
 def _vecdot(site: Site) -> str:
     if not arrays.is_inexact(site.arrays[0]) and site.arrays[0].itemsize < 4:
-        raise Unsupported(
-            f"the library turns {site.arrays[0].dtype} into 32 bits, but only after multiplying"
-        )
+        raise Unsupported(f"the library turns {site.arrays[0].dtype} into 32 bits, but only after multiplying")
     return site.fill("mx.vecdot({0}, {1}, {axis})")
 
 

@@ -92,9 +92,7 @@ class CFunction:
                 return ("float64",)
         if self._has(self._symbol + "f"):
             return ("float64",)
-        return (
-            ("float32",) if self._symbol.endswith("f") and self._has(self._symbol[:-1]) else tuple(_C_TYPES)
-        )
+        return ("float32",) if self._symbol.endswith("f") and self._has(self._symbol[:-1]) else tuple(_C_TYPES)
 
 
 @cache

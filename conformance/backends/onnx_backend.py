@@ -43,9 +43,7 @@ _REDUCTIONS = {
 
 
 def _node(operator: str, more: str = "") -> Callable[[Site], str]:
-    return lambda site: (
-        f"node({operator!r}, {', '.join(site.args)}{site.fill(more) if '{' in more else more})"
-    )
+    return lambda site: f"node({operator!r}, {', '.join(site.args)}{site.fill(more) if '{' in more else more})"
 
 
 def _recent(operator: str, more: str = "") -> Callable[[Site], str]:
@@ -72,11 +70,9 @@ def _reduction(operator: str) -> Spelling:
 def _index(operator: str) -> Spelling:
     def spell(site: Site) -> str:
         if site["axis"] is not None:
-            return (
-                f"node({operator!r}, {site.args[0]}, axis={site['axis']}, keepdims={int(site['keepdims'])})"
-            )
+            return f"node({operator!r}, {site.args[0]}, axis={site['axis']}, keepdims={int(site['keepdims'])})"
         flat = f"node({operator!r}, {site.args[0]}.ravel(), keepdims=0)"
-        return flat + f".reshape({site.kept_shape})" * site["keepdims"]
+        return flat + f".reshape({site.kept_shape})" * bool(site["keepdims"])
 
     return spell
 

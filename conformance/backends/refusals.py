@@ -6,9 +6,7 @@ from dataclasses import dataclass
 # The name of an exception's class or of one of its bases -> a regular expression for its message.
 Patterns = dict[str, str]
 # TensorFlow opens a graph's errors with the stack that built the node; PyTorch adds hints on logging.
-_STACK = re.compile(
-    r'^(\s*File ".*|Graph execution error:|Detected at node .*|Set TORCHDYNAMO_VERBOSE.*)$', re.M
-)
+_STACK = re.compile(r'^(\s*File ".*|Graph execution error:|Detected at node .*|Set TORCHDYNAMO_VERBOSE.*)$', re.M)
 
 
 @dataclass(frozen=True)

@@ -147,9 +147,7 @@ def _adapter(name: str) -> Adapter:
         try:
             adapter = entry.load()
         except Exception as error:
-            raise UsageError(
-                f"the plug-in {name} cannot be loaded: {type(error).__name__}: {error}"
-            ) from None
+            raise UsageError(f"the plug-in {name} cannot be loaded: {type(error).__name__}: {error}") from None
         if not isinstance(adapter, Adapter):
             raise UsageError(f"the plug-in {name} is broken: {entry.value} is not an Adapter")
         return adapter

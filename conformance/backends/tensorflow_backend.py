@@ -60,9 +60,7 @@ class TensorFlow(Backend):
             "UnimplementedError": "",
             "ValueError": "no registered converter|No converter defined|No pfor vectorization defined",
         },
-        derivatives={
-            "LookupError": "gradient registry has no entry|No gradient defined|Gradient explicitly disabled"
-        },
+        derivatives={"LookupError": "gradient registry has no entry|No gradient defined|Gradient explicitly disabled"},
     )
 
     def configure(self) -> None:
@@ -83,9 +81,7 @@ class TensorFlow(Backend):
 
     def cpu_path(self) -> str:
         # Eigen's kernels are fixed when TensorFlow is built. Only oneDNN and XLA choose theirs.
-        return cpu.hardware(
-            cpu.xla_cap() if self.target.mode == "xla" else os.environ.get("ONEDNN_MAX_CPU_ISA")
-        )
+        return cpu.hardware(cpu.xla_cap() if self.target.mode == "xla" else os.environ.get("ONEDNN_MAX_CPU_ISA"))
 
     def device_name(self) -> str:
         spec = tf.DeviceSpec.from_string(self.device)
@@ -96,9 +92,7 @@ class TensorFlow(Backend):
         with tf.device(self.device):
             tensor = tf.constant(array)
         if tensor.dtype.as_numpy_dtype != array.dtype:
-            raise Failed(
-                Failure("error", f"TensorFlow turned an input of {array.dtype} into {tensor.dtype.name}")
-            )
+            raise Failed(Failure("error", f"TensorFlow turned an input of {array.dtype} into {tensor.dtype.name}"))
         return tensor
 
     def get(self, tensor: Tensor) -> Array:

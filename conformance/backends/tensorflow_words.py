@@ -16,9 +16,7 @@ def _index(function: str) -> Spelling:
     """To TensorFlow no axis means the first, and there is no `keepdims`."""
 
     def spell(site: Site) -> str:
-        source = site.fill(
-            function + ("(tf.reshape({0}, [-1]))" if site["axis"] is None else "({0}, {axis})")
-        )
+        source = site.fill(function + ("(tf.reshape({0}, [-1]))" if site["axis"] is None else "({0}, {axis})"))
         return f"tf.reshape({source}, {list(site.kept_shape)})" if site["keepdims"] else source
 
     return spell
@@ -98,9 +96,7 @@ VOCABULARY = Vocabulary(
         "size": "tf.size({0}, out_type=tf.int64)",
     },
     lacks={
-        **absent(
-            "TensorFlow", "erfcx ndtr log_ndtr gamma logit entr spherical_j0 airy_ai copysign ldexp vecdot"
-        ),
+        **absent("TensorFlow", "erfcx ndtr log_ndtr gamma logit entr spherical_j0 airy_ai copysign ldexp vecdot"),
         **lacking(
             "only tf.experimental.numpy has it, built from other ops",
             "positive signbit cbrt exp2 log2 log10 sinc hypot logaddexp trunc",

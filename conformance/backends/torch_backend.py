@@ -44,7 +44,7 @@ def _reduction(function: str, more: str = "") -> Spelling:
 
 def _prod(site: Site) -> str:
     if site["axis"] is None or (site.shape and len(site.axes) == len(site.shape) > 1):
-        return site.fill("torch.prod({0})") + f".reshape({site.kept_shape})" * site["keepdims"]
+        return site.fill("torch.prod({0})") + f".reshape({site.kept_shape})" * bool(site["keepdims"])
     if len(site.axes) != 1:
         raise Unsupported("torch.prod takes one axis, or all")
     return site.fill(f"torch.prod({{0}}, dim={site.axes[0]}, keepdim={{keepdims}})")
@@ -97,9 +97,7 @@ VOCABULARY = Vocabulary(
         "stop_gradient": "torch.detach",
         "diag": of_rank(1, "torch.diag"),
         "diag_part": of_rank(2, "torch.diagonal"),
-        "squeeze": lambda site: site.fill(
-            "torch.squeeze({0}" + ", {axis}" * (site["axis"] is not None) + ")"
-        ),
+        "squeeze": lambda site: site.fill("torch.squeeze({0}" + ", {axis}" * (site["axis"] is not None) + ")"),
         "unstack": "torch.unbind({0}, dim={axis})",
         "rank": "torch.tensor({0}.dim(), device={0}.device)",
         "shape": "torch.tensor({0}.shape, dtype=torch.int64, device={0}.device)",
@@ -111,9 +109,7 @@ VOCABULARY = Vocabulary(
             """cbrt gamma betaln div_no_nan squared_difference bitwise_count to_bool l2_loss bias_add_grad
             identity_n prevent_gradient invert_permutation""",
         ),
-        **lacking(
-            "pixel_shuffle and its inverse order the channels otherwise", "depth_to_space space_to_depth"
-        ),
+        **lacking("pixel_shuffle and its inverse order the channels otherwise", "depth_to_space space_to_depth"),
         **lacking("PyTorch's fake quantisation takes a scale, not a range", "quantize_and_dequantize"),
     },
     constant="torch.full((), {value}, dtype={like}.dtype, device={like}.device)",
@@ -161,9 +157,7 @@ class Torch(Backend):
         try:
             self.device = torch.empty(0, device=self.target.device).device
         except Exception as error:
-            raise UsageError(
-                f"torch has no device {self.target.device!r} here: {describe(error)[:200]}"
-            ) from None
+            raise UsageError(f"torch has no device {self.target.device!r} here: {describe(error)[:200]}") from None
         if self.device.type == "meta":
             raise UsageError("torch's device 'meta' holds no values")
         torch.set_num_threads(1)
@@ -184,11 +178,7 @@ class Torch(Backend):
         copy = np.array(array, order="C")
         if copy.dtype.name not in _BY_BITS:
             return torch.from_numpy(copy).to(self.device)
-        return (
-            torch.from_numpy(copy.view(f"u{copy.itemsize}"))
-            .view(getattr(torch, copy.dtype.name))
-            .to(self.device)
-        )
+        return torch.from_numpy(copy.view(f"u{copy.itemsize}")).view(getattr(torch, copy.dtype.name)).to(self.device)
 
     def get(self, tensor: Tensor) -> Array:
         name = str(tensor.dtype).removeprefix("torch.")

@@ -6,18 +6,14 @@ no input, so Inductor fuses none with another, and each gets the loop that it wo
 
 import signal
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 import torch._dynamo
 import torch._inductor.compile_fx
 from torch._inductor import cpp_builder
-from torch._inductor.decomposition import select_decomp_table
-from torch._inductor.lowering import lowerings
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from conformance.backends import arrays
 from conformance.backends.base import Function, Program, Staged, Tensor, quiet
@@ -79,30 +75,8 @@ class _Graph:
         return [next(found) if exists else None for exists in slot.exists]
 
 
-class _Kernels(TorchDispatchMode):  # type: ignore[misc]
-    """Notes the ATen operators that run."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.seen: list[Any] = []
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.seen.append(op)
-        return op(*args, **(kwargs or {}))
-
-    def refuse_if_all_eager(self) -> None:
-        decomposed = select_decomp_table()
-        if self.seen and all(
-            op not in decomposed and getattr(lowerings.get(op), "_is_fallback_handler", False)
-            for op in self.seen
-        ):
-            raise Unsupported(f"Inductor generates no code for {self.seen[0]}, and calls its eager kernel")
-
-
 class TorchCompile(Torch):
-    refusals = replace(
-        Torch.refusals, modes={**(Torch.refusals.modes or {}), "Unsupported": "", "UserError": ""}
-    )
+    refusals = replace(Torch.refusals, modes={**(Torch.refusals.modes or {}), "Unsupported": "", "UserError": ""})
 
     def configure(self) -> None:
         super().configure()
@@ -145,15 +119,10 @@ class TorchCompile(Torch):
 
     def _slot(self, program: Program, inputs: Sequence[Tensor]) -> _Slot:
         """Raises what eager mode raises, so that no refusal costs a compilation."""
-        eager, ones, kernels = Torch.stage(self, program), _ones(inputs), _Kernels()
-        if program.check != "forward":
-            known = eager(ones[:-1], ones[-1])
-        else:
-            with nullcontext() if self.impl else kernels:
-                known = eager(ones, None)
+        eager, ones = Torch.stage(self, program), _ones(inputs)
+        known = eager(ones, None) if program.check == "forward" else eager(ones[:-1], ones[-1])
         if any(tensor is not None and tensor.is_complex() for tensor in [*inputs, *known]):
             raise Unsupported("Inductor generates no code for complex dtypes, and calls eager kernels")
-        kernels.refuse_if_all_eager()
         exists = [value is not None for value in known]
         return _Slot(program, self._traced(program, exists), _ones(inputs), exists)
 
@@ -201,9 +170,7 @@ class TorchCompile(Torch):
     def script(self, check: str) -> Script:
         if check != "grad":
             return Script(self.put_source, STEPS, mode=_COMPILE)
-        steps = (
-            f"{{i}}.requires_grad_()\ntorch.autograd.grad({_COMPILE.format('f')}({{args}}), {{i}}, seed)[0]"
-        )
+        steps = f"{{i}}.requires_grad_()\ntorch.autograd.grad({_COMPILE.format('f')}({{args}}), {{i}}, seed)[0]"
         return Script(self.put_source, {"grad": steps})
 
 
