@@ -120,6 +120,14 @@ def test_only_the_fixed_inputs_fail_a_known_case_under_another_seed(known, fixed
     assert status(Gate(known), run, seed) == expected
 
 
+def test_a_shipped_baseline_does_not_gate_a_check_that_it_lacks(known, monkeypatch):
+    monkeypatch.setattr("conformance.judge.gate.shipped", lambda folder: known.parent)
+    run = run_with()
+    run.results[0].check = "jvp"
+    assert status(Gate(), run) == "unreviewed"
+    assert Gate().ungated(run.results, run.environment) == ["numpy:eager's baseline lacks jvp"]
+
+
 def test_a_mode_keeps_only_what_differs_from_eager(known):
     assert not record([run_with(mode="jit")], known).entries
     assert list(record([run_with(mode="jit", cell=10)], known).entries) == [("numpy", "jit", "sin float32 forward")]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta, to_builtins
+from msgspec import Meta, structs, to_builtins
 
 from conformance.errors import UsageError, unknown
 from conformance.files import FrozenRecord, Record, naming, read_toml, require_format, validate, write_atomically
@@ -43,6 +43,11 @@ class Recording(FrozenRecord, kw_only=True, frozen=True):
     cpu: str = ""
     seed: int = 0
     profile: str = "default"
+    checks: tuple[str, ...] = CHECKS
+
+    def with_checks(self, more: Iterable[str]) -> "Recording":
+        together = {*self.checks, *more}
+        return structs.replace(self, checks=tuple(check for check in CHECKS if check in together))
 
 
 class _File(Record, kw_only=True):
@@ -90,7 +95,8 @@ class Baseline:
         judged = {key_of(result) for result in results if result.points or result.findings}
         rest = {key: entries for key, entries in earlier.entries.items() if key not in judged}
         self.entries |= rest
-        self.recorded = earlier.recorded | self.recorded
+        for backend, recording in earlier.recorded.items():
+            self.recorded[backend] = self.recorded.get(backend, recording).with_checks(recording.checks)
         return sum(map(len, rest.values()))
 
     def stale(self, results: Iterable[Result]) -> Iterator[tuple[Key, Entry]]:
@@ -136,9 +142,11 @@ def record(runs: Iterable[Run], base: Path | None = None) -> Baseline:
             machine = (
                 {} if info is None else {"version": info.version, "device": info.device, "cpu_path": info.cpu_path}
             )
-            recording = Recording(**machine, cpu=run.environment.cpu, seed=run.seed, profile=run.profile)
+            recording = Recording(**machine, cpu=run.environment.cpu, seed=run.seed, profile=run.profile, checks=())
             if baseline.recorded.setdefault(backend, recording) != recording:
                 raise UsageError(f"these runs of {backend} differ in version, device, CPU, seed or profile")
+    for backend, recording in baseline.recorded.items():
+        baseline.recorded[backend] = recording.with_checks(r.check for r in results.values() if r.backend == backend)
     for key, result in sorted(results.items(), key=lambda item: item[1].mode != "eager"):
         inherited = baseline.applying_to(result)
         new = {_entry(f) for f in result.findings if not f.tolerated and objection(f, inherited, slack=False)}

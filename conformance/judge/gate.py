@@ -20,6 +20,12 @@ def _needs_this_seed(finding: Finding, entries: Sequence[Entry]) -> bool:
     )
 
 
+def _gates(finding: Finding, recorded: Recording, info: BackendInfo) -> bool:
+    """Whether a shipped baseline can speak for this library on this CPU."""
+    same_library = (recorded.version, recorded.device) == (info.version, info.device)
+    return same_library and (recorded.cpu_path == info.cpu_path or finding.severity == "wrong")
+
+
 class Gate:
     """`baseline` is a user's file, `SHIPPED`, or None for no baseline."""
 
@@ -57,24 +63,19 @@ class Gate:
                 finding.standing_why = f"{reason}, at inputs that the baseline's seed did not try"
                 continue
             finding.standing_why = reason or ""
-            finding.standing = (
-                "known" if reason is None else "new" if self._gates(finding, recorded, info) else "unreviewed"
-            )
+            gates = self._own or self._strict or (result.check in recorded.checks and _gates(finding, recorded, info))
+            finding.standing = "known" if reason is None else "new" if gates else "unreviewed"
         standings = {finding.standing for finding in counted}
         result.status = "fail" if "new" in standings else "unreviewed" if "unreviewed" in standings else "known"
-
-    def _gates(self, finding: Finding, recorded: Recording, info: BackendInfo) -> bool:
-        if self._own or self._strict:
-            return True
-        same_library = (recorded.version, recorded.device) == (info.version, info.device)
-        return same_library and (recorded.cpu_path == info.cpu_path or finding.severity == "wrong")
 
     def ungated(self, results: Sequence[Result], environment: Environment) -> list[str]:
         """Why a shipped baseline did not gate in full, per backend."""
         reasons: dict[str, str] = {}
-        for result in [] if self._own or self._strict else {(r.backend, r.mode): r for r in results}.values():
+        for result in [] if self._own or self._strict else {(r.backend, r.mode, r.check): r for r in results}.values():
             baseline, info = self._baseline(result, environment), environment.backends.get(result.backend)
             if baseline and info and (recorded := baseline.recording(result.backend)):
+                if result.check not in recorded.checks:
+                    reasons[result.backend] = f"{result.backend}:{result.mode}'s baseline lacks {result.check}"
                 for what in ("cpu_path", "device", "version"):
                     if (then := getattr(recorded, what)) != (now := getattr(info, what)):
                         noun = what.replace("cpu_path", "CPU path")
