@@ -31,9 +31,7 @@ def main(ulpwise="ulpwise"):
         peer = per_value("ulpwise", seconds, sum(int(row["n"]) for row in rows))
 
         run = [*CONFORMANCE, "run", "--backend", "numpy,scipy", "--dtype", "float32,float64", "--op", OPS]
-        seconds = measure(
-            [*run, "--check", "forward", "--jobs", 1, "--out", folder], CONFORMANCE_CACHE=folder
-        ).cpu
+        seconds = measure([*run, "--check", "forward", "--jobs", 1, "--out", folder], CONFORMANCE_CACHE=folder).cpu
         results = json.loads(Path(folder, "results.json").read_text())["results"]
         ours = per_value("conformance", seconds, sum(result["points"] for result in results))
     return verdict("ratio", ours / peer, at_most=0.2)

@@ -25,9 +25,7 @@ def main(low="0x1p-64", high="0x1p64"):
             sweep += ["--jobs", 1, "--out", folder, "--range"]
             start_up, peer = measure([*sweep, high, high]).cpu, measure([program, low, high]).cpu
             ours = measure([*sweep, low, high]).cpu
-            inputs = json.loads(Path(folder, "results.json").read_text())["results"][0]["exhaustive"][
-                "inputs"
-            ]
+            inputs = json.loads(Path(folder, "results.json").read_text())["results"][0]["exhaustive"]["inputs"]
             ratios.append(ours / peer)
             bare.append(max(ours - start_up, 1e-3) / peer)
             peer, ours, start_up = (seconds / inputs * 1e9 for seconds in (peer, ours, start_up))

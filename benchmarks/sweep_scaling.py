@@ -17,10 +17,7 @@ def sweep(binades, jobs=1):
         selection = ["--backend", "numpy", "--op", "log", "--check", "forward"]
         ends = ["--range", "0x1p-120", f"0x1p{binades - 120}"]
         cost = measure([*CONFORMANCE, "sweep", *selection, *ends, "--jobs", jobs, "--out", folder])
-    print(
-        f"{binades:4} binades, {jobs} worker(s): {cost.cpu:5.1f} s CPU, {cost.wall:5.1f} s, "
-        f"{cost.megabytes:.0f} MB"
-    )
+    print(f"{binades:4} binades, {jobs} worker(s): {cost.cpu:5.1f} s CPU, {cost.wall:5.1f} s, {cost.megabytes:.0f} MB")
     return cost
 
 

@@ -121,9 +121,7 @@ def test_the_histogram_and_the_worst_error_are_those_of_plain_mpmath():
     domain = around(0.7828563, 3000)
     (x,) = domain.at(np.arange(domain.start, domain.stop))
     with mpmath.workprec(100):
-        errors = [
-            float(abs(mpmath.log(float(a)) - float(b)) * 2**26) for a, b in zip(x, np.log(x), strict=True)
-        ]
+        errors = [float(abs(mpmath.log(float(a)) - float(b)) * 2**26) for a, b in zip(x, np.log(x), strict=True)]
     result = swept(case, settings, domain)
     assert result.max_ulp == pytest.approx(max(errors), abs=1e-12)
     assert float.fromhex(result.exhaustive.worst_inputs[0]) == x[np.argmax(errors)]
@@ -160,9 +158,7 @@ def test_a_product_that_rounds_towards_zero():
     assert 0.99 < result.max_ulp < 1
 
 
-@pytest.mark.parametrize(
-    "target", ["float16", "bfloat16", "float8_e4m3fn", "float64", "int8", "bool", "complex64"]
-)
+@pytest.mark.parametrize("target", ["float16", "bfloat16", "float8_e4m3fn", "float64", "int8", "bool", "complex64"])
 def test_casts(target):
     case, settings = case_of("astype", impl=KERNELS, param=f"dtype={target}")
     places = (0, 1.00048828125, 1.00390625, 1.0625, 128, 464, 65520, "inf")

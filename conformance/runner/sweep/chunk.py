@@ -66,10 +66,7 @@ class Chunk:
                 for piece in pieces or ():
                     low, high = max(piece.start, first), min(piece.stop, last)
                     if low < high:
-                        part = [
-                            (lane, select(outputs, slice(low - first, high - first)))
-                            for lane, outputs in members
-                        ]
+                        part = [(lane, select(outputs, slice(low - first, high - first))) for lane, outputs in members]
                         _screen(piece, low, high, part, scratch, shortcuts=shortcuts)
         for lane in lanes:
             lane.docket.settle()
@@ -164,9 +161,7 @@ class _Lane:
         if self.domain.is_float32:
             return self.station.window.run(call, self.domain, start, stop, length)
         seed = None if call.seed is None else np.ones(length, call.seed.dtype)
-        return self.station.backend.run(
-            replace(call, args=tuple(self._arguments(start, stop, length)), seed=seed)
-        )
+        return self.station.backend.run(replace(call, args=tuple(self._arguments(start, stop, length)), seed=seed))
 
     def _arguments(self, start: int, stop: int, length: int) -> list[Array]:
         args = self.domain.between(start, stop, length)
@@ -176,11 +171,7 @@ class _Lane:
         return args
 
     def _is_sound(self, outcome: Outcome, length: int) -> bool:
-        if (
-            isinstance(outcome, Failure)
-            or outcome.nondeterministic
-            or len(outcome.arrays) != len(self.subject.wrts)
-        ):
+        if isinstance(outcome, Failure) or outcome.nondeterministic or len(outcome.arrays) != len(self.subject.wrts):
             return False
         arrays = [array for array in outcome.arrays if not isinstance(array, NoGradient)]
         return all(
@@ -221,9 +212,7 @@ class _Lane:
         ledger.strikes += 2 if outcome.kind == "hang" else 1
         fmt, is_culprit = self.domain.fmt, np.ones(stop - start, bool)
         for column, written in zip(self.domain.at(np.arange(start, stop)), findings[0].inputs, strict=False):
-            is_culprit &= column.view(f"u{column.itemsize}") == fmt.decode(written).view(
-                f"u{column.itemsize}"
-            )
+            is_culprit &= column.view(f"u{column.itemsize}") == fmt.decode(written).view(f"u{column.itemsize}")
         if not findings[0].inputs or not is_culprit.any():
             return []
         ledger.not_judged += len(self.subject.wrts)

@@ -62,9 +62,7 @@ class Cluster:
             while True:
                 limit = 2 * self._threads()
                 while len(running) < limit and (task := next(waiting, None)) is not None:
-                    future = self._client.submit(
-                        _serve, self._token, self._settings, _Sealed(task), pure=False
-                    )
+                    future = self._client.submit(_serve, self._token, self._settings, _Sealed(task), pure=False)
                     running[future] = task
                     finished.add(future)
                 if not running:

@@ -71,9 +71,7 @@ class Docket:
     def add_steps(self, numbers: Array, before: Array, got: Array) -> None:
         """Points whose result is on the wrong side of the one before, perhaps by too much."""
         pairs = np.stack([numbers - 1, numbers], axis=1).ravel()
-        self._queue(
-            self._steps, _Entries(pairs, [np.stack([before, got], axis=1).ravel()], np.ones(len(pairs), int))
-        )
+        self._queue(self._steps, _Entries(pairs, [np.stack([before, got], axis=1).ravel()], np.ones(len(pairs), int)))
 
     def cell(self, number: int) -> str:
         """The cell of the grid that a point of one argument lies in."""
@@ -104,14 +102,10 @@ class Docket:
             if each is not None:
                 error = each.scores.error
                 near = np.searchsorted(EDGES, error - _BLUR) != np.searchsorted(EDGES, error + _BLUR)
-                self._refine(
-                    output, each, args, entries, np.flatnonzero((near | each.unit_in_doubt) & _measured(each))
-                )
+                self._refine(output, each, args, entries, np.flatnonzero((near | each.unit_in_doubt) & _measured(each)))
         return args, judged
 
-    def _refine(
-        self, output: int, judged: Judged, args: list[Array], entries: _Entries, index: Array
-    ) -> None:
+    def _refine(self, output: int, judged: Judged, args: list[Array], entries: _Entries, index: Array) -> None:
         if index.size and (got := entries.outputs[output]) is not None:
             finer = self.subject.finest_error(output, take(args, index), got[index])
             judged.scores.error[index] = np.where(np.isnan(finer), judged.scores.error[index], finer)
@@ -125,9 +119,7 @@ class Docket:
             scores, breached = judged[0].scores, np.zeros(len(runs.numbers), bool)
             for index in self.subject.breaches(args, runs.outputs, judged):
                 breached[index] = True
-            fate = np.array(
-                [scores.judged, scores.kind, scores.severity * scores.failing, _bins(judged[0]), breached]
-            )
+            fate = np.array([scores.judged, scores.kind, scores.severity * scores.failing, _bins(judged[0]), breached])
             first, last = runs.numbers[::2], runs.numbers[1::2]
             alike = (fate[:, ::2] == fate[:, 1::2]).all(axis=0) | (last - first < 2)
             runs.weights = np.stack([last - first, np.ones_like(last)], axis=1).ravel()
@@ -177,9 +169,7 @@ class Docket:
         index = index[error[index] >= to_beat - 2 * _BLUR]
         if index.size > FINALISTS:
             # Errors that small, or that alike, grow towards one end if at all.
-            index = np.unique(
-                [index[0], *index[np.argsort(-error[index], kind="stable")[:FINALISTS]], index[-1]]
-            )
+            index = np.unique([index[0], *index[np.argsort(-error[index], kind="stable")[:FINALISTS]], index[-1]])
         self._refine(output, judged, args, entries, index)
         for at in index.tolist():
             self.ledger.enter(WORST, Champion((float(error[at]), -output), (entries.point(at),)))
@@ -212,11 +202,7 @@ class Docket:
             for name, values in contests.items():
                 at = int(members[best := np.argmax(values)])
                 score = (severity * (name == "witness"), float(values[best]))
-                points = (
-                    (entries.point(at), entries.point(at - 1))
-                    if with_the_one_before
-                    else (entries.point(at),)
-                )
+                points = (entries.point(at), entries.point(at - 1)) if with_the_one_before else (entries.point(at),)
                 self.ledger.enter(f"{key} {name}", Champion(score, points))
 
     def _keep_for_the_plot(self, judged: Judged, index: Array, entries: _Entries) -> None:
@@ -241,13 +227,9 @@ def _bins(judged: Judged) -> Array:
 
 
 def _excess(judged: Judged) -> Array:
-    return np.asarray(
-        np.fmin(judged.scores.error / np.fmax(judged.scores.budget, CORRECTLY_ROUNDED), ERROR_CAP)
-    )
+    return np.asarray(np.fmin(judged.scores.error / np.fmax(judged.scores.budget, CORRECTLY_ROUNDED), ERROR_CAP))
 
 
 def _span_contests(axes: Sequence[Axis], members: Array) -> dict[str, Array]:
     values = {axis.name: np.nan_to_num(axis.values[members]) for axis in axes}
-    return {
-        f"{end} {name}": sign * v for name, v in values.items() for end, sign in (("least", -1), ("most", 1))
-    }
+    return {f"{end} {name}": sign * v for name, v in values.items() for end, sign in (("least", -1), ("most", 1))}

@@ -41,13 +41,9 @@ class Domain:
     def at(self, numbers: Array) -> list[Array]:
         """One array per argument."""
         if self.is_float32:
-            return [
-                np.where(numbers < SIGN, 2 * SIGN - 1 - numbers, numbers - SIGN).astype(np.uint32).view("f4")
-            ]
+            return [np.where(numbers < SIGN, 2 * SIGN - 1 - numbers, numbers - SIGN).astype(np.uint32).view("f4")]
         table = self.table
-        return (
-            [table[numbers]] if self.arity == 1 else [table[digit] for digit in divmod(numbers, len(table))]
-        )
+        return [table[numbers]] if self.arity == 1 else [table[digit] for digit in divmod(numbers, len(table))]
 
     def between(self, start: int, stop: int, length: int | None = None) -> list[Array]:
         """These points, repeated to fill `length`."""

@@ -55,9 +55,7 @@ def choose(cases: Sequence[Case], *, dtypes_named: bool) -> list[Case]:
     """Those that can be swept: by default, in float32 for one argument and 16-bit floats for two."""
 
     def usual(case: Case) -> bool:
-        return case.fmt.name in (
-            ("float32",) if len(case.op.argument_names) == 1 else ("float16", "bfloat16")
-        )
+        return case.fmt.name in (("float32",) if len(case.op.argument_names) == 1 else ("float16", "bfloat16"))
 
     chosen = [case for case in cases if sweepable(case) and (dtypes_named or usual(case))]
     if not chosen:
@@ -70,9 +68,7 @@ def choose(cases: Sequence[Case], *, dtypes_named: bool) -> list[Case]:
 
 
 class Sweep:
-    def __init__(
-        self, cases: Sequence[Case], ends: tuple[str, str] | None, session: Session, out: Path
-    ) -> None:
+    def __init__(self, cases: Sequence[Case], ends: tuple[str, str] | None, session: Session, out: Path) -> None:
         self.cases, self.session, self.path = cases, session, out / checkpoint.NAME
         self.groups = _groups(cases, ends)
         settings = {
@@ -129,9 +125,7 @@ class Sweep:
     def _admit(self, target: Target, found: Provenance) -> None:
         name = _name(target)
         if found.code != code_digest():
-            raise UsageError(
-                "a worker runs other code of conformance than this command; install the same release"
-            )
+            raise UsageError("a worker runs other code of conformance than this command; install the same release")
         if difference := self.state.provenance.setdefault(name, found).difference(found):
             if name in self._resumed:
                 raise checkpoint.refusal(self.path, f"then and now differ in {difference}")

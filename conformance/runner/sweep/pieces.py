@@ -71,9 +71,7 @@ def describe(subject: Subject, domain: Domain, start: int, stop: int) -> list[Pi
     found: list[Piece] = []
     doubtful = [(start, stop)]
     for size in SIZES:
-        starts = np.array(
-            [at - at % size for ends in doubtful for at, _ in domain.cut(size, *ends)], np.int64
-        )
+        starts = np.array([at - at % size for ends in doubtful for at, _ in domain.cut(size, *ends)], np.int64)
         pieces = list(_describe(subject, domain, starts, size)) if starts.size else []
         found += [piece for piece in pieces if type(piece) is not Piece or size == SIZES[-1]]
         doubtful = [(max(p.start, start), min(p.stop, stop)) for p in pieces if type(p) is Piece]

@@ -32,13 +32,9 @@ def screen_pointwise(start: int, stop: int, members: Sequence[tuple[Docket, Outp
             _screen(docket, first, scales, select(outputs, slice(first - start, last - start)), last - first)
 
 
-def _screen(
-    docket: Docket, start: int, scales: "Sequence[_Equal | _Rounded]", outputs: Outputs, count: int
-) -> None:
+def _screen(docket: Docket, start: int, scales: "Sequence[_Equal | _Rounded]", outputs: Outputs, count: int) -> None:
     ledger = docket.ledger
-    found = [
-        scale.bins(got, docket.subject) for scale, got in zip(scales, outputs, strict=True) if got is not None
-    ]
+    found = [scale.bins(got, docket.subject) for scale, got in zip(scales, outputs, strict=True) if got is not None]
     unsure = np.flatnonzero(np.any([bins == UNSURE for bins, _ in found], axis=0))
     settled = 0
     for bins, error in found:
@@ -110,17 +106,10 @@ class _Rounded:
         if passing > CORRECTLY_ROUNDED and (index := np.flatnonzero(~same & self.sure & self.finite)).size:
             steps = self.steps[index]
             off = np.abs(wide[index] / self.unit[index] - steps)
-            below, above = (
-                np.searchsorted(EDGES, off + margin) for margin in (-2 * FILTER_ULP, 2 * FILTER_ULP)
-            )
+            below, above = (np.searchsorted(EDGES, off + margin) for margin in (-2 * FILTER_ULP, 2 * FILTER_ULP))
             # Beside a power of two, the ULP itself is in doubt.
             inside = np.abs(np.abs(np.abs(steps) * fmt.eps - 1.5) - 0.5) > 2 * FILTER_ULP * fmt.eps
-            clear = (
-                (off < passing - 2 * FILTER_ULP)
-                & (below == above)
-                & inside
-                & (wide[index] != self.want[index])
-            )
+            clear = (off < passing - 2 * FILTER_ULP) & (below == above) & inside & (wide[index] != self.want[index])
             bins[index[clear]], error[index] = 1 + below[clear], off
         if subject.limits:
             bins[(wide < subject.limits[0]) | (wide > subject.limits[1])] = UNSURE

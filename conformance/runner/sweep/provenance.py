@@ -28,20 +28,13 @@ class Provenance(Record, kw_only=True):
         """The first thing in which they differ, with both values."""
         ours, theirs = self._facts(), other._facts()
         return next(
-            (
-                f"{name} ({ours[name]} and {theirs.get(name)})"
-                for name in ours
-                if ours[name] != theirs.get(name)
-            ),
+            (f"{name} ({ours[name]} and {theirs.get(name)})" for name in ours if ours[name] != theirs.get(name)),
             None,
         )
 
     def _facts(self) -> dict[str, object]:
         return {
-            **{
-                f"the library's {key.replace('_', ' ')}": v
-                for key, v in msgspec.structs.asdict(self.backend).items()
-            },
+            **{f"the library's {key.replace('_', ' ')}": v for key, v in msgspec.structs.asdict(self.backend).items()},
             **{f"the version of {name}": version for name, version in self.environment.oracle.items()},
             "CPU features": self.cpu_features,
             "platform": self.environment.platform,

@@ -57,9 +57,7 @@ class Screen:
         budgets = self.subject.budgets
         self.least_budget = min(budget.raw_ulp for budget in budgets) if self.fmt.inexact else 0.0
         # Where a budget is one plain number, the failing points can be counted too.
-        self.is_plain = (
-            len(budgets) == 1 and bool(budgets[0].ulp or budgets[0].rounding) and not budgets[0].atol
-        )
+        self.is_plain = len(budgets) == 1 and bool(budgets[0].ulp or budgets[0].rounding) and not budgets[0].atol
         self._worst = self._worst_of_binade = -1.0
         self._binade = -1
         # Of the piece at hand.
@@ -87,9 +85,7 @@ class Screen:
         if np.isnan(value):
             is_lost = piece.least > 0 and bool(np.isnan(got).all())
         else:
-            possible = piece.greatest < (
-                fmt.largest / 2 if np.isinf(value) else fmt.tiny if value == 0 else 0
-            )
+            possible = piece.greatest < (fmt.largest / 2 if np.isinf(value) else fmt.tiny if value == 0 else 0)
             is_lost = possible and piece.least > 2 * fmt.least and bits_of(got).min() == bits_of(got).max()
         if is_lost:
             self.docket.add_run(start, start + len(got) - 1, got[:1])
@@ -122,9 +118,7 @@ class Screen:
         """In ULP: up to where a point surely passes, and up to where it is surely no more than inaccurate."""
         fmt, budgets = self.fmt, self.subject.budgets
         normal = piece.least >= fmt.tiny or not piece.least
-        passing = max(
-            min(max(b.raw_ulp, normal * (b.rtol or 0.0) / fmt.eps) for b in budgets), CORRECTLY_ROUNDED
-        )
+        passing = max(min(max(b.raw_ulp, normal * (b.rtol or 0.0) / fmt.eps) for b in budgets), CORRECTLY_ROUNDED)
         subnormal_input = SIGN - BINADE <= piece.start < SIGN + BINADE
         if self.is_plain and normal and not subnormal_input and fmt.bits == 32:
             return passing, max(passing, min(wrong_rtol(fmt) / fmt.eps / 2, 2.0 ** (fmt.precision - 2)))
@@ -218,9 +212,7 @@ class Screen:
     def _count_failing(self, start: int, got: Array, error: Array, failing: Array, count: int) -> None:
         index = _ends(failing, int(error.argmax()))
         self.docket.add(start + index, [got[index]], counted=True)
-        self.docket.ledger.count_failing(
-            cell_key(self.subject.wrts[0], "accuracy", self.docket.cell(start)), count
-        )
+        self.docket.ledger.count_failing(cell_key(self.subject.wrts[0], "accuracy", self.docket.cell(start)), count)
 
 
 def _errors(tile: _Tile, got: Array, scratch: Scratch) -> Array:
@@ -247,9 +239,7 @@ def bits_of(values: Array) -> Array:
     return values.view(f"u{values.itemsize}")
 
 
-def screen_smooth(
-    piece: Smooth, start: int, members: Sequence[tuple[Screen, Array]], scratch: Scratch
-) -> None:
+def screen_smooth(piece: Smooth, start: int, members: Sequence[tuple[Screen, Array]], scratch: Scratch) -> None:
     """Each member has the results from the point `start` on. They share the right values."""
     stop = start + len(members[0][1])
     for screen, _ in members:

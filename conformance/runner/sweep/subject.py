@@ -153,11 +153,7 @@ class ElementwiseSubject(Subject):
 
     def points(self, args: Points) -> list[Array]:
         """A derivative is taken with a cotangent of 1."""
-        return (
-            list(args)
-            if self.case.check == "forward"
-            else [*args, np.ones(len(args[0]), self.case.fmt.dtype)]
-        )
+        return list(args) if self.case.check == "forward" else [*args, np.ones(len(args[0]), self.case.fmt.dtype)]
 
     def _trial(self, args: Points) -> ElementwiseTrial:
         seed = next(iter(self.points(args)[len(args) :]), None)
@@ -203,17 +199,13 @@ class ElementwiseSubject(Subject):
         return np.where(scores.judged, scores.error, np.nan)
 
     def _judge_of(self, **changes: object) -> ElementwiseJudge:
-        return replace(
-            self.judges[0], quantity=replace(self.quantity, op=structs.replace(self.op, **changes))
-        )
+        return replace(self.judges[0], quantity=replace(self.quantity, op=structs.replace(self.op, **changes)))
 
     def breaches(self, args: Points, outputs: Outputs, judged: Sequence[Judged | None]) -> Iterator[Array]:
         verdicts = [each.verdict for each in judged if each and each.verdict]
         shares, points = [got for got in outputs if got is not None], self.points(args)
         if self.limits:
-            for index, _ in properties.breaches(
-                self._judge_of(monotonic="no"), points, shares[0], verdicts[0]
-            ):
+            for index, _ in properties.breaches(self._judge_of(monotonic="no"), points, shares[0], verdicts[0]):
                 yield index
         if self.op.tie_shares and self.case.check in ("grad", "jvp") and len(verdicts) == len(outputs):
             tied = np.any([verdict.reference.kinks for verdict in verdicts if verdict.reference], axis=0)
@@ -240,9 +232,7 @@ class ElementwiseSubject(Subject):
             *(row.condition for row in op.special_rows()),
         ]
         found += [node("-", argument(op.argument_names[0]), number(Fraction(at))) for at in self._kinks]
-        return found + [
-            op.read(text) for text in (op.domain, op.within, *(b.when for b in self.budgets)) if text
-        ]
+        return found + [op.read(text) for text in (op.domain, op.within, *(b.when for b in self.budgets)) if text]
 
     def samples(self, x: Array) -> tuple[Array, Array]:
         points, barred = self.points([x]), self.barred([x])
@@ -271,9 +261,7 @@ class ElementwiseSubject(Subject):
             return [Estimate(np.where(listed, special.hi, value), radius, ignored, plain)]
         ignored = ignored | ~finite | (listed & ~np.isfinite(special.hi))
         smooth = ~listed & np.isfinite(ieee(self.op.expression(fmt), inputs, fmt))
-        for switch in {
-            switch for judge in self.judges for switch, _ in calculus.switches(judge.quantity.formula)
-        }:
+        for switch in {switch for judge in self.judges for switch, _ in calculus.switches(judge.quantity.formula)}:
             middle, radius = bounded(switch, inputs, fmt)
             smooth &= np.abs(middle) > radius
         for at in self._kinks:
@@ -305,9 +293,7 @@ class CastSubject(Subject):
         """From the sample of a run, so that every chunk holds the backend to the same ones."""
         trial, tally = self.trial([cast_inputs(self.case.fmt, self.target, 0)]), Tally()
         arrays = getattr(self.bench.call(trial.call), "arrays", [])
-        if [(getattr(a, "dtype", None), np.shape(a)) for a in arrays] == [
-            (f.dtype, s) for f, s in trial.expect
-        ]:
+        if [(getattr(a, "dtype", None), np.shape(a)) for a in arrays] == [(f.dtype, s) for f, s in trial.expect]:
             trial.judge(arrays, tally)
         return tally.conventions
 
@@ -320,9 +306,7 @@ class CastSubject(Subject):
     def judge(self, args: Points, outputs: Outputs) -> list[Judged | None]:
         if (got := outputs[0]) is None:
             return [None]
-        scores, want = score_cast(
-            got, self._given(args[0]), self.fmt, self.budgets[0], dict(self.conventions)
-        )
+        scores, want = score_cast(got, self._given(args[0]), self.fmt, self.budgets[0], dict(self.conventions))
         axes = [Axis("x", self.case.fmt.widen(args[0]).astype(np.float64))]
         rounded = same_values(self.fmt.widen(got), self.fmt.widen(want))
         return [Judged(self.wrts[0], scores, axes, rounded, np.zeros(len(got), bool))]

@@ -45,9 +45,7 @@ class Verdict:
             finding.count = swept or finding.count
         findings += ledger.broken_calls
 
-        result = blank_result(
-            self.case, "pass" if all(f.tolerated for f in findings) else "fail", ledger.missing
-        )
+        result = blank_result(self.case, "pass" if all(f.tolerated for f in findings) else "fail", ledger.missing)
         result.findings, result.points = findings, ledger.points
         result.not_judged = len(self.domain) * len(subject.wrts) - ledger.points
         result.conventions = tally.conventions | subject.conventions
@@ -69,9 +67,7 @@ class Verdict:
     def _tally(self, subject: Subject) -> Tally:
         tally = Tally(subject.bench.settings.profile.tolerate)
         tally.conventions.update(subject.conventions)
-        if points := sorted(
-            {point for champion in self.ledger.champions.values() for point in champion.points}
-        ):
+        if points := sorted({point for champion in self.ledger.champions.values() for point in champion.points}):
             trial = subject.trial(self.domain.at(np.array([number for number, _ in points])), final=True)
             values = [_values(subject, points, output) for output in range(len(subject.wrts))]
             padded = [v if isinstance(v, NoGradient) else np.resize(v, trial.expect[0][1]) for v in values]
