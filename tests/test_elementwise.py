@@ -59,6 +59,15 @@ def test_a_fault_in_a_band_a_tenth_wide_is_found():
     assert all(611.3 < float.fromhex(end) < 611.4 for end in result.findings[0].span[0])
 
 
+@pytest.mark.parametrize(("ulps", "kinds"), [(4, set()), (40, {"accuracy", "property"})])
+def test_noise_within_budget_does_not_break_monotonicity(ulps, kinds):
+    def noisy(x):
+        y = rounded(np.tanh)(x)
+        return y + np.where((x > 0.6) & (x < 1.5), (x.view(np.int32) % 2 * 2 - 1) * ulps * np.spacing(y), 0).astype("f4")
+
+    assert {finding.kind for finding in faults(run("tanh", "float32", kernel=noisy))} == kinds
+
+
 def test_a_fault_of_the_scalar_tail_names_its_layout():
     exact = rounded(np.exp)
     found = faults(run("exp", "float32", kernel=lambda x: exact(x) * (1.01 if x.size == 3 else 1), quick=True))

@@ -33,10 +33,12 @@ def breaches(judge: ElementwiseJudge, points: Points, got: Array, verdict: Verdi
         with np.errstate(all="ignore"):
             fall = rising[:-1] - rising[1:]
             steps = np.flatnonzero(fall > (scores.budget * fmt.ulp(exact.hi))[order][1:])
-            for side in (0, 1):
-                ends = order[steps + side]
-                allowed = judge.allowance(take(points, ends), exact[ends], conditioned=True) * fmt.ulp(exact.hi[ends])
-                steps = steps[fall[steps] > allowed]
+            # One point may err upwards and the next downwards, each by its whole allowance.
+            allowed = sum(
+                judge.allowance(take(points, ends), exact[ends], conditioned=True) * fmt.ulp(exact.hi[ends])
+                for ends in (order[steps], order[steps + 1])
+            )
+            steps = steps[fall[steps] > allowed]
         before = order[steps]
         yield (order[steps + 1], [f"not {op.monotonic}: {got[i]!s} at the lower input {x[i]!s}" for i in before])
 
