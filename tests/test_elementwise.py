@@ -63,7 +63,8 @@ def test_a_fault_in_a_band_a_tenth_wide_is_found():
 def test_noise_within_budget_does_not_break_monotonicity(ulps, kinds):
     def noisy(x):
         y = rounded(np.tanh)(x)
-        return y + np.where((x > 0.6) & (x < 1.5), (x.view(np.int32) % 2 * 2 - 1) * ulps * np.spacing(y), 0).astype("f4")
+        noise = np.where(x.view(np.int32) % 2, ulps, -ulps) * np.spacing(y)
+        return np.where((x > 0.6) & (x < 1.5), y + noise, y).astype(x.dtype)
 
     assert {finding.kind for finding in faults(run("tanh", "float32", kernel=noisy))} == kinds
 
