@@ -174,3 +174,8 @@ def test_the_sign_of_an_overflowing_power_of_a_negative_base():
         Quantity(CATALOG.find("pow"), FORMATS["float32"], "grad", (0,)).reference(points).exact.hi[0]
         == -np.inf
     )
+
+
+def test_the_angle_has_no_slope_at_zero():
+    slope = Quantity(CATALOG.find("angle"), FORMATS["complex64"], "jvp", (0,))
+    assert slope.reference([np.array([0j, 2]), np.array([1, 1j])]).exact.known.tolist() == [False, True]

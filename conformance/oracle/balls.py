@@ -153,8 +153,9 @@ for _order in (0, 1):
         _REAL[f"k{_order}{_suffix}"] = partial(_with_guard_bits, _bessel_k, 3.0)
 _COMPLEX: dict[str, Callable[..., Any]] = _SHARED | {
     "abs": lambda z: acb(abs(z)),
-    "real": lambda z: acb(z.real),
-    "imag": lambda z: acb(z.imag),
+    # Arb's 1 / 0 has an imaginary part of exactly zero, which is no part of any value.
+    "real": lambda z: acb(z.real if z.is_finite() else NAN),
+    "imag": lambda z: acb(z.imag if z.is_finite() else NAN),
     "conj": acb.conjugate,
     "angle": lambda z: acb(z.arg()),
     "pow": lambda z, w: z**w,
