@@ -312,3 +312,9 @@ def test_a_minimal_results_file_is_enough(tmp_path):
 def test_the_manual_names_every_field_of_the_results(record):
     manual = (Path(__file__).parents[1] / "docs/reports.md").read_text(encoding="utf-8")
     assert [name for name in record.__struct_fields__ if f"`{name}`" not in manual] == []
+
+
+def test_the_summary_shows_each_kind_of_fault_before_a_second_of_any():
+    hangs = [result(finding(kind="hang", severity="wrong", error=None), op=f"op{at}") for at in range(5)]
+    text = summary(run(*hangs, result(finding(severity="wrong"), op="other")), None)
+    assert "FAIL other forward" in text

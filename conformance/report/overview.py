@@ -88,22 +88,24 @@ def findings_of(run: Run, standings: Collection[str]) -> list[tuple[Result, Find
 
 
 def varied(pairs: list[tuple[Result, Finding]], limit: int) -> list[tuple[Result, Finding]]:
-    """The worst few of sorted findings. Within a standing, ops and backends not yet shown come first."""
+    """The worst few of sorted findings. Within a standing, ops, kinds and backends not yet shown lead."""
     left = list(enumerate(pairs))
     chosen: list[tuple[Result, Finding]] = []
     ranks = [gravity(*pair) for pair in pairs]
     ops: Counter[str] = Counter()
+    kinds: Counter[str] = Counter()
     libraries: Counter[str] = Counter()
 
     def order(entry: tuple[int, tuple[Result, Finding]]) -> tuple[int, ...]:
-        at, (result, _) = entry
-        return -ranks[at][0], ops[result.op], -ranks[at][1], libraries[result.backend], at
+        at, (result, finding) = entry
+        return -ranks[at][0], ops[result.op], -ranks[at][1], kinds[finding.kind], libraries[result.backend], at
 
     while left and len(chosen) < limit:
         best = min(range(len(left)), key=lambda at: order(left[at]))
         _, pair = left.pop(best)
         chosen.append(pair)
         ops[pair[0].op] += 1
+        kinds[pair[1].kind] += 1
         libraries[pair[0].backend] += 1
     return chosen
 
