@@ -22,23 +22,16 @@ ARB, MPMATH = Method(cache=False), Method(mpmath_only=True, cache=False)
 Oracle = Callable[[Array, Format, Method, str, Array | None], Reference]
 
 
-def comparisons(
-    op: Reduction | Product, fmt: Format, checks: Sequence[str], seed: int
-) -> Iterator[Comparison]:
+def comparisons(op: Reduction | Product, fmt: Format, checks: Sequence[str], seed: int) -> Iterator[Comparison]:
     draws = Draws(seed, 1)
 
     def draw(shape: tuple[int, ...]) -> Array:
-        parts = [
-            FORMATS["float32"].round(draws.spread(-3, 2, int(np.prod(shape)))).reshape(shape) for _ in "ri"
-        ]
+        parts = [FORMATS["float32"].round(draws.spread(-3, 2, int(np.prod(shape)))).reshape(shape) for _ in "ri"]
         return join(*parts) if fmt.kind == "complex" else parts[0]
 
     oracles: list[Oracle] = [partial(_product, draw(SHAPE), wrt) for wrt in (0, 1)]
     if isinstance(op, Reduction):
-        oracles = [
-            partial(_reduction, op, correction)
-            for correction in (0, 1)[: 1 + (op.function in ("var", "std"))]
-        ]
+        oracles = [partial(_reduction, op, correction) for correction in (0, 1)[: 1 + (op.function in ("var", "std"))]]
     for oracle in oracles:
         x = draw(SHAPE)
         outputs = len(oracle(x, fmt, ARB, "forward", None).exact)
@@ -49,9 +42,7 @@ def comparisons(
             filtered = bool(np.any(ours.exact.origin == Origin.FILTER))
             gap = np.abs(difference(ours.exact, truth.exact))
             allowed = (np.abs(truth.exact.hi) + truth.scale) * 2.0 ** (-44 if filtered else -70)
-            yield _compared(
-                "filter" if filtered else "mpmath", subject, ours.exact.hi, truth.exact.hi, gap <= allowed
-            )
+            yield _compared("filter" if filtered else "mpmath", subject, ours.exact.hi, truth.exact.hi, gap <= allowed)
             if weights is not None and fmt.precision == 53:
                 slopes = _by_differences(oracle, x, fmt, check, weights)
                 close = np.abs(slopes - truth.exact.hi) <= (np.abs(slopes) + truth.scale) * 2.0**-34
@@ -67,18 +58,14 @@ def _compared(kind: str, subject: str, ours: Array, theirs: Array, agrees: Array
 
 def _by_differences(oracle: Oracle, x: Array, fmt: Format, check: str, weights: Array) -> Array:
     def along(direction: Array) -> Array:
-        above, below = (
-            oracle(x + side * direction, fmt, ARB, "forward", None).exact for side in (STEP, -STEP)
-        )
+        above, below = (oracle(x + side * direction, fmt, ARB, "forward", None).exact for side in (STEP, -STEP))
         return difference(above, below) / (2 * STEP)
 
     if check == "jvp":
         return along(weights)
     units = (1, 1j) if fmt.kind == "complex" else (1,)
     one_hot = np.eye(x.size).reshape(x.size, *x.shape)
-    return np.array(
-        [sum(unit * np.vdot(weights, along(unit * hot)).real for unit in units) for hot in one_hot]
-    )
+    return np.array([sum(unit * np.vdot(weights, along(unit * hot)).real for unit in units) for hot in one_hot])
 
 
 def _reduction(

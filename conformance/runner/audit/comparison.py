@@ -26,9 +26,7 @@ class Comparison:
     example: str = ""
 
 
-def compared(
-    kind: str, subject: str, judged: Array, agrees: Array, explain: Callable[[int], str]
-) -> Comparison:
+def compared(kind: str, subject: str, judged: Array, agrees: Array, explain: Callable[[int], str]) -> Comparison:
     wrong = np.flatnonzero(judged & ~agrees)
     return Comparison(kind, subject, int(judged.sum()), wrong.size, explain(wrong[0]) if wrong.size else "")
 

@@ -62,10 +62,7 @@ def _estimate(quantity: Quantity, points: Sequence[Array], side: float, step: in
 
     def along(direction: Array | complex) -> Array:
         extra = {SEED: np.ones_like(seed), _SIZE: size, _DIRECTION: np.zeros_like(seed) + side * direction}
-        return (
-            side
-            * settle(formula, inputs | extra, quantity.fmt, Effort(filtered=False, max_precision=2560)).hi
-        )
+        return side * settle(formula, inputs | extra, quantity.fmt, Effort(filtered=False, max_precision=2560)).hi
 
     if not quantity.is_complex:
         return np.asarray(seed * along(1.0))
@@ -79,8 +76,7 @@ def _quotient(formula: Expr, name: str, step: int) -> Expr:
     size = node("*", argument(_SIZE), number(Fraction(2) ** step))
     once = node("*", size, argument(_DIRECTION))
     near, far = (
-        _replaced(formula, argument(name), node("+", argument(name), move))
-        for move in (once, node("+", once, once))
+        _replaced(formula, argument(name), node("+", argument(name), move)) for move in (once, node("+", once, once))
     )
     return node("/", node("-", far, near), size)
 

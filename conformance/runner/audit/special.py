@@ -1,8 +1,8 @@
 """A table's special values and domain, against what the formula gives at those points or tends to there.
 
 Standards sometimes choose among limits, as in pow(0, 0) or atan2(inf, inf). So a value stands if one way of
-approach gives it, and a NaN unless all ways give the same number. Where the formula has no limit, nothing is
-said.
+approach gives it, or if it lies halfway across a jump at zero, as sign(0) does. A NaN stands unless all ways
+give the same number. Where the formula has no limit, nothing is said.
 """
 
 import math
@@ -81,12 +81,7 @@ def _points(quantity: Quantity) -> list[Array]:
     op, fmt = quantity.op, quantity.fmt
     rows = op.complex_rows() if quantity.is_complex else op.special_rows()
     conditions = [row.condition for row in rows] + [op.read(op.domain or "0")]
-    named = [
-        part.value
-        for condition in conditions
-        for part in condition.walk()
-        if isinstance(part.value, Fraction)
-    ]
+    named = [part.value for condition in conditions for part in condition.walk() if isinstance(part.value, Fraction)]
     numbers = [0.0, math.inf, 1.0, 2.5]
     if not (quantity.is_complex and len(quantity.names) > 1):
         numbers += [0.5, 2.0, 3.0, *op.points, *(float(value) for value in named if abs(value) < 1e30)]
@@ -97,18 +92,14 @@ def _points(quantity: Quantity) -> list[Array]:
         for name, own in zip(quantity.names, quantity.formats, strict=True)
     ]
     count = math.prod(map(len, axes))
-    chosen = (
-        np.arange(count) if count <= MAX_POINTS else np.unique(Draws(0).integers(0, count - 1, MAX_POINTS))
-    )
+    chosen = np.arange(count) if count <= MAX_POINTS else np.unique(Draws(0).integers(0, count - 1, MAX_POINTS))
     index = np.unravel_index(chosen, [len(axis) for axis in axes])
     return [own.array(axis[at]) for own, axis, at in zip(quantity.formats, axes, index, strict=True)]
 
 
 def _contradiction(quantity: Quantity, point: Sequence[Any], claims: list[Limit]) -> str | None:
     """What the formula gives instead; empty if it bears the claims out, and None if it has nothing to say."""
-    coordinates = [
-        float(part) for value in point for part in (value.real, value.imag)[: 1 + quantity.is_complex]
-    ]
+    coordinates = [float(part) for value in point for part in (value.real, value.imag)[: 1 + quantity.is_complex]]
     infinite = any(map(math.isinf, coordinates))
     moving = [at for at, value in enumerate(coordinates) if value == 0 or math.isinf(value)]
     nearest = [Way(), Way(zeros=0), *(Way(faster=at) for at in moving if len(moving) > 1)]
@@ -130,15 +121,9 @@ def _contradiction(quantity: Quantity, point: Sequence[Any], claims: list[Limit]
 
     undefined = [at for at, claim in enumerate(claims) if math.isnan(claim.value)]
     for at in undefined:
-        every_way = (
-            [*nearest, *opposite, *(Way(1, i, 1) for i in moving), *_STRETCHED]
-            if infinite
-            else [Way(zeros=0)]
-        )
+        every_way = [*nearest, *opposite, *(Way(1, i, 1) for i in moving), *_STRETCHED] if infinite else [Way(zeros=0)]
         first = next(limits(every_way))[at]
-        if all(
-            _equal(first, limit[at]) and (limit[at].signed or not first.value) for limit in limits(every_way)
-        ):
+        if all(_equal(first, limit[at]) and (limit[at].signed or not first.value) for limit in limits(every_way)):
             return _written(next(limits(every_way)))
     defined = [at for at in range(len(claims)) if at not in undefined]
     if not defined:
@@ -152,7 +137,12 @@ def _contradiction(quantity: Quantity, point: Sequence[Any], claims: list[Limit]
             if not any(math.isnan(limit[at].value) for at in defined):
                 existing = existing or limit
         if existing:
-            return _written(existing)
+            ahead, behind, on = limits([Way(), Way(zeros=-1), Way(zeros=0)])
+            halfway = all(
+                math.isnan(on[at].value) and claims[at].value == (ahead[at].value + behind[at].value) / 2
+                for at in defined
+            )
+            return "" if halfway else _written(existing)
     return None
 
 
@@ -169,9 +159,7 @@ def _written(parts: list[Limit]) -> str:
 
 def _limits(quantity: Quantity, coordinates: list[float], way: Way) -> list[Limit]:
     """Of the real part and the imaginary part."""
-    near, nearer = (
-        _value(quantity, coordinates, way, *step) for step in zip(CLOSENESS, _FACTORS, strict=True)
-    )
+    near, nearer = (_value(quantity, coordinates, way, *step) for step in zip(CLOSENESS, _FACTORS, strict=True))
     return [_limit(near.real, nearer.real), _limit(near.imag, nearer.imag)]
 
 
@@ -193,9 +181,7 @@ def _value(quantity: Quantity, coordinates: list[float], way: Way, closeness: in
                     moved.append(value + (way.finite * arb.pi() if value else way.zeros * sign) / scale)
             balls = [acb(*moved[at : at + 2]) for at in range(0, len(moved), 2)] if width == 2 else moved
             inputs = {name: objects([ball]) for name, ball in zip(quantity.names, balls, strict=True)}
-            ball = acb(
-                evaluate(quantity.formula, inputs, Balls(is_complex=quantity.is_complex), quantity.fmt)[0]
-            )
+            ball = acb(evaluate(quantity.formula, inputs, Balls(is_complex=quantity.is_complex), quantity.fmt)[0])
         if all(_is_sharp(part) or abs(part) < TWO**-bits * 2**64 for part in (ball.real, ball.imag)):
             break
     return ball

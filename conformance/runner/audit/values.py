@@ -25,9 +25,7 @@ def mpmath_against_arb(quantity: Quantity, points: Sequence[Array], subject: str
     return Comparison("mpmath", subject, int(np.sum(exact.origin == Origin.FORMULA)))
 
 
-def filter_against_mpmath(
-    quantity: Quantity, points: Sequence[Array], subject: str, confirmed: int
-) -> Comparison:
+def filter_against_mpmath(quantity: Quantity, points: Sequence[Array], subject: str, confirmed: int) -> Comparison:
     """Wherever the filter settles a point, the truth must lie within its bound and round the same way.
 
     Arb screens every point. mpmath then decides the `confirmed` ones that come closest to the bound.
