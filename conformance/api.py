@@ -46,6 +46,9 @@ def reference(
         )
     except (ValueError, OverflowError) as error:
         raise UsageError(f"{entry.name}: {error}") from None
+    for name, fmt, arg in zip(entry.argument_names, quantity.formats, args, strict=False):
+        if fmt.kind not in ("float", "complex", "bool") and not np.array_equal(fmt.array(arg), arg):
+            raise UsageError(f"{entry.name}: {name} must hold values of {fmt.name}")
     points = [array.ravel() for array in arrays] + [np.ones(arrays[0].size)] * bool(order)
     fmt = quantity.result_format
     if not fmt.inexact:
@@ -81,7 +84,7 @@ def _quantity(op: Elementwise, fmt: Format, order: int, wrt: int | tuple[int, in
     if not order:
         return Quantity(op, fmt)
     fmt = fmt if fmt.inexact else FORMATS["float64"]
-    positions = tuple(sorted(wrt)) if isinstance(wrt, tuple) else (wrt,) * order
+    positions = tuple(sorted(wrt)) if isinstance(wrt, tuple | list) else (wrt,) * order
     check = "jvp" if order == 1 else "grad2"
     if check not in op.checks(fmt) or positions not in op.derivatives(check):
         raise UsageError(f"{op.name} has no derivative of order {order} by argument {wrt} in {fmt.name}")

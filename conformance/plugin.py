@@ -51,11 +51,15 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         from conformance.errors import UsageError
         from conformance.files import require_writable
         from conformance.runner.plan import plan
+        from conformance.runner.remote import RemoteBackend
 
         try:
             request = request_of(config)
             request.gate()
-            plan(request.selection, request.catalog)
+            target = plan(request.selection, request.catalog)[0].target
+            if target.impl:
+                with RemoteBackend(target, request.settings.timeout) as backend:
+                    _ = backend.info
             require_writable(Path(request.options.out))
         except UsageError as error:
             pytest.exit(str(error), returncode=2)

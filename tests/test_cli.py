@@ -1,5 +1,6 @@
 """`run`, `eval` and `list`: exit statuses, repeatable results, and mistakes."""
 
+import json
 import os
 import signal
 import subprocess
@@ -23,6 +24,10 @@ from shell import COMMAND, conformance, saved
         ("run --backend numpy --op sin --dtype float32 --check grad", "no automatic differentiation"),
         ("run --backend numpy --baseline absent.toml", "absent.toml: cannot be read"),
         ("run --backend numpy --max-ulp -1", "ULP limit"),
+        ("run --backend numpy --op exp --impl=", "--impl names nothing"),
+        ("run --backend numpy --op exp --param axis=0", "no parameter to choose by"),
+        ("run --backend numpy --op astype --param dtpye=int8", "did you mean dtype"),
+        ("run --backend numpy --op astype --param dtype=flaot16", "did you mean dtype=float16"),
         ("eval sin one --backend numpy", "'one' is not a value of float64"),
         ("eval atan2 1 --backend numpy", "takes 2 value(s)"),
         ("report absent.json", "absent.json: cannot be read"),
@@ -56,6 +61,21 @@ def test_results_depend_on_neither_workers_nor_cache_nor_oracle(tmp_path, monkey
 def test_eval_takes_negative_values_and_shows_the_reference(tmp_path):
     output = conformance(tmp_path, "eval expm1 -0x1.4p+3 --backend numpy --check forward")
     assert "-0.9999546000702375" in output
+
+
+def test_diff_passes_only_what_it_compared_and_keeps_its_inputs(tmp_path):
+    case = {"backend": "numpy", "mode": "eager", "op": "exp", "dtype": "float32", "check": "forward", "status": "pass"}
+    runs = {
+        "old": {"results": [case]},
+        "other": {"results": [case | {"op": "sin"}]},
+        "cut": {"results": [case], "complete": False},
+    }
+    for name, run in runs.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps({"format": 1, **run}))
+    assert "no case in common" in conformance(tmp_path, "diff old.json other.json", 2)
+    assert "interrupted" in conformance(tmp_path, "diff old.json cut.json", 2)
+    assert "also an input" in conformance(tmp_path, "diff cut.json old.json --out old.json", 2)
+    assert "NO WORSE" in conformance(tmp_path, "diff cut.json old.json")
 
 
 def test_settings_come_from_pyproject(tmp_path):

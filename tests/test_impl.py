@@ -152,6 +152,13 @@ def test_array_ops_are_called_as_the_array_api_does(tmp_path):
     }
 
 
+def test_a_helper_from_math_is_no_kernel_and_any_exception_text_can_be_saved(tmp_path):
+    (tmp_path / "mine.py").write_text("from math import sqrt\ndef exp(x): raise ValueError('no file \\udc80')\n")
+    conformance(tmp_path, "run --impl mine.py --dtype float32 --check forward --quick --jobs 1", 1)
+    (result,) = saved(tmp_path)["results"]
+    assert result["findings"][0]["message"] == "ValueError: no file \\udc80"
+
+
 def test_the_users_own_op_with_their_own_code(tmp_path):
     (tmp_path / "ops.toml").write_text('[versine]\nformula = "1 - cos(x)"\nwithin = "abs(x) < 100"\n')
     (tmp_path / "mine.py").write_text(

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
 from shell import conformance, saved
 
 CHECKOUT = Path(__file__).parent.parent
@@ -34,10 +35,18 @@ def test_the_checkout_has_short_options_and_a_finding_fails_its_test(tmp_path):
     assert "rerun  conformance eval i0" in done.stdout
 
 
-def test_a_misspelt_op_is_exit_2(tmp_path):
-    done = pytest_in(tmp_path, "--pyargs conformance.cases --conformance-op tahn")
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--conformance-op tahn", "did you mean tan"),
+        ("--conformance-oracle mpmaht", "did you mean mpmath"),
+        ("--conformance-op exp --conformance-impl absent.py -n 1", "absent.py: no such file"),
+    ],
+)
+def test_a_mistake_is_exit_2_and_names_its_cause(tmp_path, options, message):
+    done = pytest_in(tmp_path, f"--pyargs conformance.cases {options}")
     assert done.returncode == 2
-    assert "did you mean" in done.stdout + done.stderr
+    assert message in done.stdout + done.stderr
 
 
 def test_another_project_is_left_alone(tmp_path):

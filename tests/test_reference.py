@@ -71,6 +71,7 @@ def test_incomplete_gamma_functions_in_both_tails(a, x):
         ("sin", [1.0, 2.0], {}, "takes x"),
         ("sin", [1.0], {"order": 3}, "order must be"),
         ("sum", [1.0], {}, "whole arrays"),
+        ("ldexp", [1.0, 2.5], {}, "must hold values of int32"),
         ("erf", [1j], {}, "not defined for complex128"),
     ],
 )

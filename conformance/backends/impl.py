@@ -62,7 +62,9 @@ def load_impl(target: Target) -> Impl | None:
 def _functions(module: Any) -> list[str]:
     public = [name for name in dir(module) if is_name(name) and not name.startswith("_")]
     members = {name: getattr(module, name, None) for name in public}
-    return [name for name, member in members.items() if callable(member) and not isinstance(member, type)]
+    functions = {name: member for name, member in members.items() if callable(member) and not isinstance(member, type)}
+    # `from math import sqrt` brings in a helper for constants, which takes no arrays.
+    return [name for name, member in functions.items() if getattr(member, "__module__", "") not in ("math", "cmath")]
 
 
 def _load_module(place: str) -> tuple[ModuleType, str]:

@@ -36,7 +36,8 @@ def describe(error: BaseException) -> str:
 
 def _text(error: BaseException) -> str:
     try:
-        return _STACK.sub("", str(error))
+        # A lone surrogate, as from an undecodable file name, cannot be saved as UTF-8.
+        return _STACK.sub("", str(error)).encode(errors="backslashreplace").decode()
     except Exception:
         return ""
 

@@ -5,6 +5,8 @@ from typing import Literal
 
 import click
 
+from conformance.errors import UsageError
+
 FILE = click.Path(path_type=Path)
 
 
@@ -46,9 +48,16 @@ def diff(old: Path, new: Path, style: Literal["text", "markdown", "html"], out: 
     from conformance.report.diff_text import render
     from conformance.results import read_run
 
-    difference = compare(read_run(old), read_run(new))
+    if out is not None and out.resolve() in (old.resolve(), new.resolve()):
+        raise UsageError(f"{out} is also an input; write the comparison to another file")
+    before, after = read_run(old), read_run(new)
+    difference = compare(before, after)
     if out is None:
         click.echo(render(difference, style))
     else:
         write_atomically(out, render(difference, style).encode())
+    if not difference.compared:
+        raise UsageError(f"nothing was compared: {old} and {new} have no case in common")
+    if not after.complete and not difference.worse:
+        raise UsageError(f"{new} is of a run that was interrupted, so it cannot show that nothing got worse")
     return int(difference.worse)

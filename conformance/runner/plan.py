@@ -11,7 +11,7 @@ from conformance.catalog.tables import Catalog
 from conformance.errors import UsageError, unknown
 from conformance.files import naming
 from conformance.formats import FORMATS, expand_dtypes
-from conformance.results import CHECKS, Params
+from conformance.results import CHECKS, Params, params_text
 from conformance.runner.case import Case
 from conformance.runner.families import family_of
 from conformance.runner.remote import RemoteBackend
@@ -39,11 +39,13 @@ def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[
             raise unknown("check", check, CHECKS)
     checks = [check for check in CHECKS if check in (selection.checks or DEFAULT_CHECKS)]
     cases: list[Case] = []
+    variants: list[Params] = []
     for op in select_ops(selection, catalog, timeout):
         family, name = family_of(op), op_name(op, catalog)
         for dtype in [d for d in op.possible_dtypes if d in dtypes] if dtypes else op.dtype_names:
             fmt = FORMATS[dtype]
             for params in family.variants(op, fmt):
+                variants.append(params)
                 if all(params.get(key, value) == value for key, value in selection.params.items()):
                     offered = [check for check in checks if check in family.checks(op, fmt, params)]
                     if selection.quick and not dtypes and not selection.params:
@@ -51,10 +53,23 @@ def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[
                     cases += [
                         Case(t, op, name, fmt, check, params) for t in selection.targets for check in offered
                     ]
+    if variants:
+        _require_params(selection.params, variants)
     if not cases:
         raise UsageError("nothing to compare: none of the selected ops has the selected dtypes and checks")
     order = {target: position for position, target in enumerate(selection.targets)}
     return sorted(cases, key=lambda case: order[case.target])
+
+
+def _require_params(wanted: Params, variants: Sequence[Params]) -> None:
+    for key, value in wanted.items():
+        if not any(variants):
+            raise UsageError(f"--param {key}: the selected ops have no parameter to choose by")
+        offered = [params[key] for params in variants if key in params]
+        if not offered:
+            raise unknown("parameter", key, (name for params in variants for name in params))
+        if value not in offered:
+            raise unknown("parameter", params_text({key: value}), (params_text({key: other}) for other in offered))
 
 
 def select_ops(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[Op]:

@@ -98,6 +98,11 @@ def options_from(given: Mapping[str, Any]) -> Options:
     given = {
         key: value for key, value in given.items() if value is not None and value is not False and value != ()
     }
+    validate({key.replace("_", "-"): value for key, value in given.items()}, Options)
+    for key, value in given.items():
+        # With an unset shell variable, `--impl` would check the library in the place of the user's code.
+        if value == "":
+            raise UsageError(f"--{key} names nothing")
     if given.get("baseline") and given.get("no_baseline"):
         raise UsageError("give --baseline or --no-baseline, not both")
     if "baseline" in given:
