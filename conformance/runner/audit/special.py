@@ -138,9 +138,8 @@ def _contradiction(quantity: Quantity, point: Sequence[Any], claims: list[Limit]
                 existing = existing or limit
         if existing:
             ahead, behind, on = limits([Way(), Way(zeros=-1), Way(zeros=0)])
-            halfway = all(
-                math.isnan(on[at].value) and claims[at].value == (ahead[at].value + behind[at].value) / 2
-                for at in defined
+            halfway = any(math.isnan(part.value) for part in on) and all(
+                claims[at].value == (ahead[at].value + behind[at].value) / 2 for at in defined
             )
             return "" if halfway else _written(existing)
     return None
