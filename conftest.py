@@ -3,4 +3,10 @@
 
 def pytest_addoption(parser):
     for name in ("backend", "op", "dtype", "check"):
-        parser.addoption(f"--{name}", action="append", dest=f"conformance_{name}", metavar="NAME", help=f"short for --conformance-{name}")
+        parser.addoption(
+            f"--{name}",
+            action="append",
+            dest=f"conformance_{name}",
+            metavar="NAME",
+            help=f"short for --conformance-{name}",
+        )

@@ -41,9 +41,7 @@ def reference(
         raise UsageError(f"{entry.name} takes {', '.join(entry.argument_names)}, not {len(args)} argument(s)")
     quantity = _quantity(entry, _common_format(entry, args), order, wrt)
     try:
-        arrays = np.broadcast_arrays(
-            *(fmt.array(arg) for fmt, arg in zip(quantity.formats, args, strict=False))
-        )
+        arrays = np.broadcast_arrays(*(fmt.array(arg) for fmt, arg in zip(quantity.formats, args, strict=False)))
     except (ValueError, OverflowError) as error:
         raise UsageError(f"{entry.name}: {error}") from None
     for name, fmt, arg in zip(entry.argument_names, quantity.formats, args, strict=False):
@@ -65,9 +63,7 @@ def reference(
 def _common_format(op: Elementwise, args: Sequence[ArrayLike]) -> Format:
     free = [arg for name, arg in zip(op.argument_names, args, strict=True) if name not in op.argument_dtypes]
     try:
-        dtype = np.result_type(
-            *(arg if isinstance(arg, int | float | complex) else np.asarray(arg) for arg in free)
-        )
+        dtype = np.result_type(*(arg if isinstance(arg, int | float | complex) else np.asarray(arg) for arg in free))
     except (TypeError, ValueError) as error:
         raise UsageError(f"the arguments of {op.name} have no common dtype: {error}") from None
     fmt = format_of(dtype)
@@ -110,9 +106,7 @@ def _run(
         timeout=timeout,
     )  # fmt: skip
     request = resolve(options, function)
-    run = run_cases(
-        plan(request.selection, request.catalog), Session(request.settings, request.gate()), jobs=1
-    )
+    run = run_cases(plan(request.selection, request.catalog), Session(request.settings, request.gate()), jobs=1)
     if not run.complete:
         raise KeyboardInterrupt
     return run
@@ -145,12 +139,7 @@ def assert_conforms(fn: Callable[..., Any], op: str, **options: Any) -> None:
     __tracebackhide__ = True
     run = _run(fn, op, **options)
     if run.exit_status:
-        failures = [
-            finding_text(r, f, run.environment)
-            for r in run.results
-            for f in r.findings
-            if f.standing == "new"
-        ]
+        failures = [finding_text(r, f, run.environment) for r in run.results for f in r.findings if f.standing == "new"]
         failures += [f"{r.id}: {r.status}: {r.reason}" for r in run.results if r.status == "error"]
         reasons = "; ".join(dict.fromkeys(result.reason for result in run.results))
         raise AssertionError("\n\n".join(failures) or f"nothing was compared: {reasons}")

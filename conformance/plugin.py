@@ -10,7 +10,17 @@ if TYPE_CHECKING:
     from conformance.runner.request import Request
 
 _LISTS = ("backend", "op", "dtype", "check", "param", "cases")
-_VALUES = {"device": str, "impl": str, "profile": str, "max-ulp": float, "baseline": str, "seed": int, "timeout": float, "oracle": str, "out": str}  # fmt: skip
+_VALUES = {
+    "device": str,
+    "impl": str,
+    "profile": str,
+    "max-ulp": float,
+    "baseline": str,
+    "seed": int,
+    "timeout": float,
+    "oracle": str,
+    "out": str,
+}
 _FLAGS = ("no-baseline", "strict", "quick", "no-cache", "tf32")
 # Set on an item by its test, and carried to the controller on its report.
 RECORD = pytest.StashKey[str]()

@@ -131,6 +131,9 @@ class Result(Record, kw_only=True):
     def id(self) -> str:
         return case_id(self.backend, self.mode, self.op, self.dtype, self.check, self.params)
 
+    def __repr__(self) -> str:
+        return f"<Result {self.id}: {self.status}, max_ulp={self.max_ulp}, {len(self.findings)} finding(s)>"
+
 
 def params_text(params: Params) -> str:
     """`axis=0,keepdims=true`, each value as `--param` takes it."""

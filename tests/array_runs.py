@@ -75,9 +75,7 @@ def needs(library, release=""):
 def rerun(finding, folder):
     """What the finding's command prints, and the findings of the results that it writes, if any."""
     words = shlex.split(finding.rerun)
-    done = subprocess.run(
-        [sys.executable, "-m", *words], cwd=folder, capture_output=True, text=True, check=False
-    )
+    done = subprocess.run([sys.executable, "-m", *words], cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode in (0, 1), done.stderr
     path = folder / "reports/latest/results.json"
     results = json.loads(path.read_text())["results"] if path.exists() else []

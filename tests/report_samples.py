@@ -74,9 +74,7 @@ def run(*results, version="2.13.0", cpu="Test CPU", **changes):
 
 def hostile_run():
     """Every field that a user can fill holds markup and control characters."""
-    texts = dict.fromkeys(
-        ["kind", "region", "why", "message", "standing_why", "rerun", "reproducer"], HOSTILE
-    )
+    texts = dict.fromkeys(["kind", "region", "why", "message", "standing_why", "rerun", "reproducer"], HOSTILE)
     names = dict.fromkeys(["backend", "mode", "op", "dtype", "check"], HOSTILE)
     faulty = result(
         finding(**texts, layout=HOSTILE, inputs=[HOSTILE], got=HOSTILE, wrt=0),

@@ -48,9 +48,7 @@ def test_every_op_passes(name):
     dtypes = [dtype for dtype in ("float32", "float64", "complex128") if dtype in op.dtype_names]
     # Their second derivatives are differences of differences, which take seconds.
     checks = CHECKS[:2] if name.startswith("gammainc") else CHECKS
-    assert [
-        comparison for comparison in audit(op, *dtypes, checks=checks, points=6) if comparison.disagreements
-    ] == []
+    assert [comparison for comparison in audit(op, *dtypes, checks=checks, points=6) if comparison.disagreements] == []
 
 
 def test_a_formula_of_another_function_contradicts_the_special_values():
@@ -116,9 +114,7 @@ def test_a_wrong_derivative_rule(name, dtype, rule, monkeypatch, fresh_rules):
 
 
 def test_a_wrong_derivative_of_a_reduction(monkeypatch):
-    rule = reductions.with_slope(
-        reductions.RULES["var"].value, lambda v: Terms(2 * v.centred / v.n, v.size, v.n)
-    )
+    rule = reductions.with_slope(reductions.RULES["var"].value, lambda v: Terms(2 * v.centred / v.n, v.size, v.n))
     monkeypatch.setitem(reductions.RULES, "var", rule)
     assert failed(audit(OPS["var"], "float64")) == {"derivatives"}
 

@@ -56,9 +56,7 @@ def library_functions(backend):
     for path in NAMESPACES[backend.target.backend].split():
         space = import_module(path)
         members = {name: getattr(space, name, None) for name in dir(space) if not name.startswith("_")}
-        names |= {
-            plain(name) for name, value in members.items() if callable(value) and not inspect.isclass(value)
-        }
+        names |= {plain(name) for name, value in members.items() if callable(value) and not inspect.isclass(value)}
     return names
 
 
@@ -88,9 +86,7 @@ def ordinary_arguments(op, fmt):
         elif each.kind == "float":
             values = values + op.name.startswith(("acosh", "zeta"))
             # Where namesakes differ: slopes below zero, the two GELUs, the sign of a remainder.
-            if not position and (
-                "elu" in op.name or op.name in ("fmod", "remainder", "floor_divide", "trunc")
-            ):
+            if not position and ("elu" in op.name or op.name in ("fmod", "remainder", "floor_divide", "trunc")):
                 values = values * [-3, 1, -1, 3]
         else:
             values = np.rint(values * 9) % (2 if each.kind == "bool" else 4) + (each.kind == "int")
@@ -195,9 +191,7 @@ def test_every_backend_refuses_a_device_that_is_absent(backend):
 
 def test_an_array_api_namespace_runs_on_the_device_that_is_named(tmp_path):
     pytest.importorskip("array_api_strict")
-    conformance(
-        tmp_path, "run --backend array_api_strict --op sqrt,max --dtype float64 --device device1 --jobs 1"
-    )
+    conformance(tmp_path, "run --backend array_api_strict --op sqrt,max --dtype float64 --device device1 --jobs 1")
     run = saved(tmp_path)
     assert "device1" in run["environment"]["backends"]["array_api_strict"]["device_name"]
     assert {result["status"] for result in run["results"] if result["check"] == "forward"} == {"pass"}
@@ -224,9 +218,7 @@ def test_a_plug_in_is_found_by_its_entry_point(tmp_path, monkeypatch):
     subprocess.run([*install, *["--no-build-isolation"] * has_builder], check=True, capture_output=True)
     assert "stdlib" not in registry.names()
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
-    conformance(
-        tmp_path, "run --backend stdlib --op erf,exp --dtype float32,float64 --check forward --jobs 1"
-    )
+    conformance(tmp_path, "run --backend stdlib --op erf,exp --dtype float32,float64 --check forward --jobs 1")
     assert {(r["op"], r["dtype"]): r["reason"] or r["status"] for r in saved(tmp_path)["results"]} == {
         ("erf", "float32"): "Python has only float64",
         ("erf", "float64"): "pass",

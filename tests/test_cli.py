@@ -93,7 +93,7 @@ def test_ctrl_c_keeps_the_results_so_far_and_leaves_no_process(tmp_path):
         "def abs(x): return x.__abs__()\n"
         "def sin(x):\n    pathlib.Path('reached').touch()\n    while True: pass\n"
     )
-    arguments = "run --impl kernel.py --dtype float32 --jobs 1 --timeout 200".split()
+    arguments = ["run", "--impl", "kernel.py", "--dtype", "float32", "--jobs", "1", "--timeout", "200"]
     with subprocess.Popen([*COMMAND, *arguments], cwd=tmp_path, stdout=subprocess.DEVNULL) as running:
         while not (tmp_path / "reached").exists():
             assert running.poll() is None

@@ -69,6 +69,14 @@ def test_noise_within_budget_does_not_break_monotonicity(ulps, kinds):
     assert {finding.kind for finding in faults(run("tanh", "float32", kernel=noisy))} == kinds
 
 
+def test_only_real_ops_have_a_span():
+    assert faults(run("add", "int64", kernel=np.subtract))[0].span is None
+    assert faults(run("exp", "complex64", kernel=np.expm1, quick=True))[0].span is None
+    assert len(faults(run("clip", "float32", kernel=lambda x, low, high: np.minimum(x, high)))[0].span) == 3
+    off = faults(run("ldexp", "float32", kernel=lambda x, n: np.ldexp(x, n + (n == 24)), quick=True))
+    assert off[0].span[1] == ["24", "24"]
+
+
 def test_a_fault_of_the_scalar_tail_names_its_layout():
     exact = rounded(np.exp)
     found = faults(run("exp", "float32", kernel=lambda x: exact(x) * (1.01 if x.size == 3 else 1), quick=True))
@@ -77,7 +85,9 @@ def test_a_fault_of_the_scalar_tail_names_its_layout():
 
 def passes(op, dtype, point, got, check="forward", wrt=(), profile="default"):
     entry, fmt = CATALOG.ops[op], FORMATS[dtype]
-    judge = ElementwiseJudge(Quantity(entry, fmt, check, wrt), load_profile(profile, CATALOG).budgets(entry, fmt, check))
+    judge = ElementwiseJudge(
+        Quantity(entry, fmt, check, wrt), load_profile(profile, CATALOG).budgets(entry, fmt, check)
+    )
     with np.errstate(all="ignore"):
         return not judge.judge([fmt.array([value]) for value in point], fmt.array([got])).scores.failing[0]
 

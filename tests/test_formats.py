@@ -22,9 +22,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=4
 def ranks(fmt):
     """Of finite values, with the ends of binades well represented."""
     last, binade = int(fmt.ordinal(fmt.largest)), 2 ** (fmt.precision - 1)
-    ends = st.builds(
-        lambda k, step: k * binade + step, st.integers(0, last // binade + 1), st.integers(-1, 1)
-    )
+    ends = st.builds(lambda k, step: k * binade + step, st.integers(0, last // binade + 1), st.integers(-1, 1))
     sizes = (st.integers(0, last) | ends).map(lambda rank: min(max(rank, 0), last))
     return st.builds(lambda size, sign: size * sign, sizes, st.sampled_from([1, -1]))
 

@@ -119,15 +119,11 @@ def test_code_that_cannot_be_loaded_is_a_usage_error(tmp_path, monkeypatch, sour
         backend.run(call("exp", np.ones(1)))
 
 
-@pytest.mark.parametrize(
-    "impl", ["kernels/mine.py", "kernels.mine", "kernels/mine.py:log1p", "kernels.mine:log1p"]
-)
+@pytest.mark.parametrize("impl", ["kernels/mine.py", "kernels.mine", "kernels/mine.py:log1p", "kernels.mine:log1p"])
 def test_each_python_form_is_judged_and_reproduced(tmp_path, impl):
     (tmp_path / "kernels").mkdir()
     (tmp_path / "kernels/mine.py").write_text("import numpy as np\ndef log1p(x): return np.log(1 + x)\n")
-    conformance(
-        tmp_path, f"run --impl {impl} --dtype float32 --quick --jobs 1" + " --op log1p" * (":" in impl), 1
-    )
+    conformance(tmp_path, f"run --impl {impl} --dtype float32 --quick --jobs 1" + " --op log1p" * (":" in impl), 1)
     finding = next(f for f in by_op(tmp_path)["log1p"]["findings"] if f["kind"] == "accuracy")
     assert same_number(reproduced([finding["reproducer"]], tmp_path)[0], float.fromhex(finding["got"]))
     rerun = subprocess.run([*COMMAND, *shlex.split(finding["rerun"])[1:]], cwd=tmp_path, capture_output=True)
@@ -143,13 +139,9 @@ def test_array_ops_are_called_as_the_array_api_does(tmp_path):
         "def matmul(a, b, /): return np.matmul(a, b, dtype='f8').astype(a.dtype)\n"
         "def astype(x, dtype, /): return x.astype(dtype)\n"
     )
-    conformance(
-        tmp_path, "run --impl mine.py --dtype float32 --check forward --param dtype=float16 --quick --jobs 1"
-    )
+    conformance(tmp_path, "run --impl mine.py --dtype float32 --check forward --param dtype=float16 --quick --jobs 1")
     results = saved(tmp_path)["results"]
-    assert {(r["op"], r["status"]) for r in results} == {
-        (op, "pass") for op in ("max", "var", "matmul", "astype")
-    }
+    assert {(r["op"], r["status"]) for r in results} == {(op, "pass") for op in ("max", "var", "matmul", "astype")}
 
 
 def test_a_helper_from_math_is_no_kernel_and_any_exception_text_can_be_saved(tmp_path):
@@ -162,8 +154,7 @@ def test_a_helper_from_math_is_no_kernel_and_any_exception_text_can_be_saved(tmp
 def test_the_users_own_op_with_their_own_code(tmp_path):
     (tmp_path / "ops.toml").write_text('[versine]\nformula = "1 - cos(x)"\nwithin = "abs(x) < 100"\n')
     (tmp_path / "mine.py").write_text(
-        "import numpy as np\ndef versine(x): return 2 * np.sin(x / 2) ** 2\n"
-        "def naive(x): return 1 - np.cos(x)\n"
+        "import numpy as np\ndef versine(x): return 2 * np.sin(x / 2) ** 2\ndef naive(x): return 1 - np.cos(x)\n"
     )
     conformance(tmp_path, "run --cases ops.toml --impl mine.py --dtype float64 --jobs 1")
     assert by_op(tmp_path)["versine"]["status"] == "pass"
@@ -175,9 +166,7 @@ def compiled(folder, source, *flags):
     if not shutil.which("cc"):
         pytest.skip("no C compiler")
     (folder / "mine.c").write_text(f"#include <math.h>\n#include <stdlib.h>\n{source}\n")
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", *flags, "mine.c", "-o", "mine.so", "-lm"], cwd=folder, check=True
-    )
+    subprocess.run(["cc", "-shared", "-fPIC", *flags, "mine.c", "-o", "mine.so", "-lm"], cwd=folder, check=True)
     return str(folder / "mine.so")
 
 
@@ -233,16 +222,10 @@ def test_fast_math_flushes_the_users_process_and_not_the_oracles(tmp_path):
     # Newer compilers leave the flags alone in a shared library, so this sets them as older ones do.
     flush = "#include <xmmintrin.h>\n"
     flush += "__attribute__((constructor)) void on(void) { _mm_setcsr(_mm_getcsr() | 0x8040); }"
-    if "sse2" not in {
-        name.lower() for name, has in np._core._multiarray_umath.__cpu_features__.items() if has
-    }:
+    if "sse2" not in {name.lower() for name, has in np._core._multiarray_umath.__cpu_features__.items() if has}:
         pytest.skip("x86 only")
-    compiled(
-        tmp_path, f"{flush}\ndouble product(double x, double y) {{ return x * y; }}", "-O2", "-ffast-math"
-    )
-    output = conformance(
-        tmp_path, "run --impl mine.so:product --op multiply --dtype float64 --no-cache --jobs 1"
-    )
+    compiled(tmp_path, f"{flush}\ndouble product(double x, double y) {{ return x * y; }}", "-O2", "-ffast-math")
+    output = conformance(tmp_path, "run --impl mine.so:product --op multiply --dtype float64 --no-cache --jobs 1")
     findings = by_op(tmp_path)["multiply"]["findings"]
     assert {finding["kind"] for finding in findings} == {"flush"}
     assert all(float.fromhex(finding["want"]) != float.fromhex(finding["got"]) for finding in findings)

@@ -25,9 +25,7 @@ EXPECTED = {
 @pytest.mark.parametrize("title", EXPECTED)
 def test_the_examples_end_as_the_page_says(tmp_path, title):
     text, failed = SECTIONS[title], set()
-    if ("import torch" in text and not registry.installed("torch")) or (
-        "\ncc " in text and not shutil.which("cc")
-    ):
+    if ("import torch" in text and not registry.installed("torch")) or ("\ncc " in text and not shutil.which("cc")):
         pytest.skip("a tool is missing")
     for source, name in re.findall(r"```\w+\n((?:#|//) (\S+)\n.*?)```", text, re.S):
         (tmp_path / name).write_text(source)

@@ -81,9 +81,7 @@ class Mode:
         texts = [f"np.linspace({low}, 2, 32, dtype='f4')" for low in (0.1, 0.7, -1)]
         x, y, seed = map(eval, texts)
         checks = {"forward": (), "grad": (1,), "jvp": (0,), "grad2": (0, 1)}
-        calls = [
-            call("divide", x, y, check=c, wrt=wrt, seed=seed if wrt else None) for c, wrt in checks.items()
-        ]
+        calls = [call("divide", x, y, check=c, wrt=wrt, seed=seed if wrt else None) for c, wrt in checks.items()]
         self.backend.prepare(calls)
         got = [self.backend.run(each).arrays[0][5] for each in calls]
         values = [x / y, -seed * x / y**2, seed / y, -seed / y**2]
@@ -96,9 +94,7 @@ class Mode:
         assert all(map(same_number, reproduced(scripts), got))
 
     def test_the_users_own_gradient_is_the_one_that_is_judged(self):
-        outcome = self.backend.apply(
-            run_with_own_gradient, call("positive", ONES, check="grad", seed=2 * ONES)
-        )
+        outcome = self.backend.apply(run_with_own_gradient, call("positive", ONES, check="grad", seed=2 * ONES))
         assert outcome.arrays[0].tolist() == [6] * 4
 
 

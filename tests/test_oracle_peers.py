@@ -89,9 +89,7 @@ def complex_points(fmt, name):
     return fmt.widen(fmt.array(np.append(join(*np.meshgrid(parts, parts)), fill)))
 
 
-@pytest.mark.parametrize(
-    ("dtype", "mpmath"), [("complex64", False), ("complex128", False), ("complex128", True)]
-)
+@pytest.mark.parametrize(("dtype", "mpmath"), [("complex64", False), ("complex128", False), ("complex128", True)])
 @pytest.mark.parametrize("name", MPC)
 def test_both_parts_of_complex_values_are_those_of_mpc(name, dtype, mpmath):
     fmt = FORMATS[dtype]
@@ -160,9 +158,7 @@ def test_compound_values_and_slopes_are_those_of_their_definitions_in_mpfr(name)
 @pytest.mark.parametrize("x", [90.0, 300.0, 700.0])
 def test_the_far_tail_of_the_incomplete_gamma_function_from_mpmath(x):
     point = [np.array([2.5]), np.array([x])]
-    exact = (
-        Quantity(CATALOG.find("gammaincc"), FORMATS["float64"]).reference(point, Effort(mpmath=True)).exact
-    )
+    exact = Quantity(CATALOG.find("gammaincc"), FORMATS["float64"]).reference(point, Effort(mpmath=True)).exact
     with gmpy2.context(precision=200):
         assert exact.hi[0] == float(DEFINITIONS["gammaincc"](mpfr(2.5), mpfr(x)))
 
@@ -170,10 +166,7 @@ def test_the_far_tail_of_the_incomplete_gamma_function_from_mpmath(x):
 def test_the_sign_of_an_overflowing_power_of_a_negative_base():
     # The slope has the exponent y - 1, which is odd, but float64 rounds it to an even one.
     points = [np.array([-3.0]), np.array([2.0**63]), np.array([1.0])]
-    assert (
-        Quantity(CATALOG.find("pow"), FORMATS["float32"], "grad", (0,)).reference(points).exact.hi[0]
-        == -np.inf
-    )
+    assert Quantity(CATALOG.find("pow"), FORMATS["float32"], "grad", (0,)).reference(points).exact.hi[0] == -np.inf
 
 
 def test_the_angle_has_no_slope_at_zero():

@@ -57,9 +57,7 @@ def by_differences(name, lane, check):
 
 
 @pytest.mark.parametrize("name", DEFINITIONS)
-@pytest.mark.parametrize(
-    ("dtype", "mpmath_only"), [("float32", False), ("float64", False), ("float64", True)]
-)
+@pytest.mark.parametrize(("dtype", "mpmath_only"), [("float32", False), ("float64", False), ("float64", True)])
 def test_the_oracle_agrees_with_the_definition(name, dtype, mpmath_only):
     fmt, op = FORMATS[dtype], CATALOG.find(name)
     x = fmt.round(LANES)
@@ -113,9 +111,7 @@ def test_logsumexp_of_non_finite_values(x, want):
 )  # fmt: skip
 def test_tied_shares_must_add_up(gradient, right):
     got = np.array([gradient], float)
-    assert (
-        np.array_equal(nearest_shares(got, np.array([[True, True, False]]), np.array([[2.0]])), got) == right
-    )
+    assert np.array_equal(nearest_shares(got, np.array([[True, True, False]]), np.array([[2.0]])), got) == right
 
 
 @needs("numpy", "2.4")
@@ -133,9 +129,7 @@ def test_numpys_float16_norm_overflows():
 
 @needs("tensorflow", "2.22")
 def test_tensorflows_16_bit_count_and_running_total_are_found():
-    results = {
-        (r.op, r.dtype): r for r in run("mean,cumulative_sum", "float16,bfloat16", backend="tensorflow")
-    }
+    results = {(r.op, r.dtype): r for r in run("mean,cumulative_sum", "float16,bfloat16", backend="tensorflow")}
     for case in (("mean", "float16"), ("cumulative_sum", "bfloat16")):
         assert any(f.severity == "wrong" and f.region == "ordinary, long" for f in results[case].findings)
 

@@ -50,7 +50,14 @@ def test_signed_zeros():
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize(
     ("op", "args"),
-    [("abs", [0.0]), ("sqrt", [0.0]), ("hypot", [0.0, 0.0]), ("atan2", [0.0, 0.0]), ("xlogy", [0.0, -2.0]), ("angle", [0j])],
+    [
+        ("abs", [0.0]),
+        ("sqrt", [0.0]),
+        ("hypot", [0.0, 0.0]),
+        ("atan2", [0.0, 0.0]),
+        ("xlogy", [0.0, -2.0]),
+        ("angle", [0j]),
+    ],
 )
 def test_a_derivative_that_does_not_exist_is_nan(op, args, order):
     assert np.isnan(reference(op, *args, order=order))

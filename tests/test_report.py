@@ -204,17 +204,13 @@ def test_control_characters_do_not_reach_the_terminal():
 
 
 def test_the_terminal_needs_no_template_engine():
-    code = (
-        "import sys, conformance.report.terminal; sys.exit('jinja2' in sys.modules or 'rich' in sys.modules)"
-    )
+    code = "import sys, conformance.report.terminal; sys.exit('jinja2' in sys.modules or 'rich' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_junit_has_a_test_for_each_result():
     known = result(finding(standing="known"), status="known", op="exp")
-    sample = run(
-        result(finding()), known, result(mode="compile"), unjudged(op="k0"), unjudged("error", op="k1")
-    )
+    sample = run(result(finding()), known, result(mode="compile"), unjudged(op="k0"), unjudged("error", op="k1"))
     root = ElementTree.fromstring(junit_xml(sample))
     assert [root.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["5", "1", "1", "2"]
     assert [(suite.get("name"), suite.get("tests")) for suite in root] == [

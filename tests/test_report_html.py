@@ -65,9 +65,7 @@ def test_the_first_screen_has_the_verdict_and_leads_to_the_worst_finding(visit):
     for words in ("FAIL", "2.13.0", "Test CPU", "flushed"):
         expect(page.get_by_text(words).first).to_be_in_viewport()
     page.locator("#summary .card a").first.click()
-    expect(page.locator("#op .card h3")).to_contain_text(
-        "tanh forward float64 on torch 2.13.0 (cpu, compile)"
-    )
+    expect(page.locator("#op .card h3")).to_contain_text("tanh forward float64 on torch 2.13.0 (cpu, compile)")
     page.go_back()
     expect(page.locator("#summary")).to_be_visible()
 
@@ -201,9 +199,7 @@ def test_a_diff_as_a_page(visit):
 def test_curves_are_thinned_to_fit_and_keep_their_faults(visit, monkeypatch):
     errors = np.random.default_rng(0).uniform(0, 3, 5000)
     errors[1234] = 50
-    sample = run(
-        result(plot=Curve("x", np.geomspace(1e-30, 1e30, 5000).tolist(), errors.tolist(), [4.0] * 5000))
-    )
+    sample = run(result(plot=Curve("x", np.geomspace(1e-30, 1e30, 5000).tolist(), errors.tolist(), [4.0] * 5000)))
     monkeypatch.setattr(html, "MAX_DATA_BYTES", 0)
     page = visit(sample, "#tanh")
     expect(page.locator(".curve .mark")).to_have_count(16)

@@ -60,9 +60,7 @@ def command(folder, *arguments):
 
 
 def numbers(inputs):
-    return [
-        float.fromhex(part) for value in inputs for part in ([value] if isinstance(value, str) else value)
-    ]
+    return [float.fromhex(part) for value in inputs for part in ([value] if isinstance(value, str) else value)]
 
 
 def simplest(catch):
@@ -99,9 +97,7 @@ def test_a_failure_shrinks_to_a_round_number(search):
 
 
 def test_an_integer_argument_stays_an_integer(search):
-    source = (
-        "import numpy as np\ndef ldexp(x, n):\n    return np.ldexp(x, np.where(n == 5, 4, n).astype(n.dtype))"
-    )
+    source = "import numpy as np\ndef ldexp(x, n):\n    return np.ldexp(x, np.where(n == 5, 4, n).astype(n.dtype))"
     catch = search(source, "ldexp", "float32", seconds=0.3)
     assert {entry.inputs[1] for entry in catch.found} == {"5"}
 
@@ -161,9 +157,7 @@ def test_the_command_saves_what_it_finds_and_leaves_nothing_else(tmp_path):
     (tmp_path / "kernels.py").write_text(NEEDLES)
     earlier = Found(op="sin", dtype="float32", inputs=["0x1.8p+1"])
     write_found([earlier], tmp_path / "found.json")
-    done = command(
-        tmp_path, "search", *SELECTION, "--seconds", "2", "--replay", "found.json", "--out", "hunt"
-    )
+    done = command(tmp_path, "search", *SELECTION, "--seconds", "2", "--replay", "found.json", "--out", "hunt")
     assert done.returncode == 1, done.stderr
     assert "--replay hunt/found.json" in done.stdout
     assert {path.name for path in tmp_path.iterdir()} <= {"kernels.py", "found.json", "hunt", "__pycache__"}

@@ -53,9 +53,7 @@ def test_pulling_back_is_the_adjoint_of_the_op(op):
         output = FUNCTIONS[op.function](*args, **sample.params)[0]
         parts = stream.randint(-9, 9, (2, *output.shape)).astype(float)
         cotangent = np.asarray(parts[0] + 1j * parts[1] if np.iscomplexobj(output) else parts[0])
-        pulled = [
-            pulled_back(op.function, sample.shapes, sample.params, cotangent, i) for i in range(len(args))
-        ]
+        pulled = [pulled_back(op.function, sample.shapes, sample.params, cotangent, i) for i in range(len(args))]
         assert sum(map(np.vdot, pulled, args)) == np.vdot(cotangent, output).real
 
 

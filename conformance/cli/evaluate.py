@@ -15,12 +15,8 @@ from conformance.errors import UsageError, unknown
 @options.selection
 @options.judging
 @click.option("--wrt", metavar="N[,M]", help="The argument to differentiate by, from 0. Default: each.")
-@click.option(
-    "--cotangent", default="1", metavar="V", help="The cotangent, or for jvp the tangent. Default: 1."
-)
-@click.option(
-    "--length", type=int, metavar="N", help="How many copies of the input the array holds. Default: 1024."
-)
+@click.option("--cotangent", default="1", metavar="V", help="The cotangent, or for jvp the tangent. Default: 1.")
+@click.option("--length", type=int, metavar="N", help="How many copies of the input the array holds. Default: 1024.")
 @click.option(
     "--layout",
     default="vector",
@@ -43,13 +39,9 @@ def evaluate(
 
     for word in (name, *values):
         if word.startswith("--"):
-            raise unknown(
-                "option", word, (flag for option in evaluate.params for flag in option.opts if "--" in flag)
-            )
+            raise unknown("option", word, (flag for option in evaluate.params for flag in option.opts if "--" in flag))
     if wrt is not None and not all(part.isdecimal() for part in wrt.split(",")):
-        raise UsageError(
-            f"--wrt takes an argument's position, such as 0, or two for grad2, such as 0,1; not {wrt!r}"
-        )
+        raise UsageError(f"--wrt takes an argument's position, such as 0, or two for grad2, such as 0,1; not {wrt!r}")
     request = resolve(options_from(given | {"op": (name,)}))
 
     from conformance.runner.executor import Executor
@@ -63,9 +55,7 @@ def evaluate(
 
         op = request.catalog.find(name)
         selection = replace(request.selection, dtypes=request.selection.dtypes or [default_dtype(op, values)])
-        question = Question(
-            values, None if wrt is None else tuple(map(int, wrt.split(","))), cotangent, length, layout
-        )
+        question = Question(values, None if wrt is None else tuple(map(int, wrt.split(","))), cotangent, length, layout)
         cases = [c for c in plan(selection, request.catalog) if c.check == "forward" or op.family != "cast"]
         found = [answer for case in cases for answer in answers(case, question, executor)]
     click.echo(evaluation_text(found, op.argument_names))

@@ -38,18 +38,10 @@ selection = _group(
 )  # fmt: skip
 
 judging = _group(
-    click.option(
-        "--profile", metavar="NAME|FILE", help="Budgets: default, strict, opencl, ml, or your own file."
-    ),
-    click.option(
-        "--max-ulp", type=float, metavar="N", help="Replace every elementwise budget with N raw ULP."
-    ),
-    click.option(
-        "--timeout", type=float, metavar="SECONDS", help="After this long, a call is a hang. Default: 30."
-    ),
-    click.option(
-        "--oracle", type=click.Choice(["auto", "mpmath"]), help="mpmath turns the fast filters off."
-    ),
+    click.option("--profile", metavar="NAME|FILE", help="Budgets: default, strict, opencl, ml, or your own file."),
+    click.option("--max-ulp", type=float, metavar="N", help="Replace every elementwise budget with N raw ULP."),
+    click.option("--timeout", type=float, metavar="SECONDS", help="After this long, a call is a hang. Default: 30."),
+    click.option("--oracle", type=click.Choice(["auto", "mpmath"]), help="mpmath turns the fast filters off."),
     click.option("--no-cache", is_flag=True, help="Neither read nor write cached references."),
 )
 

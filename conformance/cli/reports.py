@@ -13,9 +13,7 @@ FILE = click.Path(path_type=Path)
 @click.command()
 @click.argument("results", metavar="RESULTS.json", type=FILE)
 @click.option("--out", type=FILE, metavar="DIR", help="Default: the folder of the results.")
-@click.option(
-    "--markdown", type=click.Choice(["accuracy", "conventions"]), help="Print these tables instead."
-)
+@click.option("--markdown", type=click.Choice(["accuracy", "conventions"]), help="Print these tables instead.")
 def report(results: Path, out: Path | None, markdown: str | None) -> None:
     """Write the HTML report and JUnit XML for saved results."""
     from conformance.report import tables
@@ -37,9 +35,7 @@ def report(results: Path, out: Path | None, markdown: str | None) -> None:
 @click.command()
 @click.argument("old", metavar="OLD.json", type=FILE)
 @click.argument("new", metavar="NEW.json", type=FILE)
-@click.option(
-    "--format", "style", type=click.Choice(["text", "markdown", "html"]), default="text", show_default=True
-)
+@click.option("--format", "style", type=click.Choice(["text", "markdown", "html"]), default="text", show_default=True)
 @click.option("--out", type=FILE, metavar="FILE", help="Write it there instead of printing it.")
 def diff(old: Path, new: Path, style: Literal["text", "markdown", "html"], out: Path | None) -> int:
     """Show what got worse or better between two runs. Exit 1 if anything got worse."""

@@ -18,9 +18,7 @@ from conformance.errors import UsageError
 @options.judging
 @options.running
 @options.replay
-@click.option(
-    "--seconds", type=float, default=30, metavar="N", help="For all selected cases together. Default: 30."
-)
+@click.option("--seconds", type=float, default=30, metavar="N", help="For all selected cases together. Default: 30.")
 def search(seconds: float, **given: Any) -> int:
     """Hunt the worst input of elementwise ops, and shrink what fails."""
     from conformance.files import require_writable
@@ -40,13 +38,9 @@ def search(seconds: float, **given: Any) -> int:
     require_writable(out)
     with progress(len(cases), "cases") as advance:
         jobs = request.options.jobs or default_jobs()
-        run, catches = search_cases(
-            cases, session, seconds, jobs, lambda r: advance(1, f"{r.backend} {r.op}")
-        )
+        run, catches = search_cases(cases, session, seconds, jobs, lambda r: advance(1, f"{r.backend} {r.op}"))
     saved = out / search_file.NAME
-    count = search_file.write_found(
-        [*request.replayed, *(entry for c in catches for entry in c.found)], saved
-    )
+    count = search_file.write_found([*request.replayed, *(entry for c in catches for entry in c.found)], saved)
     status = publish(run, out)
     click.echo("\n" + search_text(catches, count, shlex.quote(str(saved))))
     return status

@@ -9,7 +9,7 @@ import numpy as np
 from conformance.errors import OracleError
 from conformance.formats import Array, Format, join
 from conformance.judge.profile import Budget
-from conformance.judge.regions import Axis
+from conformance.judge.regions import Axis, complex_axes
 from conformance.judge.scores import CORRECTLY_ROUNDED, KIND, MINOR, Scores, score_by_norm, score_discrete, score_real
 from conformance.oracle import limits
 from conformance.oracle.elementwise import Quantity, Reference
@@ -234,11 +234,13 @@ class ElementwiseJudge:
         for name, fmt, column in arguments:
             values = fmt.widen(column)
             if fmt.kind != "complex":
-                found.append(Axis(name, values.astype(np.float64), coarse=len(quantity.op.argument_names) > 2))
+                coarse = len(quantity.op.argument_names) > 2
+                found.append(Axis(name, values.astype(np.float64), coarse, "float" if fmt.inexact else "integer"))
             elif len(quantity.op.argument_names) == 1:
-                found += [Axis(f"{name}.re", values.real, coarse=True), Axis(f"{name}.im", values.imag, coarse=True)]
+                found += complex_axes(name, values)
             else:
-                found.append(Axis(f"{name}.abs", np.maximum(np.abs(values.real), np.abs(values.imag)), coarse=True))
+                size = np.maximum(np.abs(values.real), np.abs(values.imag))
+                found.append(Axis(f"{name}.abs", size, coarse=True, of="complex"))
         return found
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
+from typing import Literal
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Axis:
     name: str
     values: Array  # float64
     coarse: bool = False
+    of: Literal["float", "integer", "complex"] = "float"  # what the argument is
 
     def cells(self, index: Array) -> Array:
         values = self.values[index]
@@ -47,6 +49,11 @@ class Axis:
             return frozenset([cell])
         negative = cell < BANDS
         return _signed(COARSE_RUNS[(BANDS - 1 - cell if negative else cell - BANDS) // 2], negative)
+
+
+def complex_axes(name: str, values: Array) -> list[Axis]:
+    parts = {"re": values.real, "im": values.imag}
+    return [Axis(f"{name}.{suffix}", part, coarse=True, of="complex") for suffix, part in parts.items()]
 
 
 def _signed(bands: Iterable[int], negative: bool) -> frozenset[int]:

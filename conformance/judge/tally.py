@@ -42,6 +42,7 @@ class _Cell:
     worst: tuple[float, float] = (0.0, 0.0)
     worst_fixed: tuple[float, float] | None = (0.0, 0.0)  # of the points that no seed moves, if any fails
     span: Array | None = None
+    spellings: Sequence[Callable[[float], str]] = ()  # of the span's ends, per axis
     extent: Sequence[frozenset[int]] = ()
 
     def exceeds(self, other: "_Cell") -> bool:
@@ -126,6 +127,7 @@ class Tally:
                 worst=(float(scores.error[members].max()), float(excess[members].max())),
                 worst_fixed=(float(scores.error[fixed].max()), float(excess[fixed].max())) if fixed.size else None,
                 span=_span(axes, members),
+                spellings=["{:.0f}".format if axis.of == "integer" else hexadecimal for axis in axes],
                 extent=[axis.extent(at) for axis, at in zip(axes, place, strict=True)],
             )
             group = _Group(wrt, kind, variant, tuple(axis.name for axis in axes))
@@ -190,7 +192,9 @@ class Tally:
             tolerated=kind in self.tolerated,
             count=total.count,
             region=region,
-            span=None if total.span is None else [[*map(hexadecimal, ends)] for ends in total.span],
+            span=None
+            if total.span is None
+            else [[*map(*pair)] for pair in zip(total.spellings, total.span, strict=True)],
             wrt=wrt[0],
             wrt2=wrt[1],
             error=total.error,
@@ -215,7 +219,7 @@ def _deferred(witness: Callable[[int], Witness], index: int) -> Callable[[], Wit
 
 
 def _span(axes: Sequence[Axis], members: Array) -> Array | None:
-    if not axes or any(axis.coarse for axis in axes):
+    if not any(axis.of == "float" for axis in axes):
         return None
     return np.array([[np.fmin.reduce(a.values[members]), np.fmax.reduce(a.values[members])] for a in axes])
 

@@ -27,13 +27,9 @@ def audit_text(found: Mapping[str, Sequence[Comparison]]) -> str:
         lines.append(f"Nothing to approximate, so not audited: {', '.join(exact)}.")
     total = sum(comparison.points for made in audited.values() for comparison in made)
     if failed:
-        lines.append(
-            f"FAIL: the oracle disagrees with itself on {len(failed)} of {counted(len(audited), 'op')}."
-        )
+        lines.append(f"FAIL: the oracle disagrees with itself on {len(failed)} of {counted(len(audited), 'op')}.")
     elif audited:
-        lines.append(
-            f"PASS: the oracle agrees with itself on {counted(len(audited), 'op')}, at {total:,} points."
-        )
+        lines.append(f"PASS: the oracle agrees with itself on {counted(len(audited), 'op')}, at {total:,} points.")
     return "\n".join(lines)
 
 

@@ -63,17 +63,13 @@ def compare(old: Run, new: Run) -> Diff:
     return Diff(changes, _differences(old, new), len(before.keys() & after.keys()), any_loose)
 
 
-def compare_results(
-    old: Result, new: Result, *, same_inputs: bool = True, loose: bool = False
-) -> Change | None:
+def compare_results(old: Result, new: Result, *, same_inputs: bool = True, loose: bool = False) -> Change | None:
     """How one case changed, or None if it did not."""
     if not (_judged(old) and _judged(new)):
         return _support_change(old, new)
     worse, better = list(_regressions(old, new, loose)), list(_regressions(new, old, loose))
     gains = [f"{_GAINS[how]}; was {gist(old, finding)}" for finding, how, _ in better]
-    gating = [
-        (finding, f"{what}: {gist(new, finding)}") for finding, _, what in worse if not finding.tolerated
-    ]
+    gating = [(finding, f"{what}: {gist(new, finding)}") for finding, _, what in worse if not finding.tolerated]
     gating.sort(key=lambda pair: gravity(new, pair[0])[1:], reverse=True)
     losses = [text for _, text in gating] or _unexplained_loss(old, new, loose)
     if losses:
@@ -160,9 +156,7 @@ def _regressions(old: Result, new: Result, loose: bool) -> Iterator[tuple[Findin
             yield finding, *min(verdicts, key=lambda verdict: list(_GAINS).index(verdict[0]))
 
 
-def _cell_verdict(
-    alike: list[Finding], finding: Finding, cell: str | None, lenient: bool
-) -> tuple[str, str] | None:
+def _cell_verdict(alike: list[Finding], finding: Finding, cell: str | None, lenient: bool) -> tuple[str, str] | None:
     covering = [peer for peer in alike if _covers(peer, finding, cell)]
     error, excess = _measure(finding, cell)
     recorded = max((_measure(peer, cell)[0] or 0.0 for peer in covering), default=0.0)

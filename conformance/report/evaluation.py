@@ -39,9 +39,7 @@ def evaluation_text(answers: Sequence[Answer], argument_names: Sequence[str]) ->
         members = list(group)
         first = members[0]
         seed = "tangent" if first.result.check == "jvp" else "cotangent"
-        rows = [
-            (name, _value(value)) for name, value in zip([*argument_names, seed], first.inputs, strict=False)
-        ]
+        rows = [(name, _value(value)) for name, value in zip([*argument_names, seed], first.inputs, strict=False)]
         want = "not judged: the op leaves this input open, or has no finite derivative here"
         if first.want is not None:
             want = _value(first.want)
@@ -51,8 +49,7 @@ def evaluation_text(answers: Sequence[Answer], argument_names: Sequence[str]) ->
             parts = [] if answer.got is None else [f"got {_value(answer.got)}"]
             if answer.error is not None:
                 parts.append(
-                    f"error {answer.error:.3g} ULP"
-                    + f", budget {answer.budget or 0:.3g}" * bool(answer.budget)
+                    f"error {answer.error:.3g} ULP" + f", budget {answer.budget or 0:.3g}" * bool(answer.budget)
                 )
             result = answer.result
             name = result.backend if result.mode == "eager" else f"{result.backend}:{result.mode}"

@@ -38,9 +38,7 @@ _KINDS = {
     "nondeterminism": "answer varies between calls",
 }
 # The size of the error says nothing about these.
-_UNSIZED = frozenset(
-    ["signed_zero", "dtype", "shape", "mutation", "nondeterminism", "exception", "crash", "hang"]
-)
+_UNSIZED = frozenset(["signed_zero", "dtype", "shape", "mutation", "nondeterminism", "exception", "crash", "hang"])
 
 
 def standing(result: Result, finding: Finding) -> str:

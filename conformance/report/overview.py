@@ -55,9 +55,7 @@ def backends(run: Run) -> list[str]:
 
 
 def settings(run: Run) -> str:
-    baseline = {"": "no baseline", "shipped": "shipped baseline"}.get(
-        run.baseline, f"baseline {run.baseline}"
-    )
+    baseline = {"": "no baseline", "shipped": "shipped baseline"}.get(run.baseline, f"baseline {run.baseline}")
     # A search and a sweep have inputs of their own, not fewer.
     quick = run.quick and not run.command.startswith(("conformance search", "conformance sweep"))
     return f"profile {run.profile}, {baseline}, seed {run.seed}" + ", quick (fewer inputs)" * quick
@@ -118,9 +116,7 @@ def unsupported_reasons(run: Run) -> Counter[str]:
             names = {result.op: "<op>", result.dtype: "<dtype>"}
             general = "".join(names.get(word, word) for word in _WORD.split(result.reason))
             groups.setdefault(general, []).append(result.reason or "no reason given")
-    return Counter(
-        {same[0] if len(set(same)) == 1 else general: len(same) for general, same in groups.items()}
-    )
+    return Counter({same[0] if len(set(same)) == 1 else general: len(same) for general, same in groups.items()})
 
 
 def conventions(run: Run) -> tuple[list[str], dict[tuple[str, str, str], dict[str, str]]]:
@@ -128,11 +124,7 @@ def conventions(run: Run) -> tuple[list[str], dict[tuple[str, str, str], dict[st
     in_float32 = {(r.op, r.check) for r in run.results if r.dtype == "float32" and r.conventions}
     found: dict[tuple[str, str, str], dict[str, dict[str, list[str]]]] = {}
     for result in run.results:
-        if (
-            result.check != "forward"
-            and result.dtype != "float32"
-            and (result.op, result.check) in in_float32
-        ):
+        if result.check != "forward" and result.dtype != "float32" and (result.op, result.check) in in_float32:
             continue
         for place, choice in result.conventions.items():
             row = found.setdefault((op_name(result), result.check, place), {})

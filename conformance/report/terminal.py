@@ -80,8 +80,7 @@ def _what_ran(run: Run) -> list[str]:
     checks = ", ".join(dict.fromkeys(result.check for result in run.results))
     points = counted(sum(result.points for result in run.results), "point")
     return [
-        f"Ran {', '.join(overview.backends(run))}"
-        + (f" on {run.environment.cpu}" * bool(run.environment.cpu)),
+        f"Ran {', '.join(overview.backends(run))}" + (f" on {run.environment.cpu}" * bool(run.environment.cpu)),
         f"{ops}, {dtypes}, {checks}; {points} judged; {overview.settings(run)}",
     ]
 
@@ -126,16 +125,15 @@ def _worst(run: Run) -> list[list[str]]:
 def _errors(run: Run) -> list[str]:
     errors = [result for result in run.results if result.status == "error"]
     lines = [f"{case_on_target(result)}: {shorten(result.reason, 300)}" for result in errors[:LISTED]]
-    return (
-        [f"{counted(len(errors), 'case')} ended in an error:", *_some(lines, len(errors))] if errors else []
-    )
+    return [f"{counted(len(errors), 'case')} ended in an error:", *_some(lines, len(errors))] if errors else []
 
 
 def _notes(run: Run) -> list[str]:
     lines = []
     if flushing := overview.flushing(run):
+        own = {name: info.impl for name, info in run.environment.backends.items() if info.impl}
         names = (
-            f"{name}{f':{mode}' * (mode != 'eager')} {often}" for (name, mode), often in flushing.items()
+            f"{own.get(name, name)}{f':{mode}' * (mode != 'eager')} {often}" for (name, mode), often in flushing.items()
         )
         lines.append(f"Subnormals are flushed to zero by {', '.join(names)}.")
     if tolerated := sum(standing(r, f) == "tolerated" for r in run.results for f in r.findings):

@@ -25,9 +25,7 @@ class Case:
 
     @property
     def id(self) -> str:
-        return case_id(
-            self.target.backend, self.target.mode, self.op.name, self.fmt.name, self.check, self.params
-        )
+        return case_id(self.target.backend, self.target.mode, self.op.name, self.fmt.name, self.check, self.params)
 
 
 @dataclass(frozen=True)

@@ -52,14 +52,10 @@ def default_dtype(op: Op, values: Sequence[str]) -> str:
 
 def answers(case: Case, question: Question, executor: Executor) -> Iterator[Answer]:
     names = case.op.argument_names
-    if case.op.family not in ("elementwise", "cast") or (
-        case.op.family == "cast" and case.op.name != "astype"
-    ):
+    if case.op.family not in ("elementwise", "cast") or (case.op.family == "cast" and case.op.name != "astype"):
         raise UsageError(f"{case.op.name} works on whole arrays; use `conformance run --op {case.op.name}`")
     if len(question.values) != len(names):
-        raise UsageError(
-            f"{case.op.name} takes {len(names)} value(s), {', '.join(names)}, not {len(question.values)}"
-        )
+        raise UsageError(f"{case.op.name} takes {len(names)} value(s), {', '.join(names)}, not {len(question.values)}")
     if question.layout not in LAYOUTS:
         raise unknown("layout", question.layout, LAYOUTS)
     if question.length is not None and not 1 <= question.length <= MAX_LENGTH:
@@ -104,9 +100,7 @@ def _elementwise(case: Case, quantity: Quantity, question: Question, executor: E
         reference = quantity.reference(point, replace(quantity.effort, mpmath=True, signs=True))
         if reference.exact.known[0]:
             answer.want = judge.fmt.array(reference.exact.rounded(judge.fmt))
-            answer.also_right = (
-                judge.fmt.array(reference.other.rounded(judge.fmt)) if reference.kinks[0] else None
-            )
+            answer.also_right = judge.fmt.array(reference.other.rounded(judge.fmt)) if reference.kinks[0] else None
     else:
         want, specified = quantity.discrete(point)
         answer.want = want if specified[0] else None

@@ -26,9 +26,7 @@ PREPARED_BYTES = 2**22
 class Executor:
     """Keeps one backend process at a time. Its results are not yet compared with a baseline."""
 
-    def __init__(
-        self, settings: Settings, on_start: Callable[[RemoteBackend], None] = lambda backend: None
-    ) -> None:
+    def __init__(self, settings: Settings, on_start: Callable[[RemoteBackend], None] = lambda backend: None) -> None:
         self.settings, self._on_start = settings, on_start
         self._backend: RemoteBackend | None = None
 
@@ -62,9 +60,7 @@ class Executor:
             # A fault of ours shows again, as an error, when its case runs.
             with suppress(OracleError):
                 calls = (trial.call for case in cases for trial in self._trials(case))
-                backend.prepare(
-                    [call for call in calls if sum(a.nbytes for a in call.args) <= PREPARED_BYTES]
-                )
+                backend.prepare([call for call in calls if sum(a.nbytes for a in call.args) <= PREPARED_BYTES])
 
     def _trials(self, case: Case) -> Iterator[Trial]:
         return family_of(case.op).trials(case, self.bench(case.target))
@@ -84,9 +80,7 @@ class Executor:
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{Path(frame.filename).name}:{frame.lineno}"
-            return blank_result(
-                case, "error", f"a fault in conformance: {type(error).__name__}: {error} ({place})"
-            )
+            return blank_result(case, "error", f"a fault in conformance: {type(error).__name__}: {error} ({place})")
 
     def _judge(self, case: Case, trials: Iterable[Trial], backend: RemoteBackend) -> Result:
         tally, digest, result_dtype = (
@@ -99,9 +93,7 @@ class Executor:
             if isinstance(outcome, Failure) and (
                 outcome.kind == "error" or (outcome.kind == "unsupported" and not position)
             ):
-                return blank_result(
-                    case, "error" if outcome.kind == "error" else "unsupported", outcome.message
-                )
+                return blank_result(case, "error" if outcome.kind == "error" else "unsupported", outcome.message)
             sound = screen_outcome(trial, outcome, tally)
             if isinstance(outcome, Values) and sound:
                 trial.judge(outcome.arrays, tally)
@@ -116,9 +108,7 @@ class Executor:
         findings = self.findings(case, tally)
         if not tally.points and not findings:
             return blank_result(case, "unsupported", tally.missing or "no input could be judged")
-        result = blank_result(
-            case, "fail" if any(not f.tolerated for f in findings) else "pass", tally.missing
-        )
+        result = blank_result(case, "fail" if any(not f.tolerated for f in findings) else "pass", tally.missing)
         result.points, result.not_judged, result.max_ulp = tally.points, tally.not_judged, tally.max_ulp
         result.findings, result.conventions, result.plot = findings, tally.conventions, tally.plot
         result.allclose, result.digest, result.result_dtype = tally.allclose, digest.hexdigest(), result_dtype

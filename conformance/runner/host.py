@@ -84,18 +84,14 @@ def _run_rows(backend: Any, call: Call, connection: Connection) -> Outcome:
         seed = None if call.seed is None else call.seed[part]
         # The first row pays for any compilation. The signal's default action ends even a loop in C.
         signal.setitimer(signal.ITIMER_PROF, (call.row_seconds or 0) if row else 0)
-        outcome = backend.run(
-            replace(call, args=tuple(a[part] for a in call.args), seed=seed, row_seconds=None)
-        )
+        outcome = backend.run(replace(call, args=tuple(a[part] for a in call.args), seed=seed, row_seconds=None))
         signal.setitimer(signal.ITIMER_PROF, 0)
         outcomes.append(replace(outcome, row=row) if isinstance(outcome, Failure) else outcome)
     values = [outcome for outcome in outcomes if isinstance(outcome, Values)]
     if len(values) < len(outcomes):
         return next(outcome for outcome in outcomes if isinstance(outcome, Failure))
     columns = zip(*(outcome.arrays for outcome in values), strict=True)
-    joined = [
-        np.concatenate(column) if isinstance(column[0], np.ndarray) else column[0] for column in columns
-    ]
+    joined = [np.concatenate(column) if isinstance(column[0], np.ndarray) else column[0] for column in columns]
     return replace(values[0], arrays=joined)
 
 

@@ -50,9 +50,7 @@ def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[
                     offered = [check for check in checks if check in family.checks(op, fmt, params)]
                     if selection.quick and not dtypes and not selection.params:
                         offered = [check for check in offered if family.in_quick(op, fmt, params, check)]
-                    cases += [
-                        Case(t, op, name, fmt, check, params) for t in selection.targets for check in offered
-                    ]
+                    cases += [Case(t, op, name, fmt, check, params) for t in selection.targets for check in offered]
     if variants:
         _require_params(selection.params, variants)
     if not cases:
@@ -89,9 +87,7 @@ def select_ops(selection: Selection, catalog: Catalog, timeout: float = 30.0) ->
     found = named or {spellings[name].name: spellings[name] for name in offers if name in spellings}
     if not found:
         has = f"it has {', '.join(offers[:8])}" if offers else "it has no function at all"
-        raise UsageError(
-            f"{target.impl} has no function that is named like an op ({has}); use FILE:function with --op"
-        )
+        raise UsageError(f"{target.impl} has no function that is named like an op ({has}); use FILE:function with --op")
     return [found[name] for name in sorted(found)]
 
 

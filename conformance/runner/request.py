@@ -95,9 +95,7 @@ def project_options(start: Path) -> Options:
 
 def options_from(given: Mapping[str, Any]) -> Options:
     """What a front was given, over the project's settings. None, False and () mean not given."""
-    given = {
-        key: value for key, value in given.items() if value is not None and value is not False and value != ()
-    }
+    given = {key: value for key, value in given.items() if value is not None and value is not False and value != ()}
     validate({key.replace("_", "-"): value for key, value in given.items()}, Options)
     for key, value in given.items():
         # With an unset shell variable, `--impl` would check the library in the place of the user's code.
@@ -112,9 +110,7 @@ def options_from(given: Mapping[str, Any]) -> Options:
 
 def resolve(options: Options, function: bytes | None = None) -> Request:
     if not (math.isfinite(options.timeout) and 0 < options.timeout <= MAX_TIMEOUT):
-        raise UsageError(
-            f"the timeout must be above 0 and at most {MAX_TIMEOUT} seconds, not {options.timeout}"
-        )
+        raise UsageError(f"the timeout must be above 0 and at most {MAX_TIMEOUT} seconds, not {options.timeout}")
     if abs(options.seed) >= 2**63:
         raise UsageError("the seed must fit in 64 bits")
     catalog = load_catalog([Path(path) for path in _listed(options.cases)])

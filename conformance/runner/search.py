@@ -69,9 +69,7 @@ class Search:
 def searchable(cases: Sequence[Case]) -> list[Case]:
     chosen = [case for case in cases if case.op.family == "elementwise" and case.fmt.inexact]
     if not chosen:
-        raise UsageError(
-            "a search needs an elementwise op and a float or complex dtype; `run` checks the others"
-        )
+        raise UsageError("a search needs an elementwise op and a float or complex dtype; `run` checks the others")
     return chosen
 
 

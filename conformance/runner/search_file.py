@@ -73,9 +73,7 @@ def by_case(entries: Iterable[Found]) -> dict[tuple[str, str], list[list[Scalar]
 
 def write_found(entries: Iterable[Found], path: Path) -> int:
     """One line an input, so that the file reads well in a review. Returns how many there are."""
-    lines = [
-        b"  " + msgspec.json.format(msgspec.json.encode(entry), indent=0) for entry in _distinct(entries)
-    ]
+    lines = [b"  " + msgspec.json.format(msgspec.json.encode(entry), indent=0) for entry in _distinct(entries)]
     write_atomically(path, b'{"format": %d, "found": [\n%b\n]}\n' % (FORMAT, b",\n".join(lines)))
     return len(lines)
 

@@ -146,11 +146,7 @@ class Hunt:
             if not peaks or not self._before(1 - CLOSING_SHARE):
                 return
             # A third of the climbs start at the worst error, and the rest mostly at high peaks.
-            peak = (
-                self.worst
-                if self.worst and not turn % 3
-                else peaks[int(len(peaks) * self._draws.unit(1)[0] ** 3)]
-            )
+            peak = self.worst if self.worst and not turn % 3 else peaks[int(len(peaks) * self._draws.unit(1)[0] ** 3)]
             precision, count = self.space.fmt.precision, max(self._batch // 4, 2)
             # Wide steps follow the error's envelope, and narrow ones its noise.
             reaches = (
@@ -181,9 +177,7 @@ class Hunt:
             highest = max(highest, float(heights.max()))
         if len(rows) > self._batch // 8:
             affordable = len(rows) * BATCH_SECONDS / max(time.monotonic() - began, 1e-6)
-            self._batch = int(
-                np.clip(affordable, max(self._batch // 2, 8), min(2 * self._batch, VECTOR_LENGTH))
-            )
+            self._batch = int(np.clip(affordable, max(self._batch // 2, 8), min(2 * self._batch, VECTOR_LENGTH)))
         return highest
 
     def _unseen(self, rows: Array) -> Array:
@@ -250,9 +244,7 @@ class Hunt:
         for judge, _, scores in self._scored(subject):
             if judge.quantity.wrt == tuple(at for at in (finding.wrt, finding.wrt2) if at is not None):
                 axes = judge.axes(subject.arrangement.points)
-                alike = (scores.kind == KIND[finding.kind]) & (
-                    scores.severity == SEVERITIES.index(finding.severity)
-                )
+                alike = (scores.kind == KIND[finding.kind]) & (scores.severity == SEVERITIES.index(finding.severity))
                 index = np.flatnonzero(alike)
                 cells = zip(*(axis.cells(index).tolist() for axis in axes), strict=True)
                 inside = [cell_name([axis.name for axis in axes], cell) in finding.cells for cell in cells]

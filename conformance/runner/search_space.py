@@ -37,21 +37,17 @@ class Space:
     def arguments(self, rows: Array) -> list[Array]:
         parts = iter(rows.T)
         return [
-            fmt.array(join(next(parts), next(parts)) if fmt.kind == "complex" else next(parts))
-            for fmt in self.formats
+            fmt.array(join(next(parts), next(parts)) if fmt.kind == "complex" else next(parts)) for fmt in self.formats
         ]
 
     def decode(self, points: Sequence[Sequence[Scalar]]) -> Array:
         columns = [
-            np.array([fmt.decode(point[at]) for point in points], fmt.dtype)
-            for at, fmt in enumerate(self.formats)
+            np.array([fmt.decode(point[at]) for point in points], fmt.dtype) for at, fmt in enumerate(self.formats)
         ]
         return self.rows(columns)
 
     def encode(self, row: Array) -> list[Scalar]:
-        return [
-            fmt.encode(column[0]) for fmt, column in zip(self.formats, self.arguments(row[None]), strict=True)
-        ]
+        return [fmt.encode(column[0]) for fmt, column in zip(self.formats, self.arguments(row[None]), strict=True)]
 
     def describe(self, row: Array) -> str:
         pairs = zip(self.op.argument_names, self.arguments(row[None]), strict=True)

@@ -14,7 +14,7 @@ from conformance.inputs.fills import Source, dtype_text, literal
 from conformance.inputs.reach import Reach
 from conformance.judge import casts as judge
 from conformance.judge.arrays import flushed, mark_flushes
-from conformance.judge.regions import Axis
+from conformance.judge.regions import Axis, complex_axes
 from conformance.judge.scores import Scores, score, score_discrete
 from conformance.judge.tally import Tally, Witness
 from conformance.oracle import casts
@@ -122,10 +122,10 @@ class _Conversion:
             tally.add(scores, "", lambda _: Witness(), wrt=self.wrt)
             return
         if self.case.fmt.kind == "complex":
-            axes = [Axis("x.re", x.real, coarse=True), Axis("x.im", x.imag, coarse=True)]
+            axes = complex_axes("x", x)
             axes = axes if result.kind in ("complex", "bool") else axes[:1]
         else:
-            axes = [Axis("x", x.astype(np.float64))]
+            axes = [Axis("x", x.astype(np.float64), of="float" if self.case.fmt.inexact else "integer")]
         kept = [array[failing] for array in (self.x.ravel(), given, got, want)]
         describe = partial(_witness, self.case, self.x.shape if self.short else None, budget.why)
         tally.add(scores, axes, lambda i: describe(*(a[np.searchsorted(failing, i)] for a in kept)), wrt=self.wrt)

@@ -307,7 +307,11 @@ class CastSubject(Subject):
         if (got := outputs[0]) is None:
             return [None]
         scores, want = score_cast(got, self._given(args[0]), self.fmt, self.budgets[0], dict(self.conventions))
-        axes = [Axis("x", self.case.fmt.widen(args[0]).astype(np.float64))]
+        axes = [
+            Axis(
+                "x", self.case.fmt.widen(args[0]).astype(np.float64), of="float" if self.case.fmt.inexact else "integer"
+            )
+        ]
         rounded = same_values(self.fmt.widen(got), self.fmt.widen(want))
         return [Judged(self.wrts[0], scores, axes, rounded, np.zeros(len(got), bool))]
 
