@@ -29,7 +29,8 @@ def checks(op: Elementwise, fmt: Format, params: Params) -> Sequence[str]:
 
 
 def in_quick(op: Elementwise, fmt: Format, params: Params, check: str) -> bool:
-    return True
+    wanted = ("float32", "complex64", *(("float16", "float64", "int32", "bool") if check == "forward" else ()))
+    return fmt.name in wanted or not set(wanted) & set(op.dtype_names)
 
 
 def trials(case: Case, bench: Bench) -> Iterator[Trial]:
