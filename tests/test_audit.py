@@ -34,7 +34,7 @@ def command(*arguments, cwd):
 @pytest.fixture
 def fresh_rules():
     """Derivatives and primitives are memoised, and a broken one must not outlive its test."""
-    memoised = (calculus.differentiate, float64.function)
+    memoised = (calculus.differentiate, calculus.partial, float64.function)
     for function in memoised:
         function.cache_clear()
     yield

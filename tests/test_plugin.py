@@ -31,7 +31,7 @@ def test_workers_merge_into_the_results_of_the_command_line(tmp_path):
 
 def test_the_checkout_has_short_options_and_a_finding_fails_its_test(tmp_path):
     done = pytest_in(
-        CHECKOUT, f"--backend numpy --op i0 --dtype float32 --conformance-no-baseline --conformance-out {tmp_path}"
+        CHECKOUT, f"--backend numpy --op i0 --dtype float32 --conformance-no-baseline --conformance-out={tmp_path}"
     )
     assert done.returncode == 1
     assert "rerun  conformance eval i0" in done.stdout

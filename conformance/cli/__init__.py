@@ -33,8 +33,9 @@ def conformance() -> None:
 
 
 def main() -> None:
-    # A CI job that is cancelled keeps its results too.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A CI job that is cancelled keeps its results too. A script's background job starts with SIGINT ignored.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     # This process does no linear algebra, and a pool of BLAS threads is slow to start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
