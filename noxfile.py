@@ -25,7 +25,9 @@ MODE_SLICE = ("--op", "expm1,maximum,logsumexp", "--dtype", "float32", "--check"
 
 
 def install(session: nox.Session, *requirements: str) -> None:
-    session.install("--quiet", "--constraint", "constraints.txt", *requirements)
+    # Most of a framework's modules are never imported, so compiling them ahead is wasted.
+    session.install("--quiet", "--no-compile", "--constraint", "constraints.txt", *requirements)
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
     if platform.machine() == "x86_64":
         session.env.update(AVX2)
 

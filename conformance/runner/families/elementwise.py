@@ -29,7 +29,7 @@ def checks(op: Elementwise, fmt: Format, params: Params) -> Sequence[str]:
 
 
 def in_quick(op: Elementwise, fmt: Format, params: Params, check: str) -> bool:
-    wanted = ("float32", "complex64", *(("float16", "float64", "int32", "bool") if check == "forward" else ()))
+    wanted = ("float32", "complex64", *(("float64", "int32", "bool") if check == "forward" else ()))
     return fmt.name in wanted or not set(wanted) & set(op.dtype_names)
 
 
@@ -62,7 +62,12 @@ def trials(case: Case, bench: Bench) -> Iterator[Trial]:
             shared = layout.startswith("broadcast") and case.check != "forward"
             yield trial(layout, args, cotangents(quantity.formats[-1], len(args[0])) if shared else None).as_variant()
     for apart, choose in ((slow, _probes), (left_open, _open_points)):
-        if apart.any() and len((probes := choose(points.where(apart).unmoved))[0]):
+        # A hang costs a second, and a new process.
+        if (
+            apart.any()
+            and not (apart is slow and settings.quick)
+            and len((probes := choose(points.where(apart).unmoved))[0])
+        ):
             args = [np.concatenate(pair) for pair in zip(_ordinary(unmoved, value, 1), probes, strict=True)]
             yield trial("0-d", args).as_probe(may_raise=apart is left_open)
 
@@ -86,6 +91,8 @@ def _with_cotangents(
 
 
 def _layouts(case: Case, bench: Bench) -> list[str]:
+    if bench.settings.quick and bench.traits.compiles_each_shape:
+        return []
     op = cast(Elementwise, case.op)
     forward, several = case.check == "forward", len(op.argument_names) > 1 and not op.choices
     typical = case.fmt.name == ("float32" if "float32" in op.dtype_names else op.dtype_names[-1])
