@@ -66,6 +66,26 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: nested too deeply") from None
 
 
+def read_json(path: Path, limit: int) -> Any:
+    text = read_text(path, limit)
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{path}: not valid JSON: {error}") from None
+    except RecursionError:
+        raise UsageError(f"{path}: nested too deeply") from None
+
+
+def read_extending(path: Path, schema: type[T], supported: int, extended_by: tuple[Path, ...]) -> T:
+    """One TOML file in a chain of `extends`."""
+    if any(path.resolve() == other.resolve() for other in extended_by):
+        raise UsageError(f"{path} extends itself")
+    data = read_toml(path)
+    with naming(path):
+        require_format(data.get("format", supported), supported)
+        return validate(data, schema)
+
+
 def require_format(found: object, supported: int) -> None:
     if not isinstance(found, int) or isinstance(found, bool) or found < 1:
         raise UsageError(f"`format` must be a whole number from 1, not {found!r}")

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import field
 
 from conformance.errors import UsageError
-from conformance.files import Record, naming, read_text, require_format, validate, write_atomically
+from conformance.files import Record, naming, read_json, require_format, validate, write_atomically
 
 FORMAT = 1
 MAX_RESULTS_BYTES = 512 * 2**20
@@ -151,6 +151,7 @@ class BackendInfo(Record, kw_only=True):
     device_name: str = ""
     cpu_path: str = ""  # the instruction set that the library's kernels use here
     impl: str = ""  # the user's code that stood in for the library's functions
+    functions: list[str] | None = None  # all that it has, if it is a whole module
 
 
 class Environment(Record, kw_only=True):
@@ -190,12 +191,8 @@ def write_run(run: Run, path: Path) -> None:
 
 
 def read_run(path: Path) -> Run:
-    text = read_text(path, MAX_RESULTS_BYTES)
+    data = read_json(path, MAX_RESULTS_BYTES)
     with naming(path):
-        try:
-            data = msgspec.json.decode(text)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise UsageError(f"not valid JSON: {error}") from None
         if not isinstance(data, dict) or "format" not in data:
             raise UsageError("not a results file: it has no `format`")
         require_format(data["format"], FORMAT)

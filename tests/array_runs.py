@@ -77,6 +77,6 @@ def rerun(finding, folder):
     words = shlex.split(finding.rerun)
     done = subprocess.run([sys.executable, "-m", *words], cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode in (0, 1), done.stderr
-    path = folder / "reports/latest/results.json"
+    path = folder / "reports/rerun/results.json"
     results = json.loads(path.read_text())["results"] if path.exists() else []
     return done.stdout, [finding for result in results for finding in result["findings"]]

@@ -30,6 +30,7 @@ from shell import COMMAND, conformance, saved
         ("run --backend numpy --op astype --param dtype=flaot16", "did you mean dtype=float16"),
         ("eval sin one --backend numpy", "'one' is not a value of float64"),
         ("eval atan2 1 --backend numpy", "takes 2 value(s)"),
+        ("eval sin 1 --op cos", "eval takes one op"),
         ("report absent.json", "absent.json: cannot be read"),
     ],
 )

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from report_samples import MINIMAL, SWEEP, finding, flush, hostile_run, result, run, unjudged
+from shell import conformance
 
 from conformance.errors import UsageError
 from conformance.report.diff import compare
@@ -168,3 +169,17 @@ def test_users_text_stays_text(format):
 def test_an_unknown_format_is_named():
     with pytest.raises(UsageError, match="did you mean markdown"):
         render(compare(run(), run()), "markdwn")
+
+
+def test_a_function_that_left_the_module_is_worse_but_one_that_was_not_selected_is_not(tmp_path):
+    def run_on(source, out, options=""):
+        (tmp_path / "kernels.py").write_text(f"from numpy import {source}\n")
+        conformance(tmp_path, f"run --impl kernels.py --dtype float32 --quick --jobs 1 --out {out} {options}")
+
+    run_on("negative, absolute", "old")
+    run_on("negative, absolute", "narrower", "--op negative")
+    run_on("negative, absolute as absolut", "renamed")
+    assert "1 vanished" in conformance(tmp_path, "diff old/results.json narrower/results.json")
+    shown = conformance(tmp_path, "diff old/results.json renamed/results.json", 1)
+    assert "1 case of kernels.py in both runs; 1 worse" in shown
+    assert "abs forward float32 on numpy\n    kernels.py no longer has a function for it" in shown

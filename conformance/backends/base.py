@@ -161,11 +161,8 @@ class Backend(ABC):
             device_name=self.device_name(),
             cpu_path=self.cpu_path(),
             impl=self.target.impl,
+            functions=self.impl.names if self.impl else None,
         )
-
-    def offers(self) -> list[str] | None:
-        """The functions of an implementation that is a whole module."""
-        return self.impl.names if self.impl else None
 
     def missing(self, op: OpName, check: str) -> str | None:
         """Why the op or the check is absent in every dtype."""

@@ -10,7 +10,7 @@ from typing import Annotated
 from msgspec import Meta, structs, to_builtins
 
 from conformance.errors import UsageError, unknown
-from conformance.files import FrozenRecord, Record, naming, read_toml, require_format, validate, write_atomically
+from conformance.files import FrozenRecord, Record, naming, read_extending, write_atomically
 from conformance.formats import format_of
 from conformance.judge.regions import Region
 from conformance.judge.tally import round_up
@@ -164,12 +164,8 @@ def _entry(finding: Finding) -> Entry:
 
 
 def load_baseline(path: Path, *, _extending: tuple[Path, ...] = ()) -> Baseline:
-    if path.resolve() in _extending:
-        raise UsageError(f"{path} extends itself")
-    data = read_toml(path)
+    file = read_extending(path, _File, FORMAT, _extending)
     with naming(path):
-        require_format(data.get("format", FORMAT), FORMAT)
-        file = validate(data, _File)
         baseline = Baseline(file.recorded)
         for backend, modes in file.known.items():
             for mode, cases in modes.items():

@@ -10,7 +10,7 @@ from conformance.catalog.formula import parse
 from conformance.catalog.op import Accuracy, Op
 from conformance.catalog.tables import Catalog
 from conformance.errors import UsageError, unknown
-from conformance.files import FrozenRecord, Record, naming, read_toml, require_format, shipped, validate
+from conformance.files import FrozenRecord, Record, naming, read_extending, shipped
 from conformance.formats import Format, expand_dtypes
 from conformance.judge.scores import CORRECTLY_ROUNDED, FAITHFUL
 from conformance.results import ERROR_CAP, KINDS
@@ -111,12 +111,8 @@ def load_profile(name: str, catalog: Catalog, *, _extending: tuple[Path, ...] = 
     path = builtin.get(name) or (_extending[-1].parent / name if _extending else Path(name))
     if not path.exists() and not path.suffix:
         raise unknown("profile", name, builtin)
-    if path.resolve() in _extending:
-        raise UsageError(f"{path} extends itself")
-    data = read_toml(path)
+    file = read_extending(path, _ProfileFile, FORMAT, _extending)
     with naming(path):
-        require_format(data.get("format", FORMAT), FORMAT)
-        file = validate(data, _ProfileFile)
         for kind in file.tolerate or ():
             if kind not in KINDS:
                 raise unknown("kind in tolerate:", kind, KINDS)

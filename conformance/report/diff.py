@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError
 from conformance.judge.regions import EVERYTHING, Region
 from conformance.report.findings import gist, gravity, standing
@@ -26,7 +27,7 @@ KEPT_POINTS = 0.75
 @dataclass(frozen=True)
 class Change:
     category: Category
-    result: Result  # the new one, unless it vanished
+    result: Result  # the new one, if there is one
     reasons: tuple[str, ...] = ()
     finding: Finding | None = None  # the worst of those that got worse
 
@@ -37,6 +38,7 @@ class Diff:
     differences: list[tuple[str, str, str]]  # of the set-up: what, old, new
     compared: int  # cases that both runs have
     loose: bool = False  # some were compared across seeds, CPUs or ranges
+    own_code: tuple[str, ...] = ()  # what `--impl` named in the new run
 
     @property
     def worse(self) -> bool:
@@ -58,9 +60,28 @@ def compare(old: Run, new: Run) -> Diff:
         any_loose |= loose
         if change := compare_results(before[key], result, same_inputs=same_inputs, loose=loose):
             changes.append(change)
-    changes += [Change("vanished", r, (f"was {_state(r)}",)) for key, r in before.items() if key not in after]
+    for key, result in before.items():
+        if key not in after:
+            was, impl = f"was {_state(result)}", _info(new, result.backend).impl
+            if _judged(result) and _has_function(old, result) and _has_function(new, result) is False:
+                changes.append(Change("worse", result, (f"{impl} no longer has a function for it", was)))
+            else:
+                changes.append(Change("vanished", result, (was,)))
     changes.sort(key=_urgency, reverse=True)
-    return Diff(changes, _differences(old, new), len(before.keys() & after.keys()), any_loose)
+    own_code = tuple(dict.fromkeys(info.impl for info in new.environment.backends.values() if info.impl))
+    return Diff(changes, _differences(old, new), len(before.keys() & after.keys()), any_loose, own_code)
+
+
+def _info(run: Run, backend: str) -> BackendInfo:
+    return run.environment.backends.get(backend, BackendInfo())
+
+
+def _has_function(run: Run, result: Result) -> bool | None:
+    """Whether the run's module has this op, which it may not have been asked for. None if there is no module."""
+    if (functions := _info(run, result.backend).functions) is None:
+        return None
+    op = load_catalog().ops.get(result.op)
+    return any(name in functions for name in (result.op, *(op.aliases if op else ())))
 
 
 def compare_results(old: Result, new: Result, *, same_inputs: bool = True, loose: bool = False) -> Change | None:
@@ -247,7 +268,7 @@ def _inputs(run: Run, result: Result) -> object:
 
 
 def _machine(run: Run, backend: str) -> tuple[str, ...]:
-    info = run.environment.backends.get(backend, BackendInfo())
+    info = _info(run, backend)
     return run.environment.cpu, info.device, info.device_name, info.cpu_path
 
 

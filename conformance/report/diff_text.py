@@ -31,7 +31,8 @@ def render(diff: Diff, format: Literal["text", "markdown", "html"] = "text") -> 
 
 def _verdict(diff: Diff) -> tuple[str, str]:
     counts = [f"{len(diff.of(name)):,} {_COUNTED[name]}" for name in CATEGORIES if diff.of(name)]
-    sentence = f"{counted(diff.compared, 'case')} in both runs; {', '.join(counts) or 'no result changed'}"
+    cases = counted(diff.compared, "case") + f" of {', '.join(diff.own_code)}" * bool(diff.own_code)
+    sentence = f"{cases} in both runs; {', '.join(counts) or 'no result changed'}"
     if diff.worse:
         return "WORSE", sentence
     return "NO WORSE" if diff.compared else "NOTHING COMPARED", sentence
@@ -81,7 +82,7 @@ def _text(diff: Diff) -> str:
 
 def _markdown(diff: Diff) -> str:
     word, sentence = _verdict(diff)
-    blocks = [f"## Conformance: {word.lower()}", f"{sentence}. {_caveat(diff)}".strip()]
+    blocks = [f"## Conformance: {word.lower()}", f"{markdown(sentence)}. {_caveat(diff)}".strip()]
     if diff.differences:
         rows = [[markdown(cell) for cell in row] for row in diff.differences]
         blocks.append(markdown_table(["differs", "old", "new"], rows))

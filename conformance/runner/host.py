@@ -64,7 +64,7 @@ def _serve(target: Target, connection: Connection) -> None:
     except UsageError as error:
         connection.send(error)
         return
-    connection.send((backend.info(), backend.offers()))
+    connection.send(backend.info())
     while True:
         method, arguments = connection.recv()
         if method == "run" and arguments[0].row_seconds:

@@ -78,7 +78,7 @@ def select_ops(selection: Selection, catalog: Catalog, timeout: float = 30.0) ->
     if len(named) == 1:
         return list(named.values())
     with RemoteBackend(target, timeout) as backend:
-        offers = backend.offers
+        offers = backend.info.functions
     if offers is None:
         if not named and len(catalog.own) == 1:
             return [catalog.ops[catalog.own[0]]]

@@ -29,7 +29,7 @@ class RemoteBackend:
         self._imported = False
         self._prepared: list[Call] = []
         self._copy: tuple[int, Connection] | None = None
-        self._greeting: tuple[BackendInfo, list[str] | None] | None = None
+        self._greeting: BackendInfo | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -43,12 +43,7 @@ class RemoteBackend:
 
     @property
     def info(self) -> BackendInfo:
-        return (self._greeting or self._start())[0]
-
-    @property
-    def offers(self) -> list[str] | None:
-        """The functions of a user's module."""
-        return (self._greeting or self._start())[1]
+        return self._greeting or self._start()
 
     def missing(self, op: OpName, check: str) -> str | None:
         answer = self._request("missing", (op, check), START_SECONDS)
@@ -80,7 +75,7 @@ class RemoteBackend:
             self._copy[1].close()
         self._host.kill()
 
-    def _start(self) -> tuple[BackendInfo, list[str] | None]:
+    def _start(self) -> BackendInfo:
         control, name = self._host.connection, self.target.impl or self.target.backend
         try:
             if not self._imported and (problem := control.recv()):

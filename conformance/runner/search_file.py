@@ -8,7 +8,7 @@ import msgspec
 from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.tables import Catalog
 from conformance.errors import UsageError
-from conformance.files import Record, naming, read_text, require_format, validate, write_atomically
+from conformance.files import Record, naming, read_json, require_format, validate, write_atomically
 from conformance.formats import format_of
 from conformance.results import Scalar
 from conformance.runner.spelling import typed
@@ -34,12 +34,8 @@ def read_found(paths: Sequence[Path], catalog: Catalog) -> list[Found]:
     """Checked against the catalogue, with names and scalars as results write them."""
     entries = []
     for path in paths:
-        text = read_text(path, MAX_BYTES)
+        data = read_json(path, MAX_BYTES)
         with naming(path):
-            try:
-                data = msgspec.json.decode(text)
-            except (msgspec.DecodeError, RecursionError) as error:
-                raise UsageError(f"not valid JSON: {error}") from None
             if not isinstance(data, dict) or not {"format", "found"} <= data.keys():
                 raise UsageError(f"not a search's {NAME}: that has the keys `format` and `found`")
             require_format(data["format"], FORMAT)

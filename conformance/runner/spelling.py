@@ -55,7 +55,8 @@ def rerun_command(case: Case, settings: Settings, eval_arguments: Sequence[str] 
     if eval_arguments is None:
         words = ["run", "--op", case.op.name, *_params(case.params)]
         words += ["--seed", str(settings.seed)] * bool(settings.seed) + ["--no-baseline"] * (not target.impl)
-        words += ["--quick"] * settings.quick
+        # Not over the report that gave this command.
+        words += ["--quick"] * settings.quick + ["--out", "reports/rerun"]
     else:
         words = ["eval", case.op.name, *eval_arguments]
     backend = target.backend if target.mode == "eager" else f"{target.backend}:{target.mode}"
