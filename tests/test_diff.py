@@ -174,7 +174,7 @@ def test_an_unknown_format_is_named():
 def test_a_function_that_left_the_module_is_worse_but_one_that_was_not_selected_is_not(tmp_path):
     def run_on(source, out, options=""):
         (tmp_path / "kernels.py").write_text(f"from numpy import {source}\n")
-        conformance(tmp_path, f"run --impl kernels.py --dtype float32 --quick --jobs 1 --out {out} {options}")
+        conformance(tmp_path, f"run --impl kernels.py --dtype float32 --check forward --jobs 1 --out {out} {options}")
 
     run_on("negative, absolute", "old")
     run_on("negative, absolute", "narrower", "--op negative")

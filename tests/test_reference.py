@@ -63,7 +63,7 @@ def test_a_derivative_that_does_not_exist_is_nan(op, args, order):
     assert np.isnan(reference(op, *args, order=order))
 
 
-@pytest.mark.parametrize(("a", "x"), [(1e-300, 0.5), (1e-5, 40), (900.3, 800), (3.3, 700), (5000, 5100)])
+@pytest.mark.parametrize(("a", "x"), [(1e-300, 0.5), (1e-5, 40), (900.3, 800), (3.3, 700), (5000, 5100), (9900, 9850)])
 def test_incomplete_gamma_functions_in_both_tails(a, x):
     with mpmath.workprec(2400):
         lower = mpmath.gammainc(a, 0, x, regularized=True)

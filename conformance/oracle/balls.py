@@ -1,5 +1,6 @@
 """The primitives in Arb's ball arithmetic, real and complex. NaN marks what is undefined or out of reach."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -108,8 +109,15 @@ def _incomplete_gamma(upper: bool, a: Any, x: Any) -> Any:
 
 def _lower_gamma(a: Any, x: Any) -> Any:
     """By its series. Left to choose, Arb integrates numerically near x = a and for tiny a, which takes seconds."""
-    rising, falling = 2 * max(float(x - a), 0.0), (3 * float(x) * ctx.prec) ** 0.5
-    terms = int(rising + falling + ctx.prec / max(1.0, -float(x.log()))) + 16
+    shape, size, log_size = float(a), float(x), float(x.log())
+
+    def log_term(n: float) -> float:
+        return n * log_size - math.lgamma(shape + 1 + n)
+
+    # However small the terms, Arb's bound on the rest is infinite short of about 2x of them.
+    terms, negligible = int(2 * size) + 8, log_term(max(size - shape, 0.0)) - math.log(2) * (ctx.prec + 16)
+    while log_term(terms) > negligible:
+        terms += terms // 8
     series = acb(x).hypgeom([1], [a + 1], n=terms)
     return series.real * (a * x.log() - x - (a + 1).lgamma()).exp()
 
