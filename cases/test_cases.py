@@ -8,7 +8,7 @@ from conformance.plugin import RECORD, request_of
 from conformance.report.terminal import finding_line, finding_text
 from conformance.runner.executor import Executor
 from conformance.runner.plan import plan
-from conformance.runner.session import Session
+from conformance.runner.session import Session, bundled
 
 
 def pytest_generate_tests(metafunc):
@@ -32,9 +32,17 @@ def gating(pytestconfig):
     return Session(asked.settings, asked.gate())
 
 
-def test_conforms(position, case, executor, gating, request):
+@pytest.fixture(scope="session")
+def compiled_with(request):
+    """For each selected case, those that are compiled together with it."""
+    items = [item for item in request.session.items if getattr(item, "function", None) is test_conforms]
+    bundles = bundled([item.callspec.params["case"] for item in items])
+    return {case.id: bundle.cases for bundle in bundles for case in bundle.cases}
+
+
+def test_conforms(position, case, executor, gating, compiled_with, request):
     try:
-        executor.prepare([case])
+        executor.prepare(compiled_with[case.id])
         result, info = executor.run(case), executor.backend(case.target).info
     except UsageError as error:
         pytest.exit(str(error), returncode=2)

@@ -29,6 +29,7 @@ class Executor:
     def __init__(self, settings: Settings, on_start: Callable[[RemoteBackend], None] = lambda backend: None) -> None:
         self.settings, self._on_start = settings, on_start
         self._backend: RemoteBackend | None = None
+        self._prepared: Sequence[Case] = ()
 
     def __enter__(self) -> Self:
         return self
@@ -39,7 +40,7 @@ class Executor:
     def close(self) -> None:
         if self._backend:
             self._backend.close()
-            self._backend = None
+            self._backend, self._prepared = None, ()
 
     def backend(self, target: Target) -> RemoteBackend:
         if self._backend is None or self._backend.target != target:
@@ -55,7 +56,8 @@ class Executor:
     def prepare(self, bundle: Sequence[Case]) -> None:
         """Lets a backend that compiles slowly see all of these cases' calls at once."""
         backend = self.backend(bundle[0].target)
-        if backend.traits.batches:
+        if backend.traits.batches and bundle is not self._prepared:
+            self._prepared = bundle
             cases = [case for case in bundle if not backend.missing(case.name, case.check)]
             # A fault of ours shows again, as an error, when its case runs.
             with suppress(OracleError):

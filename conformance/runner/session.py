@@ -92,14 +92,18 @@ class Bundle:
             yield executor.run(case), executor.backend(case.target).info
 
 
+def bundled(cases: Sequence[Case]) -> list[Bundle]:
+    rank = {name: position for position, name in enumerate(dict.fromkeys(case.op.name for case in cases))}
+    batch = {target: OPS_PER_COMPILATION if traits(target).batches else 1 for target in {c.target for c in cases}}
+    return [Bundle(tuple(g)) for _, g in groupby(cases, lambda c: (c.target, rank[c.op.name] // batch[c.target]))]
+
+
 def run_cases(
     cases: Sequence[Case], session: Session, jobs: int, on_result: Callable[[Result], None] = lambda result: None
 ) -> Run:
     """Ctrl-C gives the results so far, marked incomplete."""
-    rank = {name: position for position, name in enumerate(dict.fromkeys(case.op.name for case in cases))}
-    batch = {target: OPS_PER_COMPILATION if traits(target).batches else 1 for target in {c.target for c in cases}}
-    bundles = [Bundle(tuple(g)) for _, g in groupby(cases, lambda c: (c.target, rank[c.op.name] // batch[c.target]))]
-    if len(bundles) < 2 * jobs and max(batch.values(), default=1) == 1:
+    bundles = bundled(cases)
+    if len(bundles) < 2 * jobs and not any(traits(case.target).batches for case in cases):
         bundles = [Bundle((case,)) for case in cases]
     complete = True
     try:
