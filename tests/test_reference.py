@@ -63,7 +63,18 @@ def test_a_derivative_that_does_not_exist_is_nan(op, args, order):
     assert np.isnan(reference(op, *args, order=order))
 
 
-@pytest.mark.parametrize(("a", "x"), [(1e-300, 0.5), (1e-5, 40), (900.3, 800), (3.3, 700), (5000, 5100), (9900, 9850)])
+@pytest.mark.parametrize(("s", "q"), [(500, 4.2), (600, 0.5), (1000, 1), (5000, 1.1), (1e5, 1.001)])
+def test_zeta_of_a_high_order(s, q):
+    with mpmath.workprec(200):
+        terms = {q + mpmath.mpf(k): (q + mpmath.mpf(k)) ** -s for k in range(20)}
+        assert reference("zeta", float(s), float(q)) == float(sum(terms.values()))
+        slope = -sum(mpmath.log(base) * term for base, term in terms.items())
+        assert reference("zeta", float(s), float(q), order=1, wrt=0) == float(slope)
+
+
+@pytest.mark.parametrize(
+    ("a", "x"), [(1e-300, 0.5), (1e-5, 40), (900.3, 800), (3.3, 700), (5000, 5100), (9900, 9850), (9e4, 89500)]
+)
 def test_incomplete_gamma_functions_in_both_tails(a, x):
     with mpmath.workprec(2400):
         lower = mpmath.gammainc(a, 0, x, regularized=True)

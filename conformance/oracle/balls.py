@@ -18,6 +18,9 @@ from conformance.oracle.graph import FALSE, TRUE, UNDECIDED
 
 NAN = arb.nan()
 ZERO, HALF, ONE, TWO = arb(0), arb(0.5), arb(1), arb(2)
+# From these on, Arb's own sums take far longer than ours.
+STEEP_ZETA_ORDER = 500
+LONG_GAMMA_SERIES = 1000
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
 
@@ -81,10 +84,12 @@ def _polygamma(n: Any, x: Any) -> Any:
 def _zeta(s: Any, q: Any) -> Any:
     if not (s > 1 and q > 0):
         return NAN
-    if s > 4 * ctx.prec * (q + 1):
-        # The first term is all but the whole.
-        return q**-s * arb(1, TWO ** (-3 * ctx.prec))
-    return s.zeta(q) if s < shared.MAX_ZETA_ORDER else NAN
+    if s < STEEP_ZETA_ORDER:
+        return s.zeta(q)
+    # The sum itself, scaled by its first term. Where these terms are too few, the value is below every float.
+    count = int(min(float(q * (3 * ctx.prec / s).expm1()), 63)) + 1
+    *terms, following = ((-s * (k / q).log1p()).exp() for k in range(count + 1))
+    return q**-s * (sum(terms) + ZERO.union(following * (1 + (q + count) / (s - 1))))
 
 
 def _incomplete_gamma(upper: bool, a: Any, x: Any) -> Any:
@@ -114,12 +119,19 @@ def _lower_gamma(a: Any, x: Any) -> Any:
     def log_term(n: float) -> float:
         return n * log_size - math.lgamma(shape + 1 + n)
 
-    # However small the terms, Arb's bound on the rest is infinite short of about 2x of them.
-    terms, negligible = int(2 * size) + 8, log_term(max(size - shape, 0.0)) - math.log(2) * (ctx.prec + 16)
+    peak = max(size - shape, 0.0)
+    terms, negligible = int(peak) + 8, log_term(peak) - math.log(2) * (ctx.prec + 16)
     while log_term(terms) > negligible:
         terms += terms // 8
-    series = acb(x).hypgeom([1], [a + 1], n=terms)
-    return series.real * (a * x.log() - x - (a + 1).lgamma()).exp()
+    if size < LONG_GAMMA_SERIES:
+        # However small the terms, Arb's bound on the rest is infinite short of about 2x of them.
+        series = acb(x).hypgeom([1], [a + 1], n=max(terms, int(2 * size) + 8)).real
+    else:
+        # From the far end, where the rest is less than a geometric series.
+        series = ONE.union(1 / (1 - x / (a + terms + 1)))
+        for n in range(terms, 0, -1):
+            series = series * x / (a + n) + 1
+    return series * (a * x.log() - x - (a + 1).lgamma()).exp()
 
 
 _SHARED: dict[str, Callable[..., Any]] = {
