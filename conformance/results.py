@@ -23,7 +23,7 @@ CHECKS = ("forward", "grad", "jvp", "grad2")
 SEVERITIES: tuple[Severity, ...] = ("minor", "inaccurate", "wrong")
 KINDS = (
     *("accuracy", "nonfinite", "special", "signed_zero", "branch_cut", "flush", "small_part", "property"),
-    *("dtype", "shape", "mutation", "nondeterminism", "exception", "crash", "hang"),
+    *("dtype", "shape", "mutation", "nondeterminism", "exception", "crash", "hang", "no_gradient"),
 )
 
 

@@ -228,6 +228,15 @@ class Backend(ABC):
             raise Failed(Failure("error", f"an input is not on the device {self.target.device}"))
         return tensor
 
+    def views(self, args: Sequence[Array], call: Call) -> list[Tensor]:
+        """The arguments, laid out in memory as the call asks."""
+        mapped = self.target.mode == "vmap"
+        tensors = [self.transfer(arg, call.strided and arg.ndim > mapped) for arg in args]
+        if call.transposed:
+            transpose = self.speller.evaluate(f"lambda x: {self.vocabulary.transpose.format('x')}")
+            tensors[0] = transpose(self.transfer(args[0].swapaxes(-1, -2).copy()))
+        return tensors
+
     def _answer(self, call: Call) -> Values:
         program = self.program(call)
         if call.check == "forward":
@@ -259,7 +268,7 @@ class Backend(ABC):
     def _rows(self, program: Program, call: Call) -> Values:
         if program not in self._staged:
             self._staged[program] = self.stage(program)
-        rows = [self._once(program, args, seed, call.strided) for args, seed in arrays.rows_of(call)]
+        rows = [self._once(program, args, seed, call) for args, seed in arrays.rows_of(call)]
         if not call.rows:
             return rows[0]
         stacked: list[Array | NoGradient] = []
@@ -271,7 +280,7 @@ class Backend(ABC):
             stacked.append(gaps[0] if gaps else np.stack(found))
         return Values(stacked, any(row.mutated for row in rows))
 
-    def _once(self, program: Program, args: Sequence[Array], seed: Array | None, strided: bool) -> Values:
+    def _once(self, program: Program, args: Sequence[Array], seed: Array | None, call: Call) -> Values:
         mapped = self.target.mode == "vmap"
         conjugate = self.conjugates_cotangents and program.check in ("grad", "grad2")
         if seed is not None and conjugate:
@@ -280,8 +289,8 @@ class Backend(ABC):
             # The other member of the batch holds the same points elsewhere, so that mixing the two shows.
             args = [np.stack([arg, np.flip(arg)]) for arg in args]
             seed = None if seed is None else np.stack([seed, np.flip(seed)])
-        tensors = [self.transfer(arg, strided and arg.ndim > mapped) for arg in args]
-        results = self._staged[program](tensors, None if seed is None else self.transfer(seed))
+        tensors, seed_tensor = self.views(args, call), None if seed is None else self.transfer(seed)
+        results = self._staged[program](tensors, seed_tensor)
         values: list[Array | NoGradient] = []
         for result in results:
             if result is None or isinstance(result, NoGradient):
@@ -289,7 +298,8 @@ class Backend(ABC):
                 continue
             value = self._fetch(result)[0, ...] if mapped else self._fetch(result)
             values.append(_conjugate(value) if conjugate else value)
-        mutated = self.mutable and not all(map(arrays.same_bits, map(self.get, tensors), args))
+        given = [*zip(tensors, args, strict=True), *([] if seed is None else [(seed_tensor, seed)])]
+        mutated = self.mutable and not all(arrays.same_bits(self.get(tensor), array) for tensor, array in given)
         return Values(values, mutated)
 
     def _fetch(self, tensor: Tensor) -> Array:

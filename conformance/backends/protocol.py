@@ -60,6 +60,8 @@ class Call:
     seed: Array | None = None
     # The op must see every argument as a view that skips every other element of its last axis.
     strided: bool = False
+    # The op must see its first argument as the transpose of a contiguous matrix.
+    transposed: bool = False
     # The first axis of `args`, `seed` and the values counts separate calls of the op.
     rows: bool = False
     # Make the call twice, and compare.
@@ -114,6 +116,7 @@ class Replay:
     index: tuple[int, ...] = ()  # the element to print
     want: str = ""  # the right value there, in decimal
     output: int = 0  # which of an op's several outputs
+    transposed: bool = False
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,9 @@ def write(backend: "Backend", script: Script, replay: Replay) -> str:
         strided = replay.strided and name != "seed" and value.ndim > 0
         if strided:
             source = f"np.repeat({source}, 2, axis=-1)"
-        lines.append(f"{name} = {script.put(source, value.dtype.name)}{'[..., ::2]' * strided}")
+        transposed = replay.transposed and name == args[0]
+        tensor = script.put(source + ".swapaxes(-1, -2).copy()" * transposed, value.dtype.name) + "[..., ::2]" * strided
+        lines.append(f"{name} = {backend.vocabulary.transpose.format(tensor) if transposed else tensor}")
 
     function = backend.speller.source(Call(replay.op, tuple(values[: len(args)]), replay.params))
     several = replay.op.name in SEVERAL_OUTPUTS

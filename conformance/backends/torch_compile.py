@@ -106,7 +106,7 @@ class TorchCompile(Torch):
     def _gather(self, call: Call, slots: dict[Key, _Slot | None]) -> None:
         try:
             args, seed = next(arrays.rows_of(call))
-            inputs = [self.transfer(np.ones_like(arg), call.strided) for arg in args]
+            inputs = self.views([np.ones_like(arg) for arg in args], call)
             inputs += [] if seed is None else [self.transfer(np.ones_like(seed))]
             program = self.program(call)
             if (key := _key(program, inputs)) not in slots:

@@ -14,7 +14,7 @@ FillName = Literal[
     "uniform", "positive", "negative", "cancelling", "large mean", "negative mean", "spread", "wide",
     "dominant", "one huge", "huge", "tiny", "large", "small", "extremes", "subnormal", "ties", "zeros",
     "ones", "tenths", "near one", "factors", "some zeros", "nan first", "nan last", "infinities", "masked",
-    "peaked", "greatest last", "least last",
+    "peaked", "greatest last", "least last", "padded", "zero and nan",
 ]  # fmt: skip
 ReductionName = Literal[
     "sum", "mean", "prod", "min", "max", "argmin", "argmax", "var", "std", "vector_norm", "logsumexp",

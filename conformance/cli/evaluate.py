@@ -21,7 +21,7 @@ from conformance.errors import UsageError, unknown
     "--layout",
     default="vector",
     metavar="NAME",
-    help="vector, short, strided, 0-d, scalar-operand, broadcast, broadcast-first or empty.",
+    help="vector, short, odd, strided, transposed, 0-d, scalar-operand, empty, or broadcast[-row|-0-d][-first].",
 )
 def evaluate(
     name: str,

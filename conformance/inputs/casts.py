@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from conformance.formats import FORMATS, Array, Format, join
+from conformance.inputs.layouts import ODD_LENGTH
 
 PADDING = 1024
 RANDOM_POINTS = 512
@@ -109,9 +110,9 @@ def cast_inputs(source: Format, target: Format, seed: int) -> Array:
 
 
 def short_inputs(source: Format) -> Iterator[Array]:
-    """Each shape, and each edge in some shape."""
+    """Each shape, each edge in some shape, and a tail after whole registers."""
     values = edges(source)
-    for shape in SHAPES:
+    for shape in (*SHAPES, (ODD_LENGTH,)):
         size = int(np.prod(shape))
         for start in range(0, len(values), size) if shape == SHAPES[2] else [0]:
             yield np.resize(np.roll(values, -start), size).reshape(shape)

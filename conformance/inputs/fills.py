@@ -129,6 +129,18 @@ def _masked(d: Draw) -> str:
     return f"np.where(({d.unit()} < 0.5) & ~{d.one_per_lane()}, -np.inf, {d.signed()})"
 
 
+def _padded(d: Draw) -> str:
+    """Most of a lane is masked in one run, from either end, so that whole blocks hold nothing else."""
+    from_its_end = f"np.where({d.lane} % 2, {d.n - 1} - {d.position}, {d.position})"
+    return f"np.where({from_its_end} < {3 * d.n // 4}, -np.inf, {d.signed()})"
+
+
+def _zero_and_nan(d: Draw) -> str:
+    """In both orders."""
+    end = f"{d.lane} % 2 * {d.n - 1}"
+    return f"np.where({d.position} == {end}, 0.0, np.where({d.position} == {d.n - 1} - {end}, np.nan, {d.near_one()}))"
+
+
 def _weights(d: Draw) -> str:
     return f"{d.sign()} * (0.5 + {d.unit()})"
 
@@ -165,6 +177,8 @@ FILLS = {
     "nan last": Fill(lambda d: d.nan_at(d.n - 1), Draw.signed, finite=False),
     "infinities": Fill(_infinities, Draw.signed, finite=False),
     "masked": Fill(_masked, Draw.signed, finite=False),
+    "padded": Fill(_padded, Draw.signed, finite=False),
+    "zero and nan": Fill(_zero_and_nan, Draw.signed, finite=False),
     # Cotangents and tangents.
     "weights": Fill(_weights),
     "one-hot": Fill(lambda d: f"1.0 * {d.one_per_lane()}", lambda d: "0"),
@@ -180,7 +194,7 @@ _KINDS = {
     "huge": ("one huge", "huge", "large", "extremes"),
     "tiny": ("tiny", "small", "subnormal"),
     "zeros": ("zeros",),
-    "non-finite": ("nan", "nan first", "nan last", "infinities", "masked"),
+    "non-finite": ("nan", "nan right", "nan first", "nan last", "zero and nan", "infinities", "masked", "padded"),
     "integers": INTEGER_FILLS,
 }
 

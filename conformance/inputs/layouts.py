@@ -7,12 +7,24 @@ import numpy as np
 
 from conformance.formats import Array
 
-LAYOUTS = ("vector", "short", "strided", "0-d", "scalar-operand", "broadcast", "broadcast-first", "empty")
+BROADCAST_SHAPE = (2, 3)
+# Which argument is shared, and its shape.
+BROADCASTS = {
+    "broadcast": (-1, (2, 1)),
+    "broadcast-first": (0, (2, 1)),
+    "broadcast-row": (-1, (3,)),
+    "broadcast-row-first": (0, (1, 3)),
+    "broadcast-0-d": (-1, ()),
+    "broadcast-0-d-first": (0, ()),
+}
+LAYOUTS = ("vector", "short", "odd", "strided", "transposed", "0-d", "scalar-operand", *BROADCASTS, "empty")
 # Shorter than any SIMD register, so all of it is the scalar tail.
 SHORT_LENGTH = 3
+# Whole registers, then the longest tail that registers of up to 64 elements can leave.
+ODD_LENGTH = 191
 VECTOR_LENGTH = 1024
 OPERAND_ROW = 64
-BROADCAST_SHAPE = (2, 3)
+TRANSPOSED_SHAPE = (5, 19)
 
 
 @dataclass(frozen=True)
@@ -27,7 +39,7 @@ class Arrangement:
 
     def _aligned(self, array: Array) -> Array:
         rank = max(arg.ndim for arg in self.args)
-        return array.reshape(array.shape + (1,) * (rank - array.ndim)) if self.rows else array
+        return np.expand_dims(array, tuple(range(1, 1 + rank - array.ndim))) if self.rows else array
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -35,7 +47,7 @@ class Arrangement:
 
     @property
     def length(self) -> int | None:
-        return self.shape[-1] if self.layout in ("vector", "short", "strided", "scalar-operand") else None
+        return self.shape[-1] if self.layout in ("vector", "short", "odd", "strided", "scalar-operand") else None
 
     def flatten(self, array: Array) -> Array:
         """An argument or an output, with one entry per point."""
@@ -48,17 +60,18 @@ class Arrangement:
     def attributable(self, gradient: Array) -> Array:
         """The points whose own derivative an entry of `gradient` is.
 
-        A broadcast argument's gradient sums over a row. Cotangents are one-hot there, so the sum is the hot
-        point's derivative, or zero like each point of a row that has none.
+        A broadcast argument's gradient sums over the points that share it. Cotangents are one-hot, so the sum is
+        the hot point's derivative, or zero like that of each point if none of them is hot.
         """
         if self.seed is None or gradient.shape == self.shape:
             return np.arange(len(self.flatten(gradient)))
         hot = self.seed != 0
-        return np.flatnonzero(hot | ~hot.any(axis=-1, keepdims=True))
+        shared = tuple(axis for axis, size in enumerate(self._aligned(gradient).shape) if size == 1)
+        return np.flatnonzero(hot | ~hot.any(axis=shared, keepdims=True))
 
 
 def arrange(layout: str, args: Sequence[Array], seed: Array | None, length: int | None = None) -> Arrangement:
-    """Lays out points. Where a layout shares an operand along a row, the row's first point gives it."""
+    """Lays out points. Where a layout shares an operand between points, the first of them gives it."""
     count = len(args[0])
 
     def shaped(shape: tuple[int, ...], *, rows: bool = False, judged: int | None = None) -> Arrangement:
@@ -71,6 +84,10 @@ def arrange(layout: str, args: Sequence[Array], seed: Array | None, length: int 
         return shaped((length or padded,), judged=None if length else count)
     if layout == "short":
         return shaped((-(-count // (length or SHORT_LENGTH)), length or SHORT_LENGTH), rows=True)
+    if layout == "odd":
+        return shaped((length or ODD_LENGTH,))
+    if layout == "transposed":
+        return shaped(TRANSPOSED_SHAPE)
     if layout == "0-d":
         return shaped((count,), rows=True)
     if layout == "empty":
@@ -80,8 +97,9 @@ def arrange(layout: str, args: Sequence[Array], seed: Array | None, length: int 
         return Arrangement(layout, (full.args[0], *(arg[:, 0].copy() for arg in full.args[1:])), full.seed, rows=True)
     size = int(np.prod(BROADCAST_SHAPE))
     full = shaped((1 if seed is None else size, *BROADCAST_SHAPE), rows=True)
-    shared = 0 if layout == "broadcast-first" else len(args) - 1
-    operands = tuple(arg[..., :1].copy() if i == shared else arg for i, arg in enumerate(full.args))
+    (shared, shape), operands = BROADCASTS[layout], list(full.args)
+    height, width = (1, 1, *shape)[-2:]
+    operands[shared] = operands[shared][:, :height, :width].reshape(-1, *shape).copy()
     hot = np.eye(size, dtype=bool).reshape(size, *BROADCAST_SHAPE)
     one_hot = None if full.seed is None else np.where(hot, full.seed, np.zeros_like(full.seed))
-    return Arrangement(layout, operands, one_hot, rows=True)
+    return Arrangement(layout, tuple(operands), one_hot, rows=True)

@@ -26,9 +26,10 @@ PAIRS = {
     "ones": ("ones", "ones"),
     "tenths": ("tenths", "ones"),
     "nan": ("nan last", "ties"),  # a kernel that skips zeros loses a NaN
+    "nan right": ("ties", "nan last"),
 }
 INTEGER_PAIRS = {name: (name, name) for name in ("small integers", "any bits", "limits")}
-FORWARD_ONLY = ("subnormal", "nan", "ones", "tenths")
+FORWARD_ONLY = ("subnormal", "nan", "nan right", "ones", "tenths")
 PLAIN = ("uniform", "positive", "small integers")
 
 
@@ -55,6 +56,8 @@ SIZES = (
     Sizes("odd", 5, 67, 3, ((2, 1), (3,)), (*PLAIN, "nan"), Reach.COMMON, Reach.COMMON),
     # Large enough for the blocked kernels, which are the ones that round their operands.
     Sizes("blocked", 136, 128, 130, SINGLE, PLAIN, Reach.COMMON, axis=-2),
+    # Blocks, with a remainder along each axis.
+    Sizes("odd", 35, 67, 33, SINGLE, ("uniform", "small integers")),
     Sizes("long", 1, 2, 1031, SINGLE, PLAIN, None, Reach.ALL),
     Sizes("odd", 1, 259, 1, pairs=PLAIN, strided=True),
     Sizes("empty", 2, 0, 3, pairs=PLAIN),

@@ -12,9 +12,11 @@ from conformance.inputs.fills import FILLS, INTEGER_FILLS, Source, fill
 from conformance.inputs.reach import Reach
 from conformance.results import Params
 
+# No standard says what these give in complex sums and products.
+REAL_ONLY = ("infinities", "zero and nan")
 CONSTANTS = ("ones", "tenths")
 PLAIN = ("uniform", "near one", "ties", "small integers")
-LONG = (*PLAIN, "positive", "nan last", "greatest last", "least last", *CONSTANTS)
+LONG = (*PLAIN, "positive", "nan last", "greatest last", "least last", "padded", *CONSTANTS)
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,12 @@ LAYOUTS = (
     Layout("rows", (2, 259), 1, keepdims=True),
     Layout("axes", (3, 4, 5), (0, -1), correction=1, fills=PLAIN, values=Reach.COMMON, derivatives=Reach.COMMON),
     Layout("axes", (3, 4, 5), None, keepdims=True, fills=PLAIN),
-    Layout("axes", (3, 37, 2), -2, fills=PLAIN, strided=True),
+    Layout("axes", (3, 37, 2), -2, fills=PLAIN, derivatives=Reach.ALL, strided=True),
+    Layout("axes", (3, 4, 5), (1, 2), keepdims=True, fills=PLAIN, derivatives=Reach.ALL),
+    Layout("axes", (3, 4, 5), None, correction=1, fills=PLAIN, derivatives=Reach.ALL),
+    Layout("axes", (3, 4, 5), -1, correction=1, fills=PLAIN),
+    # A mistaken axis still fits a square.
+    Layout("axes", (5, 5), 0, fills=PLAIN, derivatives=Reach.ALL),
     Layout("scalar", (), None, fills=PLAIN),
     Layout("empty", (3, 0), 1, fills=PLAIN, values=Reach.COMMON),
 )
@@ -131,6 +138,8 @@ def samples(op: Reduction, fmt: Format, check: str, reach: Reach) -> Iterator[tu
     names: tuple[str, ...] = op.fills if fmt.inexact else INTEGER_FILLS
     if check != "forward":
         names = tuple(name for name in names if FILLS[name].finite and name != "subnormal")
+    if fmt.kind == "complex":
+        names = tuple(name for name in names if name not in REAL_ONLY)
     layouts = list(BATCH_LAYOUTS if op.over == "batch" else LAYOUTS)
     if fmt.name == "float32":
         layouts.append(replace(LONGEST, fills=op.longest))

@@ -36,9 +36,12 @@ _KINDS = {
     "shape": "result's shape",
     "mutation": "input changed in place",
     "nondeterminism": "answer varies between calls",
+    "no_gradient": "gradient left out",
 }
 # The size of the error says nothing about these.
-_UNSIZED = frozenset(["signed_zero", "dtype", "shape", "mutation", "nondeterminism", "exception", "crash", "hang"])
+_UNSIZED = frozenset(
+    ["signed_zero", "dtype", "shape", "mutation", "nondeterminism", "exception", "crash", "hang", "no_gradient"]
+)
 
 
 def standing(result: Result, finding: Finding) -> str:

@@ -10,7 +10,7 @@ from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.op import Op
 from conformance.errors import UsageError, unknown
 from conformance.formats import Array, format_of
-from conformance.inputs.layouts import LAYOUTS, arrange
+from conformance.inputs.layouts import BROADCASTS, LAYOUTS, arrange
 from conformance.judge.elementwise import take
 from conformance.judge.tally import Tally
 from conformance.oracle.elementwise import Quantity
@@ -91,7 +91,7 @@ def _elementwise(case: Case, quantity: Quantity, question: Question, executor: E
         if tally.missing or not len(arrangement.points[0]):
             return
         got = np.zeros(1, judge.fmt.dtype) if isinstance(value, NoGradient) else arrangement.flatten(value)
-        got = got[:1] if question.layout.startswith("broadcast") else _distinct(got)
+        got = got[:1] if question.layout in BROADCASTS else _distinct(got)
         seen.append((got, judge.judge(take(point, np.zeros(len(got), int)), got).scores))
 
     result = executor.run(case, [replace(subject.as_variant(), judge=judge_distinct)])

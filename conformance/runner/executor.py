@@ -12,7 +12,7 @@ import numpy as np
 
 from conformance.backends.protocol import Failure, NoGradient, Outcome, Replay, Target, Values
 from conformance.errors import OracleError, UsageError
-from conformance.judge.tally import Tally
+from conformance.judge.tally import Tally, Witness
 from conformance.results import Finding, Result, Status
 from conformance.runner.case import Bench, Case, Settings, Trial
 from conformance.runner.families import family_of
@@ -102,6 +102,8 @@ class Executor:
                 result_dtype = result_dtype or outcome.declared_dtype or trial.expect[0][0].name
                 for array in outcome.arrays:
                     digest.update(b"" if isinstance(array, NoGradient) else array.tobytes())
+                if not position and case.target.impl and tally.missing:
+                    _require_every_gradient(case, trial, outcome, tally)
             # If the plainest call fails as a whole, the others would only repeat that, each at a cost.
             if not position and not sound and not trial.may_raise:
                 break
@@ -149,13 +151,23 @@ def screen_outcome(trial: Trial, outcome: Outcome, tally: Tally) -> bool:
         tally.not_judged += sum(int(np.prod(shape)) for _, shape in trial.expect)
         return False
     if outcome.mutated:
-        fail("mutation", "the call changed its input")
+        fail("mutation", "the call changed its input" + " or its cotangent" * (trial.call.seed is not None))
     if outcome.nondeterministic:
         fail("nondeterminism", "the same call gave another result the second time")
     mismatch = _mismatch(trial, outcome)
     if mismatch:
         fail(*mismatch)
     return not mismatch and not outcome.nondeterministic
+
+
+def _require_every_gradient(case: Case, trial: Trial, outcome: Values, tally: Tally) -> None:
+    """Code with no gradient at all has none to offer. Code that silently leaves one out trains wrongly."""
+    if case.check != "grad" or all(isinstance(value, NoGradient) for value in outcome.arrays):
+        return
+    for wrt, value in zip(trial.call.wrt, outcome.arrays, strict=True):
+        if isinstance(value, NoGradient) and not value.refused:
+            message = f"gave no gradient for {case.op.argument_names[wrt[0]]}, on which the result depends"
+            tally.fail_call("no_gradient", trial.label, Witness(message=message), wrt=wrt)
 
 
 def _mismatch(trial: Trial, outcome: Values) -> tuple[str, str] | None:

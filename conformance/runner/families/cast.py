@@ -128,11 +128,11 @@ class _Conversion:
             axes = [Axis("x", x.astype(np.float64), of="float" if self.case.fmt.inexact else "integer")]
         kept = [array[failing] for array in (self.x.ravel(), given, got, want)]
         describe = partial(_witness, self.case, self.x.shape if self.short else None, budget.why)
-        tally.add(scores, axes, lambda i: describe(*(a[np.searchsorted(failing, i)] for a in kept)), wrt=self.wrt)
+        tally.add(scores, axes, lambda i: describe(i, *(a[np.searchsorted(failing, i)] for a in kept)), wrt=self.wrt)
 
 
 def _witness(
-    case: Case, shape: tuple[int, ...] | None, why: str, x: Array, given: Array, got: Array, want: Array
+    case: Case, shape: tuple[int, ...] | None, why: str, position: int, x: Array, given: Array, got: Array, want: Array
 ) -> Witness:
     target, result = format_of(case.params["dtype"]), format_of(got.dtype)
     whole = (inputs.PADDING,) if shape is None else shape
@@ -163,7 +163,7 @@ def _witness(
             case.check,
             wrt=(0,) * grad,
             seed=filled(given, target) if grad else None,
-            index=(0,) * len(whole),
+            index=(0,) if shape is None else index_in(shape)(position),
             want=repr(result.widen(want).item()),
         ),
     )

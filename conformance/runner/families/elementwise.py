@@ -1,5 +1,6 @@
 """Which trials an elementwise op gets: its points in one long array, then a few in each other layout."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import cast
 
@@ -9,7 +10,15 @@ from conformance.catalog.elementwise import Elementwise
 from conformance.formats import Array, Format
 from conformance.inputs.draws import Draws
 from conformance.inputs.elementwise import QUICK_SHARE, Sample, cotangents, sample
-from conformance.inputs.layouts import OPERAND_ROW, SHORT_LENGTH, VECTOR_LENGTH, arrange
+from conformance.inputs.layouts import (
+    BROADCASTS,
+    ODD_LENGTH,
+    OPERAND_ROW,
+    SHORT_LENGTH,
+    TRANSPOSED_SHAPE,
+    VECTOR_LENGTH,
+    arrange,
+)
 from conformance.oracle.elementwise import Quantity
 from conformance.results import Params
 from conformance.runner.case import Bench, Case, Trial
@@ -59,7 +68,7 @@ def trials(case: Case, bench: Bench) -> Iterator[Trial]:
     for layout in layouts:
         args = _points_for(layout, case, unmoved, value)
         if len(args[0]):
-            shared = layout.startswith("broadcast") and case.check != "forward"
+            shared = layout in BROADCASTS and case.check != "forward"
             yield trial(layout, args, cotangents(quantity.formats[-1], len(args[0])) if shared else None).as_variant()
     for apart, choose in ((slow, _probes), (left_open, _open_points)):
         # A hang costs a second, and a new process.
@@ -98,16 +107,20 @@ def _layouts(case: Case, bench: Bench) -> list[str]:
     typical = case.fmt.name == ("float32" if "float32" in op.dtype_names else op.dtype_names[-1])
     if (bench.traits.compiles_each_shape or bench.settings.quick) and not typical:
         return ["short"] if forward and case.fmt.name in ("float64", "complex64") and not bench.settings.quick else []
+    cheap, own_code = not bench.traits.compiles_each_shape, bool(case.target.impl)
+    # A library has one mechanism for shapes and strides. A user's kernels may each have their own.
+    every_shape = own_code or (cheap and typical)
+    broadcasts = list(BROADCASTS)[: None if every_shape else 2] * (several and case.check in ("forward", "grad"))
     wanted = {
-        "short": forward or not bench.traits.compiles_each_shape,
+        "short": forward or cheap,
+        "odd": forward or own_code or (cheap and case.check == "grad"),
         "strided": bench.traits.has_strides,
+        "transposed": bench.traits.has_strides and every_shape and case.check in ("forward", "grad"),
         "0-d": forward,
         "empty": forward and not op.choices,
         "scalar-operand": several and forward,
-        "broadcast": several and case.check in ("forward", "grad"),
-        "broadcast-first": several and case.check in ("forward", "grad"),
     }
-    return [layout for layout, tried in wanted.items() if tried]
+    return [layout for layout, tried in wanted.items() if tried] + broadcasts
 
 
 def _spread(points: Sample, edges: int, others: int) -> list[Array]:
@@ -133,6 +146,11 @@ def _points_for(layout: str, case: Case, points: Sample, value: Quantity) -> lis
     if layout == "short":
         calls = 32 if case.check == "forward" else 12
         return _spread(points, calls, calls * (SHORT_LENGTH - 1))
+    if layout in ("odd", "transposed"):
+        count = ODD_LENGTH if layout == "odd" else math.prod(TRANSPOSED_SHAPE)
+        # These look for a value in the wrong place. Few distinct points spare the oracle, and as there is a prime
+        # number of them, no register's width maps one onto itself.
+        return [np.resize(column, count) for column in _spread(points, 8, 29)]
     if layout == "strided":
         count = min(VECTOR_LENGTH, max(len(points) // 12, 8))
         return _spread(points, count // 4, count - count // 4)

@@ -10,7 +10,7 @@ import numpy as np
 from conformance.backends.protocol import Call, Failure, NoGradient, Outcome, Replay, Values
 from conformance.catalog.elementwise import Elementwise
 from conformance.formats import Array, Format
-from conformance.inputs.layouts import SHORT_LENGTH, VECTOR_LENGTH, Arrangement, arrange
+from conformance.inputs.layouts import BROADCASTS, SHORT_LENGTH, VECTOR_LENGTH, Arrangement, arrange
 from conformance.judge import properties
 from conformance.judge.elementwise import ElementwiseJudge, Points, Verdict, same_values, take
 from conformance.judge.plots import plot
@@ -24,6 +24,8 @@ from conformance.runner.spelling import array_source, decimal, typed
 
 # CPU time that one element may take. Sound code needs microseconds.
 PROBE_SECONDS = 1.0
+# A fault in one of these layouts may be one of indexing, and need the other points to show.
+_BY_POSITION = ("odd", "transposed", *BROADCASTS)
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ class ElementwiseTrial:
         wrt = tuple(judge.quantity.wrt for judge in self.judges if judge.quantity.wrt)
         return Call(
             self.case.name, arrangement.args, check=self.case.check, wrt=wrt, seed=arrangement.seed,
-            strided=arrangement.layout == "strided", rows=arrangement.rows,
+            strided=arrangement.layout == "strided", transposed=arrangement.layout == "transposed",
+            rows=arrangement.rows,
         )  # fmt: skip
 
     def as_main(self, *, tries_short: bool, moved: range = range(0)) -> Trial:
@@ -80,7 +83,7 @@ class ElementwiseTrial:
         return arrange(layout or self.arrangement.layout, points[:arity], next(iter(points[arity:]), None), length)
 
     def _ask(self, position: int, points: Points, layout: str | None = None) -> Array | None:
-        if self.arrangement.layout.startswith(("broadcast", "scalar")):
+        if self.arrangement.layout in (*BROADCASTS, "scalar-operand"):
             layout = "vector"
         arrangement = self._rearranged(points, layout)
         outcome = self.bench.call(self.call(arrangement))
@@ -125,8 +128,13 @@ class ElementwiseTrial:
     ) -> None:
         def witness(index: int) -> Witness:
             at = np.array([index])
-            found = self._witness(judge, take(points, at), got[at], scores[at])
-            return replace(found, message=messages[index]) if messages else found
+            position = index if positions is None else int(positions[index])
+            found = self._witness(judge, take(points, at), got[at], scores[at], position)
+            if not messages:
+                return found
+            # A property is one of several points. One of them alone may be right.
+            replay = found.replay if found.got != found.want else None
+            return replace(found, message=messages[index], eval_arguments=None, replay=replay)
 
         variant = "" if self.arrangement.layout == "vector" else self.arrangement.layout
         # A fault is shown with a cotangent of 1 wherever it shows with that.
@@ -191,10 +199,14 @@ class ElementwiseTrial:
             where = ", ".join(decimal(column[at]) for column in points)
             tally.conventions[f"value at {where}"] = decimal(got[at])
 
-    def _witness(self, judge: ElementwiseJudge, point: Points, got: Array, scores: Scores) -> Witness:
+    def _witness(self, judge: ElementwiseJudge, point: Points, got: Array, scores: Scores, position: int) -> Witness:
         want = judge.certified(point, got, scores)
         shown = self._in_the_plainest_layout(judge, point, got)
         witness = shown._locate(point, judge.quantity.wrt, needs_length=self._needs_length(judge, point, got))
+        if shown.arrangement.layout in _BY_POSITION:
+            witness.replay = self._replay(self.arrangement, judge.quantity.wrt, position)
+            if not self._shows_alone(judge, point, got):
+                witness.eval_arguments = None
         witness.got, witness.want = judge.fmt.encode(got[0]), judge.fmt.encode(want[0])
         witness.why = judge.budgets[judge.budget_at(point)[0]].why if judge.fmt.inexact else "exact"
         witness.replay = replace(cast(Replay, witness.replay), want=decimal(want[0]))
@@ -208,6 +220,16 @@ class ElementwiseTrial:
         if in_a_vector is None or in_a_vector.tobytes() != got.tobytes():
             return self
         return replace(self, arrangement=self._rearranged(point, "vector"))
+
+    def _shows_alone(self, judge: ElementwiseJudge, point: Points, got: Array) -> bool:
+        """Whether `eval` sees the fault, in an array that holds nothing but this point."""
+        alone = self._rearranged(point)
+        outcome = self.bench.call(self.call(alone))
+        values = outcome.arrays[self.judges.index(judge)] if isinstance(outcome, Values) else None
+        if not isinstance(values, np.ndarray):
+            return False
+        shown = alone.flatten(values)[: 1 if alone.layout in BROADCASTS else None]
+        return bool(same_values(shown, np.resize(got, len(shown))).any())
 
     def _needs_length(self, judge: ElementwiseJudge, point: Points, got: Array) -> bool:
         if not self.tries_short or not self.case.fmt.inexact:
@@ -226,15 +248,28 @@ class ElementwiseTrial:
         arguments += ["--cotangent", typed(written[-1])] * (len(point) > arity and bool(point[-1][0] != 1))
         arguments += ["--layout", layout] * (layout != "vector") + ["--length", str(length)] * needs_length
         again = arrange(layout, point[:arity], next(iter(point[arity:]), None), length)
-        sources = [None if a is None else array_source(a[0] if again.rows else a) for a in (*again.args, again.seed)]
-        replay = Replay(
-            self.case.name, tuple(map(str, sources[:-1])), check=self.case.check, wrt=wrt, seed=sources[-1],
-            strided=layout == "strided", index=(0,) * (len(again.shape) - again.rows),
-        )  # fmt: skip
         named = layout != "vector" or needs_length
         return Witness(
             inputs=written[:arity], cotangent=next(iter(written[arity:]), None), layout=layout if named else None,
-            length=length if named else None, eval_arguments=arguments, replay=replay,
+            length=length if named else None, eval_arguments=arguments, replay=self._replay(again, wrt),
+        )  # fmt: skip
+
+    def _replay(self, arrangement: Arrangement, wrt: tuple[int, ...], position: int = 0) -> Replay:
+        """The call that holds the point at this position."""
+        index = (
+            tuple(map(int, np.unravel_index(position, arrangement.shape)))
+            if position
+            else (0,) * len(arrangement.shape)
+        )
+        row, index = index[: arrangement.rows], index[arrangement.rows :]
+        args = [np.asarray(arg[row]) for arg in arrangement.args]
+        if self.case.check in ("grad", "grad2"):
+            shape = args[wrt[-1]].shape
+            index = tuple(at * (size > 1) for at, size in zip(index[len(index) - len(shape) :], shape, strict=True))
+        return Replay(
+            self.case.name, tuple(map(array_source, args)), check=self.case.check, wrt=wrt,
+            seed=None if arrangement.seed is None else array_source(np.asarray(arrangement.seed[row])),
+            strided=arrangement.layout == "strided", transposed=arrangement.layout == "transposed", index=index,
         )  # fmt: skip
 
     def _blame(self, outcome: Outcome) -> Witness:
