@@ -1,5 +1,6 @@
 """The pytest plug-in. It adds options, and imports nothing more until a conformance case is collected."""
 
+import sys
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,9 @@ _REQUEST: "pytest.StashKey[Request]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    # Loading this module imported its package, which would hide a project's own `tests/conformance`.
+    if not any(name.startswith("conformance.") and name != __name__ for name in sys.modules):
+        sys.modules.pop("conformance", None)
     group = parser.getgroup("conformance", "conformance (for `pytest --pyargs conformance.cases`)")
     kinds: dict[str, dict[str, Any]] = {
         **{name: {"action": "append", "metavar": "NAME"} for name in _LISTS},
@@ -57,7 +61,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         return
     config.pluginmanager.register(_Controller(config))
     # A mistake is reported once, here, and not by every worker.
-    if any(_given(config).values()):
+    if any(_given(config).values()) or any(arg.startswith("conformance.cases") for arg in config.args):
         from conformance.errors import UsageError
         from conformance.files import require_writable
         from conformance.runner.plan import plan

@@ -51,9 +51,19 @@ def test_a_mistake_is_exit_2_and_names_its_cause(tmp_path, options, message):
     assert message in done.stdout + done.stderr
 
 
+def test_a_mistake_in_the_projects_settings_is_exit_2_before_any_test(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.conformance]\nbackend = 'numpy'\nbaseline = 'knwon.toml'\n")
+    done = pytest_in(tmp_path, "--pyargs conformance.cases")
+    assert done.returncode == 2
+    assert "knwon.toml: cannot be read" in done.stdout + done.stderr
+
+
 def test_another_project_is_left_alone(tmp_path):
     (tmp_path / "conftest.py").write_text("def pytest_addoption(parser):\n    parser.addoption('--backend')\n")
     (tmp_path / "test_own.py").write_text("import sys\ndef test_light():\n    assert 'numpy' not in sys.modules\n")
+    (own := tmp_path / "tests/conformance").mkdir(parents=True)
+    (own / "__init__.py").touch()
+    (own / "test_theirs.py").write_text("def test_found():\n    assert __name__ == 'conformance.test_theirs'\n")
     done = pytest_in(tmp_path, "--backend theirs")
     assert done.returncode == 0, done.stdout
     assert not (tmp_path / "reports").exists()
