@@ -136,6 +136,10 @@ def require_writable(folder: Path) -> None:
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
     """A full disk or a kill leaves the earlier file whole."""
+    if path.is_dir():
+        raise UsageError(f"cannot write {path}: it is a folder")
+    # Through a link, and not over it.
+    path = Path(os.path.realpath(path)) if path.is_symlink() else path
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -62,6 +62,7 @@ class Finding(Record, kw_only=True):
     cells: dict[str, tuple[float, float]] = {}  # grid cell -> worst error, worst error over its budget
     # The cells whose worst point depends on the seed -> the same over the other points, or None if they all pass.
     seed_cells: dict[str, tuple[float, float] | None] = {}
+    plainly_wrong: bool = False  # by a margin that no other seed or CPU explains
     standing: Literal["new", "known", "unreviewed", "tolerated"] = "new"
     standing_why: str = ""  # how it compares with the baseline
     rerun: str = ""

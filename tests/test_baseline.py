@@ -120,6 +120,55 @@ def test_only_the_fixed_inputs_fail_a_known_case_under_another_seed(known, fixed
     assert status(Gate(known), run, seed) == expected
 
 
+def test_a_finding_that_is_barely_wrong_under_another_seed_passes_and_says_why(known):
+    run = run_with(severity="wrong")
+    assert status(Gate(known), run, 1) == "known"
+    assert "another seed" in run.results[0].findings[0].standing_why
+
+
+def test_a_known_cancellation_does_not_hide_a_wrong_value_under_another_seed(tmp_path):
+    line = "run --impl kernel.py --dtype float32 --check forward --jobs 1"
+    source = "import numpy as np\ndef expm1(x): return np.where((x > 0.25) & (x < {}), 0, np.exp(x) - 1)\n"
+    (tmp_path / "kernel.py").write_text(source.format(0))
+    conformance(tmp_path, f"{line} --out old", 1)
+    conformance(tmp_path, "baseline old/results.json --out known.toml")
+    conformance(tmp_path, f"{line} --baseline known.toml --seed 1")
+    (tmp_path / "kernel.py").write_text(source.format(0.75))
+    assert "now wrong" in conformance(tmp_path, f"{line} --baseline known.toml --seed 1", 1)
+    conformance(tmp_path, "diff old/results.json reports/latest/results.json", 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "line", "message"),
+    [
+        ({"profile": "default with --max-ulp 9"}, "--prune numpy.toml", "recorded with another"),
+        ({"seed": 7}, "--out numpy.toml", "are of seed 0"),
+        ({"results": []}, "--out numpy.toml", "compared nothing"),
+        ({}, "--out .", "is a folder"),
+    ],
+)
+def test_results_that_would_spoil_a_baseline_are_refused(known, tmp_path, change, line, message):
+    before, run = known.read_text(), run_with()
+    run.results[0].op = "cos"
+    write_run(replace(run, **change), tmp_path / "results.json")
+    assert message in conformance(tmp_path, f"baseline results.json {line}", 2)
+    assert known.read_text() == before
+
+
+def test_a_quick_run_adds_to_a_baseline_and_drops_nothing(known, tmp_path):
+    (tmp_path / "link.toml").symlink_to(known)
+    write_run(replace(run_with(cell=11), quick=True), tmp_path / "results.json")
+    conformance(tmp_path, "baseline results.json --out link.toml")
+    assert [len(entries) for entries in load_baseline(known).entries.values()] == [2]
+
+
+def test_a_users_op_is_declared_and_a_misspelt_mode_is_refused(tmp_path):
+    run = run_with(mode="eagre")
+    run.results[0].op = "sine"
+    write_baseline(record([run]), tmp_path / "known.toml")
+    assert "did you mean eager" in conformance(tmp_path, "run --backend numpy --op abs --baseline known.toml", 2)
+
+
 def test_a_shipped_baseline_does_not_gate_a_check_that_it_lacks(known, monkeypatch):
     monkeypatch.setattr("conformance.judge.gate.shipped", lambda folder: known.parent)
     run = run_with()
@@ -163,6 +212,11 @@ def test_a_baseline_saved_on_windows_reads_the_same(known, tmp_path):
         ("accuracy", "acuracy", "did you mean accuracy"),
         ("2^-10", "2^-11", "not a region of the grid"),
         ("cap", "kap", "did you mean cap"),
+        ("cap = 200", 'cap = "200"', "sin float32 forward.*Expected `float"),
+        ('"sin ', '"snh ', "did you mean sinh"),
+        ("known.numpy", "known.nunpy", "did you mean numpy"),
+        ("recorded.numpy", "recorded.nunpy", "which recorded lacks"),
+        ('["forward"]', '["foward"]', "did you mean forward"),
     ],
 )
 def test_a_damaged_baseline_is_refused(known, old, new, message):

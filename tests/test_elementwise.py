@@ -135,6 +135,20 @@ def test_profiles(op, ulps, accepting):
     assert {name for name in names if passes(op, "float32", [2], got, profile=name)} == accepting
 
 
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("ops = ['exp']\nsummation = 9", "is elementwise"),
+        ("ops = ['exp']\nwhen = 'x'\nulp = 9", "not a condition"),
+        ("ops = []\nulp = 9", "length >= 1"),
+    ],
+)
+def test_a_budget_that_cannot_mean_what_it_says_is_refused(tmp_path, rule, message):
+    (tmp_path / "own.toml").write_text(f"[[budget]]\n{rule}\n")
+    with pytest.raises(conformance.UsageError, match=message):
+        load_profile(str(tmp_path / "own.toml"), CATALOG)
+
+
 def test_a_users_profile_extends_another(tmp_path):
     (tmp_path / "own.toml").write_text('extends = "strict"\n[[budget]]\nops = ["arcsin"]\nulp = 100\n')
     own = partial(passes, dtype="float32", point=[0.5], profile=str(tmp_path / "own.toml"))

@@ -16,6 +16,7 @@ FILE = click.Path(path_type=Path)
 @click.option("--prune", type=FILE, metavar="FILE", help="Drop this baseline's entries that no longer occur; add none.")
 def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, prune: Path | None) -> None:
     """Accept a run's findings as known."""
+    from conformance.files import naming
     from conformance.judge.baseline import Baseline, load_baseline, record, write_baseline
     from conformance.results import read_run
 
@@ -25,6 +26,8 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
     for path, run in zip(results, runs, strict=True):
         if not run.complete:
             raise UsageError(f"{path} is of a run that was interrupted, so it may lack findings")
+        if not any(result.points or result.findings for result in run.results):
+            raise UsageError(f"{path} is of a run that compared nothing")
         if prune and run.quick:
             raise UsageError(f"{path} is of a run on part of the inputs, so it cannot show that an entry is stale")
     if out is not None:
@@ -32,16 +35,23 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
             raise UsageError(f"{out} is also an input; write the baseline to another file")
         earlier = load_baseline(out) if out.is_file() else Baseline()
         recorded = record(runs, over or (earlier.base[0] if earlier.base else None))
-        kept = recorded.keep_the_rest_of(earlier, (result for run in runs for result in run.results))
+        with naming(out):
+            kept = recorded.keep_the_rest_of(earlier, runs)
         write_baseline(recorded, out)
-        rest = f"; {kept} are of cases that these results lack, and were kept" * bool(kept)
+        rest = f"; {kept} are of cases that these results lack or tried in part, and were kept" * bool(kept)
         click.echo(f"{sum(map(len, recorded.entries.values()))} known finding(s) written to {out}{rest}")
     elif prune is not None:
         known = load_baseline(prune)
+        for path, run in zip(results, runs, strict=True):
+            if not all(known.is_for(result.backend, run.profile) for result in run.results):
+                raise UsageError(
+                    f"{path} was judged by the profile {run.profile}, and {prune} was recorded with another"
+                )
         stale = set(known.stale(result for run in runs for result in run.results))
         current = {
             key: [entry for entry in entries if (key, entry) not in stale] for key, entries in known.entries.items()
         }
         known.entries = {key: entries for key, entries in current.items() if entries}
-        write_baseline(known, prune)
+        if stale:
+            write_baseline(known, prune)
         click.echo(f"{len(stale)} stale finding(s) dropped from {prune}")

@@ -8,6 +8,8 @@ import click
 from conformance.errors import UsageError
 
 FILE = click.Path(path_type=Path)
+Style = Literal["text", "markdown", "html"]
+_BY_SUFFIX: dict[str, Style] = {".md": "markdown", ".html": "html"}
 
 
 @click.command()
@@ -35,9 +37,14 @@ def report(results: Path, out: Path | None, markdown: str | None) -> None:
 @click.command()
 @click.argument("old", metavar="OLD.json", type=FILE)
 @click.argument("new", metavar="NEW.json", type=FILE)
-@click.option("--format", "style", type=click.Choice(["text", "markdown", "html"]), default="text", show_default=True)
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(["text", "markdown", "html"]),
+    help="Default: by the suffix of --out, or text.",
+)
 @click.option("--out", type=FILE, metavar="FILE", help="Write it there instead of printing it.")
-def diff(old: Path, new: Path, style: Literal["text", "markdown", "html"], out: Path | None) -> int:
+def diff(old: Path, new: Path, style: Style | None, out: Path | None) -> int:
     """Show what got worse or better between two runs. Exit 1 if anything got worse."""
     from conformance.files import write_atomically
     from conformance.report.diff import compare
@@ -46,6 +53,7 @@ def diff(old: Path, new: Path, style: Literal["text", "markdown", "html"], out: 
 
     if out is not None and out.resolve() in (old.resolve(), new.resolve()):
         raise UsageError(f"{out} is also an input; write the comparison to another file")
+    style = style or _BY_SUFFIX.get(out.suffix if out else "", "text")
     before, after = read_run(old), read_run(new)
     difference = compare(before, after)
     if out is None:

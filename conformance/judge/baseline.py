@@ -2,23 +2,23 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, structs, to_builtins
 
+from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError, unknown
-from conformance.files import FrozenRecord, Record, naming, read_extending, write_atomically
+from conformance.files import FrozenRecord, Record, naming, read_extending, validate, write_atomically
 from conformance.formats import format_of
 from conformance.judge.regions import Region
+from conformance.judge.scores import SLACK
 from conformance.judge.tally import round_up
 from conformance.results import CHECKS, ERROR_CAP, KINDS, SEVERITIES, Finding, Result, Run, Severity, params_text
 
 FORMAT = 1
-# Under another seed or CPU, errors near a budget come and go.
-SLACK = 4
 CAP_OVER_WORST = 2
 
 
@@ -53,9 +53,10 @@ class Recording(FrozenRecord, kw_only=True, frozen=True):
 class _File(Record, kw_only=True):
     format: int = FORMAT
     extends: str = ""
+    own_ops: tuple[str, ...] = ()  # of users' tables, so that any other unknown name is a mistake
     recorded: dict[str, Recording] = {}
     # backend -> mode -> "op dtype check params" -> entries
-    known: dict[str, dict[str, dict[str, list[Entry]]]] = {}
+    known: dict[str, dict[str, dict[str, object]]] = {}
 
 
 Key = tuple[str, str, str]
@@ -90,13 +91,27 @@ class Baseline:
     def recording(self, backend: str) -> Recording | None:
         return self.recorded.get(backend) or (self.base[1].recording(backend) if self.base else None)
 
-    def keep_the_rest_of(self, earlier: "Baseline", results: Iterable[Result]) -> int:
-        """Takes over the entries of cases that were not judged again, and counts them."""
-        judged = {key_of(result) for result in results if result.points or result.findings}
+    def is_for(self, backend: str, profile: str) -> bool:
+        """Under other budgets, a finding may be gone with its fault still there."""
+        recording = self.recording(backend)
+        return recording is None or Path(recording.profile).name == Path(profile).name
+
+    def keep_the_rest_of(self, earlier: "Baseline", runs: Sequence[Run]) -> int:
+        """Takes over the entries of cases that were not judged again on all of their inputs, and counts them."""
+        judged = {key_of(r) for run in runs if not run.quick for r in run.results if r.points or r.findings}
         rest = {key: entries for key, entries in earlier.entries.items() if key not in judged}
-        self.entries |= rest
-        for backend, recording in earlier.recorded.items():
-            self.recorded[backend] = self.recorded.get(backend, recording).with_checks(recording.checks)
+        for key, entries in rest.items():
+            self.entries[key] = _in_order({*entries, *self.entries.get(key, [])})
+        for backend, then in earlier.recorded.items():
+            now = self.recorded.get(backend, then)
+            if any(key[0] == backend for key in rest) and (
+                now.seed != then.seed or not earlier.is_for(backend, now.profile)
+            ):
+                raise UsageError(
+                    f"its other entries for {backend} are of seed {then.seed} and profile {then.profile}, not of seed "
+                    f"{now.seed} and profile {now.profile}; run with those, or write another file"
+                )
+            self.recorded[backend] = now.with_checks(then.checks)
         return sum(map(len, rest.values()))
 
     def stale(self, results: Iterable[Result]) -> Iterator[tuple[Key, Entry]]:
@@ -126,7 +141,8 @@ def objection(finding: Finding, entries: Iterable[Entry], *, slack: bool) -> str
         size, unit = (excess, "budgets") if finding.array else (error, "ULP")
         if size > cap * (SLACK / CAP_OVER_WORST if lenient else 1):
             return f"its error of {size:.3g} {unit} is over the baseline's cap of {cap:.3g}"
-    if not lenient and all(SEVERITIES.index(entry.severity) < SEVERITIES.index(finding.severity) for entry in matched):
+    severer = all(SEVERITIES.index(entry.severity) < SEVERITIES.index(finding.severity) for entry in matched)
+    if severer and (finding.plainly_wrong or not lenient):
         return f"now {finding.severity}, which is worse than in the baseline"
     return None
 
@@ -149,33 +165,48 @@ def record(runs: Iterable[Run], base: Path | None = None) -> Baseline:
         baseline.recorded[backend] = recording.with_checks(r.check for r in results.values() if r.backend == backend)
     for key, result in sorted(results.items(), key=lambda item: item[1].mode != "eager"):
         inherited = baseline.applying_to(result)
-        new = {_entry(f) for f in result.findings if not f.tolerated and objection(f, inherited, slack=False)}
+        new = {_entry(f, result) for f in result.findings if not f.tolerated and objection(f, inherited, slack=False)}
         if new:
-            baseline.entries[key] = sorted(new, key=lambda e: (e.kind, e.wrt, e.region, e.severity, e.cap or 0))
+            baseline.entries[key] = _in_order(new)
+            with naming(result.id):
+                _verify(key[2], baseline.entries[key])
     return baseline
 
 
-def _entry(finding: Finding) -> Entry:
+def _in_order(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda e: (e.kind, e.wrt, e.region, e.severity, e.cap or 0))
+
+
+def _entry(finding: Finding, result: Result) -> Entry:
     # In ULP, the error of a sum that cancels is a matter of chance.
     excess = max((excess for _, excess in finding.cells.values()), default=0.0)
     worst = excess if finding.array else finding.worst_error
-    cap = round_up(CAP_OVER_WORST * worst) if finding.kind == "accuracy" else None
+    # Results from elsewhere may give no error but the case's own.
+    worst = worst or result.max_ulp or 0.0
+    cap = round_up(CAP_OVER_WORST * worst) if finding.kind == "accuracy" and worst else None
     return Entry(kind=finding.kind, severity=finding.severity, wrt=_wrt(finding), region=finding.region, cap=cap)
 
 
 def load_baseline(path: Path, *, _extending: tuple[Path, ...] = ()) -> Baseline:
     file = read_extending(path, _File, FORMAT, _extending)
     with naming(path):
-        baseline = Baseline(file.recorded)
-        for backend, modes in file.known.items():
-            for mode, cases in modes.items():
-                for case, entries in cases.items():
-                    with naming(f"known.{backend}.{mode}.{case!r}"):
-                        _verify(case, entries)
-                    baseline.entries[backend, mode, case] = entries
+        baseline, ops = Baseline(file.recorded), {*load_catalog().ops, *file.own_ops}
         if file.extends:
             base = path.parent / file.extends
             baseline.base = base, load_baseline(base, _extending=(*_extending, path.resolve()))
+        for backend, recording in file.recorded.items():
+            if misspelt := [check for check in recording.checks if check not in CHECKS]:
+                raise unknown(f"check in recorded.{backend}:", misspelt[0], CHECKS)
+        for backend, modes in file.known.items():
+            if file.recorded and not baseline.recording(backend):
+                raise unknown("backend under known, which recorded lacks:", backend, file.recorded)
+            for mode, cases in modes.items():
+                for case, listed in cases.items():
+                    with naming(f"known.{backend}.{mode}.{case!r}"):
+                        entries = baseline.entries[backend, mode, case] = validate(listed, list[Entry])
+                        _verify(case, entries)
+                        if (op := case.split(" ")[0]) not in ops:
+                            raise unknown("op, neither shipped nor in own_ops:", op, ops)
     return baseline
 
 
@@ -196,6 +227,8 @@ def write_baseline(baseline: Baseline, path: Path) -> None:
     lines = ["# Known findings, written by `conformance baseline`.", f"format = {FORMAT}"]
     if baseline.base:
         lines.append(f"extends = {_toml(os.path.relpath(baseline.base[0], path.parent))}")
+    if own_ops := sorted({case.split(" ")[0] for _, _, case in baseline.entries} - set(load_catalog().ops)):
+        lines.append(f"own_ops = {_toml(own_ops)}")
     for backend, recording in sorted(baseline.recorded.items()):
         lines += ["", f"[recorded.{_key(backend)}]", *(f"{k} = {_toml(v)}" for k, v in to_builtins(recording).items())]
     section = None

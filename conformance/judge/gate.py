@@ -1,23 +1,25 @@
 """Decides, against a baseline, which findings fail."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from conformance.errors import unknown
 from conformance.files import shipped
 from conformance.judge.baseline import Baseline, Entry, Recording, key_of, load_baseline, objection
+from conformance.judge.scores import SLACK
 from conformance.results import BackendInfo, Environment, Finding, Result
 
 SHIPPED = "shipped"
+WITHIN_SLACK = f"but within the {SLACK} times that another seed or CPU is allowed"
 
 
 def _needs_this_seed(finding: Finding, entries: Sequence[Entry]) -> bool:
     """Whether the points that every seed has are covered, so that nothing got worse: a known fault reaches further."""
     fixed = {cell: worst for cell, worst in (finding.cells | finding.seed_cells).items() if worst}
-    return bool(finding.seed_cells) and not (
-        fixed and objection(replace(finding, cells=fixed, severity="minor"), entries, slack=True)
-    )
+    at_any_seed = replace(finding, cells=fixed, severity="wrong" if finding.plainly_wrong else "minor")
+    return bool(finding.seed_cells) and not (fixed and objection(at_any_seed, entries, slack=True))
 
 
 def _gates(finding: Finding, recorded: Recording, info: BackendInfo) -> bool:
@@ -34,6 +36,12 @@ class Gate:
         self._strict = strict
         self._own = load_baseline(baseline) if isinstance(baseline, Path) else None
         self._shipped: dict[tuple[str, str], Baseline | None] = {}
+
+    def check_modes(self, modes: Mapping[str, Collection[str]]) -> None:
+        """Refuses a user's file that names a mode which its backend lacks."""
+        for backend, mode, _ in self._own.entries if self._own else ():
+            if mode not in modes.get(backend, [mode]):
+                raise unknown(f"mode in {self.name}, known.{backend}:", mode, modes[backend])
 
     def _baseline(self, result: Result, environment: Environment) -> Baseline | None:
         if self._own or not self.name or environment.backends.get(result.backend, BackendInfo()).impl:
@@ -62,7 +70,8 @@ class Gate:
                 finding.standing = "new" if self._strict else "unreviewed"
                 finding.standing_why = f"{reason}, at inputs that the baseline's seed did not try"
                 continue
-            finding.standing_why = reason or ""
+            spared = slack and not reason and objection(finding, entries, slack=False)
+            finding.standing_why = reason or (f"{spared}, {WITHIN_SLACK}" if spared else "")
             gates = self._own or self._strict or (result.check in recorded.checks and _gates(finding, recorded, info))
             finding.standing = "known" if reason is None else "new" if gates else "unreviewed"
         standings = {finding.standing for finding in counted}
@@ -82,9 +91,12 @@ class Gate:
                         reasons[result.backend] = f"{result.backend}'s baseline is for {noun} {then}, not {now}"
         return list(reasons.values())
 
-    def stale(self, results: Sequence[Result], environment: Environment) -> list[str]:
+    def applies(self, results: Sequence[Result], environment: Environment) -> bool:
+        return bool(self._own) or any(self._baseline(result, environment) for result in results)
+
+    def stale(self, results: Sequence[Result], environment: Environment, profile: str) -> list[str]:
         found = []
         for result in results:
-            if baseline := self._baseline(result, environment):
+            if (baseline := self._baseline(result, environment)) and baseline.is_for(result.backend, profile):
                 found += [f"{' '.join(key_of(result))}: {entry}" for _, entry in baseline.stale([result])]
         return found

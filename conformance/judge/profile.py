@@ -22,7 +22,7 @@ Amount = Annotated[float, Meta(ge=0, le=ERROR_CAP)]
 class Budget(FrozenRecord, kw_only=True, frozen=True):
     """One limit, and what it applies to. Where several apply, the last one holds."""
 
-    ops: tuple[str, ...] = ()
+    ops: Annotated[tuple[str, ...], Meta(min_length=1)] = ()
     classes: tuple[Accuracy, ...] = ()
     families: tuple[str, ...] = ()
     dtypes: str | tuple[str, ...] = "all"
@@ -102,7 +102,7 @@ class Profile:
         rule = Budget(
             families=("elementwise",), checks=("forward", "grad", "jvp", "grad2"), ulp=limit, source="--max-ulp"
         )
-        return replace(self, rules=(*self.rules, rule))
+        return replace(self, name=f"{self.name} with --max-ulp {limit:g}", rules=(*self.rules, rule))
 
 
 def load_profile(name: str, catalog: Catalog, *, _extending: tuple[Path, ...] = ()) -> Profile:
@@ -137,6 +137,9 @@ def _verified(rule: Budget, catalog: Catalog) -> Budget:
     ops = [catalog.find(name) for name in rule.ops]
     if rule.when and not ops:
         raise UsageError("`when` needs `ops`, whose arguments it speaks of")
-    for op in ops if rule.when else ():
-        parse(rule.when, op.argument_names)
+    for op in ops:
+        if rule.when and not parse(rule.when, op.argument_names).is_condition:
+            raise UsageError(f"when: {rule.when!r} is not a condition, as `x > 0` is")
+        if rule.summation is not None and op.family == "elementwise":
+            raise UsageError(f"`summation` is for sums and products, and {op.name} is elementwise; give `ulp`")
     return structs.replace(rule, ops=tuple(op.name for op in ops))

@@ -15,6 +15,8 @@ KIND = {name: code for code, name in enumerate(KINDS, start=1)}
 MINOR, INACCURATE, WRONG = range(len(SEVERITIES))
 
 WRONG_ATOL = 1e-5
+# Under another seed or CPU, errors near a limit come and go.
+SLACK = 4
 # As a budget: the correctly rounded value and no other, ties included.
 CORRECTLY_ROUNDED = 0.5
 # As a budget: strictly under 1 ULP.
@@ -32,6 +34,7 @@ class Scores:
     severity: Array
     distance: Array  # |got - exact|; not finite unless both are
     magnitude: Array  # |exact|
+    wrong_from: Array  # the distance at which `inaccurate` becomes `wrong`
 
     def __len__(self) -> int:
         return len(self.kind)
@@ -93,10 +96,10 @@ def score_real(got: Array, exact: Exact, fmt: Format, budget: ArrayLike) -> Scor
         finite = np.isfinite(got) & np.isfinite(want)
         distance = np.where(finite, error * spacing, np.inf)
         magnitude = np.abs(exact.hi)
-        gross = distance > WRONG_ATOL + wrong_rtol(fmt) * np.fmin(magnitude, fmt.largest)
+        wrong_from = WRONG_ATOL + wrong_rtol(fmt) * np.fmin(magnitude, fmt.largest)
     kind = np.where(special, KIND["special"], np.where(finite, KIND["accuracy"], KIND["nonfinite"])) * over
-    severity = np.where(gross, WRONG, INACCURATE)
-    scores = Scores(exact.known, error, budget, kind.astype(np.uint8), severity, distance, magnitude)
+    severity = np.where(distance > wrong_from, WRONG, INACCURATE)
+    scores = Scores(exact.known, error, budget, kind.astype(np.uint8), severity, distance, magnitude, wrong_from)
     if fmt.has_negative_zero:
         flipped = same & (got == 0) & (exact.signed != 0) & (np.signbit(got) != np.signbit(want))
         scores.label(flipped, "signed_zero", MINOR)
@@ -124,14 +127,14 @@ def score_by_norm(got: Array, exact: Exact, fmt: Format, budget: ArrayLike) -> S
         over = ~same & ((error > budget) | np.isnan(got))
         finite = np.isfinite(got) & np.isfinite(want)
         distance = np.where(finite, error * spacing, np.inf)
-        gross = distance > WRONG_ATOL + wrong_rtol(fmt) * np.fmin(magnitude, fmt.largest)
+        wrong_from = WRONG_ATOL + wrong_rtol(fmt) * np.fmin(magnitude, fmt.largest)
         # What is left of the error once parts that were flushed are set aside.
         reach = fmt.tiny + np.minimum(budget, 2.0**fmt.precision) * fmt.least
         kept = [np.where((p == 0) & (np.abs(r.hi) < reach), 0.0, g) for (p, r), g in zip(parts, gaps, strict=True)]
         flushed = over & (np.hypot(*kept) <= budget)
     kind = np.where(finite, KIND["accuracy"], KIND["nonfinite"]) * over
-    severity = np.where(np.isfinite(want), np.where(gross, WRONG, INACCURATE), MINOR)
-    scores = Scores(exact.known, error, budget, kind.astype(np.uint8), severity, distance, magnitude)
+    severity = np.where(np.isfinite(want), np.where(distance > wrong_from, WRONG, INACCURATE), MINOR)
+    scores = Scores(exact.known, error, budget, kind.astype(np.uint8), severity, distance, magnitude, wrong_from)
     scores.label(flushed, "flush", MINOR)
     scores.leave_out(~exact.known)
     return scores
@@ -151,8 +154,9 @@ def score_discrete(got: Array, want: Array, judged: ArrayLike = True) -> Scores:
     distance = np.where(differs, np.maximum(np.abs(got.astype(np.float64) - want.astype(np.float64)), 1.0), 0.0)
     kind = (differs * KIND["accuracy"]).astype(np.uint8)
     everywhere = np.ones(got.shape, bool)
+    budget, wrong_from = np.zeros((2, *got.shape))
     scores = Scores(
-        everywhere, distance.copy(), np.zeros(got.shape), kind, np.full(got.shape, WRONG), distance, magnitude
+        everywhere, distance.copy(), budget, kind, np.full(got.shape, WRONG), distance, magnitude, wrong_from
     )
     scores.leave_out(~np.broadcast_to(np.ravel(judged), got.shape))
     return scores

@@ -8,7 +8,7 @@ import numpy as np
 
 from conformance.formats import Array, hexadecimal
 from conformance.judge.regions import NAN, Axis, cell_name, describe
-from conformance.judge.scores import CORRECTLY_ROUNDED, KIND, WRONG, Scores
+from conformance.judge.scores import CORRECTLY_ROUNDED, KIND, SLACK, WRONG, Scores
 from conformance.results import ERROR_CAP, KINDS, SEVERITIES, ArrayWitness, Curve, Finding, Plane, Scalar
 
 
@@ -41,6 +41,7 @@ class _Cell:
     count: int = 1
     worst: tuple[float, float] = (0.0, 0.0)
     worst_fixed: tuple[float, float] | None = (0.0, 0.0)  # of the points that no seed moves, if any fails
+    plainly_wrong: bool = False
     span: Array | None = None
     spellings: Sequence[Callable[[float], str]] = ()  # of the span's ends, per axis
     extent: Sequence[frozenset[int]] = ()
@@ -53,6 +54,7 @@ class _Cell:
             self.rank, self.error, self.budget, self.witness = (other.rank, other.error, other.budget, other.witness)
         self.count += other.count
         self.worst = _greater(self.worst, other.worst)
+        self.plainly_wrong |= other.plainly_wrong
         if other.worst_fixed:
             self.worst_fixed = _greater(self.worst_fixed or other.worst_fixed, other.worst_fixed)
         if self.span is not None and other.span is not None:
@@ -112,6 +114,7 @@ class Tally:
         codes = np.ravel_multi_index(tuple(places), (len(KINDS) + 1, *[NAN + 1] * len(axes)))
         with np.errstate(all="ignore"):
             excess = np.fmin(scores.error / np.fmax(scores.budget, CORRECTLY_ROUNDED), ERROR_CAP)
+            far_off = (scores.severity == WRONG) & (scores.distance > SLACK * scores.wrong_from)
         plain = np.ones(len(scores), bool) if plain is None else plain
         order = np.lexsort((-excess[failing], ~plain[failing], -scores.severity[failing], codes))
         starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
@@ -126,6 +129,7 @@ class Tally:
                 count=len(members),
                 worst=(float(scores.error[members].max()), float(excess[members].max())),
                 worst_fixed=(float(scores.error[fixed].max()), float(excess[fixed].max())) if fixed.size else None,
+                plainly_wrong=bool(far_off[fixed].any()),
                 span=_span(axes, members),
                 spellings=["{:.0f}".format if axis.of == "integer" else hexadecimal for axis in axes],
                 extent=[axis.extent(at) for axis, at in zip(axes, place, strict=True)],
@@ -201,6 +205,7 @@ class Tally:
             budget=total.budget,
             cells=worst,
             seed_cells={name: worst_fixed.get(name) for name in worst if worst_fixed.get(name) != worst[name]},
+            plainly_wrong=total.plainly_wrong,
             **{key: value for key, value in vars(witness).items() if key in Finding.__struct_fields__},
         )
         return finding, witness

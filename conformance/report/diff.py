@@ -6,7 +6,9 @@ from typing import Literal, get_args
 
 from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError
+from conformance.judge.baseline import CAP_OVER_WORST
 from conformance.judge.regions import EVERYTHING, Region
+from conformance.judge.scores import SLACK
 from conformance.report.findings import gist, gravity, standing
 from conformance.report.text import amount, shorten
 from conformance.results import SEVERITIES, BackendInfo, Finding, Result, Run
@@ -15,8 +17,8 @@ Category = Literal["worse", "better", "drifted", "appeared", "vanished", "bits"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 
 # How much an error must grow to count: a baseline's cap, and its allowance on other inputs or another CPU.
-CAP = 2.0
-LOOSE_CAP = 4.0
+CAP = CAP_OVER_WORST
+LOOSE_CAP = SLACK
 # The same for an error that does not gate, as a factor and in ULP.
 DRIFT = 1.1
 LEAST_DRIFT = 0.05
@@ -182,7 +184,8 @@ def _cell_verdict(alike: list[Finding], finding: Finding, cell: str | None, leni
     error, excess = _measure(finding, cell)
     recorded = max((_measure(peer, cell)[0] or 0.0 for peer in covering), default=0.0)
     near_budget = excess <= LOOSE_CAP and finding.severity != "wrong"
-    if lenient and error is not None and (near_budget or error <= LOOSE_CAP * recorded):
+    severer = finding.plainly_wrong and all(peer.severity != "wrong" for peer in alike)
+    if lenient and not severer and error is not None and (near_budget or error <= LOOSE_CAP * recorded):
         return None
     if not alike:
         return "new", "new"

@@ -221,6 +221,8 @@ def gist(result: Result, finding: Finding) -> str:
         text += f" for {shorten(finding.region, 80)}"
     if finding.got is not None and finding.want is not None:
         got, want = (decimal(value, _output_dtype(result)) for value in (finding.got, finding.want))
+        if finding.kind == "property" and finding.message:
+            return f"{text}: got {got}; {shorten(finding.message, 100)}"
         size = _size(result, finding)
         return f"{text}: got {got}, want {want}" + f" ({size})" * size.endswith("ULP")
     return text + (f": {shorten(finding.message, 100)}" if finding.message else "")

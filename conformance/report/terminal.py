@@ -138,6 +138,8 @@ def _notes(run: Run) -> list[str]:
         lines.append(f"Subnormals are flushed to zero by {', '.join(names)}.")
     if tolerated := sum(standing(r, f) == "tolerated" for r in run.results for f in r.findings):
         lines.append(f"The profile tolerates {counted(tolerated, 'finding')}.")
+    if spared := sum(f.standing == "known" and bool(f.standing_why) for r in run.results for f in r.findings):
+        lines.append(f"The baseline is of another seed or CPU, and only that lets {counted(spared, 'finding')} pass.")
     reasons = overview.unsupported_reasons(run)
     skipped = [(sum(r.not_judged for r in run.results), "point"), (reasons.total(), "unsupported case")]
     if parts := [counted(count, noun) for count, noun in skipped if count]:

@@ -12,11 +12,12 @@ from msgspec.structs import replace
 
 from conformance.backends import registry
 from conformance.catalog.tables import Catalog, load_catalog
-from conformance.errors import UsageError
+from conformance.errors import UsageError, unknown
 from conformance.files import Record, naming, read_toml, shipped, validate
+from conformance.formats import expand_dtypes
 from conformance.judge.gate import SHIPPED, Gate
 from conformance.judge.profile import load_profile
-from conformance.results import Params
+from conformance.results import CHECKS, Params
 from conformance.runner.case import Settings
 from conformance.runner.plan import Selection
 from conformance.runner.search_file import Found, by_case, read_found
@@ -63,7 +64,9 @@ class Request:
     def gate(self) -> Gate:
         options = self.options
         own = Path(options.baseline) if options.baseline else SHIPPED
-        return Gate(None if options.no_baseline else own, strict=options.strict)
+        gate = Gate(None if options.no_baseline else own, strict=options.strict)
+        gate.check_modes({t.backend: registry.modes(t.backend) for t in self.selection.targets})
+        return gate
 
 
 def project_options(start: Path) -> Options:
@@ -75,6 +78,7 @@ def project_options(start: Path) -> Options:
     section = tools.get("conformance", {}) if isinstance(tools, dict) else {}
     with naming(f"{path}: [tool.conformance]"):
         options = validate(section, Options)
+        _verify_names(options)
 
     def located(name: str) -> str:
         return str(path.parent / name) if path.parent != start else name
@@ -91,6 +95,16 @@ def project_options(start: Path) -> Options:
         baseline=options.baseline and located(options.baseline),
         out=located(options.out) if "out" in section else options.out,
     )
+
+
+def _verify_names(options: Options) -> None:
+    """Those that need no other file, while the error can still say where they stand."""
+    for spec in _names(options, "backend"):
+        registry.modes(spec.partition(":")[0])
+    for check in _names(options, "check"):
+        if check not in CHECKS:
+            raise unknown("check", check, CHECKS)
+    expand_dtypes(_names(options, "dtype"))
 
 
 def options_from(given: Mapping[str, Any]) -> Options:

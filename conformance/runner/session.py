@@ -9,7 +9,7 @@ from itertools import groupby
 from pathlib import Path
 
 from conformance.backends.registry import traits
-from conformance.judge.gate import SHIPPED, Gate
+from conformance.judge.gate import Gate
 from conformance.oracle.cache import prune
 from conformance.results import BackendInfo, Environment, Result, Run
 from conformance.runner.case import Case, Settings
@@ -63,18 +63,18 @@ class Session:
         """With `partial_inputs`, a baseline entry that did not occur may just not have been reached."""
         results = [self.results[name] for name in order if name in self.results]
         self.environment.backends = {r.backend: i for r in results if (i := self.environment.backends.get(r.backend))}
-        own_code = any(info.impl for info in self.environment.backends.values())
         if self.settings.cache:
             prune()
+        quick, profile = self.settings.quick or partial_inputs, self.settings.profile.name
         return Run(
             complete=complete,
-            quick=self.settings.quick or partial_inputs,
+            quick=quick,
             seed=self.settings.seed,
             command=self.command,
-            profile=self.settings.profile.name,
-            baseline="" if own_code and self.gate.name == SHIPPED else self.gate.name,
+            profile=profile,
+            baseline=self.gate.name if self.gate.applies(results, self.environment) else "",
             ungated=self.gate.ungated(results, self.environment),
-            stale=[] if self.settings.quick or partial_inputs else self.gate.stale(results, self.environment),
+            stale=[] if quick else self.gate.stale(results, self.environment, profile),
             environment=self.environment,
             results=results,
         )
