@@ -1,4 +1,4 @@
-"""One arrangement of an elementwise op's points: the call, its verdict, and its witnesses."""
+"""One arrangement of an elementwise op's points: the call and its verdict."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,12 +7,12 @@ from typing import cast
 
 import numpy as np
 
-from conformance.backends.protocol import Call, Failure, NoGradient, Outcome, Replay, Values
+from conformance.backends.protocol import Call, NoGradient, Values
 from conformance.catalog.elementwise import Elementwise
-from conformance.formats import Array, Format
-from conformance.inputs.layouts import BROADCASTS, SHORT_LENGTH, VECTOR_LENGTH, Arrangement, arrange
+from conformance.formats import Array
+from conformance.inputs.layouts import BROADCASTS, Arrangement, arrange
 from conformance.judge import properties
-from conformance.judge.elementwise import ElementwiseJudge, Points, Verdict, same_values, take
+from conformance.judge.elementwise import ElementwiseJudge, Points, Verdict, take
 from conformance.judge.plots import plot
 from conformance.judge.regions import ANYWHERE
 from conformance.judge.scores import Scores
@@ -20,12 +20,8 @@ from conformance.judge.tally import Tally, Witness
 from conformance.oracle import calculus
 from conformance.oracle.elementwise import Quantity
 from conformance.runner.case import Bench, Case, Trial
-from conformance.runner.spelling import array_source, decimal, typed
-
-# CPU time that one element may take. Sound code needs microseconds.
-PROBE_SECONDS = 1.0
-# A fault in one of these layouts may be one of indexing, and need the other points to show.
-_BY_POSITION = ("odd", "transposed", *BROADCASTS)
+from conformance.runner.families.elementwise_witness import PROBE_SECONDS, blame, witness_at
+from conformance.runner.spelling import decimal
 
 
 @dataclass(frozen=True)
@@ -45,7 +41,7 @@ class ElementwiseTrial:
         wrts = op.derivatives(case.check) if self.only is None else [self.only]
         quantities = [Quantity(op, case.fmt, case.check, wrt) for wrt in wrts]
         return [
-            ElementwiseJudge(quantity, budgets, settings.mpmath_only, settings.cache, partial(self._ask, position))
+            ElementwiseJudge(quantity, budgets, settings.mpmath_only, settings.cache, partial(self.ask, position))
             for position, quantity in enumerate(quantities)
         ]
 
@@ -64,7 +60,7 @@ class ElementwiseTrial:
     def as_variant(self) -> Trial:
         expect = [(judge.fmt, self._shape_of(judge.quantity)) for judge in self.judges]
         label = ANYWHERE if self.arrangement.layout == "vector" else f"{self.arrangement.layout} layout"
-        return Trial(self.call(self.arrangement), expect, self.judge, label, self._blame)
+        return Trial(self.call(self.arrangement), expect, self.judge, label, partial(blame, self))
 
     def as_probe(self, *, may_raise: bool) -> Trial:
         """Points one at a time, after an ordinary one, since any may hang or kill the process."""
@@ -76,16 +72,16 @@ class ElementwiseTrial:
         reverse = quantity.check in ("grad", "grad2")
         return self.arrangement.args[quantity.wrt[-1]].shape if reverse else self.arrangement.shape
 
-    def _rearranged(self, points: Points, layout: str | None = None) -> Arrangement:
+    def rearranged(self, points: Points, layout: str | None = None) -> Arrangement:
         """Other points in this trial's shape, which needs no new compilation."""
         arity = len(self.arrangement.args)
         length = None if layout else self.arrangement.length
         return arrange(layout or self.arrangement.layout, points[:arity], next(iter(points[arity:]), None), length)
 
-    def _ask(self, position: int, points: Points, layout: str | None = None) -> Array | None:
+    def ask(self, position: int, points: Points, layout: str | None = None) -> Array | None:
         if self.arrangement.layout in (*BROADCASTS, "scalar-operand"):
             layout = "vector"
-        arrangement = self._rearranged(points, layout)
+        arrangement = self.rearranged(points, layout)
         outcome = self.bench.call(self.call(arrangement))
         values = outcome.arrays[position] if isinstance(outcome, Values) else None
         if not isinstance(values, np.ndarray) or values.shape != arrangement.shape:
@@ -129,7 +125,7 @@ class ElementwiseTrial:
         def witness(index: int) -> Witness:
             at = np.array([index])
             position = index if positions is None else int(positions[index])
-            found = self._witness(judge, take(points, at), got[at], scores[at], position)
+            found = witness_at(self, judge, take(points, at), got[at], scores[at], position)
             if not messages:
                 return found
             # A property is one of several points. One of them alone may be right.
@@ -198,107 +194,3 @@ class ElementwiseTrial:
         for at in index[:4]:
             where = ", ".join(decimal(column[at]) for column in points)
             tally.conventions[f"value at {where}"] = decimal(got[at])
-
-    def _witness(self, judge: ElementwiseJudge, point: Points, got: Array, scores: Scores, position: int) -> Witness:
-        want = judge.certified(point, got, scores)
-        shown = self._in_the_plainest_layout(judge, point, got)
-        witness = shown._locate(point, judge.quantity.wrt, needs_length=self._needs_length(judge, point, got))
-        if shown.arrangement.layout in _BY_POSITION:
-            witness.replay = self._replay(self.arrangement, judge.quantity.wrt, position)
-            if not self._shows_alone(judge, point, got):
-                witness.eval_arguments = None
-        witness.got, witness.want = judge.fmt.encode(got[0]), judge.fmt.encode(want[0])
-        witness.why = judge.budgets[judge.budget_at(point)[0]].why if judge.fmt.inexact else "exact"
-        witness.replay = replace(cast(Replay, witness.replay), want=decimal(want[0]))
-        return witness
-
-    def _in_the_plainest_layout(self, judge: ElementwiseJudge, point: Points, got: Array) -> "ElementwiseTrial":
-        """Other layouts bring points of their own, and a fault at one of those may not need the layout."""
-        if self.arrangement.layout in ("vector", "0-d"):
-            return self
-        in_a_vector = self._ask(self.judges.index(judge), point, "vector")
-        if in_a_vector is None or in_a_vector.tobytes() != got.tobytes():
-            return self
-        return replace(self, arrangement=self._rearranged(point, "vector"))
-
-    def _shows_alone(self, judge: ElementwiseJudge, point: Points, got: Array) -> bool:
-        """Whether `eval` sees the fault, in an array that holds nothing but this point."""
-        alone = self._rearranged(point)
-        outcome = self.bench.call(self.call(alone))
-        values = outcome.arrays[self.judges.index(judge)] if isinstance(outcome, Values) else None
-        if not isinstance(values, np.ndarray):
-            return False
-        shown = alone.flatten(values)[: 1 if alone.layout in BROADCASTS else None]
-        return bool(same_values(shown, np.resize(got, len(shown))).any())
-
-    def _needs_length(self, judge: ElementwiseJudge, point: Points, got: Array) -> bool:
-        if not self.tries_short or not self.case.fmt.inexact:
-            return False
-        in_the_tail = self._ask(self.judges.index(judge), [np.resize(c, SHORT_LENGTH) for c in point], "short")
-        return in_the_tail is not None and not same_values(in_the_tail[:1], got)[0]
-
-    def _locate(self, point: Points, wrt: tuple[int, ...], *, needs_length: bool = False) -> Witness:
-        """Where a point is, and how to get there again."""
-        formats: list[Format] = self.judges[0].quantity.formats
-        arity, layout = len(self.arrangement.args), self.arrangement.layout
-        written = [fmt.encode(column[0]) for fmt, column in zip(formats, point, strict=True)]
-        length = VECTOR_LENGTH if layout in ("vector", "strided") else self.arrangement.length
-        arguments = [*map(typed, written[:arity])]
-        arguments += ["--wrt", ",".join(map(str, wrt))] * (bool(wrt) and arity > 1)
-        arguments += ["--cotangent", typed(written[-1])] * (len(point) > arity and bool(point[-1][0] != 1))
-        arguments += ["--layout", layout] * (layout != "vector") + ["--length", str(length)] * needs_length
-        again = arrange(layout, point[:arity], next(iter(point[arity:]), None), length)
-        named = layout != "vector" or needs_length
-        return Witness(
-            inputs=written[:arity], cotangent=next(iter(written[arity:]), None), layout=layout if named else None,
-            length=length if named else None, eval_arguments=arguments, replay=self._replay(again, wrt),
-        )  # fmt: skip
-
-    def _replay(self, arrangement: Arrangement, wrt: tuple[int, ...], position: int = 0) -> Replay:
-        """The call that holds the point at this position."""
-        index = (
-            tuple(map(int, np.unravel_index(position, arrangement.shape)))
-            if position
-            else (0,) * len(arrangement.shape)
-        )
-        row, index = index[: arrangement.rows], index[arrangement.rows :]
-        args = [np.asarray(arg[row]) for arg in arrangement.args]
-        if self.case.check in ("grad", "grad2"):
-            shape = args[wrt[-1]].shape
-            index = tuple(at * (size > 1) for at, size in zip(index[len(index) - len(shape) :], shape, strict=True))
-        return Replay(
-            self.case.name, tuple(map(array_source, args)), check=self.case.check, wrt=wrt,
-            seed=None if arrangement.seed is None else array_source(np.asarray(arrangement.seed[row])),
-            strided=arrangement.layout == "strided", transposed=arrangement.layout == "transposed", index=index,
-        )  # fmt: skip
-
-    def _blame(self, outcome: Outcome) -> Witness:
-        points, wrt = self.arrangement.points, self.judges[0].quantity.wrt
-        if not len(points[0]):
-            return Witness(layout=self.arrangement.layout)
-        index: int | None = 0
-        if isinstance(outcome, Failure) and outcome.kind != "dtype":
-            index = outcome.row if outcome.row is not None else self._culprit(points, outcome.kind)
-        if index is None or (isinstance(outcome, Values) and (outcome.nondeterministic or outcome.mutated)):
-            return Witness()
-        witness = self._locate(take(points, np.array([index])), wrt)
-        if "--wrt" in (arguments := witness.eval_arguments or []):
-            # Any of the derivatives may have been at fault.
-            del arguments[arguments.index("--wrt") : arguments.index("--wrt") + 2]
-        return witness
-
-    def _culprit(self, points: Points, kind: str) -> int | None:
-        """One point that fails the same way alone, found by halving."""
-
-        def fails(index: Array) -> bool:
-            call = self.call(self._rearranged(take(points, index)))
-            outcome = self.bench.call(replace(call, seconds=PROBE_SECONDS) if kind == "hang" else call)
-            return isinstance(outcome, Failure) and outcome.kind == kind
-
-        suspects = np.arange(len(points[0]))
-        if fails(suspects[:1]):
-            return 0
-        while len(suspects) > 1:
-            first, second = np.array_split(suspects, 2)
-            suspects = first if fails(first) else second
-        return int(suspects[0]) if fails(suspects) else None
