@@ -183,6 +183,16 @@ def test_the_summary_owns_up_to_what_was_not_judged():
     assert text.endswith("Report: out/index.html")
 
 
+def test_every_unsupported_case_is_counted_once():
+    reason = "torch has no float4_e2m1fn"
+    sample = run(
+        unjudged(op="astype", dtype="float4_e2m1fn", params={"dtype": "int8"}, reason=reason),
+        unjudged(op="astype", dtype="int8", params={"dtype": "float4_e2m1fn"}, reason=reason),
+        unjudged(op="to_bool", dtype="int8", reason=reason),
+    )
+    assert f"Not judged: 3 unsupported cases:\n  3 x {reason}" in summary(sample, None)
+
+
 def test_the_summary_gives_a_sweeps_figures():
     text = summary(run(result(exhaustive=SWEEP, points=4 * 10**9, max_ulp=1.25)), None)
     assert "all 4,294,967,296" in text

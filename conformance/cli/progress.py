@@ -8,6 +8,8 @@ from contextlib import contextmanager
 import click
 
 LOG_SECONDS = 15
+# Before that, the time so far is mostly start-up.
+SHARE_TO_ESTIMATE = 0.02
 
 # Takes how much more is done, and a few words on what is being done.
 Advance = Callable[[int, str], None]
@@ -40,7 +42,8 @@ def _log_lines(total: int, unit: str, resumed: int) -> Advance:
         nonlocal done, last
         done += amount
         if (now := time.monotonic()) - last >= LOG_SECONDS and done > resumed:
-            last, left = now, (now - start) * (total - done) / (done - resumed)
-            click.echo(f"{done:,} of {total:,} {unit}, about {left:.0f} s left: {doing}", err=True)
+            last, share = now, (done - resumed) / (total - resumed)
+            left = f", about {(now - start) * (1 / share - 1):.0f} s left" if share >= SHARE_TO_ESTIMATE else ""
+            click.echo(f"{done:,} of {total:,} {unit}{left}: {doing}", err=True)
 
     return advance

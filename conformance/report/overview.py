@@ -113,10 +113,10 @@ def unsupported_reasons(run: Run) -> Counter[str]:
     groups: dict[str, list[str]] = {}
     for result in run.results:
         if result.status == "unsupported":
-            names = {result.op: "<op>", result.dtype: "<dtype>"}
+            names = {result.op: "<op>", result.dtype: "<dtype>", result.params.get("dtype"): "<dtype>"}
             general = "".join(names.get(word, word) for word in _WORD.split(result.reason))
             groups.setdefault(general, []).append(result.reason or "no reason given")
-    return Counter({same[0] if len(set(same)) == 1 else general: len(same) for general, same in groups.items()})
+    return Counter(reason if len(set(same)) == 1 else general for general, same in groups.items() for reason in same)
 
 
 def conventions(run: Run) -> tuple[list[str], dict[tuple[str, str, str], dict[str, str]]]:
