@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from conformance import UsageError, reference
+from conformance.oracle.multiprecision import Multiprecision
 
 
 @pytest.mark.parametrize(
@@ -70,6 +71,17 @@ def test_zeta_of_a_high_order(s, q):
         assert reference("zeta", float(s), float(q)) == float(sum(terms.values()))
         slope = -sum(mpmath.log(base) * term for base, term in terms.items())
         assert reference("zeta", float(s), float(q), order=1, wrt=0) == float(slope)
+
+
+@pytest.mark.parametrize("s", [1e30, 1e150, 1e300])
+@pytest.mark.parametrize("ratio", [0.25, 1, 64])
+def test_zeta_in_mpmath_where_both_arguments_are_huge(s, ratio):
+    arithmetic = Multiprecision(200, is_complex=False)
+    mp = arithmetic.mp
+    order, start = mp.mpf(s), mp.mpf(s / ratio)
+    (value,) = arithmetic.apply("zeta", [[order], [start]])
+    # The terms are those of a geometric series.
+    assert float(value / start**-order) == pytest.approx(-1 / math.expm1(-ratio), rel=1e-15)
 
 
 @pytest.mark.parametrize(

@@ -60,19 +60,23 @@ def _polygamma(mp: Any, n: Any, x: Any) -> Any:
 
 def _zeta(mp: Any, s: Any, q: Any) -> Any:
     """By Euler-Maclaurin, scaled by the first term: mpmath's own tolerance is absolute, so it loses small values."""
-    if s > 4 * mp.prec * (q + 1):
-        return q**-s
-    head = max(0, int(mp.prec / 2 + s - q)) if q < mp.prec + s else 0
+    total, scaled, head = mp.zero, mp.one, 0
+    # The expansion needs a start beyond `s`. The further off that is, the sooner the sum itself ends.
+    while head < mp.prec / 2 + (s - q):
+        total, head = total + scaled, head + 1
+        scaled = mp.exp(-s * mp.log1p(head / q))
+        if scaled * (1 + (q + head) / (s - 1)) < total * mp.eps:
+            return total * q**-s
     start = q + head
-    total = mp.fsum((q + k) ** -s for k in range(head)) + start**-s * (start / (s - 1) + 0.5)
-    factor = s * start ** (-s - 1) / 2
+    total += scaled * (start / (s - 1) + 0.5)
+    factor = s * scaled / start / 2
     for k in range(1, mp.prec):
         term = mp.bernoulli(2 * k) * factor
         total += term
         if abs(term) < total * mp.eps:
             break
         factor *= (s + 2 * k - 1) * (s + 2 * k) / ((2 * k + 1) * (2 * k + 2) * start * start)
-    return total
+    return total * q**-s
 
 
 def _incomplete_gamma(upper: bool, mp: Any, a: Any, x: Any) -> Any:
