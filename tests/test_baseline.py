@@ -64,7 +64,7 @@ def run_with(error=100.0, severity="inaccurate", kind="accuracy", cell=9, mode="
 
 
 def status(gate, run, seed=0):
-    gate.apply(run.results[0], run.environment, seed)
+    gate.apply(run.results[0], run.environment, seed, run.profile)
     return run.results[0].status
 
 
@@ -118,6 +118,11 @@ def test_only_the_fixed_inputs_fail_a_known_case_under_another_seed(known, fixed
     run = run_with(cell=10)
     run.results[0].findings[0].seed_cells = {"x:10": fixed}
     assert status(Gate(known), run, seed) == expected
+
+
+def test_another_seed_excuses_nothing_under_other_budgets(known):
+    run = replace(run_with(error=16.0, cell=10), profile="strict")
+    assert status(Gate(known), run, 1) == "fail"
 
 
 def test_a_finding_that_is_barely_wrong_under_another_seed_passes_and_says_why(known):

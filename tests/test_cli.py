@@ -82,6 +82,7 @@ def test_diff_passes_only_what_it_compared_and_keeps_its_inputs(tmp_path):
 def test_settings_come_from_pyproject(tmp_path):
     (tmp_path / "pyproject.toml").write_text(
         '[tool.conformance]\nbackend = "numpy"\nop = ["exp"]\ndtype = "float32"\nmax-ulp = 0.1\nquick = true\n'
+        "no-baseline = true\n"
     )
     conformance(tmp_path, "run", 1)
     conformance(tmp_path, "run --max-ulp 8")

@@ -53,7 +53,7 @@ class Gate:
             self._shipped[key] = load_baseline(path) if path else None
         return self._shipped[key]
 
-    def apply(self, result: Result, environment: Environment, seed: int) -> None:
+    def apply(self, result: Result, environment: Environment, seed: int, profile: str) -> None:
         """Sets each finding's standing, and the result's status."""
         counted = [finding for finding in result.findings if not finding.tolerated]
         if not counted or (baseline := self._baseline(result, environment)) is None:
@@ -62,7 +62,9 @@ class Gate:
         recorded = baseline.recording(result.backend) or Recording(
             seed=seed, cpu=environment.cpu, cpu_path=info.cpu_path
         )
-        slack = (recorded.seed, recorded.cpu, recorded.cpu_path) != (seed, environment.cpu, info.cpu_path)
+        moved = (recorded.seed, recorded.cpu, recorded.cpu_path) != (seed, environment.cpu, info.cpu_path)
+        # A baseline shows which errors lie near its own budgets, and says nothing of others.
+        slack = moved and baseline.is_for(result.backend, profile)
         entries = baseline.applying_to(result)
         for finding in counted:
             reason = objection(finding, entries, slack=slack)

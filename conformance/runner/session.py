@@ -56,7 +56,7 @@ class Session:
         if info is not None:
             self.environment.backends[result.backend] = info
         self.results[result.id] = result
-        self.gate.apply(result, self.environment, self.settings.seed)
+        self.gate.apply(result, self.environment, self.settings.seed, self.settings.profile.name)
         return result
 
     def finish(self, order: Sequence[str], *, complete: bool, partial_inputs: bool = False) -> Run:
