@@ -87,6 +87,30 @@ def test_unruly_code_gets_a_clear_finding(unruly, op, kind, words):
     assert words in next(finding["message"] for finding in result["findings"] if finding["kind"] == kind)
 
 
+SLOW_WHEN_HUGE = """
+import functools, time
+import numpy as np, scipy.special
+
+@functools.cache
+def long_series():
+    end = time.process_time() + 1.5
+    while time.process_time() < end: pass
+
+def gammainc(a, x):
+    if a.size == 1 and 1e13 < a.item() < np.inf and 0.25 < x.item() / a.item() < 4:
+        long_series()
+        while a.dtype == np.float64: pass
+    return scipy.special.gammainc(a, x)
+"""
+
+
+def test_a_series_that_ends_with_its_float32_counter_is_no_hang(tmp_path):
+    (tmp_path / "kernel.py").write_text(SLOW_WHEN_HUGE)
+    conformance(tmp_path, "run --impl kernel.py --dtype float32,float64 --check forward", 1)
+    hangs = {r["dtype"]: "hang" in {f["kind"] for f in r["findings"]} for r in saved(tmp_path)["results"]}
+    assert hangs == {"float32": False, "float64": True}
+
+
 def test_the_other_cases_still_run(unruly):
     results, output = unruly
     assert len(results) == UNRULY.count("\ndef ") - 1

@@ -23,6 +23,9 @@ from conformance.runner.case import Bench, Case, Trial
 from conformance.runner.families.elementwise_witness import PROBE_SECONDS, blame, witness_at
 from conformance.runner.spelling import decimal
 
+# A series in float32 may end only when its counter stops at 2**24, which takes about a second.
+NARROW_PROBE_SECONDS = 10.0
+
 
 @dataclass(frozen=True)
 class ElementwiseTrial:
@@ -64,7 +67,8 @@ class ElementwiseTrial:
 
     def as_probe(self, *, may_raise: bool) -> Trial:
         """Points one at a time, after an ordinary one, since any may hang or kill the process."""
-        call = replace(self.call(self.arrangement), row_seconds=PROBE_SECONDS)
+        seconds = PROBE_SECONDS if self.case.fmt.bits >= 64 else NARROW_PROBE_SECONDS
+        call = replace(self.call(self.arrangement), row_seconds=seconds)
         label = "results that the standards leave open" if may_raise else "huge arguments"
         return replace(self.as_variant(), call=call, label=label, may_raise=may_raise)
 
