@@ -26,6 +26,12 @@ def abs(x):  # the tail's loop starts at the first element
 def floor(x):  # takes memory to be in C order
     return np.floor(x).ravel("K").reshape(x.shape)
 
+def ceil(x):  # one large element sends its whole register down a faulty path
+    if x.size % 8:
+        return np.ceil(x)
+    lanes = x.reshape(-1, 8)
+    return np.where((lanes > 1e9).any(axis=1, keepdims=True), np.floor(lanes), np.ceil(lanes)).reshape(x.shape)
+
 def add(x, y):  # repeats a row's elements where it should repeat the row
     return x + (np.repeat(y, len(x)).reshape(x.shape) if (x.ndim, y.ndim) == (2, 1) else y)
 """
@@ -46,6 +52,7 @@ def misplacing(tmp_path_factory):
         ("abs", "odd", "run"),
         ("floor", "transposed", "run"),
         ("add", "broadcast-row", "run"),
+        ("ceil", "vector", "run"),
     ],
 )
 def test_a_misplaced_value_is_found_and_shows_again(misplacing, op, layout, command):

@@ -91,7 +91,9 @@ class Mode:
             self.backend.reproducer(replace(replay, check=check, wrt=wrt, seed=texts[2] if wrt else None))
             for check, wrt in checks.items()
         ]
-        assert all(map(same_number, reproduced(scripts), got))
+        half = "np.full(4, 1.5, ml_dtypes.bfloat16)"
+        scripts.append(self.backend.reproducer(Replay(name_of("negative"), (half,), index=(0,))))
+        assert all(map(same_number, reproduced(scripts), [*got, -1.5]))
 
     def test_the_users_own_gradient_is_the_one_that_is_judged(self):
         outcome = self.backend.apply(run_with_own_gradient, call("positive", ONES, check="grad", seed=2 * ONES))

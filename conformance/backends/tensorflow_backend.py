@@ -161,7 +161,7 @@ class TensorFlow(Backend):
         return Script(
             lambda source, _: f"tf.constant({source})",
             STEPS,
-            item="np.asarray({0}).item()",
+            item="np.asarray({0}.numpy()).item()",
             setup=setup * ("CPU" not in self.device),
             mode=MODES[self.target.mode],
         )

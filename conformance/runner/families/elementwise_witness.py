@@ -1,7 +1,7 @@
 """The witness of an elementwise fault: its point, the layout that it needs, and how to see it again."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 PROBE_SECONDS = 1.0
 # A fault in one of these layouts may be one of indexing, and need the other points to show.
 _BY_POSITION = ("odd", "transposed", *BROADCASTS)
+# Elements of the widest register. Vector code may take another path for all of them if one needs it.
+_NEIGHBOURS = 64
 
 
 def witness_at(
@@ -28,13 +30,16 @@ def witness_at(
     want = judge.certified(point, got, scores)
     shown = _in_the_plainest_layout(trial, judge, point, got)
     witness = _locate(shown, point, judge.quantity.wrt, needs_length=_needs_length(trial, judge, point, got))
-    if shown.arrangement.layout in _BY_POSITION:
-        witness.replay = _replay(trial, trial.arrangement, judge.quantity.wrt, position)
+    layout = trial.arrangement.layout
+    if shown is trial and layout != "0-d":
         if not _shows_alone(trial, judge, point, got):
             witness.eval_arguments = None
+        if layout in _BY_POSITION or witness.eval_arguments is None:
+            witness.replay = _among_its_neighbours(trial, judge, got, position)
     witness.got, witness.want = judge.fmt.encode(got[0]), judge.fmt.encode(want[0])
     witness.why = judge.budgets[judge.budget_at(point)[0]].why if judge.fmt.inexact else "exact"
-    witness.replay = replace(cast(Replay, witness.replay), want=decimal(want[0]))
+    if isinstance(witness.replay, Replay):
+        witness.replay = replace(witness.replay, want=decimal(want[0]))
     return witness
 
 
@@ -59,6 +64,23 @@ def _shows_alone(trial: "ElementwiseTrial", judge: ElementwiseJudge, point: Poin
         return False
     shown = alone.flatten(values)[: 1 if alone.layout in BROADCASTS else None]
     return bool(same_values(shown, np.resize(got, len(shown))).any())
+
+
+def _among_its_neighbours(
+    trial: "ElementwiseTrial", judge: ElementwiseJudge, got: Array, position: int
+) -> Replay | None:
+    """None if the fault needs more of a long array than can be written out."""
+    whole, wrt = trial.arrangement, judge.quantity.wrt
+    if whole.layout not in ("vector", "strided"):
+        return _replay(trial, whole, wrt, position)
+    offset, arity = position % _NEIGHBOURS, len(whole.args)
+    block = [column[position - offset :][:_NEIGHBOURS] for column in replace(whole, count=None).points]
+    again = trial.ask(trial.judges.index(judge), block)
+    if again is None or not same_values(again[offset : offset + 1], got)[0]:
+        return None
+    return _replay(
+        trial, arrange(whole.layout, block[:arity], next(iter(block[arity:]), None), _NEIGHBOURS), wrt, offset
+    )
 
 
 def _needs_length(trial: "ElementwiseTrial", judge: ElementwiseJudge, point: Points, got: Array) -> bool:
