@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # CPU time that one element may take. Sound code needs microseconds.
 PROBE_SECONDS = 1.0
 # A fault in one of these layouts may be one of indexing, and need the other points to show.
-_BY_POSITION = ("odd", "transposed", *BROADCASTS)
+_BY_POSITION = ("short", "odd", "transposed", *BROADCASTS)
 # Elements of the widest register. Vector code may take another path for all of them if one needs it.
 _NEIGHBOURS = 64
 
