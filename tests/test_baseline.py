@@ -111,6 +111,19 @@ def test_a_shipped_baseline_gates_where_it_was_recorded(known, monkeypatch, chan
     assert status(Gate(strict=True), run_with(cell=10, **change)) == "fail"
 
 
+def test_a_fault_of_one_instruction_set_is_known_on_that_one_only(known, monkeypatch):
+    monkeypatch.setattr("conformance.judge.gate.shipped", lambda folder: known.parent)
+    fault = {"cell": 10, "severity": "wrong"}
+    write_baseline(record([run_with(cpu_path="AVX512", **fault)], known), known.with_name("numpy.AVX512.toml"))
+    wide = run_with(cpu_path="AVX512", **fault)
+    assert status(Gate(), wide) == "known"
+    assert status(Gate(), run_with(cpu_path="AVX512", mode="jit", **fault)) == "known"
+    assert status(Gate(), run_with(**fault)) == "fail"
+    assert status(Gate(known), run_with(cpu_path="AVX512", **fault)) == "fail"
+    assert not Gate().stale(wide.results, wide.environment, "default")
+    assert Gate(known).stale(wide.results, wide.environment, "default")
+
+
 @pytest.mark.parametrize(
     ("fixed", "seed", "expected"), [(None, 1, "unreviewed"), ((90.0, 22.0), 1, "fail"), (None, 0, "fail")]
 )

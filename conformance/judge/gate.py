@@ -35,7 +35,7 @@ class Gate:
         self.name = str(baseline or "")
         self._strict = strict
         self._own = load_baseline(baseline) if isinstance(baseline, Path) else None
-        self._shipped: dict[tuple[str, str], Baseline | None] = {}
+        self._shipped: dict[str, Baseline | None] = {}
 
     def check_modes(self, modes: Mapping[str, Collection[str]]) -> None:
         """Refuses a user's file that names a mode which its backend lacks."""
@@ -46,12 +46,19 @@ class Gate:
     def _baseline(self, result: Result, environment: Environment) -> Baseline | None:
         if self._own or not self.name or environment.backends.get(result.backend, BackendInfo()).impl:
             return self._own
-        key = result.backend, result.mode
-        if key not in self._shipped:
-            files = {path.stem: path for path in shipped("known").glob("*.toml")}
-            path = files.get(f"{result.backend}-{result.mode}") or files.get(result.backend)
-            self._shipped[key] = load_baseline(path) if path else None
-        return self._shipped[key]
+        return self._named(f"{result.backend}-{result.mode}") or self._named(result.backend)
+
+    def _named(self, stem: str) -> Baseline | None:
+        if stem not in self._shipped:
+            path = next((path for path in shipped("known").glob("*.toml") if path.stem == stem), None)
+            self._shipped[stem] = load_baseline(path) if path else None
+        return self._shipped[stem]
+
+    def _known_on(self, cpu_path: str, result: Result) -> list[Entry]:
+        """The shipped entries of faults that only this instruction set's kernels have."""
+        stems = [] if self._own else [result.backend, f"{result.backend}-{result.mode}"]
+        files = [self._named(f"{stem}.{cpu_path}") for stem in stems]
+        return [entry for file in files if file for entry in file.applying_to(result)]
 
     def apply(self, result: Result, environment: Environment, seed: int, profile: str) -> None:
         """Sets each finding's standing, and the result's status."""
@@ -65,7 +72,7 @@ class Gate:
         moved = (recorded.seed, recorded.cpu, recorded.cpu_path) != (seed, environment.cpu, info.cpu_path)
         # A baseline shows which errors lie near its own budgets, and says nothing of others.
         slack = moved and baseline.is_for(result.backend, profile)
-        entries = baseline.applying_to(result)
+        entries = baseline.applying_to(result) + self._known_on(info.cpu_path, result)
         for finding in counted:
             reason = objection(finding, entries, slack=slack)
             if reason and entries and recorded.seed != seed and _needs_this_seed(finding, entries):
@@ -99,6 +106,10 @@ class Gate:
     def stale(self, results: Sequence[Result], environment: Environment, profile: str) -> list[str]:
         found = []
         for result in results:
-            if (baseline := self._baseline(result, environment)) and baseline.is_for(result.backend, profile):
+            if not (baseline := self._baseline(result, environment)) or not baseline.is_for(result.backend, profile):
+                continue
+            recorded, info = baseline.recording(result.backend), environment.backends.get(result.backend)
+            # A shipped fault that another instruction set lacks is still there.
+            if self._own or not (recorded and info) or recorded.cpu_path == info.cpu_path:
                 found += [f"{' '.join(key_of(result))}: {entry}" for _, entry in baseline.stale([result])]
         return found
