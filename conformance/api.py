@@ -6,10 +6,11 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 from numpy.typing import ArrayLike
 
+from conformance.backends import live
+from conformance.backends.foreign import as_numpy, dtype_name
 from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError
@@ -26,20 +27,25 @@ File = str | PathLike[str]
 
 
 def reference(
-    op: str, *args: ArrayLike, order: int = 0, wrt: int | tuple[int, int] = 0, cases: File | None = None
-) -> Array:
+    op: str, *args: ArrayLike, order: int | None = None, wrt: int | tuple[int, int] | None = None,
+    cases: File | None = None,
+) -> Array:  # fmt: skip
     """The correctly rounded value of an elementwise op, or its derivative, in the result's dtype.
 
-    Arguments broadcast, and Python numbers take the dtype of the arrays among them. `order` is 0, 1 or 2; `wrt` is
-    an argument's position, or two of them for a mixed derivative. The result is NaN where there is no one right
-    value: where the standards leave it open, at a kink, or beyond the oracle's reach.
+    Arguments may be any library's arrays. They broadcast, and Python numbers take the dtype of the arrays among them.
+    `order` is 0 (the default), 1 or 2; `wrt` is an argument's position (by default 0), or two of them for a mixed
+    derivative. The result is NaN where there is no one right value: where the standards leave it open, at a kink, or
+    beyond the oracle's reach.
     """
     entry = load_catalog([Path(cases)] if cases else []).find(op)
     if not isinstance(entry, Elementwise):
         raise UsageError(f"{entry.name} works on whole arrays, and `reference` gives elementwise ops only")
     if len(args) != len(entry.argument_names):
         raise UsageError(f"{entry.name} takes {', '.join(entry.argument_names)}, not {len(args)} argument(s)")
-    quantity = _quantity(entry, _common_format(entry, args), order, wrt)
+    if wrt is not None and (order is None or (order == 0 and wrt != 0)):
+        raise UsageError("`wrt` chooses a derivative, so it needs order=1 or order=2")
+    given, args = args, tuple(_argument(entry, *pair) for pair in zip(entry.argument_names, args, strict=True))
+    quantity = _quantity(entry, _common_format(entry, args), order or 0, 0 if wrt is None else wrt)
     try:
         arrays = np.broadcast_arrays(*(fmt.array(arg) for fmt, arg in zip(quantity.formats, args, strict=False)))
     except (ValueError, OverflowError) as error:
@@ -47,6 +53,7 @@ def reference(
     for name, fmt, arg in zip(entry.argument_names, quantity.formats, args, strict=False):
         if fmt.kind not in ("float", "complex", "bool") and not np.array_equal(fmt.array(arg), arg):
             raise UsageError(f"{entry.name}: {name} must hold values of {fmt.name}")
+    _require_exact_integers(entry, quantity.formats, given)
     points = [array.ravel() for array in arrays] + [np.ones(arrays[0].size)] * bool(order)
     fmt = quantity.result_format
     if not fmt.inexact:
@@ -58,6 +65,41 @@ def reference(
     return fmt.array(np.where(found.exact.known & ~found.kinks, found.exact.rounded(fmt), np.nan)).reshape(
         arrays[0].shape
     )
+
+
+def _argument(op: Elementwise, name: str, value: Any) -> Any:
+    """A Python number as it is, and anything else as a NumPy array."""
+    if isinstance(value, int | float | complex):
+        return value
+    if np.ma.is_masked(value):
+        raise UsageError(f"{op.name}: {name} has masked elements; give {name}.compressed() or {name}.filled(...)")
+    parts = [_argument(op, name, part) for part in value] if isinstance(value, list | tuple) else value
+    try:
+        return as_numpy(parts)
+    except Exception as error:
+        raise UsageError(f"{op.name}: {name} cannot be read as an array: {error}") from None
+
+
+def _require_exact_integers(op: Elementwise, formats: Sequence[Format], args: Sequence[Any]) -> None:
+    """Rounding an integer to a float would give the reference of another input."""
+    beside_floats = any(not isinstance(arg, int) and not _integers(arg) for arg in args)
+    for name, fmt, arg in zip(op.argument_names, formats, args, strict=False):
+        # As in NumPy, a Python number takes the dtype of a narrower array.
+        if not fmt.inexact or (isinstance(arg, int) and beside_floats and fmt.part.bits < 64):
+            continue
+        integers = _integers(arg)
+        for integer, rounded in zip(integers, fmt.part.round([*map(float, integers)]).tolist(), strict=True):
+            if integer != rounded:
+                raise UsageError(f"{op.name}: {name} holds {integer}, which {fmt.name} cannot; round it to a float")
+
+
+def _integers(value: Any) -> list[int]:
+    if isinstance(value, list | tuple):
+        return [integer for part in value for integer in _integers(part)]
+    if isinstance(value, int | float | complex):
+        return [value] if isinstance(value, int) else []
+    array = as_numpy(value)
+    return list(array.ravel().tolist()) if array.dtype.kind in "iu" else []
 
 
 def _common_format(op: Elementwise, args: Sequence[ArrayLike]) -> Format:
@@ -97,13 +139,13 @@ def _run(
         raise UsageError(f"the first argument must be the function to check, not {type(fn).__name__}")
     name = getattr(fn, "__qualname__", type(fn).__name__)
     try:
-        function = cloudpickle.dumps(fn)
+        function = live.pack(fn)
     except Exception as error:
         raise UsageError(f"{name} cannot be sent to a worker process: {error}") from None
     options = Options(
-        backend=backend, op=op, dtype=_names(dtype), check=_names(check), device=device, impl=name, max_ulp=max_ulp,
-        profile=fspath(profile), cases=fspath(cases) if cases else (), baseline=fspath(baseline or ""), seed=seed,
-        timeout=timeout,
+        backend=backend, op=op, dtype=_names(dtype), check=_names(check), device=str(device), impl=name,
+        max_ulp=max_ulp, profile=fspath(profile), cases=fspath(cases) if cases else (),
+        baseline=fspath(baseline or ""), seed=seed, timeout=timeout,
     )  # fmt: skip
     request = resolve(options, function)
     run = run_cases(plan(request.selection, request.catalog), Session(request.settings, request.gate()), jobs=1)
@@ -114,11 +156,11 @@ def _run(
 
 def _names(value: Any) -> tuple[str, ...]:
     many = value if isinstance(value, list | tuple) else [value]
-    return tuple(name if isinstance(name, str) else format_of(name).name for name in many)
+    return tuple(name if isinstance(name, str) else format_of(dtype_name(name)).name for name in many)
 
 
 def check(
-    fn: Callable[..., Any], op: str, *, dtype: Names = "float32", backend: str = "numpy", check: Names = (),
+    fn: Callable[..., Any], op: str, *, dtype: Any = "float32", backend: str = "numpy", check: Names = (),
     max_ulp: float | None = None, profile: File = "default", cases: File | None = None, baseline: File | None = None,
     device: str = "cpu", seed: int = 0, timeout: float = 30.0,
 ) -> list[Result]:  # fmt: skip

@@ -11,6 +11,8 @@ from conformance.errors import UsageError
 from conformance.files import Record, naming, read_json, require_format, validate, write_atomically
 
 FORMAT = 1
+# Of the rules and inputs. It rises whenever a release can find what the one before could not.
+REVISION = 2
 MAX_RESULTS_BYTES = 512 * 2**20
 ERROR_CAP = 1e300
 
@@ -153,6 +155,9 @@ class BackendInfo(Record, kw_only=True):
     cpu_path: str = ""  # the instruction set that the library's kernels use here
     impl: str = ""  # the user's code that stood in for the library's functions
     functions: list[str] | None = None  # all that it has, if it is a whole module
+    tf32: bool = False  # TensorFloat-32 was asked for, whether or not the device has it
+    settings: dict[str, str] = {}  # the library's switches and the environment variables that change results
+    imports: dict[str, str] = {}  # distribution -> version, of what the user's code imports
 
 
 class Environment(Record, kw_only=True):

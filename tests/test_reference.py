@@ -6,7 +6,8 @@ import mpmath
 import numpy as np
 import pytest
 
-from conformance import UsageError, reference
+from conformance import UsageError, check, reference
+from conformance.backends.foreign import dtype_name
 from conformance.oracle.multiprecision import Multiprecision
 
 
@@ -103,8 +104,49 @@ def test_incomplete_gamma_functions_in_both_tails(a, x):
         ("sum", [1.0], {}, "whole arrays"),
         ("ldexp", [1.0, 2.5], {}, "must hold values of int32"),
         ("erf", [1j], {}, "not defined for complex128"),
+        ("sin", [np.int64(2**53 + 1)], {}, "holds 9007199254740993, which float64 cannot"),
+        ("sin", [2**53 + 1], {}, "holds 9007199254740993"),
+        ("sin", [[0.5, 2**53 + 1]], {}, "holds 9007199254740993"),
+        ("add", [np.array([2**63 + 1], np.uint64), np.int64(1)], {}, "x holds 9223372036854775809"),
+        ("sin", [np.ma.array([1.0, 2.0], mask=[0, 1])], {}, "x has masked elements"),
+        ("sin", [[np.ma.array([1.0, 2.0], mask=[0, 1])]], {}, "x has masked elements"),
+        ("sin", [[[1.0], [1.0, 2.0]]], {}, "cannot be read as an array"),
+        ("atan2", [1.0, 2.0], {"wrt": 1}, "needs order=1"),
+        ("atan2", [1.0, 2.0], {"wrt": 0}, "needs order=1"),
+        ("atan2", [1.0, 2.0], {"order": 0, "wrt": (0, 1)}, "needs order=1"),
     ],
 )
 def test_mistakes(op, args, options, message):
     with pytest.raises(UsageError, match=message):
         reference(op, *args, **options)
+
+
+def test_integers_that_fit_are_taken():
+    assert reference("sin", np.int64(2**53), order=0, wrt=0) == reference("sin", 2.0**53)
+    assert reference("add", np.int64(2**53), 1) == 2**53 + 1
+    assert reference("add", np.float16(0), 2049) == 2048
+
+
+def test_tensors_keep_their_dtype_and_need_not_be_detached():
+    torch = pytest.importorskip("torch")
+    for dtype in ("bfloat16", "float8_e4m3fn", "float32"):
+        found = reference("sqrt", torch.tensor([4.0, 9.0]).to(getattr(torch, dtype)).requires_grad_())
+        assert (found.dtype.name, found.tolist()) == (dtype, [2, 3])
+    assert reference("imag", torch.tensor(1 + 2j).conj()) == -2
+    (result,) = check(lambda x: np.sqrt(x), "sqrt", dtype=torch.float16)
+    assert (result.dtype, result.status) == ("float16", "pass")
+
+
+@pytest.mark.parametrize(
+    ("library", "dtype"), [("mlx.core", "bfloat16"), ("array_api_strict", "float32"), ("numpy", "float16")]
+)
+def test_other_libraries_arrays_and_dtypes(library, dtype):
+    xp = pytest.importorskip(library)
+    assert dtype_name(getattr(xp, dtype)) == dtype
+    found = reference("sqrt", xp.full((2,), 4, dtype=getattr(xp, dtype)))
+    assert (found.dtype.name, found.tolist()) == (dtype, [2, 2])
+
+
+def test_what_is_no_dtype_is_named():
+    with pytest.raises(UsageError, match="3 is not a dtype"):
+        check(np.sqrt, "sqrt", dtype=3)

@@ -17,6 +17,10 @@ class Adapter:
     environment: Mapping[str, str] = field(default_factory=dict)
     # Modules that the library would import if it could, and does not need.
     hides: tuple[str, ...] = ()
+    # Set before the import whatever the user has set, because they change results. They are recorded.
+    pins: Mapping[str, str] = field(default_factory=dict)
+    # Other variables that change results. They are recorded if the user has set them.
+    records: tuple[str, ...] = ()
 
     def class_for(self, mode: str) -> str:
         return self.backend if isinstance(self.backend, str) else self.backend[mode]

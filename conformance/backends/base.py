@@ -1,5 +1,6 @@
 """What every backend does with a call. An adapter adds its vocabulary, array transfers and autodiff."""
 
+import traceback
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from conformance.backends import arrays, cpu, reproducer
+from conformance.backends import arrays, cpu, registry, reproducer
 from conformance.backends.impl import load_impl
 from conformance.backends.protocol import Call, Failure, NoGradient, OpName, Outcome, Replay, Target, Values
 from conformance.backends.refusals import Refusals, describe, gist, matches
@@ -92,6 +93,10 @@ class Backend(ABC):
     def device_name(self) -> str:
         return ""
 
+    def settings(self) -> dict[str, str]:
+        """The library's switches that change results, as they stand once the user's code is loaded."""
+        return {}
+
     def cpu_path(self) -> str:
         return cpu.hardware()
 
@@ -162,7 +167,17 @@ class Backend(ABC):
             cpu_path=self.cpu_path(),
             impl=self.target.impl,
             functions=self.impl.names if self.impl else None,
+            tf32=self.target.tf32,
+            settings=registry.variables(self.target) | self.settings(),
+            imports=self.imported_versions(),
         )
+
+    def imported_versions(self) -> dict[str, str]:
+        if self.impl is None or self.impl.native:
+            return {}
+        from conformance.backends.distributions import versions
+
+        return versions(self.impl.modules)
 
     def missing(self, op: OpName, check: str) -> str | None:
         """Why the op or the check is absent in every dtype."""
@@ -218,12 +233,19 @@ class Backend(ABC):
         for patterns in (self.refusals.modes, None if self.impl else self.refusals.calls):
             if matches(patterns, error):
                 return Failure("unsupported", gist(patterns, error))
-        return Failure("exception", describe(error))
+        lines = (f"{frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_tb(error.__traceback__))
+        return Failure("exception", describe(error), raised_at=" ".join(lines))
 
     def transfer(self, array: Array, strided: bool = False) -> Tensor:
         self.dtype_source(arrays.known_format(array).name)  # type: ignore[union-attr]
         strided = strided and array.ndim > 0
-        tensor = self.put(np.repeat(array, 2, axis=-1))[..., ::2] if strided else self.put(array)
+        try:
+            tensor = self.put(np.repeat(array, 2, axis=-1))[..., ::2] if strided else self.put(array)
+        except Exception as error:
+            # A device that lacks the dtype, as MPS does float64, is no fault of the user's code either.
+            if matches(self.refusals.calls, error):
+                raise Unsupported(gist(self.refusals.calls, error)) from None
+            raise
         if not self.on_device(tensor):
             raise Failed(Failure("error", f"an input is not on the device {self.target.device}"))
         return tensor

@@ -6,11 +6,13 @@ import re
 import sys
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.machinery import PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from conformance.backends import search_path
 from conformance.backends.protocol import OpName, Target
 from conformance.backends.refusals import describe
 from conformance.backends.spelling import is_name
@@ -25,6 +27,7 @@ class Impl:
     loader: str
     names: list[str] | None = None  # a whole module's functions
     native: bool = False
+    modules: tuple[str, ...] = ()  # those that it is known to use
 
     def find(self, op: OpName) -> str | None:
         if self.names is None:
@@ -34,10 +37,7 @@ class Impl:
 
 def load_impl(target: Target) -> Impl | None:
     if target.function is not None:
-        try:
-            return Impl(pickle.loads(target.function), loader="")
-        except Exception as error:
-            raise UsageError(f"{target.impl} cannot be loaded in a worker: {describe(error)}") from None
+        return _load_function(target.function, target.impl)
     if not target.impl:
         return None
     place, colon, symbol = target.impl.rpartition(":")
@@ -47,7 +47,7 @@ def load_impl(target: Target) -> Impl | None:
         return _load_symbol(place, symbol, target.backend)
     module, loader = _load_module(place)
     if not symbol:
-        return Impl(module, loader, _functions(module))
+        return Impl(module, loader, _functions(module), modules=(module.__name__,))
     value: Any = module
     for part in symbol.split("."):
         if not is_name(part) or not hasattr(value, part):
@@ -56,7 +56,23 @@ def load_impl(target: Target) -> Impl | None:
         value = getattr(value, part)
     if not callable(value):
         raise UsageError(f"{target.impl} is not a function, but of type {type(value).__name__}")
-    return Impl(value, f"{loader}\nimpl = impl.{symbol}")
+    return Impl(value, f"{loader}\nimpl = impl.{symbol}", modules=(module.__name__,))
+
+
+def _load_function(content: bytes, name: str) -> Impl:
+    from conformance.backends.live import LiveFunction
+
+    search_path.put_first()
+    try:
+        sent = pickle.loads(content)
+        if not isinstance(sent, LiveFunction):
+            return Impl(sent, loader="")
+        function = sent.load()
+    except (Exception, SystemExit) as error:
+        reason = str(error) if isinstance(error, UsageError) else describe(error)
+        raise UsageError(f"{name} cannot be loaded in a worker: {reason}") from None
+    loaded = [each.module for each in sent.namespaces if each.module in sys.modules]
+    return Impl(function, loader="", modules=(*sent.modules, *loaded))
 
 
 def _functions(module: Any) -> list[str]:
@@ -75,17 +91,28 @@ def _load_module(place: str) -> tuple[ModuleType, str]:
         raise UsageError(f"--impl {place}: expected FILE.py, a module, FILE.py:NAME, MODULE:NAME or LIB.so:NAME")
     # As for `python FILE.py` and `python -m MODULE`, so that the code can import its neighbours.
     folder = str(Path(place).resolve().parent) if is_file else os.getcwd()
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
+    search_path.put_first(folder)
+    # A folder without `__init__.py` has no origin, and hides nothing.
+    local = None if is_file else PathFinder.find_spec(place.partition(".")[0], [folder])
+    if local and local.origin and _is_taken(local.name, local.origin):
+        raise UsageError(
+            f"--impl {place}: {os.path.relpath(local.origin)} is named like a module that is already in use; "
+            "rename it, or give the path of the file"
+        )
     try:
         if not is_file:
-            return import_module(place), f"import {place} as impl"
+            here = "import sys\nsys.path.insert(0, '.')\n" if local else ""
+            return import_module(place), f"{here}import {place} as impl"
         return _run_file(Path(place)), (
             f"import runpy, sys, types\nsys.path.insert(0, {str(Path(place).parent)!r})\n"
             f"impl = types.SimpleNamespace(**runpy.run_path({place!r}))"
         )
     except (Exception, SystemExit) as error:
         raise UsageError(f"--impl {place} cannot be imported: {describe(error)}") from None
+
+
+def _is_taken(name: str, file: str) -> bool:
+    return name in sys.modules and Path(getattr(sys.modules[name], "__file__", "") or "").resolve() != Path(file)
 
 
 def _run_file(path: Path) -> ModuleType:

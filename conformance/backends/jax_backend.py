@@ -100,6 +100,8 @@ class Jax(Backend):
         jax.config.update("jax_default_device", self.device)
         if platform != "cpu":
             jax.config.update("jax_default_matmul_precision", "tensorfloat32" if self.target.tf32 else "highest")
+        self._device_source = f"jax.devices({platform!r})[{int(index or 0)}]"
+        self._precision = jax.config.jax_default_matmul_precision
         self._executables = 0
         jax.monitoring.register_event_duration_secs_listener(self._count)
 
@@ -114,6 +116,9 @@ class Jax(Backend):
 
     def version(self) -> str:
         return str(jax.__version__)
+
+    def settings(self) -> dict[str, str]:
+        return {name: str(getattr(jax.config, name)) for name in ("jax_enable_x64", "jax_default_matmul_precision")}
 
     def cpu_path(self) -> str:
         return cpu.hardware(cpu.xla_cap())
@@ -166,9 +171,9 @@ class Jax(Backend):
 
     def script(self, check: str) -> Script:
         setup = "jax.config.update('jax_enable_x64', True)"
-        if self.device.platform != "cpu":
-            setup += f"\njax.config.update('jax_default_device', jax.devices({self.device.platform!r})[0])"
-            precision = jax.config.jax_default_matmul_precision
-            setup += f"\njax.config.update('jax_default_matmul_precision', {precision!r})"
+        # The CPU too, since JAX prefers a GPU where there is one.
+        setup += f"\njax.config.update('jax_default_device', {self._device_source})"
+        if self._precision:
+            setup += f"\njax.config.update('jax_default_matmul_precision', {self._precision!r})"
         mode = "{0}" if self.target.mode == "eager" else f"jax.{self.target.mode}({{0}})"
         return Script(lambda source, _: f"jnp.asarray({source})", STEPS, setup=setup, mode=mode)

@@ -15,7 +15,7 @@ class Target:
     mode: str = "eager"
     device: str = "cpu"
     impl: str = ""  # as given to --impl, or a Python callable's name
-    function: bytes | None = field(default=None, repr=False)  # that callable, by cloudpickle
+    function: bytes | None = field(default=None, repr=False)  # that callable, packed by `live`
     tf32: bool = False
 
 
@@ -97,9 +97,17 @@ class Failure:
     kind: Literal["unsupported", "error", "exception", "dtype", "crash", "hang"]
     message: str
     row: int | None = None  # the one in flight, for a call with `row_seconds`
+    raised_at: str = field(default="", compare=False, repr=False)  # the files and lines of an exception's traceback
 
 
 Outcome = Values | Failure
+
+
+@dataclass(frozen=True)
+class Imported:
+    """Comes ahead of an answer, if the user's code imported more on the way to it."""
+
+    versions: dict[str, str]
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,14 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from conformance.backends import search_path
 from conformance.backends.adapter import Adapter
 from conformance.backends.protocol import Target, Traits
 from conformance.errors import UsageError, unknown
@@ -35,12 +37,16 @@ _BUILTIN = {
         ("torch",),
         {"eager": _STRIDED, "compile": _INDUCTOR, "vmap": _STRIDED},
         {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
+        # The first runs on the CPU what MPS lacks, and the second turns TensorFloat-32 on over any setting.
+        pins={"PYTORCH_ENABLE_MPS_FALLBACK": "0", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0"},
+        records=("PYTORCH_MPS_FAST_MATH", "NVIDIA_TF32_OVERRIDE", "TRITON_F32_DEFAULT"),
     ),
     "jax": Adapter(
         "conformance.backends.jax_backend:Jax",
         ("jax",),
         {"eager": _XLA, "jit": _XLA, "vmap": _XLA},
         {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_CPP_MIN_LOG_LEVEL": "3"},
+        records=("XLA_FLAGS", "NVIDIA_TF32_OVERRIDE"),
     ),
     "tensorflow": Adapter(
         "conformance.backends.tensorflow_backend:TensorFlow",
@@ -48,9 +54,10 @@ _BUILTIN = {
         {"eager": Traits(), "function": _TRACED, "xla": _XLA, "vmap": _TRACED},
         {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "TF_CPP_MIN_LOG_LEVEL": "3"},
         hides=("jax",),
+        records=("XLA_FLAGS", "NVIDIA_TF32_OVERRIDE", "TF_ENABLE_ONEDNN_OPTS"),
     ),
     "onnxruntime": Adapter("conformance.backends.onnx_backend:OnnxRuntime", ("onnxruntime", "onnx")),
-    "mlx": Adapter("conformance.backends.mlx_backend:Mlx", ("mlx",), {"eager": _STRIDED}),
+    "mlx": Adapter("conformance.backends.mlx_backend:Mlx", ("mlx",), {"eager": _STRIDED}, records=("MLX_ENABLE_TF32",)),
 }
 BUILTIN = tuple(_BUILTIN)
 
@@ -109,16 +116,24 @@ def installed(name: str) -> bool:
         return False
 
 
+def variables(target: Target) -> dict[str, str]:
+    """The environment variables of this process that change the library's results."""
+    adapter = _adapter(target.backend)
+    return {name: os.environ[name] for name in (*adapter.pins, *adapter.records) if name in os.environ}
+
+
 def preload(target: Target) -> None:
     """Imports the library and computes nothing, so that the process may still fork."""
     adapter = _adapter(target.backend)
-    os.environ.update({**adapter.environment, **os.environ, **ONE_THREAD})
+    os.environ.update({**adapter.environment, **os.environ, **adapter.pins, **ONE_THREAD})
     hidden = [name for name in adapter.hides if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail
     try:
-        for module in adapter.requires:
-            import_module(module)
-        resolve_name(adapter.class_for(target.mode))
+        # Any other library may be the user's own, of which the caller has a working copy.
+        with nullcontext() if target.backend in BUILTIN else search_path.as_the_caller():
+            for module in adapter.requires:
+                import_module(module)
+            resolve_name(adapter.class_for(target.mode))
     except Exception as error:
         raise UsageError(f"{target.backend} cannot be imported: {type(error).__name__}: {error}") from None
     finally:

@@ -1,11 +1,14 @@
 """Writes a call as a few lines of Python that need only the library and NumPy."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from textwrap import indent
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from conformance.backends import registry
 from conformance.backends.protocol import Call, Replay
 from conformance.backends.speller import argument_names
 from conformance.backends.spelling import SEVERAL_OUTPUTS
@@ -13,6 +16,8 @@ from conformance.formats import modules_for
 
 if TYPE_CHECKING:
     from conformance.backends.base import Backend
+
+_GPU_ONLY = re.compile("TF32|MPS|TRITON")
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Script:
     item: str = "{0}.item()"
     setup: str = ""
     mode: str = "{0}"
+    context: str = ""  # a context manager to compute in
 
 
 def write(backend: "Backend", script: Script, replay: Replay) -> str:
@@ -82,7 +88,17 @@ def write(backend: "Backend", script: Script, replay: Replay) -> str:
     lines.append(f"print('got ', {got})")
     if replay.want:
         lines.append(f"print('want', {replay.want!r})")
+    return _program(backend, script, lines)
 
+
+def _program(backend: "Backend", script: Script, lines: list[str]) -> str:
+    if script.context:
+        lines = [f"with {script.context}:", *(indent(line, "    ") for line in lines)]
+    variables = registry.variables(backend.target)
+    if backend.target.device == "cpu" and not backend.target.tf32:
+        variables = {name: value for name, value in variables.items() if not _GPU_ONLY.search(name)}
+    # Before the imports, which is when libraries read them.
+    environment = f"import os\nos.environ.update({variables!r})" if variables else ""
     body = "\n".join(filter(None, [script.setup, backend.impl.loader if backend.impl else "", *lines]))
     imports = ["import ml_dtypes" * ("ml_dtypes" in body), "import numpy as np", backend.vocabulary.imports]
-    return "\n".join(filter(None, [*imports, body])) + "\n"
+    return "\n".join(filter(None, [environment, *imports, body])) + "\n"

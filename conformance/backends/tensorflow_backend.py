@@ -79,6 +79,9 @@ class TensorFlow(Backend):
     def version(self) -> str:
         return str(tf.__version__)
 
+    def settings(self) -> dict[str, str]:
+        return {"tensor_float_32_execution": str(tf.config.experimental.tensor_float_32_execution_enabled())}
+
     def cpu_path(self) -> str:
         # Eigen's kernels are fixed when TensorFlow is built. Only oneDNN and XLA choose theirs.
         return cpu.hardware(cpu.xla_cap() if self.target.mode == "xla" else os.environ.get("ONEDNN_MAX_CPU_ISA"))
@@ -162,7 +165,8 @@ class TensorFlow(Backend):
             lambda source, _: f"tf.constant({source})",
             STEPS,
             item="np.asarray({0}.numpy()).item()",
-            setup=setup * ("CPU" not in self.device),
+            setup="" if "CPU" in self.device and not self.target.tf32 else setup,
+            context=f"tf.device({self.device!r})",
             mode=MODES[self.target.mode],
         )
 

@@ -1,6 +1,7 @@
 """PyTorch in eager mode."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -139,8 +140,9 @@ class Torch(Backend):
             "|does(n't| not) support (complex|bool|automatic differentiation)|only supports? floating"
             "|[Ee]xpected a floating point|Expected both inputs to be Half, Float or Double"
             "|is not yet implemented for|with two bool tensors is not supported"
-            "|Promotion for .* is not supported|is intended to be used with",
-            "TypeError": "the MPS framework doesn't support",
+            "|Promotion for .* is not supported|is intended to be used with"
+            "|is not currently implemented for the MPS device|Could not run .* '(CUDA|MPS|XPU)' backend",
+            "TypeError": "the MPS framework doesn't support|to the MPS backend but it does not have support",
         },
         modes={
             "RuntimeError": "vmap fallback|Batching rule not implemented|must override the setup_context"
@@ -161,8 +163,35 @@ class Torch(Backend):
         if self.device.type == "meta":
             raise UsageError("torch's device 'meta' holds no values")
         torch.set_num_threads(1)
-        if self.device.type != "cpu":
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = self.target.tf32
+        for name, value in self._switches().items():
+            owner, _, switch = name.rpartition(".")
+            setattr(attrgetter(owner)(torch.backends), switch, value)
+
+    def _switches(self) -> dict[str, bool]:
+        """Under `torch.backends`. By default, CUDA may add up a product of 16-bit floats in 16 bits."""
+        return {
+            "cuda.matmul.allow_tf32": self.target.tf32,
+            "cudnn.allow_tf32": self.target.tf32,
+            "cuda.matmul.allow_fp16_reduced_precision_reduction": False,
+            "cuda.matmul.allow_bf16_reduced_precision_reduction": False,
+        }
+
+    def settings(self) -> dict[str, str]:
+        found = {}
+        for name in self._switches():
+            try:
+                found[name] = str(attrgetter(name)(torch.backends))
+            except RuntimeError:
+                # PyTorch will not say, once the user's code has set the newer switch.
+                name = name.replace("allow_tf32", "fp32_precision")
+                found[name] = str(attrgetter(name)(torch.backends))
+        return found
+
+    @property
+    def setup_source(self) -> str:
+        if self.device.type == "cpu" and not self.target.tf32:
+            return ""
+        return "\n".join(f"torch.backends.{name} = {value}" for name, value in self._switches().items())
 
     def version(self) -> str:
         return str(torch.__version__)
@@ -225,7 +254,7 @@ class Torch(Backend):
         return [arg.clone() if self.impl and arg.is_contiguous() else arg for arg in args]
 
     def script(self, check: str) -> Script:
-        return Script(self.put_source, STEPS)
+        return Script(self.put_source, STEPS, setup=self.setup_source)
 
     def put_source(self, source: str, dtype: str) -> str:
         move = f".to({self.target.device!r})" * (self.target.device != "cpu")

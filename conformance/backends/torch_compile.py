@@ -169,9 +169,9 @@ class TorchCompile(Torch):
 
     def script(self, check: str) -> Script:
         if check != "grad":
-            return Script(self.put_source, STEPS, mode=_COMPILE)
+            return Script(self.put_source, STEPS, setup=self.setup_source, mode=_COMPILE)
         steps = f"{{i}}.requires_grad_()\ntorch.autograd.grad({_COMPILE.format('f')}({{args}}), {{i}}, seed)[0]"
-        return Script(self.put_source, {"grad": steps})
+        return Script(self.put_source, {"grad": steps}, setup=self.setup_source)
 
 
 def _key(program: Program, inputs: Sequence[Tensor]) -> Key:

@@ -57,4 +57,4 @@ class TorchVmap(Torch):
         return mapped
 
     def script(self, check: str) -> Script:
-        return Script(self.put_source, STEPS, mode="torch.func.vmap({0})")
+        return Script(self.put_source, STEPS, setup=self.setup_source, mode="torch.func.vmap({0})")

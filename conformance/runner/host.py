@@ -8,7 +8,6 @@ import os
 import resource
 import signal
 import socket
-import sys
 import traceback
 import warnings
 from dataclasses import replace
@@ -17,18 +16,18 @@ from typing import Any
 
 import numpy as np
 
-from conformance.backends import registry
-from conformance.backends.protocol import Call, Failure, Outcome, Target, Values
+from conformance.backends import registry, search_path
+from conformance.backends.protocol import Call, Failure, Imported, Outcome, Target, Values
 from conformance.errors import UsageError
 from conformance.runner.child import attach
 
 
 def main() -> None:
     control = attach()
-    target, search_path = control.recv()
+    target, callers_path = control.recv()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     warnings.simplefilter("ignore")
-    sys.path += [entry for entry in search_path if entry not in sys.path]
+    search_path.inherit(callers_path)
     # A framework's import makes millions of objects and no garbage. Frozen, they cost a copy no time either.
     gc.disable()
     try:
@@ -59,20 +58,26 @@ def main() -> None:
 
 
 def _serve(target: Target, connection: Connection) -> None:
+    wants_info = connection.recv()
     try:
         backend = registry.open_backend(target)
     except UsageError as error:
         connection.send(error)
         return
-    connection.send(backend.info())
+    connection.send(backend.info() if wants_info else None)
+    imported = len(search_path.imported_by_user)
     while True:
         method, arguments = connection.recv()
         if method == "run" and arguments[0].row_seconds:
-            connection.send(_run_rows(backend, arguments[0], connection))
+            answer = _run_rows(backend, arguments[0], connection)
         elif callable(method):
-            connection.send(method(backend, *arguments))
+            answer = method(backend, *arguments)
         else:
-            connection.send(getattr(backend, method)(*arguments))
+            answer = getattr(backend, method)(*arguments)
+        if imported != len(search_path.imported_by_user):
+            connection.send(Imported(backend.imported_versions()))
+            imported = len(search_path.imported_by_user)
+        connection.send(answer)
 
 
 def _run_rows(backend: Any, call: Call, connection: Connection) -> Outcome:

@@ -1,11 +1,11 @@
 """Worker processes, each with an executor, that take tasks one at a time."""
 
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any, Self, TypeVar
 
+from conformance.backends import search_path
 from conformance.errors import UsageError
 from conformance.runner.case import Settings
 from conformance.runner.child import Child, describe_exit, kill_group
@@ -72,5 +72,5 @@ class Pool:
     def _hire(self) -> Connection:
         worker = Child("conformance.runner.worker")
         self._workers[worker.connection] = worker
-        worker.connection.send((self._settings, sys.path))
+        worker.connection.send((self._settings, search_path.callers()))
         return worker.connection

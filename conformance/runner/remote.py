@@ -9,11 +9,14 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any, Self
 
-from conformance.backends import registry
-from conformance.backends.protocol import Call, Failure, OpName, Outcome, Replay, Target
+from msgspec import structs
+
+from conformance.backends import registry, search_path
+from conformance.backends.protocol import Call, Failure, Imported, OpName, Outcome, Replay, Target
 from conformance.errors import UsageError
 from conformance.results import BackendInfo
 from conformance.runner.child import Child, describe_exit
+from conformance.runner.recovery import Recovery
 
 START_SECONDS = 300.0
 
@@ -25,11 +28,14 @@ class RemoteBackend:
         self.target, self.traits = target, registry.traits(target)
         self.timeout = timeout
         self._host = Child("conformance.runner.host")
-        self._host.connection.send((target, [*sys.path, os.getcwd()]))
+        self._host.connection.send((target, search_path.callers()))
         self._imported = False
         self._prepared: list[Call] = []
         self._copy: tuple[int, Connection] | None = None
         self._greeting: BackendInfo | None = None
+        # On the CPU, the built-in libraries raise cleanly, and a new process would cost them their compiled code.
+        trusted = target.backend in registry.BUILTIN and target.device == "cpu" and not target.impl
+        self._recovery = None if trusted else Recovery(self._run, self._stop)
 
     def __enter__(self) -> Self:
         return self
@@ -50,18 +56,32 @@ class RemoteBackend:
         return None if isinstance(answer, Failure) else answer
 
     def run(self, call: Call) -> Outcome:
+        return self._recovery.run(call) if self._recovery else self._run(call)
+
+    def _run(self, call: Call) -> Outcome:
         if self._copy is None and self._prepared:
             # What was compiled died with the last copy.
-            self.prepare(self._prepared)
+            self._prepare(self._prepared)
         limit = min(call.seconds or self.timeout, self.timeout) + self.traits.compile_seconds
         return self._request("run", (call,), limit)  # type: ignore[no-any-return]
 
     def apply(self, function: Callable[..., Any], *arguments: object) -> Any:
         """`function(backend, *arguments)` in the backend's process, or a `Failure`. Never an int."""
-        return self._request(function, arguments, self.timeout + self.traits.compile_seconds)
+        if self._recovery:
+            self._recovery.stop_if_suspect()
+        answer = self._request(function, arguments, self.timeout + self.traits.compile_seconds)
+        if self._recovery:
+            self._recovery.note(answer)
+        return answer
 
     def prepare(self, calls: Sequence[Call]) -> None:
         """If this fails, each call compiles for itself."""
+        if self._recovery:
+            self._recovery.stop_if_suspect()
+            self._recovery.forget_probe()
+        self._prepare(calls)
+
+    def _prepare(self, calls: Sequence[Call]) -> None:
         self._prepared = []
         answer = self._request("prepare", (list(calls),), self.timeout + 4 * self.traits.compile_seconds)
         self._prepared = [] if isinstance(answer, Failure) else list(calls)
@@ -85,6 +105,7 @@ class RemoteBackend:
             with theirs, socket.socket(fileno=os.dup(control.fileno())) as courier:
                 socket.send_fds(courier, [b"m" if "ml_dtypes" in sys.modules else b"."], [theirs.fileno()])
             self._copy = control.recv(), Connection(ours.detach())
+            self._copy[1].send(self._greeting is None)
         except (EOFError, OSError):
             raise UsageError(f"{name} ended its process while being imported: {self._host.last_words()}") from None
         greeting = self._receive(max(self.timeout, 30.0) if self.target.impl else START_SECONDS)
@@ -93,8 +114,8 @@ class RemoteBackend:
         if isinstance(greeting, UsageError):
             self._bury()
             raise greeting
-        self._greeting = greeting
-        return greeting  # type: ignore[no-any-return]
+        self._greeting = self._greeting or greeting
+        return self._greeting
 
     def _request(self, method: object, arguments: tuple[object, ...], seconds: float) -> Any:
         if self._copy is None:
@@ -117,9 +138,13 @@ class RemoteBackend:
                 # The pipe closes just before the process ends, and its own exit status is the one to report.
                 self._host.connection.poll(5)
                 break
-            if not isinstance(answer, int):
+            if isinstance(answer, Imported):
+                imports = dict(sorted((self.info.imports | answer.versions).items()))
+                self._greeting = structs.replace(self.info, imports=imports)
+            elif isinstance(answer, int):
+                row = answer
+            else:
                 return answer
-            row = answer
         last_words, code = self._host.last_words(), self._bury()
         if not ready:
             return Failure("hang", f"no result after {seconds:g} s", row)
@@ -127,8 +152,14 @@ class RemoteBackend:
             return Failure("hang", "one element took over a second of CPU time", row)
         return Failure("crash", describe_exit(code) + f": {last_words}" * bool(last_words), row)
 
+    def _stop(self) -> None:
+        if self._copy:
+            self._bury()
+
     def _bury(self) -> int:
         assert self._copy is not None
+        if self._recovery:
+            self._recovery.forget_process()
         (pid, connection), self._copy = self._copy, None
         if not self._host.connection.poll():
             with suppress(ProcessLookupError):
@@ -140,5 +171,5 @@ class RemoteBackend:
             # It took the host with it.
             self._host.kill()
             self._host, self._imported = Child("conformance.runner.host"), False
-            self._host.connection.send((self.target, [*sys.path, os.getcwd()]))
+            self._host.connection.send((self.target, search_path.callers()))
             return -signal.SIGKILL

@@ -54,6 +54,9 @@ class Session:
 
     def add(self, result: Result, info: BackendInfo | None) -> Result:
         if info is not None:
+            # Each worker sees only the imports that its own cases led to.
+            earlier = self.environment.backends.get(result.backend, info)
+            info.imports = dict(sorted((earlier.imports | info.imports).items()))
             self.environment.backends[result.backend] = info
         self.results[result.id] = result
         self.gate.apply(result, self.environment, self.settings.seed, self.settings.profile.name)

@@ -1,7 +1,6 @@
 """The process at the other end of a pool. The oracle and the judge run here, and never any backend's code."""
 
-import sys
-
+from conformance.backends import search_path
 from conformance.errors import UsageError
 from conformance.runner.child import attach
 from conformance.runner.executor import Executor
@@ -9,9 +8,8 @@ from conformance.runner.executor import Executor
 
 def main() -> None:
     parent = attach()
-    settings, search_path = parent.recv()
-    # Last, so that users' modules reach the backend's process without shadowing ours.
-    sys.path += [entry for entry in search_path if entry not in sys.path]
+    settings, callers_path = parent.recv()
+    search_path.inherit(callers_path)
     with Executor(settings, lambda backend: parent.send(("host", backend.pid))) as executor:
         while True:
             task = parent.recv()
