@@ -5,6 +5,7 @@ import json
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -103,8 +104,30 @@ def test_an_integer_argument_stays_an_integer(search):
 
 
 def test_each_value_of_a_small_format_counts_once(search):
-    result = search("", "sqrt", "float8_e4m3fn", seconds=1e6).result
-    assert 200 < result.points + result.not_judged <= 256
+    run, hunted = (search("", "sqrt", "float8_e4m3fn", seconds=seconds).result for seconds in (0, 1e6))
+    assert hunted.points == run.points > 200
+
+
+@pytest.mark.parametrize(
+    ("fault", "layout"),
+    [("(x > 700) & (x < 709.9)", None), ("np.full(x.shape, x.size == 3)", "short")],
+)
+def test_with_no_time_it_still_fails_what_a_run_fails(search, tmp_path, fault, layout):
+    source = f"import numpy as np\ndef exp(x):\n    return np.exp(x) * np.where({fault}, 0.999, 1)"
+    catch = search(source, "exp", "float64", seconds=0)
+    request = resolve(Options(op="exp", dtype="float64", check="forward", impl="kernels.py"))
+    with Executor(request.settings) as executor:
+        run = executor.run(*plan(request.selection, request.catalog))
+    assert catch.result.status == run.status == "fail"
+    assert (catch.result.points, catch.result.max_ulp) == (run.points, run.max_ulp)
+    assert layout in {finding.layout for finding in catch.result.findings}
+    assert layout or 700 < numbers(catch.worst_inputs)[0] < 709.9
+
+
+def test_the_first_releases_file_opens_and_is_replayed():
+    path = Path(__file__).parent / "released/format1/found.json"
+    request = resolve(Options(backend="numpy", op="exp", replay=str(path)))
+    assert request.settings.extra_inputs == {("exp", "float32"): [["0x1p+1"]]}
 
 
 def test_a_custom_gradient(search):

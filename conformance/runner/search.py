@@ -23,33 +23,38 @@ class Catch:
     info: BackendInfo | None = None
     worst_inputs: list[Scalar] = field(default_factory=list)  # where the result's `max_ulp` is
     found: list[Found] = field(default_factory=list)
+    unhunted_seconds: float = 0.0  # taken by the start and by a run's trials
 
 
 @dataclass(frozen=True)
 class Search:
-    """The task for one case. Its time starts once the backend has given its first result."""
+    """The task for one case. Its time starts once it has been through the trials of a run."""
 
     case: Case
     seconds: float
 
     def __call__(self, executor: Executor) -> Iterator[Catch]:
-        backend = executor.backend(self.case.target)
+        began, backend = time.monotonic(), executor.backend(self.case.target)
         # Imported while the backend starts, and only in workers.
         from conformance.runner.search_hunt import Hunt
 
-        case, info = self.case, backend.info
+        case = self.case
         hunt = Hunt(case, executor.bench(case.target), self.seconds)
-        catch = Catch(executor.run(case, hunt.trials()), info)
+        result = executor.run(case, hunt.trials())
+        info = backend.info
+        catch = Catch(result, info, unhunted_seconds=max(time.monotonic() - began - hunt.seconds_spent, 0.0))
 
         def save(inputs: list[Scalar], what: str) -> None:
             note = f"{what}; {case.check} on {info.impl or case.target.backend}"
-            catch.found.append(Found(op=case.op.name, dtype=case.fmt.name, inputs=inputs, note=note))
+            # A replay puts its inputs in one call, which one that is too slow would hang.
+            if len(hunt.space.admitted(hunt.space.decode([inputs]))):
+                catch.found.append(Found(op=case.op.name, dtype=case.fmt.name, inputs=inputs, note=note))
 
         for finding in catch.result.findings:
             if finding.tolerated or not finding.inputs:
                 continue
             save(finding.inputs, f"worst failure ({finding.kind})")
-            if finding.error is None:
+            if finding.error is None or finding.layout not in (None, "vector"):
                 continue
             try:
                 with np.errstate(all="ignore"):
@@ -76,7 +81,7 @@ def searchable(cases: Sequence[Case]) -> list[Case]:
 def search_cases(
     cases: Sequence[Case], session: Session, seconds: float, jobs: int, on_result: Callable[[Result], None]
 ) -> tuple[Run, list[Catch]]:
-    """Each case gets an even share of the time that is left. Ctrl-C gives the cases that have ended."""
+    """Each case gets an even share of the time that is left to hunt. Ctrl-C gives the cases that have ended."""
     deadline = time.monotonic() + seconds
 
     def tasks() -> Iterator[Search]:
@@ -93,6 +98,7 @@ def search_cases(
                 if isinstance(item, WorkerDied):
                     item = Catch(blank_result(task.case, "error", f"a worker of ours died: {item}"))
                 catches[task.case.id] = item
+                deadline += item.unhunted_seconds / min(jobs, len(cases))
                 on_result(session.add(item.result, item.info))
     except KeyboardInterrupt:
         complete = False

@@ -16,8 +16,7 @@ from conformance.backends.protocol import Failure, NoGradient, Values
 from conformance.catalog.elementwise import Elementwise
 from conformance.formats import Array
 from conformance.inputs.draws import Draws
-from conformance.inputs.elementwise import sample
-from conformance.inputs.layouts import VECTOR_LENGTH, arrange
+from conformance.inputs.layouts import VECTOR_LENGTH, Arrangement, arrange
 from conformance.judge.elementwise import ElementwiseJudge
 from conformance.judge.regions import cell_name
 from conformance.judge.scores import CORRECTLY_ROUNDED, KIND, Scores
@@ -25,10 +24,12 @@ from conformance.judge.tally import Tally
 from conformance.oracle.elementwise import Quantity
 from conformance.results import SEVERITIES, Finding
 from conformance.runner.case import Bench, Case, Trial
+from conformance.runner.families import family_of
 from conformance.runner.families.elementwise_trial import ElementwiseTrial
 from conformance.runner.search_space import Space
+from conformance.runner.search_watch import WorstWatch
 
-# Of the time: at most this for a run's own points, and the last part for certifying and shrinking.
+# Of the time: at most this to choose starts among a run's points, and the last part for certifying and shrinking.
 SAMPLE_SHARE, CLOSING_SHARE = 0.3, 0.1
 # Batches are sized to take about this long, so that a costly oracle keeps to the time too.
 BATCH_SECONDS = 0.03
@@ -46,12 +47,13 @@ class Peak:
 
 class Hunt:
     def __init__(self, case: Case, bench: Bench, seconds: float) -> None:
-        self.case, self.settings = case, bench.settings
+        self.case, self.settings, self._run_bench = case, bench.settings, bench
         # These points never come again, so their references would only crowd the cache.
         self.bench = replace(bench, settings=replace(bench.settings, cache=False))
         self.space = Space(cast(Elementwise, case.op), case.fmt)
         self.worst: Peak | None = None  # by raw ULP, as a result's `max_ulp` is
-        self._start, self._seconds = time.monotonic(), seconds
+        self._start: float | None = None
+        self._seconds = seconds
         self._draws = Draws(bench.settings.seed, 7)
         self._batch = 32
         # The highest point of each derivative and cell of the grid, so that one loud fault hides no other.
@@ -60,44 +62,35 @@ class Hunt:
         self._memory = np.zeros(2**MEMORY_BITS, np.uint64)
 
     def _before(self, share: float) -> bool:
-        return time.monotonic() < self._start + share * self._seconds
+        return self.seconds_spent < share * self._seconds
 
     def trials(self) -> Iterator[Trial]:
-        """One plain call, whose judging is the whole hunt; then the calls that gave no values."""
-        op = self.space.op
-        quantity = Quantity(op, self.case.fmt, self.case.check, op.derivatives(self.case.check)[0])
-        usual = sample(quantity, self.settings.seed, cache=self.settings.cache)
-        rows = self.space.rows(usual.columns)
-        rest = rows[usual.edges :]
-        saved = self.space.decode(self.settings.extra_inputs.get((op.name, self.case.fmt.name), []))
-        saved, rows = map(
-            self.space.admitted,
-            (saved, np.vstack([rows[: usual.edges], rest[np.argsort(self._draws.unit(len(rest)))]])),
-        )
-        if not len(rows):
+        """A run's trials, however long they take. Then the hunt, and those of its calls that gave no values."""
+        watch, tried = WorstWatch(), []
+        for trial in family_of(self.case.op).trials(self.case, self._run_bench):
+            tried.append(Arrangement("", trial.call.args, None, trial.call.rows))
+            yield replace(trial, judge=watch.around(trial.judge))
+        self._start = time.monotonic()
+        if watch.tally is None or not watch.tally.points:
             return
-        first = self._subject(self._unseen(rows[-1:]))
-
-        def judge(values: list[Array | NoGradient], tally: Tally) -> None:
-            first.judge(values, tally)
-            if any(isinstance(value, np.ndarray) for value in values):
-                self._hunt(saved, rows, tally)
-                if tally.max_ulp and (self.worst is None or self.worst.height < tally.max_ulp):
-                    self.worst = Peak(tally.max_ulp, rows[-1])
-
-        yield replace(first.as_variant(), judge=judge)
+        if watch.witness:
+            self.worst = Peak(watch.error, self.space.decode([watch.witness().inputs])[0])
+        rows = [self.space.rows(arrangement.points) for arrangement in tried]
+        self._hunt(self._unseen(self.space.admitted(np.vstack(rows))), watch.tally)
         yield from self._failed_calls.values()
 
-    def _hunt(self, saved: Array, rows: Array, tally: Tally) -> None:
-        # The first call may have spent seconds compiling.
-        self._start = time.monotonic()
-        for start in range(0, len(saved), VECTOR_LENGTH):
-            self._try(saved[start : start + VECTOR_LENGTH], tally)
-        while len(rows):
+    @property
+    def seconds_spent(self) -> float:
+        return 0.0 if self._start is None else time.monotonic() - self._start
+
+    def _hunt(self, judged: Array, tally: Tally) -> None:
+        """Climbs start from the points that the run has `judged` and counted, and first from the replayed ones."""
+        saved = self.space.decode(self.settings.extra_inputs.get((self.case.op.name, self.case.fmt.name), []))
+        worst = [self.worst.row] if self.worst else []
+        rows = self.space.admitted(np.vstack([*worst, saved, judged[np.argsort(self._draws.unit(len(judged)))]]))
+        while len(rows) and self._before(SAMPLE_SHARE):
             batch, rows = np.split(rows, [self._batch])
-            self._try(batch, tally)
-            if not self._before(SAMPLE_SHARE):
-                break
+            self._explore(batch, None)
         # Hypothesis would otherwise keep its notes in the user's project.
         with tempfile.TemporaryDirectory() as home:
             set_hypothesis_home_dir(home)
@@ -158,15 +151,20 @@ class Hunt:
 
     def _try(self, rows: Array, tally: Tally) -> float:
         """Judges and counts the points that are new, and gives their largest error over its budget."""
-        rows, began, highest = self._unseen(self.space.admitted(rows)), time.monotonic(), 0.0
+        return self._explore(self._unseen(self.space.admitted(rows)), tally)
+
+    def _explore(self, rows: Array, tally: Tally | None) -> float:
+        """Without a tally, the points have been counted before, and only become places to climb from."""
+        began, highest = time.monotonic(), 0.0
         subject = self._subject(rows)
         for position, (judge, got, scores) in enumerate(self._scored(subject)):
             points = subject.arrangement.points
-            subject.count(judge, points, got, scores, tally)
             measured = scores.judged & np.isfinite(scores.distance) & (scores.kind != KIND["flush"])
             errors = np.where(measured, scores.error, 0.0)
-            if measured.any() and (self.worst is None or errors.max() > self.worst.height):
-                self.worst = Peak(float(errors.max()), rows[errors.argmax()])
+            if tally is not None:
+                subject.count(judge, points, got, scores, tally)
+                if measured.any() and (self.worst is None or errors.max() > self.worst.height):
+                    self.worst = Peak(float(errors.max()), rows[errors.argmax()])
             heights = errors / np.fmax(scores.budget, CORRECTLY_ROUNDED)
             order = np.argsort(-heights)[: np.count_nonzero(heights)]
             cells = np.array([axis.cells(order) for axis in judge.axes(points)])
