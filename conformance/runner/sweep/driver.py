@@ -1,6 +1,7 @@
 """A whole sweep: deals out chunks, folds their ledgers in order, and keeps a checkpoint."""
 
 import copy
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,13 +16,15 @@ from conformance.runner.executor import Executor, blank_result
 from conformance.runner.pool import Task, WorkerDied
 from conformance.runner.session import Session
 from conformance.runner.sweep import checkpoint
-from conformance.runner.sweep.checkpoint import Checkpoint, Progress
+from conformance.runner.sweep.checkpoint import Checkpoint, Progress, target_name
 from conformance.runner.sweep.chunk import Chunk
 from conformance.runner.sweep.domain import Domain, domain_of
 from conformance.runner.sweep.ledger import Ledger
 from conformance.runner.sweep.provenance import Provenance, code_digest, digest
 from conformance.runner.sweep.station import MAX_STATIONS, stations
 from conformance.runner.sweep.subject import sweepable
+from conformance.runner.sweep.terms import terms_of
+from conformance.runner.sweep.upgrade import carry_over
 from conformance.runner.sweep.verdict import Verdict
 
 SAVE_SECONDS = 1.0
@@ -72,7 +75,7 @@ class Sweep:
         self.cases, self.session, self.path = cases, session, out / checkpoint.NAME
         self.groups = _groups(cases, ends)
         settings = {
-            "the code of conformance": code_digest(),
+            checkpoint.CODE: code_digest(),
             "the selection": digest(*(f"{case.id} {case.target}".encode() for case in cases)),
             "the case tables": digest(*{repr(case.op).encode(): 0 for case in cases}),
             "the range": digest(*(repr(group.domain.ends).encode() for group in self.groups)),
@@ -80,7 +83,14 @@ class Sweep:
             "--oracle": str(session.settings.mpmath_only),
             "--timeout": str(session.settings.timeout),
         }
-        self.state = checkpoint.load(self.path, settings) or Checkpoint(settings=settings)
+        terms = {
+            case.id: terms_of(case, group.domain.ends, session.settings)
+            for group in self.groups
+            for case in group.cases
+        }
+        self.state, self._older = Checkpoint(settings=settings, terms=terms), checkpoint.load(self.path, settings)
+        if self._older and self._older.settings == settings:
+            self.state, self._older = self._older, None
         self._resumed = set(self.state.provenance)
         self._save_at = 0.0
 
@@ -90,40 +100,72 @@ class Sweep:
 
     @property
     def done(self) -> int:
-        return sum(self._reached(group) - group.domain.start for group in self.groups for _ in group.cases)
+        return sum(self._reached(case, group) - group.domain.start for group in self.groups for case in group.cases)
 
-    def _reached(self, group: Group) -> int:
-        if all(case.id in self.state.results for case in group.cases):
+    def _reached(self, case: Case, group: Group) -> int:
+        if case.id in self.state.results:
             return group.domain.stop
-        under_way = group.cases[0].id in self.state.progress.ledgers
-        return self.state.progress.reached if under_way else group.domain.start
+        return self.state.progress.reached if case.id in self.state.progress.ledgers else group.domain.start
+
+    def _unfinished(self) -> list[Group]:
+        """First the cases under way, since a checkpoint holds the progress of one group."""
+        under_way, waiting = [], []
+        for group in self.groups:
+            left = [case for case in group.cases if case.id not in self.state.results]
+            begun = tuple(case for case in left if case.id in self.state.progress.ledgers)
+            under_way.append(Group(begun, group.domain))
+            waiting.append(Group(tuple(case for case in left if case not in begun), group.domain))
+        return [group for group in (*under_way, *waiting) if group.cases]
+
+    def resume(self, workers: Workers) -> list[str]:
+        """Compares the checkpoint with the backends as they are now. Gives notes on what is swept again."""
+        names = self._older.provenance if self._older else self._resumed
+        targets = {case.target for case in self.cases if target_name(case.target) in names}
+        found = {}
+        for task, item in workers.run(map(Identify, sorted(targets, key=target_name))):
+            assert isinstance(task, Identify)
+            if isinstance(item, WorkerDied):
+                raise UsageError(f"a worker of ours died: {item}")
+            self._admit(task.target, item)
+            found[task.target] = item
+        self._resumed.clear()
+        if self._older is None:
+            return []
+        again = carry_over(self._older, self.state, self.cases, self.session.settings.profile, found)
+        kept = {*self.state.results, *self.state.progress.ledgers}
+        notes = [f"{self.path} is of another release; {len(kept)} of its cases still hold and are kept"]
+        notes += [f"swept again, as {reason}: {_listed(names)}" for reason, names in again.items()]
+        if not kept.issuperset([*self._older.results, *self._older.progress.ledgers]):
+            self.path.replace(aside := self.path.with_name(checkpoint.OLD_NAME))
+            notes.append(f"the whole of it stays in {aside} until this sweep ends")
+        self._older = None
+        self.state.save(self.path)
+        return notes
 
     def run(self, workers: Workers, advance: Callable[[int, str], None] = lambda amount, doing: None) -> Run:
         """Ctrl-C gives the finished cases, marked incomplete, and keeps the checkpoint."""
         complete = False
         try:
-            resumed = {case.target for case in self.cases if _name(case.target) in self._resumed}
-            for task, item in workers.run(map(Identify, sorted(resumed, key=_name))):
-                assert isinstance(task, Identify)
-                if isinstance(item, WorkerDied):
-                    raise UsageError(f"a worker of ours died: {item}")
-                self._admit(task.target, item)
-            self._resumed.clear()
-            for group in self.groups:
-                if any(case.id not in self.state.results for case in group.cases):
-                    self._sweep(group, workers, advance)
-                    self._conclude(group, workers)
+            done = self.done
+            for note in self.resume(workers):
+                print(note, file=sys.stderr)
+            advance(self.done - done, "")
+            for group in self._unfinished():
+                self._sweep(group, workers, advance)
+                self._conclude(group, workers)
             complete = True
         except KeyboardInterrupt:
-            self.state.save(self.path)
+            if self._older is None:
+                self.state.save(self.path)
         return self._finish(complete=complete)
 
     def forget(self) -> None:
         """Once the results are on disk."""
         self.path.unlink(missing_ok=True)
+        self.path.with_name(checkpoint.OLD_NAME).unlink(missing_ok=True)
 
     def _admit(self, target: Target, found: Provenance) -> None:
-        name = _name(target)
+        name = target_name(target)
         if found.code != code_digest():
             raise UsageError("a worker runs other code of conformance than this command; install the same release")
         if difference := self.state.provenance.setdefault(name, found).difference(found):
@@ -199,7 +241,7 @@ class Sweep:
         for case in self.cases:
             result: Result | None = self.state.results.get(case.id)
             if result is not None:
-                found = provenance.get(_name(case.target))
+                found = provenance.get(target_name(case.target))
                 session.add(result, found.backend if found else None)
         # A sweep tries one layout, so it cannot tell which of a baseline's entries are stale.
         run = session.finish([case.id for case in self.cases], complete=complete, partial_inputs=True)
@@ -227,8 +269,8 @@ def _with_second_tries(workers: Workers, tasks: Iterator[AnyTask]) -> Iterator[t
             return
 
 
-def _name(target: Target) -> str:
-    return f"{target.backend}:{target.mode}"
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
 
 
 def _groups(cases: Sequence[Case], ends: tuple[str, str] | None) -> list[Group]:

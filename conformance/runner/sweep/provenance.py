@@ -23,6 +23,7 @@ class Provenance(Record, kw_only=True):
     cpu_features: str
     code: str  # a digest of ours
     impl_code: str  # and of the user's
+    ml_dtypes: str = ""  # its version
 
     def difference(self, other: "Provenance") -> str | None:
         """The first thing in which they differ, with both values."""
@@ -36,6 +37,7 @@ class Provenance(Record, kw_only=True):
         return {
             **{f"the library's {key.replace('_', ' ')}": v for key, v in msgspec.structs.asdict(self.backend).items()},
             **{f"the version of {name}": version for name, version in self.environment.oracle.items()},
+            "the version of ml_dtypes": self.ml_dtypes,
             "CPU features": self.cpu_features,
             "platform": self.environment.platform,
             "the code of conformance": self.code,

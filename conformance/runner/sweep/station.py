@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property
+from importlib.metadata import version
 
 from conformance.backends.protocol import Failure, Target
 from conformance.errors import UsageError
@@ -37,6 +38,7 @@ class Station:
             cpu_features=answer[0],
             code=code_digest(),
             impl_code=answer[1],
+            ml_dtypes=version("ml_dtypes"),
         )
 
     def adopt(self, settings: Settings) -> None:
