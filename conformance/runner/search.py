@@ -65,7 +65,7 @@ class Search:
             if hunt.space.encode(row) != finding.inputs:
                 finding.message = f"the simplest input found that fails so: {hunt.space.describe(row)}"
                 save(hunt.space.encode(row), f"simplest failure ({finding.kind})")
-        if hunt.worst and catch.result.max_ulp:
+        if hunt.worst and hunt.worst.height == catch.result.max_ulp:
             catch.worst_inputs = hunt.space.encode(hunt.worst.row)
             save(catch.worst_inputs, f"largest error ({hunt.worst.height:.4g} ULP)")
         yield catch
