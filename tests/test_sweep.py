@@ -7,12 +7,10 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 from shell import COMMAND, conformance, saved
-
-from conformance import cli
-from conformance.errors import UsageError
 
 # Four chunks. While the file `hold` exists, calls from 2 on say who makes them, and wait.
 SWEEP = "sweep --impl kernel.py --op exp --check forward --range 1 0x1.fffffep+1"
@@ -56,9 +54,7 @@ def started(command, folder, **environment):
 
 
 def refusal(line):
-    with pytest.raises(UsageError) as caught:
-        cli.conformance.main(line.split(), standalone_mode=False)
-    return str(caught.value)
+    return conformance(Path.cwd(), line, status=2)
 
 
 @pytest.fixture
