@@ -3,14 +3,17 @@
 import hashlib
 import io
 import os
+import platform
+import re
+import stat
 import time
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
-import flint
 import numpy as np
 import platformdirs
 
@@ -21,6 +24,10 @@ from conformance.formats import Array
 MAX_BYTES = 2**30
 # Anything quicker is cheaper to compute again than to keep.
 WORTH_KEEPING_SECONDS = 0.004
+_ENTRY = re.compile("[0-9a-f]{40}")
+# What `write_atomically` leaves of an entry if its process is killed.
+_DRAFT = re.compile(r"\.[0-9a-f]{40}\.[0-9a-f]{32}\.tmp")
+_SOURCES = ("oracle/**/*.py", "catalog/**/*.py", "formats.py", "inputs/edges.py")
 
 
 def directory() -> Path:
@@ -28,24 +35,27 @@ def directory() -> Path:
 
 
 @cache
-def _code_digest() -> bytes:
+def _oracle_digest() -> bytes:
+    """Of all that every reference depends on: our code, the libraries, and what their float64 functions run on."""
     package = Path(__file__).parent.parent
-    sources = [*sorted(package.glob("oracle/*.py")), *sorted(package.glob("catalog/*.py")), package / "formats.py"]
-    versions = f"{flint.__version__} {np.__version__} {_scipy_version()}"
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources) + versions.encode()).digest()
-
-
-def _scipy_version() -> str:
-    import scipy
-
-    return str(scipy.__version__)
+    sources = [path.read_bytes() for pattern in _SOURCES for path in sorted(package.glob(pattern))]
+    facts = [
+        *(import_module(name).__version__ for name in ("flint", "ml_dtypes", "mpmath", "numpy", "scipy")),
+        getattr(import_module("flint"), "__FLINT_VERSION__", ""),
+        import_module("mpmath.libmp").BACKEND,
+        platform.python_version(),
+        platform.machine(),
+        platform.libc_ver(),
+        import_module("numpy._core._multiarray_umath").__cpu_features__,
+    ]
+    return hashlib.sha256(b"\0".join([*sources, repr(facts).encode()])).digest()
 
 
 def cached(key: Sequence[str | Array], compute: Callable[[], list[Array]], *, enabled: bool = True) -> list[Array]:
     """What `compute` gives. `key` must hold all that it depends on, but for the oracle's own code."""
     if not enabled:
         return compute()
-    digest = hashlib.sha256(_code_digest())
+    digest = hashlib.sha256(_oracle_digest())
     for part in key:
         content = part.encode() if isinstance(part, str) else f"{part.dtype}{part.shape}".encode() + part.tobytes()
         digest.update(len(content).to_bytes(8) + content)
@@ -84,12 +94,24 @@ def _checksum(path: Path, content: bytes) -> bytes:
 
 
 def prune(limit: int = MAX_BYTES) -> None:
-    """Drops the entries that were used longest ago, until the rest fit."""
+    """Drops the entries that were used longest ago, until the rest fit. Other files neither count nor go."""
+    candidates = []
     with suppress(OSError):
-        entries = sorted(
-            ((entry.stat(), entry.path) for entry in os.scandir(directory())), key=lambda e: -e[0].st_mtime
-        )
-        for status, path in entries:
-            limit -= status.st_size
-            if limit < 0:
-                os.unlink(path)
+        for path in directory().iterdir():
+            # Another run may be pruning too.
+            with suppress(OSError):
+                named_like_ours = _ENTRY.fullmatch(path.name) or _DRAFT.fullmatch(path.name)
+                if named_like_ours and stat.S_ISREG((status := path.lstat()).st_mode):
+                    candidates.append((status.st_mtime, status.st_size, path))
+    if sum(size for _, size, _ in candidates) <= limit:
+        return
+    for _, size, path in sorted(candidates, reverse=True):
+        with suppress(OSError):
+            if _starts_like_an_entry(path) and (limit := limit - size) < 0:
+                path.unlink()
+
+
+def _starts_like_an_entry(path: Path) -> bool:
+    """The name is not enough, since other programs name files by a digest too."""
+    with path.open("rb") as file:
+        return file.read(10)[4:] == b"\x93NUMPY"

@@ -254,6 +254,7 @@ class Quantity:
                 with np.errstate(all="ignore"):
                     steps = term.hi / spacing[index] + term.lo * (FLOAT64.ulp(term.hi) / spacing[index])
                 total[index] += np.where(term.known, steps, 0.0)
+                total[index[term.origin == Origin.OUT_OF_REACH]] = np.inf
             return [total]
 
         return cached(["sensitivity", self._key, *inputs.values(), spacing], compute, enabled=cache)[0]

@@ -16,13 +16,14 @@ STICKY = 1e-200
 
 
 class Origin(IntEnum):
-    """Where a point's value comes from. The first two are not judged."""
+    """Where a point's value comes from. The first three are not judged."""
 
     UNKNOWN = 0
     OPEN = 1  # the standards leave it open
-    FILTER = 2  # float64 arithmetic, good to a small fraction of a narrower format's ULP
-    FORMULA = 3
-    SPECIAL = 4  # a table's special value, or outside the domain
+    OUT_OF_REACH = 2  # it may have a value, but that takes more work than is allowed
+    FILTER = 3  # float64 arithmetic, good to a small fraction of a narrower format's ULP
+    FORMULA = 4
+    SPECIAL = 5  # a table's special value, or outside the domain
 
 
 @dataclass
@@ -67,7 +68,7 @@ class Exact:
 
     @property
     def known(self) -> Array:
-        return np.asarray(self.origin > Origin.OPEN)
+        return np.asarray(self.origin > Origin.OUT_OF_REACH)
 
     @property
     def real(self) -> "Exact":

@@ -13,6 +13,16 @@ from conformance.oracle.float64 import OPERATORS, RELATIONS
 from conformance.oracle.graph import TRUE, evaluate
 
 _WIDEST = 64
+# A larger power is wrapped at once, since each nested one would have four times the digits.
+_LONGEST_POWER = 64 * _WIDEST
+
+
+def _pow(x: int, y: int) -> int:
+    if y < 0:
+        return 0
+    return int(x**y) if y <= 4 and x.bit_length() * y <= _LONGEST_POWER else pow(x, y, 2**_WIDEST)
+
+
 # Division by zero and shifts out of range give 0 here; tables leave those points open.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **OPERATORS,
@@ -25,7 +35,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "%": lambda x, y: x % y if y else 0,
     "<<": lambda x, y: x << y if 0 <= y <= _WIDEST else 0,
     ">>": lambda x, y: x >> min(y, 4 * _WIDEST) if y >= 0 else 0,
-    "pow": lambda x, y: 0 if y < 0 else x**y if y <= 4 else pow(x, y, 2**_WIDEST),
+    "pow": _pow,
     "abs": abs,
     "sign": lambda x: (x > 0) - (x < 0),
     "popcount": int.bit_count,

@@ -52,7 +52,7 @@ def may_be_a_hole(inputs: Inputs) -> Array:
 
 def fill_removable(formula: Expr, inputs: Inputs, exact: Exact, fmt: Format, effort: Effort) -> None:
     """Gives a formula of one argument its limit where it is 0/0, as sin(x)/x is at 0."""
-    holes = np.flatnonzero(~exact.known & may_be_a_hole(inputs))
+    holes = np.flatnonzero((exact.origin == Origin.UNKNOWN) & may_be_a_hole(inputs))
     if holes.size and len(inputs) == 1:
         below, above = one_sided(formula, subset(inputs, holes), next(iter(inputs)), fmt, effort)
         removable = below.known & above.known & close(below.hi, above.hi)

@@ -14,8 +14,19 @@ from conformance.oracle import shared
 from conformance.oracle.balls import NAN, objects
 from conformance.oracle.float64 import OPERATORS, RELATIONS, function
 from conformance.oracle.graph import FALSE, TRUE, UNDECIDED
+from conformance.oracle.work import SERIES
 
 _FAILURES = (ArithmeticError, ValueError, TypeError, mpmath.libmp.NoConvergence)
+# These reduce their last argument, or sum a series in it, at a precision that grows with its exponent.
+_SLOW_WHEN_HUGE = frozenset(
+    """exp exp2 expm1 pow sin cos tan sinpi cospi sinh cosh tanh sech erf erfc erfcx gamma digamma i0 i0e i1 i1e j0 j1
+    airy_ai airy_ai_prime""".split()  # noqa: SIM905
+)
+_SLOW_AT_EITHER_END = frozenset(("k0", "k0e", "k1", "k1e", "y0", "y1", "zeta", "gammainc", "gammaincc"))
+# Beyond the square of any float64, and below any step that a limit takes.
+MAX_EXPONENT, MIN_EXPONENT = 2200, -5000
+# A series takes minutes at more bits than this. The elementary functions have no such limit.
+MAX_SERIES_BITS = 10240
 
 
 def _erfcx(mp: Any, x: Any) -> Any:
@@ -139,6 +150,7 @@ class Multiprecision:
     def __init__(self, bits: int, *, is_complex: bool) -> None:
         self.mp, self.is_complex = self._context, is_complex
         self.mp.prec = bits
+        self.refused = False  # whether any call gave NaN because it would have run on
 
     def from_ball(self, ball: Any) -> Any:
         """An exact ball, exactly."""
@@ -165,6 +177,9 @@ class Multiprecision:
         mp = self.mp
         if not all(map(mp.isfinite, operands)):
             return mp.nan
+        if not self._is_in_reach(name, operands):
+            self.refused = True
+            return mp.nan
         try:
             if "'" in name:
                 return self._difference(name, operands)
@@ -173,6 +188,13 @@ class Multiprecision:
         except _FAILURES:
             return mp.nan
         return mp.nan if isinstance(value, mp.mpc) and not self.is_complex else value
+
+    def _is_in_reach(self, name: str, operands: tuple[Any, ...]) -> bool:
+        if name in SERIES and self.mp.prec > MAX_SERIES_BITS:
+            return False
+        if name in _SLOW_AT_EITHER_END:
+            return all(MIN_EXPONENT <= self.mp.mag(value) <= MAX_EXPONENT for value in operands if value)
+        return name not in _SLOW_WHEN_HUGE or self.mp.mag(operands[-1]) <= MAX_EXPONENT
 
     def _difference(self, name: str, operands: tuple[Any, ...]) -> Any:
         inner, _, position = name.rpartition("'")

@@ -11,10 +11,11 @@ from flint import acb, arb
 from conformance.catalog.formula import Expr
 from conformance.errors import OracleError
 from conformance.formats import FLOAT64, Array, Format, hexadecimal, join
-from conformance.oracle.balls import TWO, Balls, objects, precision
+from conformance.oracle.balls import TWO, objects, precision
 from conformance.oracle.exact import STICKY, Exact, Origin
 from conformance.oracle.float64 import bounded
 from conformance.oracle.graph import evaluate
+from conformance.oracle.work import Batch
 
 # The third covers the exponent range of float64, and the later ones its square and more.
 PRECISIONS = (128, 320, 1280, 2560, 5120, 10240)
@@ -75,11 +76,14 @@ def settle(
     used = {name: inputs[name] for name in formula.names()} or dict([next(iter(inputs.items()))])
     balls = {name: _balls(values, pending, fmt, nudge, name) for name, values in used.items()}
     precisions = [bits for bits in PRECISIONS if (-nudge.exponent if nudge else 0) < bits <= effort.max_precision]
+    batch = Batch(formula, len(pending), fmt)
     for bits in precisions:
         if not pending.size:
             break
         with precision(bits):
-            values = evaluate(formula, balls, Balls(is_complex=fmt.kind == "complex"), fmt)
+            values, reached = batch.evaluate(balls)
+            exact.origin[pending[~reached]] = Origin.OUT_OF_REACH
+            pending, balls = pending[reached], {name: column[reached] for name, column in balls.items()}
             found, done = _measure(values, fmt, effort, last=bits == precisions[-1])
             if effort.mpmath and done.any():
                 points = {name: column[done] for name, column in balls.items()}
@@ -200,11 +204,14 @@ def _near_a_tie(exact: Exact, accuracy: Array, fmt: Format) -> Array:
 def _from_mpmath(
     formula: Expr, points: Mapping[str, Array], certified: Exact, fmt: Format, effort: Effort, bits: int
 ) -> Exact:
-    """mpmath's values, at the first precision at which each agrees with what Arb has certified."""
+    """mpmath's values, at the first precision at which each agrees with what Arb has certified.
+
+    Where an argument is beyond mpmath's reach, Arb's value stands alone.
+    """
     from conformance.oracle.multiprecision import Multiprecision
 
     pending = np.arange(len(certified))
-    result = certified[pending]
+    result, first = certified[pending], bits
     while pending.size:
         if bits > 4 * PRECISIONS[-1]:
             where = ", ".join(f"{name} = {_written(column[pending[0]])}" for name, column in points.items())
@@ -212,12 +219,23 @@ def _from_mpmath(
         arithmetic = Multiprecision(bits, is_complex=fmt.kind == "complex")
         inputs = {name: objects(map(arithmetic.from_ball, column[pending])) for name, column in points.items()}
         with precision(bits):
-            values = objects(map(arithmetic.to_ball, evaluate(formula, inputs, arithmetic, fmt)))
-            found, _ = _measure(values, fmt, replace(effort, sides=False), last=True)
+            values = evaluate(formula, inputs, arithmetic, fmt)
+            found, _ = _measure(objects(map(arithmetic.to_ball, values)), fmt, replace(effort, sides=False), last=True)
         agreed = _adopt(found, certified[pending], fmt, effort)
         result[pending[agreed]] = found[agreed]
+        if arithmetic.refused and bits == first:
+            for at in np.flatnonzero(~agreed):
+                agreed[at] = _is_refused(formula, {name: column[[at]] for name, column in inputs.items()}, fmt, bits)
         pending, bits = pending[~agreed], 2 * bits
     return result
+
+
+def _is_refused(formula: Expr, point: Mapping[str, Array], fmt: Format, bits: int) -> bool:
+    from conformance.oracle.multiprecision import Multiprecision
+
+    arithmetic = Multiprecision(bits, is_complex=fmt.kind == "complex")
+    evaluate(formula, point, arithmetic, fmt)
+    return arithmetic.refused
 
 
 def _adopt(found: Exact, certified: Exact, fmt: Format, effort: Effort) -> Array:
@@ -248,11 +266,17 @@ def _written(ball: Any) -> str:
 
 
 def vanishes(formula: Expr, inputs: Mapping[str, Array], fmt: Format) -> Array:
-    """Where a real formula is exactly zero."""
+    """Where a real formula is exactly zero, or where it takes too much work to rule that out."""
     middle, radius = bounded(formula, inputs, fmt)
     zero = (middle == 0) & (radius == 0)
     unsure = np.flatnonzero(~zero & ~(np.abs(middle) > radius))
-    with precision(PRECISIONS[3]):
-        balls = {name: _balls(values, unsure, fmt, None, name) for name, values in inputs.items()}
-        zero[unsure] = [ball.is_zero() for ball in evaluate(formula, balls, Balls(is_complex=False), fmt)]
+    batch = Batch(formula, len(unsure), fmt)
+    for bits in (PRECISIONS[0], PRECISIONS[3]):
+        with precision(bits):
+            balls = {name: _balls(values, unsure, fmt, None, name) for name, values in inputs.items()}
+            values, reached = batch.evaluate(balls)
+        zero[unsure[~reached]] = True
+        unsure = unsure[reached]
+        zero[unsure] = [ball.is_zero() for ball in values]
+        unsure = unsure[~zero[unsure] & np.array([ball.contains(0) for ball in values], bool)]
     return np.asarray(zero)
