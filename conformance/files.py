@@ -1,6 +1,7 @@
 """Reading users' files strictly, and writing ours atomically."""
 
 import os
+import re
 import tempfile
 import tomllib
 import uuid
@@ -17,6 +18,24 @@ from conformance.errors import UsageError, unknown
 T = TypeVar("T")
 
 MAX_TOML_BYTES = 8 * 2**20
+# tomllib's time and memory grow with the square of a key's parts.
+MAX_KEY_PARTS = 32
+# The closing quotes are optional, so that an unclosed string is scanned only once.
+_STRING_OR_COMMENT = re.compile(
+    r"""
+    \"{3} (?: [^"\\]++ | \\. | "(?!"") )*+ "{0,5}
+    | '{3} (?: [^']++ | '(?!'') )*+ '{0,5}
+    | " (?: [^"\\\n]++ | \\. )*+ "?
+    | ' [^'\n]*+ '?
+    | \# [^\n]*+
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_LONG_KEY = re.compile(rf"\.(?:[^.,=\n]*+\.){{{MAX_KEY_PARTS - 1}}}")
+
+_PACKAGE = Path(__file__).resolve().parent
+# Inside the package once it is installed, and beside it in a checkout.
+CASES = _PACKAGE / "cases" if (_PACKAGE / "cases").is_dir() else _PACKAGE.parent / "cases"
 
 
 class Record(msgspec.Struct, forbid_unknown_fields=True):
@@ -29,9 +48,7 @@ class FrozenRecord(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
 
 def shipped(folder: str) -> Path:
     """A folder of the data that comes with the package: ops, profiles or known."""
-    from importlib.resources import files
-
-    return Path(str(files("conformance.cases"))) / folder
+    return CASES / folder
 
 
 @contextmanager
@@ -57,7 +74,19 @@ def read_text(path: Path, limit: int) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path, MAX_TOML_BYTES)
+    return parse_toml(read_text(path, MAX_TOML_BYTES), path)
+
+
+def toml_outline(text: str) -> str:
+    """The text without its strings and comments, line for line."""
+    return _STRING_OR_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text)
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    outline = toml_outline(text)
+    if long_key := _LONG_KEY.search(outline):
+        line = outline.count("\n", 0, long_key.start()) + 1
+        raise UsageError(f"{path}: line {line}: a key may have {MAX_KEY_PARTS} dotted parts")
     try:
         return tomllib.loads(text)
     except ValueError as error:
@@ -138,10 +167,14 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
     """A full disk or a kill leaves the earlier file whole."""
     if path.is_dir():
         raise UsageError(f"cannot write {path}: it is a folder")
+    is_device_or_pipe = path.exists() and not path.is_file()
     # Through a link, and not over it.
-    path = Path(os.path.realpath(path)) if path.is_symlink() else path
+    path = Path(os.path.realpath(path)) if path.is_symlink() and not is_device_or_pipe else path
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
+        if is_device_or_pipe:
+            path.write_bytes(content)
+            return
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as file:

@@ -130,7 +130,8 @@ def substitute(text: str, bound: Mapping[str, Expr]) -> Expr:
 
 class _Reader:
     def __init__(self, text: str, bound: Mapping[str, Expr]) -> None:
-        self.text, self.bound = text, bound
+        # The text is one line, and the tree's offsets count its bytes.
+        self.utf8, self.bound = text.encode(), bound
 
     def read(self, tree: ast.expr) -> Expr:
         match tree:
@@ -171,7 +172,7 @@ class _Reader:
 
     def _number(self, tree: ast.expr, value: complex) -> Expr:
         # From the source text: 0.01 means one hundredth, not the float nearest to it.
-        written = str(value) if isinstance(value, int) else str(ast.get_source_segment(self.text, tree))
+        written = str(value) if isinstance(value, int) else self.utf8[tree.col_offset : tree.end_col_offset].decode()
         decimal = Decimal(written.rstrip("jJ")) if len(written.lower().partition("e")[2]) < 9 else None
         if decimal is None or abs(decimal.adjusted()) > MAX_DECIMAL_EXPONENT:
             raise UsageError(f"a number in a formula may have a decimal exponent of up to {MAX_DECIMAL_EXPONENT}")

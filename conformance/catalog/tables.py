@@ -1,9 +1,10 @@
 """Loads the shipped case tables, and users' own."""
 
 import re
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,25 @@ from conformance.catalog import array_ops
 from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.op import Op
 from conformance.errors import UsageError, unknown
-from conformance.files import naming, read_toml, require_format, shipped, validate
+from conformance.files import (
+    MAX_TOML_BYTES,
+    naming,
+    parse_toml,
+    read_text,
+    require_format,
+    shipped,
+    toml_outline,
+    validate,
+)
 
 FORMAT = 1
 SCHEMAS: dict[str, type[Op]] = {"elementwise": Elementwise, **array_ops.SCHEMAS}
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+# Each takes a few seconds to verify. All the shipped tables together have a twentieth as much.
+MAX_OPS = 5000
+MAX_CHARACTERS = 1_000_000
+_PROSE = ("meaning", "source")
+_HEADING = re.compile(r"^[ \t]*+\[[ \t]*+[\w-]++[ \t]*+\][ \t\r]*+$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -29,7 +44,7 @@ class Catalog:
     def families(self) -> list[str]:
         return list(SCHEMAS)
 
-    @property
+    @cached_property
     def spellings(self) -> dict[str, Op]:
         """Every op by its name and by each alias."""
         return {alias: op for op in self.ops.values() for alias in op.aliases} | self.ops
@@ -68,17 +83,39 @@ def _shipped_ops() -> dict[str, Op]:
 
 
 def _read_table(path: Path, earlier: dict[str, Op]) -> dict[str, Op]:
-    data = read_toml(path)
+    text = read_text(path, MAX_TOML_BYTES)
+    too_many = UsageError(f"{path}: a table may have {MAX_OPS:,} ops; split it, and give --cases for each part")
+    # Counting headings is far quicker than parsing.
+    if len(text) > MAX_CHARACTERS and len(_HEADING.findall(toml_outline(text))) > MAX_OPS:
+        raise too_many
+    data = parse_toml(text, path)
+    if len(data.keys() - {"format"}) > MAX_OPS:
+        raise too_many
     ops: dict[str, Op] = {}
     with naming(path):
         require_format(data.pop("format", FORMAT), FORMAT)
+        if _characters(data) > MAX_CHARACTERS:
+            raise UsageError(f"a table may have {MAX_CHARACTERS:,} characters of formulas and values; split it")
         for name, entry in data.items():
             with naming(f"[{name[:100]}]"):
-                ops[name] = _read_entry(name, entry, earlier | ops)
+                ops[name] = _read_entry(name, entry, ChainMap(ops, earlier))
     return ops
 
 
-def _read_entry(name: str, entry: Any, earlier: dict[str, Op]) -> Op:
+def _characters(data: dict[str, Any]) -> int:
+    """About how much text there is to verify. A value counts with its quotes and comma, so that none is free."""
+    total, waiting = 0, list(data.values())
+    while waiting:
+        value = waiting.pop()
+        total += 4 + (len(value) if isinstance(value, str) else 0)
+        if isinstance(value, dict):
+            waiting += (item for key, item in value.items() if key not in _PROSE)
+        elif isinstance(value, list):
+            waiting += value
+    return total
+
+
+def _read_entry(name: str, entry: Any, earlier: Mapping[str, Op]) -> Op:
     if not isinstance(entry, dict):
         raise UsageError("is not an entry; keys belong under an op's name, as in [softplus]")
     family = str(entry.get("family", "elementwise"))
@@ -91,9 +128,9 @@ def _read_entry(name: str, entry: Any, earlier: dict[str, Op]) -> Op:
         if not _NAME.fullmatch(spelling):
             raise UsageError(f"{spelling[:100]!r} cannot name an op: use up to 64 letters, digits and underscores")
     if isinstance(op, Elementwise) and op.rotation_of:
-        rotatable = {key: other for key, other in earlier.items() if isinstance(other, Elementwise)}
-        if op.rotation_of not in rotatable:
+        original = earlier.get(op.rotation_of)
+        if not isinstance(original, Elementwise):
+            rotatable = [key for key, other in earlier.items() if isinstance(other, Elementwise)]
             raise unknown("op in rotation_of:", op.rotation_of, rotatable)
-        original = rotatable[op.rotation_of]
         return replace(op, complex_special=original.complex_special, symmetry=original.symmetry)
     return op

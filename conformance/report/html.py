@@ -8,7 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from conformance.report import overview
-from conformance.report.payload import CURVE_POINTS, card, payload
+from conformance.report.payload import card, payload
 from conformance.report.text import printable
 from conformance.results import Result, Run, params_text
 
@@ -46,10 +46,7 @@ def render_page(template: str, **values: object) -> str:
 
 
 def report_html(run: Run) -> str:
-    for curve_points in (CURVE_POINTS, CURVE_POINTS // 4, CURVE_POINTS // 16):
-        index, details = payload(run, curve_points)
-        if len(index) + sum(map(len, details)) <= MAX_DATA_BYTES:
-            break
+    index, details = payload(run, MAX_DATA_BYTES)
     word, sentence = overview.verdict(run)
     counts = overview.status_counts(run)
     worst = overview.varied(overview.findings_of(run, ["new", "unreviewed", "known"]), WORST)

@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import math
 from typing import Any
 
 import msgspec
@@ -37,8 +38,8 @@ def pack(data: object) -> str:
     return base64.b64encode(gzip.compress(msgspec.json.encode(data), compresslevel=6, mtime=0)).decode()
 
 
-def payload(run: Run, curve_points: int = CURVE_POINTS) -> tuple[str, list[str]]:
-    """The packed index, and each op's packed details in the order of the index's `ops`."""
+def payload(run: Run, max_bytes: int) -> tuple[str, list[str]]:
+    """The packed index, and each op's packed details in the order of the index's `ops`. Curves are thinned to fit."""
     by_op: dict[str, list[Result]] = {}
     # Backends' results for one case are much alike, and compress best side by side.
     for result in sorted(run.results, key=_case_order):
@@ -57,8 +58,29 @@ def payload(run: Run, curve_points: int = CURVE_POINTS) -> tuple[str, list[str]]
             "rows": [_texts([*key, *(row.get(t, "") for t in targets)]) for key, row in conventions.items()],
         },
     }
-    details = [[_details(r, run.environment, curve_points) for r in results] for results in by_op.values()]
-    return pack(index), [pack(chunk) for chunk in details]
+    packed_index = pack(index)
+    chunks = [[(result, _details(result, run.environment)) for result in results] for results in by_op.values()]
+    for curve_points in (CURVE_POINTS, CURVE_POINTS // 4):
+        if (details := _packed_details(chunks, curve_points, max_bytes - len(packed_index))) is not None:
+            return packed_index, details
+    return packed_index, _packed_details(chunks, CURVE_POINTS // 16, math.inf) or []
+
+
+def _packed_details(
+    chunks: list[list[tuple[Result, dict[str, object]]]], curve_points: int, room: float
+) -> list[str] | None:
+    """None as soon as they are known not to fit."""
+    packed = []
+    for chunk in chunks:
+        packed.append(pack([details | _plot(result, curve_points) for result, details in chunk]))
+        if (room := room - len(packed[-1])) < 0:
+            return None
+    return packed
+
+
+def _plot(result: Result, curve_points: int) -> dict[str, object]:
+    plot = _curve(result.plot, curve_points) if isinstance(result.plot, Curve) else result.plot
+    return {"plot": plot} if plot else {}
 
 
 def _texts(texts: Any) -> list[str]:
@@ -113,8 +135,8 @@ def card(result: Result, finding: Finding, environment: Environment) -> dict[str
     }
 
 
-def _details(result: Result, environment: Environment, curve_points: int) -> dict[str, object]:
-    sweep, plot = result.exhaustive, result.plot
+def _details(result: Result, environment: Environment) -> dict[str, object]:
+    sweep = result.exhaustive
     details: dict[str, object] = {
         "points": result.points,
         "notJudged": result.not_judged,
@@ -122,13 +144,14 @@ def _details(result: Result, environment: Environment, curve_points: int) -> dic
         "conventions": [_texts(pair) for pair in result.conventions.items()],
         "cards": [card(result, finding, environment) for finding in _worst_first(result)],
         "sweep": sweep and {"rows": [*map(_texts, sweep_rows(result, sweep))], "bins": histogram(sweep)},
-        "plot": _curve(plot, curve_points) if isinstance(plot, Curve) else plot,
     }
     return {key: value for key, value in details.items() if value}
 
 
 def _curve(curve: Curve, limit: int) -> dict[str, object] | None:
-    points = np.array([*zip(curve.x, curve.error, curve.budget, strict=False)]).reshape(-1, 3)
+    columns = (curve.x, curve.error, curve.budget)
+    count = min(map(len, columns))
+    points = np.array([column[:count] for column in columns], float).T
     points = points[np.isfinite(points[:, 0]) & ~np.isnan(points).any(axis=1)]
     if not len(points) or not limit:
         return None
@@ -152,6 +175,8 @@ def _curve(curve: Curve, limit: int) -> dict[str, object] | None:
 def _thinned(points: Array, limit: int) -> Array:
     """Of each run of neighbours, the one that is furthest over its budget."""
     width = -(-len(points) // limit)
+    if width == 1:
+        return points
     with np.errstate(all="ignore"):
         excess = np.nan_to_num(points[:, 1] / np.fmax(points[:, 2], LEAST_ERROR))
     runs = np.append(excess, np.full(-len(points) % width, -np.inf)).reshape(-1, width)

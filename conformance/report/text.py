@@ -14,14 +14,19 @@ from conformance.results import ERROR_CAP, Scalar
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # An underscore inside a word, as in `log_softmax`, is not emphasis.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&#$!]|(?<![^\W_])_|_(?![^\W_])")
+_REAL = re.compile("0x|inf|nan", re.IGNORECASE)
 
 
 def printable(text: str) -> str:
     """One line, with escapes in place of whatever a terminal would act on."""
+    if text.isprintable():
+        return text
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def printable_lines(text: str) -> list[str]:
+    if text.isprintable():
+        return [text]
     return [printable(line.expandtabs(4)) for line in re.split("\r?\n", text.strip("\r\n"))]
 
 
@@ -103,7 +108,7 @@ def _shortest(value: float, sign: float, fmt: Format) -> str:
 def _real(written: str) -> float | None:
     """None for an integer, and for text that is no number."""
     try:
-        return float.fromhex(written) if re.search("0x|inf|nan", written, re.IGNORECASE) else None
+        return float.fromhex(written) if _REAL.search(written) else None
     except (ValueError, OverflowError):
         return None
 
