@@ -1,35 +1,12 @@
-"""The command line. Commands import what they need when they run, so that `--help` stays quick."""
+"""The command line's entry point. It turns every way of ending into an exit status, of which 1 means a finding."""
 
 import os
 import signal
 import sys
+import traceback
 
-import click
-
-from conformance.cli import audit, baseline, evaluate, listing, reports, run, search, sweep
+from conformance.cli.streams import guard_streams
 from conformance.errors import OracleError, UsageError
-
-
-@click.group(
-    commands=[
-        run.run,
-        search.search,
-        evaluate.evaluate,
-        listing.list_ops,
-        baseline.baseline,
-        reports.report,
-        reports.diff,
-        audit.audit,
-        sweep.sweep,
-    ]
-)
-@click.version_option(package_name="op-conformance")
-def conformance() -> None:
-    """Checks the values and gradients of math ops against exact references.
-
-    Exit status: 0 conforms, known or unreviewed; 1 a finding fails; 2 wrong usage, broken set-up, an error of
-    ours, or nothing compared; 130 interrupted.
-    """
 
 
 def main() -> None:
@@ -38,15 +15,45 @@ def main() -> None:
         signal.signal(stop, signal.default_int_handler)
     # This process does no linear algebra, and a pool of BLAS threads is slow to start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    output = guard_streams()
     try:
-        status = conformance.main(prog_name="conformance", standalone_mode=False)
+        status = _run_command()
+        sys.stdout.flush()
+    except (UsageError, OracleError) as error:
+        status = _fail(str(error))
+    except KeyboardInterrupt:
+        status = 130
+    except BaseException as error:
+        traceback.print_exc()
+        status = _fail(f"conformance stopped on an unexpected {type(error).__name__}; this is not a finding")
+    # A reader that has left, as `head` does, wanted no more. Any other failure loses what was asked for.
+    if output.failure and not isinstance(output.failure, BrokenPipeError):
+        status = max(status, _fail(f"cannot write to standard output: {output.failure.strerror}"))
+    sys.exit(status)
+
+
+def _run_command() -> int:
+    # Imported here, so that a broken installation is exit 2 as well.
+    import click
+
+    from conformance.cli.commands import conformance
+
+    try:
+        return int(conformance.main(prog_name="conformance", standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
-        status = 2
-    except (UsageError, OracleError) as error:
-        text = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(error))
-        click.echo(f"error: {text}", err=True)
-        status = 2
-    except (click.Abort, KeyboardInterrupt):
-        status = 130
-    sys.exit(status or 0)
+        return 2
+    except click.Abort as error:
+        # click turns both Ctrl-C and any EOFError into this.
+        raise error.__context__ or KeyboardInterrupt from None
+    except SystemExit:
+        # click ends a shell's request for completions this way. Otherwise a library has cut the command short.
+        if "_CONFORMANCE_COMPLETE" in os.environ:
+            return 0
+        raise
+
+
+def _fail(message: str) -> int:
+    text = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in message)
+    print(f"error: {text}", file=sys.stderr)
+    return 2

@@ -58,4 +58,5 @@ replay = _names("--replay", "Also try the inputs that a search saved in its foun
 
 
 def command_line() -> str:
-    return shlex.join(["conformance", *sys.argv[1:]])
+    # A file's name need not be UTF-8, and results.json must be.
+    return shlex.join(["conformance", *sys.argv[1:]]).encode(errors="backslashreplace").decode()

@@ -1,15 +1,36 @@
 """`conformance report` and `conformance diff`."""
 
+import gc
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import click
 
 from conformance.errors import UsageError
 
+if TYPE_CHECKING:
+    from conformance.results import Run
+
+# Several times what every backend and mode give together, in all four checks.
+MAX_RECORDS = 250_000
+MAX_TARGETS = 200
 FILE = click.Path(path_type=Path)
 Style = Literal["text", "markdown", "html"]
 _BY_SUFFIX: dict[str, Style] = {".md": "markdown", ".html": "html"}
+
+
+def _read(path: Path) -> "Run":
+    from conformance.results import read_run
+
+    # Results hold no cycles, and looking for some among millions of objects takes a third of the time.
+    gc.disable()
+    run = read_run(path)
+    if sum(1 + len(result.findings) for result in run.results) > MAX_RECORDS:
+        raise UsageError(f"{path}: has more than {MAX_RECORDS:,} results and findings; run fewer backends at a time")
+    # Tables have a column for each.
+    if len({(result.backend, result.mode) for result in run.results}) > MAX_TARGETS:
+        raise UsageError(f"{path}: has more than {MAX_TARGETS} backends and modes; run fewer at a time")
+    return run
 
 
 @click.command()
@@ -18,20 +39,29 @@ _BY_SUFFIX: dict[str, Style] = {".md": "markdown", ".html": "html"}
 @click.option("--markdown", type=click.Choice(["accuracy", "conventions"]), help="Print these tables instead.")
 def report(results: Path, out: Path | None, markdown: str | None) -> None:
     """Write the HTML report and JUnit XML for saved results."""
+    from conformance.report import previous
+
+    # Beside the results, a results.json may be another run's.
+    copies = out is not None and (out / previous.RESULTS).resolve() != results.resolve()
+    if results.suffix == previous.SUFFIX and not (out or markdown):
+        raise UsageError(f"{results} is of an earlier run, whose report would pass for the latest; give --out DIR")
+    # Setting the folder's results aside would write over these.
+    is_in_the_way = out is not None and (out / (previous.RESULTS + previous.SUFFIX)).resolve() == results.resolve()
+    if out is not None and copies and not markdown and not is_in_the_way:
+        previous.set_aside(out)
+
     from conformance.report import tables
     from conformance.report.output import write_reports
     from conformance.report.terminal import summary
-    from conformance.results import read_run
 
-    run = read_run(results)
+    run = _read(results)
     if markdown:
         click.echo(
             (tables.accuracy_markdown if markdown == "accuracy" else tables.conventions_markdown)(run),
             nl=False,
         )
     else:
-        # Beside the results, a results.json may be another run's.
-        click.echo(summary(run, write_reports(run, out or results.parent, with_results=out is not None)))
+        click.echo(summary(run, write_reports(run, out or results.parent, with_results=copies)))
 
 
 @click.command()
@@ -49,12 +79,11 @@ def diff(old: Path, new: Path, style: Style | None, out: Path | None) -> int:
     from conformance.files import write_atomically
     from conformance.report.diff import compare
     from conformance.report.diff_text import render
-    from conformance.results import read_run
 
     if out is not None and out.resolve() in (old.resolve(), new.resolve()):
         raise UsageError(f"{out} is also an input; write the comparison to another file")
     style = style or _BY_SUFFIX.get(out.suffix if out else "", "text")
-    before, after = read_run(old), read_run(new)
+    before, after = _read(old), _read(new)
     difference = compare(before, after)
     if out is None:
         click.echo(render(difference, style))

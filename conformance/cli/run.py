@@ -8,12 +8,13 @@ import click
 
 from conformance.cli import options
 from conformance.cli.progress import progress
+from conformance.cli.verdict_command import VerdictCommand
 
 if TYPE_CHECKING:
     from conformance.results import Run
 
 
-@click.command()
+@click.command(cls=VerdictCommand)
 @options.selection
 @options.judging
 @options.running

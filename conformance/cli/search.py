@@ -10,10 +10,11 @@ import click
 from conformance.cli import options
 from conformance.cli.progress import progress
 from conformance.cli.run import publish
+from conformance.cli.verdict_command import VerdictCommand
 from conformance.errors import UsageError
 
 
-@click.command()
+@click.command(cls=VerdictCommand)
 @options.selection
 @options.judging
 @options.running

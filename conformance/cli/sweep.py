@@ -9,13 +9,14 @@ import click
 from conformance.cli import options
 from conformance.cli.progress import progress
 from conformance.cli.run import publish
+from conformance.cli.verdict_command import VerdictCommand
 
 if TYPE_CHECKING:
     from conformance.runner.request import Request
     from conformance.runner.sweep.driver import Workers
 
 
-@click.command()
+@click.command(cls=VerdictCommand)
 @options.selection
 @options.judging
 @options.running

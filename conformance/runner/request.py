@@ -3,30 +3,32 @@
 import json
 import math
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
-from msgspec.structs import replace
+from msgspec.structs import asdict, fields, replace
 
 from conformance.backends import registry
 from conformance.catalog.tables import Catalog, load_catalog
 from conformance.errors import UsageError, unknown
-from conformance.files import Record, naming, read_toml, shipped, validate
+from conformance.files import Record, naming, shipped, validate
 from conformance.formats import expand_dtypes
 from conformance.judge.gate import SHIPPED, Gate
 from conformance.judge.profile import load_profile
 from conformance.results import CHECKS, Params
 from conformance.runner.case import Settings
 from conformance.runner.plan import Selection
+from conformance.runner.project import DEFAULT_OUT, Project, nearest_project
 from conformance.runner.search_file import Found, by_case, read_found
 
 Names = str | tuple[str, ...]
 MAX_TIMEOUT = 10**6
 
 
-class Options(Record, kw_only=True, rename="kebab"):
+class _Keys(Record, kw_only=True, rename="kebab"):
     """Named as the command line names them."""
 
     backend: Names = ()
@@ -50,7 +52,20 @@ class Options(Record, kw_only=True, rename="kebab"):
     timeout: float = 30.0
     oracle: Literal["auto", "mpmath"] = "auto"
     no_cache: bool = False
-    out: str = "reports/latest"
+    out: str = DEFAULT_OUT
+
+
+class Options(_Keys, kw_only=True):
+    # For each option that was set: the file that it stands in, or None if a front gave it.
+    origins: dict[str, Path | None] = {}
+
+    def blaming(self, *keys: str) -> AbstractContextManager[None]:
+        """Names the project's file in an error about these options, unless a front gave one of them."""
+        origins = {key: self.origins[key] for key in keys if key in self.origins}
+        paths = set(origins.values())
+        if not paths or None in paths:
+            return nullcontext()
+        return naming(f"{paths.pop()}: [tool.conformance]: {', '.join(map(_spelt, origins))}")
 
 
 @dataclass(frozen=True)
@@ -64,36 +79,41 @@ class Request:
     def gate(self) -> Gate:
         options = self.options
         own = Path(options.baseline) if options.baseline else SHIPPED
-        gate = Gate(None if options.no_baseline else own, strict=options.strict)
+        with options.blaming("baseline"):
+            gate = Gate(None if options.no_baseline else own, strict=options.strict)
         gate.check_modes({t.backend: registry.modes(t.backend) for t in self.selection.targets})
         return gate
 
 
-def project_options(start: Path) -> Options:
-    """Those of the nearest `pyproject.toml`, whose paths count from its own folder."""
-    path = next((p for folder in (start, *start.parents) if (p := folder / "pyproject.toml").is_file()), None)
-    if path is None:
-        return Options()
-    tools = read_toml(path).get("tool", {})
-    section = tools.get("conformance", {}) if isinstance(tools, dict) else {}
-    with naming(f"{path}: [tool.conformance]"):
-        options = validate(section, Options)
+def _spelt(key: str) -> str:
+    return key.replace("_", "-")
+
+
+def _is_empty(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return not value or any(map(_is_empty, value))
+    return isinstance(value, str) and not value.strip()
+
+
+def _project_options(project: Project) -> Options:
+    project.reject_misnamed_sections({name for key in fields(_Keys) for name in (key.name, key.encode_name)})
+    with naming(f"{project.path}: [tool.conformance]"):
+        keys = validate(project.section, _Keys)
+        for key, value in project.section.items():
+            if _is_empty(value):
+                raise UsageError(f"{key} names nothing; give it a value, or leave the key out")
+        options = Options(**asdict(keys), origins={key.replace("-", "_"): project.path for key in project.section})
         _verify_names(options)
-
-    def located(name: str) -> str:
-        return str(path.parent / name) if path.parent != start else name
-
     is_file = Path(options.impl.partition(":")[0]).suffix in (".py", ".so", ".dylib")
+    is_shipped = options.profile in (path.stem for path in shipped("profiles").glob("*.toml"))
     return replace(
         options,
-        cases=tuple(map(located, _listed(options.cases))),
-        replay=tuple(map(located, _listed(options.replay))),
-        impl=located(options.impl) if is_file else options.impl,
-        profile=options.profile
-        if (shipped("profiles") / f"{options.profile}.toml").exists()
-        else located(options.profile),
-        baseline=options.baseline and located(options.baseline),
-        out=located(options.out) if "out" in section else options.out,
+        cases=tuple(map(project.locate, _listed(options.cases))),
+        replay=tuple(map(project.locate, _listed(options.replay))),
+        impl=project.locate(options.impl) if is_file else options.impl,
+        profile=options.profile if is_shipped else project.locate(options.profile),
+        baseline=options.baseline and project.locate(options.baseline),
+        out=project.locate(options.out) if "out" in project.section else options.out,
     )
 
 
@@ -110,51 +130,63 @@ def _verify_names(options: Options) -> None:
 def options_from(given: Mapping[str, Any]) -> Options:
     """What a front was given, over the project's settings. None, False and () mean not given."""
     given = {key: value for key, value in given.items() if value is not None and value is not False and value != ()}
-    validate({key.replace("_", "-"): value for key, value in given.items()}, Options)
+    validate({_spelt(key): value for key, value in given.items()}, _Keys)
     for key, value in given.items():
         # With an unset shell variable, `--impl` would check the library in the place of the user's code.
-        if value == "":
-            raise UsageError(f"--{key} names nothing")
+        if value != [] and _is_empty(value):
+            raise UsageError(f"--{_spelt(key)} names nothing")
     if given.get("baseline") and given.get("no_baseline"):
         raise UsageError("give --baseline or --no-baseline, not both")
     if "baseline" in given:
         given["no_baseline"] = False
-    return replace(project_options(Path.cwd()), **given)
+    project = nearest_project()
+    options = _project_options(project) if project else Options()
+    return replace(options, **given, origins=options.origins | dict.fromkeys(given))
 
 
 def resolve(options: Options, function: bytes | None = None) -> Request:
-    if not (math.isfinite(options.timeout) and 0 < options.timeout <= MAX_TIMEOUT):
-        raise UsageError(f"the timeout must be above 0 and at most {MAX_TIMEOUT} seconds, not {options.timeout}")
-    if abs(options.seed) >= 2**63:
-        raise UsageError("the seed must fit in 64 bits")
-    catalog = load_catalog([Path(path) for path in _listed(options.cases)])
-    profile = load_profile(options.profile, catalog)
+    with options.blaming("timeout"):
+        if not (math.isfinite(options.timeout) and 0 < options.timeout <= MAX_TIMEOUT):
+            raise UsageError(f"the timeout must be above 0 and at most {MAX_TIMEOUT} seconds, not {options.timeout}")
+    with options.blaming("seed"):
+        if abs(options.seed) >= 2**63:
+            raise UsageError("the seed must fit in 64 bits")
+    with options.blaming("cases"):
+        catalog = load_catalog([Path(path) for path in _listed(options.cases)])
+    with options.blaming("profile"):
+        profile = load_profile(options.profile, catalog)
     rerun = [word for path in _listed(options.cases) for word in ("--cases", path)]
     rerun += ["--profile", options.profile] * (options.profile != "default")
     if options.max_ulp is not None:
-        profile = profile.with_max_ulp(options.max_ulp)
+        with options.blaming("max_ulp"):
+            profile = profile.with_max_ulp(options.max_ulp)
         rerun += ["--max-ulp", f"{options.max_ulp:g}"]
-    targets = registry.targets(
-        _names(options, "backend"),
-        device=options.device,
-        impl=options.impl,
-        function=function,
-        tf32=options.tf32,
-    )
-    selection = Selection(
-        targets,
-        _names(options, "op"),
-        _names(options, "dtype"),
-        _names(options, "check"),
-        _params(options.param),
-        options.quick,
-    )
-    replayed = tuple(read_found([Path(path) for path in _listed(options.replay)], catalog))
+    selection = _selection(options, catalog, function)
+    with options.blaming("replay"):
+        replayed = tuple(read_found([Path(path) for path in _listed(options.replay)], catalog))
     settings = Settings(
         profile, options.seed, options.timeout, mpmath_only=options.oracle == "mpmath", cache=not options.no_cache,
         quick=options.quick, rerun_options=tuple(rerun), extra_inputs=by_case(replayed),
     )  # fmt: skip
     return Request(options, catalog, selection, settings, replayed)
+
+
+def _selection(options: Options, catalog: Catalog, function: bytes | None) -> Selection:
+    with options.blaming("backend", "device", "impl", "tf32"):
+        targets = registry.targets(
+            _names(options, "backend"),
+            device=options.device,
+            impl=options.impl,
+            function=function,
+            tf32=options.tf32,
+        )
+    with options.blaming("op"):
+        ops = _names(options, "op")
+        for name in ops:
+            catalog.find(name)
+    with options.blaming("param"):
+        params = _params(options.param)
+    return Selection(targets, ops, _names(options, "dtype"), _names(options, "check"), params, options.quick)
 
 
 def _listed(value: Names) -> tuple[str, ...]:
