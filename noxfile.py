@@ -1,11 +1,10 @@
-"""`nox` runs lint, types and tests. `nox -s torch -- compile` checks one backend, alone in its environment."""
+"""`nox` runs all of CI. `nox -s torch -- compile` checks one backend, alone in its environment."""
 
 import platform
-from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "types", "tests"]
+nox.options.sessions = ["lint", "types", "oldest", "tests"]
 nox.options.default_venv_backend = "venv"
 nox.options.reuse_venv = "yes"
 
@@ -23,6 +22,11 @@ AVX2 = {
 }
 MODES = "torch:all,jax:all,tensorflow:all"
 MODE_SLICE = ("--op", "expm1,maximum,logsumexp", "--dtype", "float32", "--check", "forward,grad,jvp,grad2")
+# An op of each family, in a dtype of each kind.
+OLDEST_SLICE = (
+    *("--op", "log1p,atan2,i0,floor_divide,astype,sum,matmul,sort"),
+    *("--dtype", "bfloat16,float32,complex64,int32", "--conformance-quick"),
+)
 
 
 def install(session: nox.Session, *requirements: str) -> None:
@@ -31,11 +35,6 @@ def install(session: nox.Session, *requirements: str) -> None:
     session.env["PYTHONDONTWRITEBYTECODE"] = None
     if platform.machine() == "x86_64":
         session.env.update(AVX2)
-
-
-def has_avx512() -> bool:
-    cpuinfo = Path("/proc/cpuinfo")
-    return cpuinfo.exists() and "avx512f" in cpuinfo.read_text()
 
 
 def check_backend(session: nox.Session) -> None:
@@ -60,12 +59,22 @@ def tests(session: nox.Session) -> None:
         return
     session.run("python", "benchmarks/planted_faults.py")
     quick = ("conformance", "run", "--quick", "--backend")
-    session.run(*quick, "numpy,scipy,torch,tensorflow,mlx", "--out", "reports/quick")
-    # ONNX Runtime and XLA's kernel libraries choose their vectors from the CPU itself. Where those are wider than the
-    # baselines', a fault such as a dropped NaN moves to other lanes, so only an error of ours can fail.
-    statuses = [0, 1] if has_avx512() else [0]
-    session.run(*quick, "jax,onnxruntime", "--out", "reports/quick-unpinned", success_codes=statuses)
-    session.run(*quick, MODES, *MODE_SLICE, "--out", "reports/modes", success_codes=statuses)
+    session.run(*quick, ",".join(BACKENDS), "--out", "reports/quick")
+    session.run(*quick, MODES, *MODE_SLICE, "--out", "reports/modes")
+
+
+@nox.session
+def oldest(session: nox.Session) -> None:
+    """A plain install, as the README has it, with the oldest version of each dependency that we allow."""
+    session.install("--quiet", "--no-compile", "--constraint", "constraints-oldest.txt", ".[pytest]")
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
+    out = "reports/oldest"
+    session.run("pytest", "-q", "-n", "auto", "--backend", "numpy", *OLDEST_SLICE, f"--conformance-out={out}")
+    one_case = ("--backend", "numpy", "--op", "exp", "--dtype", "float32", "--check", "forward")
+    # This form puts the checkout's copy of the package before the installed one.
+    session.run("python", "-m", "pytest", "-q", *one_case, f"--conformance-out={out}")
+    session.run("conformance", "search", *one_case, "--seconds", "1", "--out", out)
+    session.run("conformance", "audit", "--op", "erfinv,k0,zeta,gammainc", "--check", "forward", "--points", "4")
 
 
 @nox.session

@@ -10,6 +10,8 @@ from conformance.runner.executor import Executor
 from conformance.runner.plan import plan
 from conformance.runner.session import Session, bundled
 
+pytestmark = pytest.mark.conformance_case
+
 
 def pytest_generate_tests(metafunc):
     try:

@@ -1,7 +1,9 @@
-"""The pytest plug-in. It adds options, and imports nothing more until a conformance case is collected."""
+"""The pytest plug-in. It adds options, and imports nothing more until the conformance cases are asked for."""
 
 import sys
+import traceback
 from collections.abc import Generator
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,9 +25,11 @@ _VALUES = {
     "out": str,
 }
 _FLAGS = ("no-baseline", "strict", "quick", "no-cache", "tf32")
+_MARKER = "conformance_case"
 # Set on an item by its test, and carried to the controller on its report.
 RECORD = pytest.StashKey[str]()
 _REQUEST: "pytest.StashKey[Request]" = pytest.StashKey()
+_PACKAGE = sys.modules["conformance"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -42,9 +46,38 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(f"--conformance-{name}", help=f"as `conformance run --{name}`", **settings)
 
 
+def use_own_package() -> None:
+    """Makes `conformance` the copy that this plug-in came from, whatever pytest has put on the search path since."""
+    sys.modules["conformance"] = _PACKAGE
+    from conformance.files import CASES
+
+    # In a checkout the folder lies beside the package, where no import would find it.
+    spec = spec_from_file_location("conformance.cases", CASES / "__init__.py")
+    assert spec is not None
+    sys.modules.setdefault(spec.name, module_from_spec(spec))
+
+
 def _given(config: pytest.Config) -> dict[str, Any]:
     keys = [name.replace("-", "_") for name in (*_LISTS, *_VALUES, *_FLAGS)]
-    return {key: config.getoption(f"conformance_{key}") for key in keys}
+    values = {key: config.getoption(f"conformance_{key}") for key in keys}
+    return {key: value for key, value in values.items() if value is not None and value is not False}
+
+
+def _asks_for_cases(config: pytest.Config) -> bool:
+    if any(arg.startswith("conformance.cases") for arg in config.args):
+        return True
+    # Options that stand in `addopts` say nothing about a run of tests that are chosen by hand.
+    standing, typed = (
+        any(str(arg).startswith("--conformance-") for arg in args)
+        for args in (config.getini("addopts"), config.invocation_params.args)
+    )
+    by_hand = config.args_source == pytest.Config.ArgsSource.ARGS or config.option.keyword or config.option.markexpr
+    return bool(_given(config)) and not (standing and not typed and by_hand)
+
+
+def _runs_tests(config: pytest.Config) -> bool:
+    listings = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test", "cacheshow")
+    return not any(config.getoption(name, None) for name in listings)
 
 
 def request_of(config: pytest.Config) -> "Request":
@@ -55,28 +88,40 @@ def request_of(config: pytest.Config) -> "Request":
     return config.stash[_REQUEST]
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{_MARKER}: one of the cases of `pytest --pyargs conformance.cases`")
+    if _asks_for_cases(config):
+        use_own_package()
+
+
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     if hasattr(config, "workerinput"):
         return
-    config.pluginmanager.register(_Controller(config))
+    controller = _Controller(config)
+    config.pluginmanager.register(controller)
     # A mistake is reported once, here, and not by every worker.
-    if any(_given(config).values()) or any(arg.startswith("conformance.cases") for arg in config.args):
+    if _asks_for_cases(config):
         from conformance.errors import UsageError
-        from conformance.files import require_writable
-        from conformance.runner.plan import plan
-        from conformance.runner.remote import RemoteBackend
 
+        controller.set_aside_earlier_files()
         try:
-            request = request_of(config)
-            request.gate()
-            target = plan(request.selection, request.catalog)[0].target
-            if target.impl:
-                with RemoteBackend(target, request.settings.timeout) as backend:
-                    _ = backend.info
-            require_writable(Path(request.options.out))
+            _verify_set_up(request_of(config))
         except UsageError as error:
             pytest.exit(str(error), returncode=2)
+
+
+def _verify_set_up(request: "Request") -> None:
+    from conformance.files import require_writable
+    from conformance.runner.plan import plan
+    from conformance.runner.remote import RemoteBackend
+
+    request.gate()
+    target = plan(request.selection, request.catalog)[0].target
+    if target.impl:
+        with RemoteBackend(target, request.settings.timeout) as backend:
+            _ = backend.info
+    require_writable(Path(request.options.out))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -94,18 +139,58 @@ class _Controller:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.records: list[str] = []
+        self.started: set[str] = set()
+        self.broken: list[str] = []  # the cases whose tests failed without giving a result
         self.summary = ""
 
+    def set_aside_earlier_files(self) -> None:
+        from conformance.errors import UsageError
+        from conformance.report.previous import set_aside
+        from conformance.runner.project import out_folder
+
+        try:
+            if _runs_tests(self.config):
+                set_aside(out_folder(self.config.getoption("conformance_out")))
+        except UsageError as error:
+            pytest.exit(str(error), returncode=2)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed and report.nodeid.endswith("cases/test_cases.py") and "conformance.cases" in sys.modules:
+            self.set_aside_earlier_files()
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if _MARKER in report.keywords:
+            if not self.started:
+                self.set_aside_earlier_files()
+            self.started.add(report.nodeid)
         if record := report.__dict__.pop("conformance", None):
             self.records.append(record)
+        elif report.failed and report.nodeid in self.started:
+            self.broken.append(report.nodeid)
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        if not self.records:
-            return
+        stopped = exitstatus not in (0, 1, 5) or bool(session.shouldfail or session.shouldstop)
+        errors = []
+        if self.broken:
+            errors.append(f"{len(self.broken)} case(s) ended without a result, the first being {self.broken[0]}")
+        elif not (self.records or stopped) and _asks_for_cases(self.config) and _runs_tests(self.config):
+            errors.append("no conformance case was run; select them with `--pyargs conformance.cases`")
+        if self.records:
+            from conformance.errors import UsageError
+
+            try:
+                if self._publish(complete=not (stopped or self.broken)) == 2:
+                    session.exitstatus = 2
+            except Exception as error:
+                errors.append(str(error) if isinstance(error, UsageError) else traceback.format_exc())
+        if errors:
+            self.summary = "\n".join(filter(None, [self.summary, *(f"error: {error}" for error in errors)]))
+            session.exitstatus = 2
+
+    def _publish(self, *, complete: bool) -> int:
+        """Writes the files, and gives the run's exit status."""
         import msgspec
 
-        from conformance.errors import UsageError
         from conformance.report.output import write_reports
         from conformance.report.terminal import summary
         from conformance.results import BackendInfo, Result
@@ -122,16 +207,12 @@ class _Controller:
             key=lambda r: r[0],
         )
         order = [gathered.add(result, info).id for _, result, info in records]
-        stopped = exitstatus == pytest.ExitCode.INTERRUPTED or bool(session.shouldfail or session.shouldstop)
-        run = gathered.finish(order, complete=not stopped)
-        if run.exit_status == 2:
-            session.exitstatus = 2
-        try:
-            self.summary = summary(run, write_reports(run, Path(request.options.out)))
-        except UsageError as error:
-            self.summary, session.exitstatus = f"error: {error}", 2
+        run = gathered.finish(order, complete=complete)
+        self.summary = summary(run, write_reports(run, Path(request.options.out)))
+        return run.exit_status
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    # In quotes, since pytest exports this class only from 8.4 on.
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self.summary:
             terminalreporter.section("conformance")
             terminalreporter.write_line(self.summary)

@@ -67,3 +67,39 @@ def test_another_project_is_left_alone(tmp_path):
     done = pytest_in(tmp_path, "--backend theirs")
     assert done.returncode == 0, done.stdout
     assert not (tmp_path / "reports").exists()
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "k.py").write_text("from numpy import abs\n")
+    (tmp_path / "test_own.py").write_text("def test_own():\n    pass\n")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--conformance-impl=k.py", "no conformance case was run"),
+        ("--conformance-seed=0 --conformance-backend=numpy -n 1", "no conformance case was run"),
+        ("--pyargs conformance.cases test_own.py --conformance-op=abs -k test_own", "no conformance case was run"),
+        ("--conformance-impl=", "--impl names nothing"),
+    ],
+)
+def test_options_that_no_case_used_are_exit_2(project, line, message):
+    done = pytest_in(project, line)
+    assert done.returncode == 2
+    assert message in done.stdout + done.stderr
+
+
+def test_standing_options_let_other_tests_be_chosen_or_listed(project):
+    (project / "pytest.ini").write_text("[pytest]\naddopts = --conformance-impl=k.py\n")
+    assert [pytest_in(project, line).returncode for line in ("test_own.py", "--collect-only", "")] == [0, 0, 2]
+
+
+@pytest.mark.parametrize(("fault", "workers"), [("raise RuntimeError", 0), ("os._exit(1)", 1)])
+def test_a_case_that_ends_without_a_result_is_exit_2(project, fault, workers):
+    (project / "conftest.py").write_text(f"import os\ndef pytest_pyfunc_call():\n    {fault}\n")
+    case = "--conformance-impl=k.py --conformance-dtype=int8 --conformance-op=abs"
+    done = pytest_in(project, f"--pyargs conformance.cases -n {workers} {case}")
+    assert done.returncode == 2
+    assert "1 case(s) ended without a result" in done.stdout

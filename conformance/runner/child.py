@@ -9,8 +9,11 @@ import tempfile
 import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from conformance.backends.registry import ONE_THREAD
+
+_MAIN = str(Path(__file__).resolve().with_name("child_main.py"))
 
 
 def kill_group(pid: int) -> None:
@@ -27,7 +30,7 @@ def describe_exit(code: int) -> str:
 
 
 class Child:
-    """Runs `python -m module`, which calls `attach`. Whatever it prints stays out of our output."""
+    """Runs a module of ours, which calls `attach`. Whatever it prints stays out of our output."""
 
     def __init__(self, module: str) -> None:
         ours, theirs = socket.socketpair()
@@ -35,7 +38,7 @@ class Child:
         self._stderr = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self.process = subprocess.Popen(
             # -P: a user's own random.py must not stand in for the standard library's.
-            [sys.executable, "-P", "-m", module, str(theirs.fileno()), str(watched)],
+            [sys.executable, "-P", _MAIN, module, str(theirs.fileno()), str(watched)],
             pass_fds=(theirs.fileno(), watched),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
