@@ -283,3 +283,13 @@ def expand_dtypes(names: str | Iterable[str]) -> tuple[str, ...]:
             raise unknown("dtype", name, [*FORMATS, *GROUPS])
         chosen.update(GROUPS.get(name, [name]))
     return tuple(name for name in FORMATS if name in chosen)
+
+
+def in_groups(names: Iterable[str]) -> list[str]:
+    """The inverse of `expand_dtypes`, with whole groups by their name."""
+    left, groups = set(names), []
+    for group in ("all", "real", "small", "complex", "integer"):
+        if set(GROUPS[group]) <= left:
+            left -= set(GROUPS[group])
+            groups.append(group)
+    return [*groups, *(name for name in FORMATS if name in left)]

@@ -26,7 +26,10 @@ SEVERITIES: tuple[Severity, ...] = ("minor", "inaccurate", "wrong")
 KINDS = (
     *("accuracy", "nonfinite", "special", "signed_zero", "branch_cut", "flush", "small_part", "property"),
     *("dtype", "shape", "mutation", "nondeterminism", "exception", "crash", "hang", "no_gradient"),
+    *("bias", "spread", "not_judged"),
 )
+# These are found in many points together, each of which passes alone.
+TOGETHER = ("bias", "spread")
 
 
 class ArrayWitness(Record, omit_defaults=True):
@@ -65,14 +68,27 @@ class Finding(Record, kw_only=True):
     # The cells whose worst point depends on the seed -> the same over the other points, or None if they all pass.
     seed_cells: dict[str, tuple[float, float] | None] = {}
     plainly_wrong: bool = False  # by a margin that no other seed or CPU explains
+    # Cell -> its points that no seed moves, how many of them fail, and how many by 2, 4, 8... times their budget.
+    tails: dict[str, list[int]] = {}
+    # An earlier revision that would have found something else -> its cells: severity, error, error over budget.
+    earlier: dict[str, dict[str, tuple[Severity, float, float]]] = {}
     standing: Literal["new", "known", "unreviewed", "tolerated"] = "new"
     standing_why: str = ""  # how it compares with the baseline
+    reason: str = ""  # from its entry in the baseline, as is `url`
+    url: str = ""
     rerun: str = ""
     reproducer: str = ""
 
     @property
     def worst_error(self) -> float:
         return max((error for error, _ in self.cells.values()), default=self.error or 0.0)
+
+    @property
+    def cause(self) -> str:
+        """What tells apart two failed calls of one kind: the class of the exception, or the dtype that came back."""
+        if self.kind == "exception":
+            return self.message.partition(":")[0]
+        return self.message.partition(",")[0] if self.kind == "dtype" else ""
 
 
 class Curve(Record, tag="curve", tag_field="kind"):
@@ -119,7 +135,10 @@ class Result(Record, kw_only=True):
     status: Status
     points: int = 0
     not_judged: int = 0
+    not_judged_why: dict[str, int] = {}  # reason -> points
+    refused: list[str] = []  # the regions and derivatives for which the backend said that it has no support
     max_ulp: float | None = None
+    resolution: float | None = None  # the least uniform relative error that would have been caught
     findings: list[Finding] = []
     reason: str = ""  # why it is unsupported, or an error
     result_dtype: str = ""  # the dtype of `got` and `want`
@@ -133,6 +152,10 @@ class Result(Record, kw_only=True):
     @property
     def id(self) -> str:
         return case_id(self.backend, self.mode, self.op, self.dtype, self.check, self.params)
+
+    @property
+    def was_judged(self) -> bool:
+        return bool(self.points) or any(finding.kind != "not_judged" for finding in self.findings)
 
     def __repr__(self) -> str:
         return f"<Result {self.id}: {self.status}, max_ulp={self.max_ulp}, {len(self.findings)} finding(s)>"
@@ -171,6 +194,7 @@ class Environment(Record, kw_only=True):
 
 class Run(Record, kw_only=True):
     format: int = FORMAT
+    revision: int = 1
     complete: bool = True
     quick: bool = False  # only a part of each case's inputs was tried
     seed: int = 0
@@ -179,6 +203,7 @@ class Run(Record, kw_only=True):
     baseline: str = ""  # a path, "shipped", or empty for none
     ungated: list[str] = []  # for each backend whose shipped baseline did not gate in full, why
     stale: list[str] = []  # baseline entries that no longer occur
+    unmet: list[str] = []  # a sentence on each thing that was asked for by name and is judged nowhere
     environment: Environment = field(default_factory=Environment)
     results: list[Result]
 
@@ -187,7 +212,8 @@ class Run(Record, kw_only=True):
         statuses = {result.status for result in self.results}
         if not self.complete:
             return 130
-        if "error" in statuses or not any(result.points or result.findings for result in self.results):
+        compared = "fail" in statuses or any(result.was_judged for result in self.results)
+        if "error" in statuses or self.unmet or not compared:
             return 2
         return int("fail" in statuses)
 

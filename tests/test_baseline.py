@@ -9,7 +9,8 @@ from shell import conformance, saved
 from conformance.errors import UsageError
 from conformance.files import shipped
 from conformance.judge import regions
-from conformance.judge.baseline import load_baseline, record, write_baseline
+from conformance.judge.baseline import record
+from conformance.judge.baseline_file import load_baseline, write_baseline
 from conformance.judge.gate import Gate
 from conformance.results import BackendInfo, Environment, Finding, Result, Run, write_run
 
@@ -99,6 +100,8 @@ def test_a_users_baseline_always_gates(known, change, seed, expected):
     [
         ({}, "fail"),
         ({"version": "2", "severity": "wrong"}, "unreviewed"),
+        ({"version": "1+cu130"}, "unreviewed"),
+        ({"version": "1+cu130", "severity": "wrong"}, "fail"),
         ({"cpu_path": "AVX512"}, "unreviewed"),
         ({"cpu_path": "AVX512", "severity": "wrong"}, "fail"),
     ],
@@ -114,7 +117,10 @@ def test_a_shipped_baseline_gates_where_it_was_recorded(known, monkeypatch, chan
 def test_a_fault_of_one_instruction_set_is_known_on_that_one_only(known, monkeypatch):
     monkeypatch.setattr("conformance.judge.gate.shipped", lambda folder: known.parent)
     fault = {"cell": 10, "severity": "wrong"}
-    write_baseline(record([run_with(cpu_path="AVX512", **fault)], known), known.with_name("numpy.AVX512.toml"))
+    write_baseline(
+        record([run_with(cpu_path="AVX512", **fault)], (known, load_baseline(known))),
+        known.with_name("numpy.AVX512.toml"),
+    )
     wide = run_with(cpu_path="AVX512", **fault)
     assert status(Gate(), wide) == "known"
     assert status(Gate(), run_with(cpu_path="AVX512", mode="jit", **fault)) == "known"
@@ -196,8 +202,10 @@ def test_a_shipped_baseline_does_not_gate_a_check_that_it_lacks(known, monkeypat
 
 
 def test_a_mode_keeps_only_what_differs_from_eager(known):
-    assert not record([run_with(mode="jit")], known).entries
-    assert list(record([run_with(mode="jit", cell=10)], known).entries) == [("numpy", "jit", "sin float32 forward")]
+    assert not record([run_with(mode="jit")], (known, load_baseline(known))).entries
+    assert list(record([run_with(mode="jit", cell=10)], (known, load_baseline(known))).entries) == [
+        ("numpy", "jit", "sin float32 forward")
+    ]
 
 
 def test_recording_one_op_again_keeps_the_others(known, tmp_path):
@@ -226,7 +234,7 @@ def test_a_baseline_saved_on_windows_reads_the_same(known, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format = 1", "format = 99", "later than format 1"),
+        ("format = 2", "format = 99", "later than format 2"),
         ("accuracy", "acuracy", "did you mean accuracy"),
         ("2^-10", "2^-11", "not a region of the grid"),
         ("cap", "kap", "did you mean cap"),

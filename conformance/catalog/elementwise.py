@@ -42,6 +42,7 @@ class Elementwise(Op, kw_only=True, frozen=True):
     choices: dict[str, tuple[Annotated[int, Meta(ge=-(2**31), lt=2**31)], ...]] = {}
     result: Literal["same", "real"] = "same"
     differentiable: bool = True
+    exact_arguments: tuple[str, ...] = ()
 
     domain: str = ""
     special: Rows = ()
@@ -142,7 +143,7 @@ class Elementwise(Op, kw_only=True, frozen=True):
             reserved = keyword.iskeyword(name) or name in (*CONSTANTS, *FORMAT_CONSTANTS)
             if reserved or not (name.isascii() and name.isidentifier() and name[0].isalpha()):
                 raise UsageError(f"arguments: {name!r} cannot name an argument")
-        for name in self.argument_dtypes:
+        for name in (*self.argument_dtypes, *self.exact_arguments):
             if name not in names:
                 raise unknown("argument", name, names)
         for name, values in self.choices.items():

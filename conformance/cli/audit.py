@@ -16,15 +16,16 @@ from conformance.cli.progress import progress
     metavar="N",
     help="How many points each dtype and derivative gets. Default: 64.",
 )
+@click.option("--only", type=click.Choice(["oracle", "judge"]), help="Default: both.")
 @click.option("--seed", type=int, metavar="N", help="Chooses other points. Default: 0.")
 @click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Workers. Default: one per core.")
-def audit(points: int | None, **given: Any) -> int:
-    """Check the oracle itself, by default in all four checks. Exit 1 if it disagrees with itself."""
+def audit(points: int | None, only: str | None, **given: Any) -> int:
+    """Check the oracle against itself, and the judge on spoiled answers. Exit 1 if either is at fault."""
     from dataclasses import replace
 
     from conformance.report.audit import audit_text
     from conformance.results import CHECKS
-    from conformance.runner.audit import DEFAULT_POINTS, audits, run_audits
+    from conformance.runner.audit import DEFAULT_POINTS, audits, run_audits, spoilings
     from conformance.runner.plan import plan
     from conformance.runner.request import options_from, resolve
     from conformance.runner.session import default_jobs
@@ -32,8 +33,9 @@ def audit(points: int | None, **given: Any) -> int:
     request = resolve(options_from(given))
     chosen = request.selection
     cases = plan(replace(chosen, targets=chosen.targets[:1], checks=chosen.checks or CHECKS), request.catalog)
-    tasks = audits(cases, request.settings, points or DEFAULT_POINTS)
-    with progress(len(tasks), "ops") as advance:
+    of_the_oracle = [] if only == "judge" else audits(cases, request.settings, points or DEFAULT_POINTS)
+    tasks = [*of_the_oracle, *([] if only == "oracle" else spoilings(cases))]
+    with progress(len(tasks), "audits") as advance:
         jobs = request.options.jobs or default_jobs()
         found = run_audits(tasks, request.settings, jobs, lambda name: advance(1, name))
     click.echo(audit_text(found))

@@ -17,7 +17,8 @@ FILE = click.Path(path_type=Path)
 def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, prune: Path | None) -> None:
     """Accept a run's findings as known."""
     from conformance.files import naming
-    from conformance.judge.baseline import Baseline, load_baseline, record, write_baseline
+    from conformance.judge.baseline import Baseline, record
+    from conformance.judge.baseline_file import load_baseline, write_baseline
     from conformance.results import read_run
 
     if (out is None) == (prune is None) or (over and prune):
@@ -26,7 +27,7 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
     for path, run in zip(results, runs, strict=True):
         if not run.complete:
             raise UsageError(f"{path} is of a run that was interrupted, so it may lack findings")
-        if not any(result.points or result.findings for result in run.results):
+        if not any(result.was_judged for result in run.results):
             raise UsageError(f"{path} is of a run that compared nothing")
         if prune and run.quick:
             raise UsageError(f"{path} is of a run on part of the inputs, so it cannot show that an entry is stale")
@@ -34,7 +35,7 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
         if out.resolve() in [path.resolve() for path in (*results, *[over] * bool(over)) if path]:
             raise UsageError(f"{out} is also an input; write the baseline to another file")
         earlier = load_baseline(out) if out.is_file() else Baseline()
-        recorded = record(runs, over or (earlier.base[0] if earlier.base else None))
+        recorded = record(runs, (over, load_baseline(over)) if over else earlier.base)
         with naming(out):
             kept = recorded.keep_the_rest_of(earlier, runs)
         write_baseline(recorded, out)

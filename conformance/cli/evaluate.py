@@ -62,6 +62,7 @@ def evaluate(
         found = [answer for case in cases for answer in answers(case, question, executor)]
     click.echo(evaluation_text(found, op.argument_names))
     statuses = {answer.result.status for answer in found}
-    if "error" in statuses or not any(answer.got is not None or answer.result.findings for answer in found):
+    shown = any((answer.got is not None and not answer.is_blind) or answer.result.findings for answer in found)
+    if "error" in statuses or not shown:
         return 2
     return int("fail" in statuses)

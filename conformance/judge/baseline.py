@@ -1,39 +1,21 @@
-"""Baseline files: what is known to be broken today."""
+"""A baseline: what was judged, and what of it is known to be broken today."""
 
-import json
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
 
-from msgspec import Meta, structs, to_builtins
+from msgspec import structs
 
 from conformance.catalog.tables import load_catalog
-from conformance.errors import UsageError, unknown
-from conformance.files import FrozenRecord, Record, naming, read_extending, validate, write_atomically
-from conformance.formats import format_of
-from conformance.judge.regions import Region
-from conformance.judge.scores import SLACK
-from conformance.judge.tally import round_up
-from conformance.results import CHECKS, ERROR_CAP, KINDS, SEVERITIES, Finding, Result, Run, Severity, params_text
+from conformance.errors import UsageError
+from conformance.files import FrozenRecord
+from conformance.judge.entries import Entry, entries_for, in_order, objection, with_notes_of
+from conformance.results import CHECKS, REVISION, Result, Run, params_text
 
-FORMAT = 1
-CAP_OVER_WORST = 2
+# The first revision whose baselines list what was judged.
+LISTS_JUDGED = 2
 
-
-class Entry(FrozenRecord, kw_only=True, frozen=True, omit_defaults=True):
-    kind: str
-    severity: Severity
-    wrt: tuple[int, ...] = ()
-    region: str
-    cap: Annotated[float, Meta(ge=0)] | None = None  # of `accuracy`: in ULP, or for whole arrays in budgets
-
-    def concerns(self, finding: Finding) -> bool:
-        return self.kind == finding.kind and self.wrt == _wrt(finding)
-
-    def __str__(self) -> str:
-        return f"{self.kind}{f' wrt {list(self.wrt)}' if self.wrt else ''} at {self.region}"
+Key = tuple[str, str, str]  # backend, mode, and "op dtype check params"
 
 
 class Recording(FrozenRecord, kw_only=True, frozen=True):
@@ -44,22 +26,19 @@ class Recording(FrozenRecord, kw_only=True, frozen=True):
     seed: int = 0
     profile: str = "default"
     checks: tuple[str, ...] = CHECKS
+    revision: int = 1  # the oldest that any case was recorded by
 
     def with_checks(self, more: Iterable[str]) -> "Recording":
         together = {*self.checks, *more}
         return structs.replace(self, checks=tuple(check for check in CHECKS if check in together))
 
 
-class _File(Record, kw_only=True):
-    format: int = FORMAT
-    extends: str = ""
-    own_ops: tuple[str, ...] = ()  # of users' tables, so that any other unknown name is a mistake
-    recorded: dict[str, Recording] = {}
-    # backend -> mode -> "op dtype check params" -> entries
-    known: dict[str, dict[str, dict[str, object]]] = {}
+@dataclass(frozen=True)
+class Judged:
+    """Of a case that was judged."""
 
-
-Key = tuple[str, str, str]
+    impl: str = ""  # the user's code, without its folder
+    refused: tuple[str, ...] = ()  # as a result's
 
 
 def key_of(result: Result) -> Key:
@@ -70,8 +49,8 @@ def key_of(result: Result) -> Key:
     )
 
 
-def _wrt(finding: Finding) -> tuple[int, ...]:
-    return tuple(index for index in (finding.wrt, finding.wrt2) if index is not None)
+def impl_name(impl: str) -> str:
+    return impl.replace("\\", "/").rpartition("/")[2]
 
 
 @dataclass
@@ -79,6 +58,8 @@ class Baseline:
     recorded: dict[str, Recording] = field(default_factory=dict)
     entries: dict[Key, list[Entry]] = field(default_factory=dict)
     base: "tuple[Path, Baseline] | None" = None
+    judged: dict[Key, Judged] = field(default_factory=dict)
+    revision: int = REVISION  # of the backends that have no recording
 
     def applying_to(self, result: Result) -> list[Entry]:
         """A mode has its own entries and those of eager."""
@@ -91,166 +72,111 @@ class Baseline:
     def recording(self, backend: str) -> Recording | None:
         return self.recorded.get(backend) or (self.base[1].recording(backend) if self.base else None)
 
+    def judged_as(self, key: Key) -> Judged | None:
+        return self.judged.get(key) or (self.base[1].judged_as(key) if self.base else None)
+
+    def revision_for(self, result: Result) -> int:
+        recording = self.recording(result.backend)
+        oldest = recording.revision if recording else self.revision
+        return max(oldest, LISTS_JUDGED) if self.judged_as(key_of(result)) else oldest
+
+    def _modules(self, backend: str) -> set[tuple[str, str]]:
+        """Each op that a whole module had, with that module."""
+        own = {(j.impl, case.split(" ")[0]) for (name, _, case), j in self.judged.items() if name == backend}
+        own = {(impl, op) for impl, op in own if impl and ":" not in impl}
+        return own | (self.base[1]._modules(backend) if self.base else set())
+
+    def ops_of(self, backend: str, impl: str) -> set[str]:
+        """Those that the module had. Where only one module was recorded, it is this one, by whatever name."""
+        recorded = self._modules(backend)
+        modules = {module for module, _ in recorded}
+        return {op for module, op in recorded if module == impl_name(impl) or len(modules) == 1}
+
     def is_for(self, backend: str, profile: str) -> bool:
         """Under other budgets, a finding may be gone with its fault still there."""
         recording = self.recording(backend)
         return recording is None or Path(recording.profile).name == Path(profile).name
 
     def keep_the_rest_of(self, earlier: "Baseline", runs: Sequence[Run]) -> int:
-        """Takes over the entries of cases that were not judged again on all of their inputs, and counts them."""
-        judged = {key_of(r) for run in runs if not run.quick for r in run.results if r.points or r.findings}
-        rest = {key: entries for key, entries in earlier.entries.items() if key not in judged}
+        """Takes over the notes, and the cases that were not tried again in full. Counts those cases' entries."""
+        again = {key_of(r) for run in runs if not run.quick for r in run.results if r.status != "error"}
+        again |= _left_their_module(earlier, runs)
+        for key, entries in self.entries.items():
+            self.entries[key] = in_order(with_notes_of(entry, earlier.entries.get(key, [])) for entry in entries)
+        judged_again = {key_of(r) for run in runs if not run.quick for r in run.results if r.was_judged}
+        rest = {key: entries for key, entries in earlier.entries.items() if key not in judged_again}
         for key, entries in rest.items():
-            self.entries[key] = _in_order({*entries, *self.entries.get(key, [])})
+            self.entries[key] = in_order({*entries, *self.entries.get(key, [])})
+        self._keep_judged(earlier, again)
         for backend, then in earlier.recorded.items():
             now = self.recorded.get(backend, then)
-            if any(key[0] == backend for key in rest) and (
-                now.seed != then.seed or not earlier.is_for(backend, now.profile)
-            ):
+            kept = any(key[0] == backend for key in rest)
+            if kept and (now.seed != then.seed or not earlier.is_for(backend, now.profile)):
                 raise UsageError(
                     f"its other entries for {backend} are of seed {then.seed} and profile {then.profile}, not of seed "
                     f"{now.seed} and profile {now.profile}; run with those, or write another file"
                 )
+            if kept or not set(then.checks) <= set(now.checks):
+                now = structs.replace(now, revision=min(now.revision, then.revision))
             self.recorded[backend] = now.with_checks(then.checks)
         return sum(map(len, rest.values()))
+
+    def _keep_judged(self, earlier: "Baseline", again: set[Key]) -> None:
+        for key, then in earlier.judged.items():
+            if key not in again:
+                now = self.judged.get(key, then)
+                self.judged[key] = Judged(now.impl, tuple(sorted({*now.refused, *then.refused})))
 
     def stale(self, results: Iterable[Result]) -> Iterator[tuple[Key, Entry]]:
         """Entries of cases that were judged and no longer show them."""
         for result in results:
-            if result.points or result.findings:
+            if result.was_judged:
                 for entry in self.entries.get(key_of(result), []):
-                    region = Region(entry.region)
                     cells = (cell for f in result.findings if entry.concerns(f) for cell in f.cells or [f.region])
-                    if not any(cell in region for cell in cells):
+                    if not any(map(entry.reaches, cells)):
                         yield key_of(result), entry
 
 
-def objection(finding: Finding, entries: Iterable[Entry], *, slack: bool) -> str | None:
-    """Why the finding is not covered, or None if it is."""
-    similar = [(entry, Region(entry.region)) for entry in entries if entry.concerns(finding)]
-    lenient = slack and finding.kind == "accuracy"
-    matched = []
-    for cell, (error, excess) in (finding.cells or {finding.region: (finding.error or 0.0, ERROR_CAP)}).items():
-        here = [entry for entry, region in similar if cell in region or cell == entry.region]
-        matched += here
-        if lenient and excess <= SLACK and finding.severity != "wrong":
-            continue
-        if not here:
-            return "in a region that the baseline does not list" if similar else "not in the baseline"
-        cap = max(ERROR_CAP if entry.cap is None else entry.cap for entry in here)
-        size, unit = (excess, "budgets") if finding.array else (error, "ULP")
-        if size > cap * (SLACK / CAP_OVER_WORST if lenient else 1):
-            return f"its error of {size:.3g} {unit} is over the baseline's cap of {cap:.3g}"
-    severer = all(SEVERITIES.index(entry.severity) < SEVERITIES.index(finding.severity) for entry in matched)
-    if severer and (finding.plainly_wrong or not lenient):
-        return f"now {finding.severity}, which is worse than in the baseline"
-    return None
+def _left_their_module(earlier: Baseline, runs: Sequence[Run]) -> set[Key]:
+    """The cases of ops for which a module that was run again has no function any more."""
+    spellings, gone = load_catalog().spellings, set()
+    for run in runs:
+        for backend, info in run.environment.backends.items():
+            if info.functions is not None:
+                offered = {spellings[name].name if name in spellings else name for name in info.functions}
+                lost = earlier.ops_of(backend, info.impl) - offered
+                gone |= {key for key in earlier.judged if key[0] == backend and key[2].split(" ")[0] in lost}
+    return gone
 
 
-def record(runs: Iterable[Run], base: Path | None = None) -> Baseline:
+def record(runs: Iterable[Run], base: tuple[Path, Baseline] | None = None) -> Baseline:
     """Accepts every finding that the profile does not tolerate, but for those that eager or `base` has."""
-    baseline = Baseline(base=(base, load_baseline(base)) if base else None)
+    baseline = Baseline(base=base)
     results: dict[Key, Result] = {}
     for run in runs:
         results |= {key_of(result): result for result in run.results}
         for backend in {result.backend for result in run.results}:
-            info = run.environment.backends.get(backend)
-            machine = (
-                {} if info is None else {"version": info.version, "device": info.device, "cpu_path": info.cpu_path}
-            )
-            recording = Recording(**machine, cpu=run.environment.cpu, seed=run.seed, profile=run.profile, checks=())
+            recording = _recording(run, backend)
             if baseline.recorded.setdefault(backend, recording) != recording:
-                raise UsageError(f"these runs of {backend} differ in version, device, CPU, seed or profile")
+                raise UsageError(f"these runs of {backend} differ in version, device, CPU, seed, profile or release")
+        for result in run.results if run.revision >= LISTS_JUDGED else ():
+            info = run.environment.backends.get(result.backend)
+            judged = Judged(impl_name(info.impl) if info else "", tuple(result.refused))
+            if result.was_judged and baseline.judged_as(key_of(result)) != judged:
+                baseline.judged[key_of(result)] = judged
     for backend, recording in baseline.recorded.items():
         baseline.recorded[backend] = recording.with_checks(r.check for r in results.values() if r.backend == backend)
     for key, result in sorted(results.items(), key=lambda item: item[1].mode != "eager"):
         inherited = baseline.applying_to(result)
-        new = {_entry(f, result) for f in result.findings if not f.tolerated and objection(f, inherited, slack=False)}
-        if new:
-            baseline.entries[key] = _in_order(new)
-            with naming(result.id):
-                _verify(key[2], baseline.entries[key])
+        faults = (f for f in result.findings if not f.tolerated and f.kind != "not_judged")
+        tailed = baseline.recorded[result.backend].revision >= LISTS_JUDGED and not result.exhaustive
+        if new := {e for f in faults if objection(f, inherited) for e in entries_for(f, result, tailed=tailed)}:
+            baseline.entries[key] = in_order(new)
     return baseline
 
 
-def _in_order(entries: Iterable[Entry]) -> list[Entry]:
-    return sorted(entries, key=lambda e: (e.kind, e.wrt, e.region, e.severity, e.cap or 0))
-
-
-def _entry(finding: Finding, result: Result) -> Entry:
-    # In ULP, the error of a sum that cancels is a matter of chance.
-    excess = max((excess for _, excess in finding.cells.values()), default=0.0)
-    worst = excess if finding.array else finding.worst_error
-    # Results from elsewhere may give no error but the case's own.
-    worst = worst or result.max_ulp or 0.0
-    cap = round_up(CAP_OVER_WORST * worst) if finding.kind == "accuracy" and worst else None
-    return Entry(kind=finding.kind, severity=finding.severity, wrt=_wrt(finding), region=finding.region, cap=cap)
-
-
-def load_baseline(path: Path, *, _extending: tuple[Path, ...] = ()) -> Baseline:
-    file = read_extending(path, _File, FORMAT, _extending)
-    with naming(path):
-        baseline, ops = Baseline(file.recorded), {*load_catalog().ops, *file.own_ops}
-        if file.extends:
-            base = path.parent / file.extends
-            baseline.base = base, load_baseline(base, _extending=(*_extending, path.resolve()))
-        for backend, recording in file.recorded.items():
-            if misspelt := [check for check in recording.checks if check not in CHECKS]:
-                raise unknown(f"check in recorded.{backend}:", misspelt[0], CHECKS)
-        for backend, modes in file.known.items():
-            if file.recorded and not baseline.recording(backend):
-                raise unknown("backend under known, which recorded lacks:", backend, file.recorded)
-            for mode, cases in modes.items():
-                for case, listed in cases.items():
-                    with naming(f"known.{backend}.{mode}.{case!r}"):
-                        entries = baseline.entries[backend, mode, case] = validate(listed, list[Entry])
-                        _verify(case, entries)
-                        if (op := case.split(" ")[0]) not in ops:
-                            raise unknown("op, neither shipped nor in own_ops:", op, ops)
-    return baseline
-
-
-def _verify(case: str, entries: list[Entry]) -> None:
-    if len(words := case.split(" ")) < 3:
-        raise UsageError("a case is named by its op, dtype and check, with a space between them")
-    format_of(words[1])
-    if words[2] not in CHECKS:
-        raise unknown("check", words[2], CHECKS)
-    for entry in entries:
-        if entry.kind not in KINDS:
-            raise unknown("kind", entry.kind, KINDS)
-        Region(entry.region)
-
-
-def write_baseline(baseline: Baseline, path: Path) -> None:
-    """One line per entry, so that a change reads well in a review."""
-    lines = ["# Known findings, written by `conformance baseline`.", f"format = {FORMAT}"]
-    if baseline.base:
-        lines.append(f"extends = {_toml(os.path.relpath(baseline.base[0], path.parent))}")
-    if own_ops := sorted({case.split(" ")[0] for _, _, case in baseline.entries} - set(load_catalog().ops)):
-        lines.append(f"own_ops = {_toml(own_ops)}")
-    for backend, recording in sorted(baseline.recorded.items()):
-        lines += ["", f"[recorded.{_key(backend)}]", *(f"{k} = {_toml(v)}" for k, v in to_builtins(recording).items())]
-    section = None
-    for (backend, mode, case), entries in sorted(baseline.entries.items()):
-        if section != (backend, mode):
-            section = backend, mode
-            lines += ["", f"[known.{_key(backend)}.{_key(mode)}]"]
-        written = [_toml(to_builtins(entry)) for entry in entries]
-        if len(written) == 1:
-            lines.append(f"{_toml(case)} = [{written[0]}]")
-        else:
-            lines += [f"{_toml(case)} = [", *(f"  {entry}," for entry in written), "]"]
-    write_atomically(path, "\n".join([*lines, ""]).encode())
-
-
-def _key(name: str) -> str:
-    return name if name.isascii() and name.isidentifier() else _toml(name)
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, float):
-        return f"{value:g}"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+def _recording(run: Run, backend: str) -> Recording:
+    recording = Recording(cpu=run.environment.cpu, seed=run.seed, profile=run.profile, checks=(), revision=run.revision)
+    if info := run.environment.backends.get(backend):
+        return structs.replace(recording, version=info.version, device=info.device, cpu_path=info.cpu_path)
+    return recording

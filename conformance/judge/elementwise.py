@@ -8,6 +8,7 @@ import numpy as np
 
 from conformance.errors import OracleError
 from conformance.formats import Array, Format, join
+from conformance.judge.noise import rounding_noise
 from conformance.judge.profile import Budget
 from conformance.judge.regions import Axis, complex_axes
 from conformance.judge.scores import CORRECTLY_ROUNDED, KIND, MINOR, Scores, score_by_norm, score_discrete, score_real
@@ -15,8 +16,17 @@ from conformance.oracle import limits
 from conformance.oracle.elementwise import Quantity, Reference
 from conformance.oracle.exact import Exact, Origin
 from conformance.oracle.settle import FILTER_ULP, ROUGH, Effort
+from conformance.oracle.stepwise import stepwise_error
 
 Points = Sequence[Array]
+
+# In 16 bits, rounding the arguments excuses no more than this share of the value...
+MOST_FOR_CONDITION = 0.5
+# ...unless the formula itself, rounded after each step, may lose more. Another way of writing it may lose this
+# many times as much.
+STEPWISE_MARGIN = 3
+# In ULP. Past the end of float64 the oracle no longer says how far past, so the distance cannot shrink an allowance.
+MOST_PAST_FLOAT64 = 2.0**20
 
 
 def take(points: Points, index: Array) -> list[Array]:
@@ -27,6 +37,15 @@ def take(points: Points, index: Array) -> list[Array]:
 class Verdict:
     scores: Scores
     reference: Reference | None  # None for integers and booleans
+
+
+@dataclass
+class Allowance:
+    """In raw ULP, as the columns of `Scores`."""
+
+    budget: Array
+    noise: Array
+    former_budget: Array
 
 
 @dataclass(frozen=True)
@@ -50,17 +69,18 @@ class ElementwiseJudge:
         by_part = self.quantity.is_complex and self.budgets[0].rounding == "correct"
         return replace(effort, mpmath=self.mpmath_only, signs=effort.signs or by_part)
 
-    def judge(self, points: Points, got: Array) -> Verdict:
+    def judge(self, points: Points, got: Array, *, every_budget: bool = False) -> Verdict:
+        """The condition number is costly. Without `every_budget`, only the points that need it get it."""
         if not self.fmt.inexact:
             want, specified = self.quantity.discrete(points)
             scores = score_discrete(got, want.astype(got.dtype), specified)
             self._label_flushed_inputs(points, got, scores)
             return Verdict(scores, None)
         got = self.fmt.widen(got)
-        scores, reference = self._score(points, got, self.effort)
+        scores, reference = self._score(points, got, self.effort, every_budget)
         if (close := np.flatnonzero(self._too_close_to_call(scores, reference.exact))).size:
             finest = replace(self.effort, filtered=False, sides=True, max_precision=2560)
-            finer = self._score(take(points, close), got[close], finest)[0]
+            finer = self._score(take(points, close), got[close], finest, every_budget)[0]
             scores[close[finer.judged]] = finer[finer.judged]
         self._label_flushed_inputs(points, got, scores)
         if self.quantity.is_complex:
@@ -75,33 +95,60 @@ class ElementwiseJudge:
             chosen[self.quantity.holds(budget.when, points)] = index
         return chosen
 
-    def allowance(self, points: Points, exact: Exact, *, conditioned: bool) -> Array:
-        """In raw ULP. The condition number is costly, so it is left out until a point needs it."""
+    def allowance(self, points: Points, exact: Exact, *, conditioned: bool) -> Allowance:
+        """Unless `conditioned`, it is only the least that the budgets allow, and gives them no noise."""
         chosen = self.budget_at(points)
-        allowed = np.array([budget.raw_ulp for budget in self.budgets])[chosen]
+        allowed = Allowance(np.array([budget.raw_ulp for budget in self.budgets])[chosen], *np.zeros((2, len(chosen))))
         with np.errstate(all="ignore"):
             size = np.abs(exact.hi)
             spacing = self.fmt.ulp(size) if self.fmt.kind == "complex" else self.fmt.ulp(exact.hi, exact.lo)
             for position, budget in enumerate(self.budgets):
                 here = np.flatnonzero(chosen == position)
-                if budget.conditioned is not None and conditioned:
-                    allowed[here] *= 1 + self.quantity.sensitivity(take(points, here), spacing[here], cache=self.cache)
+                if budget.conditioned is None:
+                    allowed.noise[here] = budget.noise
+                elif conditioned:
+                    found = self._conditioned(budget, take(points, here), exact[here], spacing[here])
+                    allowed.budget[here], allowed.noise[here], allowed.former_budget[here] = vars(found).values()
                 if budget.rtol or budget.atol:
                     tolerance = budget.atol + (budget.rtol or 0.0) * np.fmin(size[here], self.fmt.largest)
-                    allowed[here] = np.fmax(allowed[here], tolerance / spacing[here])
-        return np.asarray(allowed)
+                    allowed.budget[here] = np.fmax(allowed.budget[here], tolerance / spacing[here])
+                    allowed.noise[here] = np.fmax(allowed.noise[here], tolerance / spacing[here]) * bool(budget.noise)
+        return allowed
 
-    def _score(self, points: Points, got: Array, effort: Effort) -> tuple[Scores, Reference]:
+    def _conditioned(self, budget: Budget, points: Points, exact: Exact, spacing: Array) -> Allowance:
+        fmt, quantity, size = self.fmt, self.quantity, np.abs(exact.hi)
+        sensitivity = quantity.sensitivity(points, spacing, cache=self.cache)
+        sensitivity = np.nan_to_num(sensitivity, nan=np.inf)  # more ULP than a float64 can count
+        former = budget.raw_ulp * (1 + sensitivity)
+        # The error of a value beyond the format is counted from the format's end, so its allowance must be too.
+        larger_part = np.fmax(np.abs(exact.hi.real), np.abs(exact.hi.imag))
+        nearness = np.fmin(2.0**fmt.emax / larger_part * 2, 1.0) ** 2
+        past_float64 = np.fmin(sensitivity, MOST_PAST_FLOAT64) * (fmt.precision == 53)
+        sensitivity = np.where(np.isinf(larger_part), past_float64, np.nan_to_num(sensitivity * nearness))
+        allowed = budget.raw_ulp * (1 + sensitivity)
+        if fmt.narrow:
+            floor = np.fmax(MOST_FOR_CONDITION * np.clip(size, fmt.tiny, fmt.largest) / spacing, budget.raw_ulp)
+            if (wide := np.flatnonzero(allowed > floor)).size:
+                steps = stepwise_error(quantity.formula, quantity.inputs(take(points, wide)), fmt) / spacing[wide]
+                steps = np.where(size[wide] > fmt.largest, 0.0, steps)
+                allowed[wide] = np.fmin(allowed[wide], np.fmax(floor[wide], STEPWISE_MARGIN * steps))
+        noise = budget.noise * rounding_noise(size / spacing, sensitivity / fmt.eps, fmt, len(quantity.wrt))
+        return Allowance(allowed, noise, np.where(former > allowed, former, 0.0))
+
+    def _score(
+        self, points: Points, got: Array, effort: Effort, every_budget: bool = False
+    ) -> tuple[Scores, Reference]:
         reference = self.quantity.reference(points, effort, cache=self.cache)
         exact = reference.nearest(got)
         scores = self._compare(got, exact, self.allowance(points, exact, conditioned=False))
         if any(budget.conditioned is not None for budget in self.budgets):
-            over = np.flatnonzero(
-                scores.failing & (scores.error > scores.budget) & ~np.isnan(got) & ~np.isnan(exact.hi)
-            )
-            if over.size:
-                allowed = self.allowance(take(points, over), exact[over], conditioned=True)
-                scores[over] = self._compare(got[over], exact[over], allowed)
+            over = scores.failing & (scores.error > scores.budget) & ~np.isnan(got) & ~np.isnan(exact.hi)
+            # These do not depend on the results, so all backends share their cached sensitivities.
+            telling = scores.judged & (scores.size > 0) & every_budget
+            for index in map(np.flatnonzero, (telling, over & ~telling)):
+                if index.size:
+                    allowed = self.allowance(take(points, index), exact[index], conditioned=True)
+                    scores[index] = self._compare(got[index], exact[index], allowed)
         if self.quantity.wrt:
             scores.leave_out(self._out_of_range(points, got, exact, scores) | self._beside_a_kink(points))
         return scores, reference
@@ -126,7 +173,18 @@ class ElementwiseJudge:
             beyond[index] = overflows | ((seed != 1) & (slope > self.fmt.largest / 4))
         return np.asarray(beyond)
 
-    def _compare(self, got: Array, exact: Exact, allowed: Array) -> Scores:
+    def _compare(self, got: Array, exact: Exact, allowance: Allowance) -> Scores:
+        budget = allowance.budget
+        if self.fmt.kind == "complex":
+            # Once one part has overflowed, the other may be off by a share of the true norm, however large.
+            budget = np.where(np.isinf(got), np.fmax(budget, allowance.former_budget), budget)
+        scores = self._against(got, exact, budget)
+        # A subnormal may be flushed, and has too few digits to show a trend.
+        scores.noise = np.where(scores.magnitude >= self.fmt.tiny, allowance.noise, 0.0)
+        scores.former_budget = allowance.former_budget
+        return scores
+
+    def _against(self, got: Array, exact: Exact, allowed: Array) -> Scores:
         if self.fmt.kind != "complex":
             return score_real(got, exact, self.fmt, allowed)
         scores = score_by_norm(got, exact, self.fmt, allowed)
@@ -223,7 +281,7 @@ class ElementwiseJudge:
         exact = reference.nearest(got)
         if (
             scores.kind[0] == KIND["accuracy"]
-            and self._compare(got, exact, scores.budget).error[0] < scores.error[0] / 4
+            and self._against(got, exact, scores.budget).error[0] < scores.error[0] / 4
         ):
             raise OracleError(f"the filter and mpmath disagree on {self.quantity.op.name} at {[p[0] for p in point]}")
         return self.fmt.array(exact.rounded(self.fmt))

@@ -7,25 +7,44 @@ from msgspec.structs import replace
 
 from conformance.errors import unknown
 from conformance.files import shipped
-from conformance.judge.baseline import Baseline, Entry, Recording, key_of, load_baseline, objection
+from conformance.inputs.elementwise import QUICK_SHARE
+from conformance.judge.baseline import Baseline, Recording, key_of
+from conformance.judge.baseline_file import load_baseline
+from conformance.judge.entries import Entry, Leniency, notes, objection
+from conformance.judge.revisions import as_of
 from conformance.judge.scores import SLACK
-from conformance.results import BackendInfo, Environment, Finding, Result
+from conformance.results import REVISION, BackendInfo, Environment, Finding, Result
 
 SHIPPED = "shipped"
+_WRONG = Finding(kind="not_judged", severity="wrong")
 WITHIN_SLACK = f"but within the {SLACK} times that another seed or CPU is allowed"
+NEWER = "but the release of conformance that recorded the baseline could not find it"
+
+
+def fail_unjudged(result: Result, message: str, why: str, region: str = "any") -> None:
+    result.findings.append(
+        Finding(kind="not_judged", severity="wrong", region=region, message=message, standing_why=why)
+    )
+    result.status = "fail"
 
 
 def _needs_this_seed(finding: Finding, entries: Sequence[Entry]) -> bool:
     """Whether the points that every seed has are covered, so that nothing got worse: a known fault reaches further."""
     fixed = {cell: worst for cell, worst in (finding.cells | finding.seed_cells).items() if worst}
     at_any_seed = replace(finding, cells=fixed, severity="wrong" if finding.plainly_wrong else "minor")
-    return bool(finding.seed_cells) and not (fixed and objection(at_any_seed, entries, slack=True))
+    return bool(finding.seed_cells) and not (fixed and objection(at_any_seed, entries, Leniency(moved=True)))
 
 
 def _gates(finding: Finding, recorded: Recording, info: BackendInfo) -> bool:
     """Whether a shipped baseline can speak for this library on this CPU."""
-    same_library = (recorded.version, recorded.device) == (info.version, info.device)
-    return same_library and (recorded.cpu_path == info.cpu_path or finding.severity == "wrong")
+    same_release = (_release(recorded.version), recorded.device) == (_release(info.version), info.device)
+    same_kernels = (recorded.version, recorded.cpu_path) == (info.version, info.cpu_path)
+    return same_release and (same_kernels or finding.severity == "wrong")
+
+
+def _release(version: str) -> str:
+    """Without the label of a build, as in `2.13.0+cu130`."""
+    return version.partition("+")[0]
 
 
 class Gate:
@@ -33,7 +52,7 @@ class Gate:
 
     def __init__(self, baseline: Path | str | None = SHIPPED, *, strict: bool = False) -> None:
         self.name = str(baseline or "")
-        self._strict = strict
+        self.strict = strict
         self._own = load_baseline(baseline) if isinstance(baseline, Path) else None
         self._shipped: dict[str, Baseline | None] = {}
 
@@ -60,10 +79,9 @@ class Gate:
         files = [self._named(f"{stem}.{cpu_path}") for stem in stems]
         return [entry for file in files if file for entry in file.applying_to(result)]
 
-    def apply(self, result: Result, environment: Environment, seed: int, profile: str) -> None:
-        """Sets each finding's standing, and the result's status."""
-        counted = [finding for finding in result.findings if not finding.tolerated]
-        if not counted or (baseline := self._baseline(result, environment)) is None:
+    def apply(self, result: Result, environment: Environment, seed: int, profile: str, *, quick: bool = False) -> None:
+        """Sets each finding's standing, and the result's status. A second call changes nothing."""
+        if (baseline := self._baseline(result, environment)) is None or result.status == "error":
             return
         info = environment.backends.get(result.backend, BackendInfo())
         recorded = baseline.recording(result.backend) or Recording(
@@ -71,25 +89,39 @@ class Gate:
         )
         moved = (recorded.seed, recorded.cpu, recorded.cpu_path) != (seed, environment.cpu, info.cpu_path)
         # A baseline shows which errors lie near its own budgets, and says nothing of others.
-        slack = moved and baseline.is_for(result.backend, profile)
+        leniency = Leniency(moved and baseline.is_for(result.backend, profile), QUICK_SHARE if quick else 1)
         entries = baseline.applying_to(result) + self._known_on(info.cpu_path, result)
+
+        def gates(finding: Finding) -> bool:
+            return bool(self._own) or (result.check in recorded.checks and _gates(finding, recorded, info))
+
+        result.findings = [finding for finding in result.findings if finding.kind != "not_judged"]
+        counted = [finding for finding in result.findings if not finding.tolerated]
         for finding in counted:
-            reason = objection(finding, entries, slack=slack)
-            if reason and entries and recorded.seed != seed and _needs_this_seed(finding, entries):
-                finding.standing = "new" if self._strict else "unreviewed"
-                finding.standing_why = f"{reason}, at inputs that the baseline's seed did not try"
+            cells = finding.cells or [finding.region]
+            noted = [e for e in entries if (e.reason or e.url) and e.concerns(finding) and any(map(e.reaches, cells))]
+            finding.reason, finding.url = notes(noted).values()
+            if not (reason := objection(finding, entries, leniency)):
+                spared = leniency.moved and objection(finding, entries, Leniency(thinning=leniency.thinning))
+                finding.standing, finding.standing_why = "known", f"{spared}, {WITHIN_SLACK}" if spared else ""
                 continue
-            spared = slack and not reason and objection(finding, entries, slack=False)
-            finding.standing_why = reason or (f"{spared}, {WITHIN_SLACK}" if spared else "")
-            gates = self._own or self._strict or (result.check in recorded.checks and _gates(finding, recorded, info))
-            finding.standing = "known" if reason is None else "new" if gates else "unreviewed"
-        standings = {finding.standing for finding in counted}
-        result.status = "fail" if "new" in standings else "unreviewed" if "unreviewed" in standings else "known"
+            excuse = ""
+            if (revision := baseline.revision_for(result)) < REVISION:
+                earlier = as_of(revision, finding, result)
+                excuse = "" if earlier and objection(earlier, entries, leniency) else NEWER
+            if not excuse and entries and recorded.seed != seed and _needs_this_seed(finding, entries):
+                excuse = "at inputs that the baseline's seed did not try"
+            finding.standing = "new" if self.strict or (gates(finding) and not excuse) else "unreviewed"
+            finding.standing_why = f"{reason}, {excuse}" if excuse else reason
+        if standings := {finding.standing for finding in counted}:
+            result.status = "fail" if "new" in standings else "unreviewed" if "unreviewed" in standings else "known"
+        if self.strict or gates(_WRONG):
+            _require_what_was_judged(result, baseline, info)
 
     def ungated(self, results: Sequence[Result], environment: Environment) -> list[str]:
         """Why a shipped baseline did not gate in full, per backend."""
         reasons: dict[str, str] = {}
-        for result in [] if self._own or self._strict else {(r.backend, r.mode, r.check): r for r in results}.values():
+        for result in [] if self._own or self.strict else {(r.backend, r.mode, r.check): r for r in results}.values():
             baseline, info = self._baseline(result, environment), environment.backends.get(result.backend)
             if baseline and info and (recorded := baseline.recording(result.backend)):
                 if result.check not in recorded.checks:
@@ -97,7 +129,8 @@ class Gate:
                 for what in ("cpu_path", "device", "version"):
                     if (then := getattr(recorded, what)) != (now := getattr(info, what)):
                         noun = what.replace("cpu_path", "CPU path")
-                        reasons[result.backend] = f"{result.backend}'s baseline is for {noun} {then}, not {now}"
+                        partly = _gates(_WRONG, recorded, info) * ", so only wrong findings gate"
+                        reasons[result.backend] = f"{result.backend}'s baseline is for {noun} {then}, not {now}{partly}"
         return list(reasons.values())
 
     def applies(self, results: Sequence[Result], environment: Environment) -> bool:
@@ -113,3 +146,15 @@ class Gate:
             if self._own or not (recorded and info) or recorded.cpu_path == info.cpu_path:
                 found += [f"{' '.join(key_of(result))}: {entry}" for _, entry in baseline.stale([result])]
         return found
+
+
+def _require_what_was_judged(result: Result, baseline: Baseline, info: BackendInfo) -> None:
+    before = baseline.judged_as(key_of(result))
+    # What a library supports says nothing of the user's code, nor the reverse.
+    if before is None or bool(before.impl) != bool(info.impl):
+        return
+    if not result.was_judged:
+        fail_unjudged(result, result.reason, "the baseline lists this case as judged")
+    elif lost := [part for part in result.refused if part not in before.refused]:
+        message = next((why for why in result.not_judged_why if why.startswith("refused")), result.reason)
+        fail_unjudged(result, message, "the baseline lists no such refusal", " or ".join(lost))

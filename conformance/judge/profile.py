@@ -35,6 +35,8 @@ class Budget(FrozenRecord, kw_only=True, frozen=True):
     summation: Amount | None = None  # c in (c + sqrt(n)) * eps * sum(|terms|)
     rtol: Amount | None = None
     atol: Amount = 0.0
+    # For the spread and bias tests. Beside `conditioned` or `summation` it scales their noise; else it is in ULP.
+    noise: Amount = 0.0
     source: str = ""
 
     def applies(self, op: Op, fmt: Format, check: str) -> bool:

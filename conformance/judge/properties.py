@@ -35,7 +35,7 @@ def breaches(judge: ElementwiseJudge, points: Points, got: Array, verdict: Verdi
             steps = np.flatnonzero(fall > (scores.budget * fmt.ulp(exact.hi))[order][1:])
             # One point may err upwards and the next downwards, each by its whole allowance.
             allowed = sum(
-                judge.allowance(take(points, ends), exact[ends], conditioned=True) * fmt.ulp(exact.hi[ends])
+                judge.allowance(take(points, ends), exact[ends], conditioned=True).budget * fmt.ulp(exact.hi[ends])
                 for ends in (order[steps], order[steps + 1])
             )
             steps = steps[fall[steps] > allowed]

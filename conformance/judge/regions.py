@@ -36,7 +36,7 @@ class Axis:
     coarse: bool = False
     of: Literal["float", "integer", "complex"] = "float"  # what the argument is
 
-    def cells(self, index: Array) -> Array:
+    def cells(self, index: Array | slice) -> Array:
         values = self.values[index]
         band = np.searchsorted(EDGES, np.abs(values), side="right")
         if self.coarse:
@@ -49,6 +49,30 @@ class Axis:
             return frozenset([cell])
         negative = cell < BANDS
         return _signed(COARSE_RUNS[(BANDS - 1 - cell if negative else cell - BANDS) // 2], negative)
+
+
+class Grid:
+    """Numbers the cells of points that lie on these axes, or all in the cell of one label."""
+
+    def __init__(self, where: Sequence[Axis] | str) -> None:
+        self._label, self.axes = (where, ()) if isinstance(where, str) else ("", tuple(where))
+        self.names = tuple(axis.name for axis in self.axes)
+        self._shape = (NAN + 1,) * len(self.axes)
+
+    def codes(self, index: Array | slice, count: int = 0) -> Array:
+        """`count` is the length of a slice, which a label cannot tell."""
+        if not self.axes:
+            return np.zeros(count if isinstance(index, slice) else len(index), np.int64)
+        return np.asarray(np.ravel_multi_index([axis.cells(index) for axis in self.axes], self._shape))
+
+    def code(self, place: tuple[int, ...] | str) -> int:
+        return 0 if isinstance(place, str) else int(np.ravel_multi_index(place, self._shape))
+
+    def place(self, code: int) -> tuple[int, ...] | str:
+        return tuple(map(int, np.unravel_index(code, self._shape))) if self.axes else self._label
+
+    def extent(self, code: int) -> list[frozenset[int]]:
+        return [axis.extent(int(cell)) for axis, cell in zip(self.axes, self.place(code), strict=False)]
 
 
 def complex_axes(name: str, values: Array) -> list[Axis]:
@@ -115,6 +139,21 @@ _CELL = re.compile(r"[\w.]+:\d+( [\w.]+:\d+)*")
 _ARGUMENT = re.compile(r"(?<![\w^.])(?!inf\b|is\b|nan\b)[^\W\d][\w.]*")
 
 
+def region_of(cells: Iterable[str]) -> str:
+    """The region of exactly these cells, which are all labels or all of the same axes."""
+    cells = list(cells)
+    if not _CELL.fullmatch(cells[0]):
+        return " or ".join(cells)
+    places = list(map(_read_cell, cells))
+    axes = [Axis(name, np.empty(0), coarse="." in name or len(places[0]) > 2) for name in places[0]]
+    fine = (cell for place in places for cell in product(*(axis.extent(place[axis.name]) for axis in axes)))
+    return describe(list(places[0]), fine)
+
+
+def _read_cell(cell: str) -> dict[str, int]:
+    return {name: int(index) for name, index in (pair.split(":") for pair in cell.split())}
+
+
 class Region:
     """A region's text, read back."""
 
@@ -124,12 +163,23 @@ class Region:
         self.labels = {part for part in parts if not re.search(r"[<>]| = |is nan", part)}
         self.boxes = [dict(map(_read_phrase, part.split(", "))) for part in parts if part not in self.labels]
 
+    def overlaps(self, other: "Region") -> bool:
+        return (
+            self.anywhere
+            or other.anywhere
+            or bool(self.labels & other.labels)
+            or any(
+                all(cells & theirs.get(name, EVERYTHING) for name, cells in ours.items())
+                for ours, theirs in product(self.boxes, other.boxes)
+            )
+        )
+
     def __contains__(self, cell: str) -> bool:
         if self.anywhere or cell in self.labels:
             return True
         if not _CELL.fullmatch(cell):
             return False
-        place = {name: int(index) for name, index in (pair.split(":") for pair in cell.split())}
+        place = _read_cell(cell)
         return any(all(place.get(name) in cells for name, cells in box.items()) for box in self.boxes)
 
 

@@ -35,6 +35,10 @@ class Scores:
     distance: Array  # |got - exact|; not finite unless both are
     magnitude: Array  # |exact|
     wrong_from: Array  # the distance at which `inaccurate` becomes `wrong`
+    size: Array  # |exact| in ULP; 0 unless it rounds to a finite value other than zero
+    lean: Array  # got less the rounded exact value, counted away from zero
+    noise: Array  # the standard deviation that a sound kernel's error may have; 0 keeps a point out of joint tests
+    former_budget: Array  # that of revision 1, where it was wider; else 0
 
     def __len__(self) -> int:
         return len(self.kind)
@@ -49,6 +53,12 @@ class Scores:
     @property
     def failing(self) -> Array:
         return np.asarray(self.kind != PASS)
+
+    @property
+    def blind(self) -> Array:
+        """The points that pass, but would have passed as zeros too, or as any number at all."""
+        limit = np.where(self.size > 0, self.size, ERROR_CAP)
+        return np.asarray(self.judged & ~self.failing & (self.budget >= limit))
 
     def label(self, index: Any, kind: str, severity: int | None = None) -> None:
         self.kind[index] = KIND[kind]
@@ -81,6 +91,15 @@ def signed_error(got: Array, exact: Exact, fmt: Format, spacing: Array) -> Array
     return np.asarray(np.where(just_under, error * FAITHFUL, error))
 
 
+def _for_joint_tests(got: Array, want: Array, magnitude: Array, spacing: Array) -> list[Array]:
+    """The last four columns of scores. Equal values all round one way, so the lean is from the rounded value."""
+    telling = np.isfinite(want) & (want != 0) & np.isfinite(magnitude)
+    direction = np.conj(want) / magnitude if np.iscomplexobj(want) else np.sign(want)
+    lean = ((got - want) * direction).real / spacing
+    size = np.where(telling, magnitude / spacing, 0.0)
+    return [size, np.where(telling & np.isfinite(lean), lean, 0.0), *np.zeros((2, len(got)))]
+
+
 def score_real(got: Array, exact: Exact, fmt: Format, budget: ArrayLike) -> Scores:
     """Scores float64 values that came from the real format `fmt`."""
     budget = np.broadcast_to(np.asarray(budget, np.float64), got.shape).copy()
@@ -97,9 +116,10 @@ def score_real(got: Array, exact: Exact, fmt: Format, budget: ArrayLike) -> Scor
         distance = np.where(finite, error * spacing, np.inf)
         magnitude = np.abs(exact.hi)
         wrong_from = WRONG_ATOL + wrong_rtol(fmt) * np.fmin(magnitude, fmt.largest)
+        rest = _for_joint_tests(got, want, magnitude, spacing)
     kind = np.where(special, KIND["special"], np.where(finite, KIND["accuracy"], KIND["nonfinite"])) * over
     severity = np.where(distance > wrong_from, WRONG, INACCURATE)
-    scores = Scores(exact.known, error, budget, kind.astype(np.uint8), severity, distance, magnitude, wrong_from)
+    scores = Scores(exact.known, error, budget, kind.astype(np.uint8), severity, distance, magnitude, wrong_from, *rest)
     if fmt.has_negative_zero:
         flipped = same & (got == 0) & (exact.signed != 0) & (np.signbit(got) != np.signbit(want))
         scores.label(flipped, "signed_zero", MINOR)
@@ -132,9 +152,10 @@ def score_by_norm(got: Array, exact: Exact, fmt: Format, budget: ArrayLike) -> S
         reach = fmt.tiny + np.minimum(budget, 2.0**fmt.precision) * fmt.least
         kept = [np.where((p == 0) & (np.abs(r.hi) < reach), 0.0, g) for (p, r), g in zip(parts, gaps, strict=True)]
         flushed = over & (np.hypot(*kept) <= budget)
+        rest = _for_joint_tests(got, want, magnitude, spacing)
     kind = np.where(finite, KIND["accuracy"], KIND["nonfinite"]) * over
     severity = np.where(np.isfinite(want), np.where(distance > wrong_from, WRONG, INACCURATE), MINOR)
-    scores = Scores(exact.known, error, budget, kind.astype(np.uint8), severity, distance, magnitude, wrong_from)
+    scores = Scores(exact.known, error, budget, kind.astype(np.uint8), severity, distance, magnitude, wrong_from, *rest)
     scores.label(flushed, "flush", MINOR)
     scores.leave_out(~exact.known)
     return scores
@@ -154,9 +175,14 @@ def score_discrete(got: Array, want: Array, judged: ArrayLike = True) -> Scores:
     distance = np.where(differs, np.maximum(np.abs(got.astype(np.float64) - want.astype(np.float64)), 1.0), 0.0)
     kind = (differs * KIND["accuracy"]).astype(np.uint8)
     everywhere = np.ones(got.shape, bool)
-    budget, wrong_from = np.zeros((2, *got.shape))
-    scores = Scores(
-        everywhere, distance.copy(), budget, kind, np.full(got.shape, WRONG), distance, magnitude, wrong_from
-    )
+    budget, *rest = np.zeros((6, *got.shape))
+    scores = Scores(everywhere, distance.copy(), budget, kind, np.full(got.shape, WRONG), distance, magnitude, *rest)
     scores.leave_out(~np.broadcast_to(np.ravel(judged), got.shape))
     return scores
+
+
+def round_up(value: float, digits: int = 2) -> float:
+    """The least number of that many significant digits that is not below `value`."""
+    mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
+    nearest = float(f"{mantissa}e{exponent}")
+    return nearest if nearest >= value else float(f"{float(mantissa) + 10 ** (1 - digits):.{digits - 1}f}e{exponent}")

@@ -1,88 +1,79 @@
-"""Gathers the scores of one case, and groups its failing points into findings."""
+"""Gathers the scores of one case."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import product
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from conformance.formats import Array, hexadecimal
-from conformance.judge.regions import NAN, Axis, cell_name, describe
-from conformance.judge.scores import CORRECTLY_ROUNDED, KIND, SLACK, WRONG, Scores
-from conformance.results import ERROR_CAP, KINDS, SEVERITIES, ArrayWitness, Curve, Finding, Plane, Scalar
+from conformance.judge import cells
+from conformance.judge.cells import Cell, Group, Place, Witness
+from conformance.judge.regions import Axis, Grid
+from conformance.judge.scores import CORRECTLY_ROUNDED, INACCURATE, KIND, SLACK, WRONG, Scores, round_up
+from conformance.judge.shares import counts_over
+from conformance.judge.together import Breach, Moments, moments_by_group
+from conformance.results import ERROR_CAP, Curve, Finding, Plane
+
+__all__ = ["Sampling", "Tally", "Witness"]
+
+BLIND = "zeros would meet the budget there"
+NO_REFERENCE = "there is no one right value, or the oracle cannot reach it"
 
 
-@dataclass
-class Witness:
-    """The fields of a finding that describe its worst point."""
+@dataclass(frozen=True)
+class Sampling:
+    """Says that points are a run's own, and not picked for their errors, so that their statistics mean something."""
 
-    inputs: list[Scalar] = field(default_factory=list)
-    got: Scalar | None = None
-    want: Scalar | None = None
-    cotangent: Scalar | None = None
-    why: str = ""
-    message: str = ""
-    layout: str | None = None
-    length: int | None = None
-    array: ArrayWitness | None = None
-    # What the runner needs to write a rerun command and a reproducer. The judge only passes them on.
-    eval_arguments: list[str] | None = None
-    replay: object = None
+    fixed: Array | bool  # those that every seed has
+    # A label under which they are also judged together with other cells' points, since each cell may have too few.
+    pool: str = ""
 
 
-@dataclass
-class _Cell:
-    """The failing points of one kind in one cell of the grid."""
-
-    rank: tuple[int, bool, float]  # of the worst point: severity, plainness, error over budget
-    error: float | None
-    budget: float | None
-    witness: Callable[[], Witness]
-    count: int = 1
-    worst: tuple[float, float] = (0.0, 0.0)
-    worst_fixed: tuple[float, float] | None = (0.0, 0.0)  # of the points that no seed moves, if any fails
-    plainly_wrong: bool = False
-    span: Array | None = None
-    spellings: Sequence[Callable[[float], str]] = ()  # of the span's ends, per axis
-    extent: Sequence[frozenset[int]] = ()
-
-    def exceeds(self, other: "_Cell") -> bool:
-        return self.rank[0] > other.rank[0] or self.worst[0] > 2 * other.worst[0]
-
-    def absorb(self, other: "_Cell") -> None:
-        if other.rank > self.rank:
-            self.rank, self.error, self.budget, self.witness = (other.rank, other.error, other.budget, other.witness)
-        self.count += other.count
-        self.worst = _greater(self.worst, other.worst)
-        self.plainly_wrong |= other.plainly_wrong
-        if other.worst_fixed:
-            self.worst_fixed = _greater(self.worst_fixed or other.worst_fixed, other.worst_fixed)
-        if self.span is not None and other.span is not None:
-            least, greatest = (np.fmin(self.span[:, 0], other.span[:, 0]), np.fmax(self.span[:, 1], other.span[:, 1]))
-            self.span = np.stack([least, greatest], axis=1)
-
-
-@dataclass(frozen=True, order=True)
-class _Group:
+@dataclass(frozen=True)
+class _Region:
     wrt: tuple[int, ...]
-    kind: int
-    variant: str
     axes: tuple[str, ...]
+    place: Place
 
 
 class Tally:
     def __init__(self, tolerated: Collection[str] = ()) -> None:
         self.tolerated = tolerated
         self.points = 0
-        self.not_judged = 0
+        self.telling = 0  # of them, those that a zero would have failed
+        self.left_out: Counter[str] = Counter()  # points by reason
+        self.refused: set[str] = set()
         self.max_ulp: float | None = None
         self.conventions: dict[str, str] = {}
         self.plot: Curve | Plane | None = None
         self.arguments: list[str] = []
         # Why some derivative could not be had. With no point judged, the case is unsupported for this reason.
         self.missing = ""
+        # Whether revision 1 would have given the case up by now.
+        self.past_former_end = False
         self._rtol = self._atol = 0.0
-        self._groups: dict[_Group, dict[tuple[int, ...] | str, _Cell]] = {}
+        self._groups: dict[Group, dict[Place, Cell]] = {}
+        self._fixed_points: Counter[_Region] = Counter()
+        self._moments: dict[_Region, Moments[Witness]] = {}
+        self._extents: dict[_Region, Sequence[frozenset[int]]] = {}
+        self._pools: dict[_Region, set[_Region]] = {}  # each with the cells that it is made of
+        self._resolutions: dict[tuple[int, ...], float] = {}
+
+    @property
+    def not_judged(self) -> int:
+        return self.left_out.total()
+
+    def leave_out(self, count: int, reason: str) -> None:
+        if count:
+            self.left_out[reason] += count
+
+    def lacks_derivative(self, wrt: tuple[int, ...], count: int, reason: str) -> None:
+        self.missing = reason
+        self.refused.add(f"wrt {list(wrt)}")
+        self.leave_out(count, reason)
 
     def add(
         self,
@@ -95,6 +86,7 @@ class Tally:
         plain: Array | None = None,
         moved: Array | None = None,
         counted: bool = True,
+        sampling: Sampling | None = None,
     ) -> None:
         """Counts points, which lie on the axes `where` or all in the cell of that label.
 
@@ -104,54 +96,113 @@ class Tally:
         `plain` is the witness. `moved` marks those that depend on the seed. Points that were added before are not
         `counted`.
         """
+        grid, fixed = Grid(where), None
         if counted:
-            self._measure(scores)
+            self._measure(scores, wrt)
+        if sampling:
+            usable = np.ones(len(scores), bool) if isinstance(sampling.fixed, bool) else sampling.fixed
+            fixed = None if variant else usable & sampling.fixed
+            self._add_together(scores, grid, witness, wrt, usable, fixed, sampling.pool)
         failing = np.flatnonzero(scores.failing)
         if not failing.size:
             return
-        axes = () if isinstance(where, str) else tuple(where)
-        places = np.array([scores.kind[failing], *(axis.cells(failing) for axis in axes)], np.int64)
-        codes = np.ravel_multi_index(tuple(places), (len(KINDS) + 1, *[NAN + 1] * len(axes)))
-        with np.errstate(all="ignore"):
-            excess = np.fmin(scores.error / np.fmax(scores.budget, CORRECTLY_ROUNDED), ERROR_CAP)
+        scores, codes = scores[failing], grid.codes(failing)
+        plain = np.ones(len(failing), bool) if plain is None else plain[failing]
+        excess = _over(scores.error, scores.budget)
+        order = np.lexsort((-excess, ~plain, -scores.severity, codes, scores.kind))
+        changes = (np.diff(codes[order]) != 0) | (np.diff(scores.kind[order]) != 0)
+        for members in np.split(order, np.flatnonzero(changes) + 1):
+            first, index = members[0], failing[members]
+            cell = self._cell(scores[members], bool(plain[first]), partial(witness, int(index[0])), _at(moved, index))
+            cell.span, cell.extent = _span(grid.axes, index), grid.extent(codes[first])
+            cell.spellings = ["{:.0f}".format if axis.of == "integer" else hexadecimal for axis in grid.axes]
+            if fixed is not None:
+                cell.counts_over = counts_over(excess[members[fixed[index]]])
+            self._keep(Group(wrt, int(scores.kind[first]), variant, grid.names), grid.place(codes[first]), cell)
+
+    def _cell(self, scores: Scores, plain: bool, witness: Callable[[], Witness], moved: Array) -> Cell:
+        """Of failing points, the worst first."""
+        error, excess, fixed = scores.error, _over(scores.error, scores.budget), ~moved
+        with np.errstate(over="ignore"):
             far_off = (scores.severity == WRONG) & (scores.distance > SLACK * scores.wrong_from)
-        plain = np.ones(len(scores), bool) if plain is None else plain
-        order = np.lexsort((-excess[failing], ~plain[failing], -scores.severity[failing], codes))
-        starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
-        for first, members in zip(order[starts], np.split(failing[order], starts[1:]), strict=True):
-            kind, *place = places[:, first].tolist()
-            index, fixed = int(members[0]), members if moved is None else members[~moved[members]]
-            cell = _Cell(
-                rank=(int(scores.severity[index]), bool(plain[index]), float(excess[index])),
-                error=float(scores.error[index]),
-                budget=min(float(scores.budget[index]), ERROR_CAP),
-                witness=_deferred(witness, index),
-                count=len(members),
-                worst=(float(scores.error[members].max()), float(excess[members].max())),
-                worst_fixed=(float(scores.error[fixed].max()), float(excess[fixed].max())) if fixed.size else None,
-                plainly_wrong=bool(far_off[fixed].any()),
-                span=_span(axes, members),
-                spellings=["{:.0f}".format if axis.of == "integer" else hexadecimal for axis in axes],
-                extent=[axis.extent(at) for axis, at in zip(axes, place, strict=True)],
-            )
-            group = _Group(wrt, kind, variant, tuple(axis.name for axis in axes))
-            self._keep(group, where if isinstance(where, str) else tuple(place), cell)
+        cell = Cell(
+            rank=(int(scores.severity[0]), plain, float(excess[0])),
+            error=float(error[0]),
+            budget=min(float(scores.budget[0]), ERROR_CAP),
+            witness=witness,
+            count=len(scores),
+            worst=(float(error.max()), float(excess.max())),
+            worst_fixed=(float(error[fixed].max()), float(excess[fixed].max())) if fixed.any() else None,
+            plainly_wrong=bool(far_off[fixed].any()),
+        )
+        failed = (scores.former_budget == 0) | (error > scores.former_budget) | (error == ERROR_CAP)
+        if failed.any() and not self.past_former_end:
+            excess = _over(error, np.fmax(scores.budget, scores.former_budget))
+            cell.former = int(scores.severity[failed].max()), float(error[failed].max()), float(excess[failed].max())
+        return cell
 
-    def fail_call(self, kind: str, label: str, witness: Witness, *, wrt: tuple[int, ...] = ()) -> None:
-        """A failure that is not one of values: a crash, a wrong shape, a changed input."""
-        self._keep(_Group(wrt, KIND[kind], "", ()), label, _Cell((WRONG, True, 0.0), None, None, lambda: witness))
-
-    def _keep(self, group: _Group, place: tuple[int, ...] | str, cell: _Cell) -> None:
-        cells = self._groups.setdefault(group, {})
-        if place in cells:
-            cells[place].absorb(cell)
+    def _add_together(
+        self,
+        scores: Scores,
+        grid: Grid,
+        witness: Callable[[int], Witness],
+        wrt: tuple[int, ...],
+        usable: Array,
+        fixed: Array | None,
+        pool: str,
+    ) -> None:
+        """Without `fixed` the points are a variant's, and go into the pool alone."""
+        codes = grid.codes(slice(None), len(scores))
+        if fixed is None:
+            # Where the usual layout fails too, the variant's points would only repeat that.
+            faulty = self._groups.get(Group(wrt, KIND["accuracy"], "", grid.names), {})
+            usable = usable & ~np.isin(codes, [grid.code(place) for place in faulty])
+            codes = np.zeros_like(codes)
         else:
-            cells[place] = cell
+            for code, count in enumerate(np.bincount(codes[fixed & scores.judged]).tolist()):
+                if count:
+                    self._fixed_points[_Region(wrt, grid.names, grid.place(code))] += count
+        for code, moments in moments_by_group(scores, usable, codes, lambda index: partial(witness, index)):
+            regions = [] if fixed is None else [_Region(wrt, grid.names, grid.place(code))]
+            self._extents |= dict.fromkeys(regions, grid.extent(code))
+            if pool:
+                self._pools.setdefault(pooled := _Region(wrt, (), pool), set()).update(regions)
+                regions.append(pooled)
+            for region in regions:
+                self._moments[region] = self._moments[region] + moments if region in self._moments else moments
 
-    def _measure(self, scores: Scores) -> None:
-        judged = int(np.count_nonzero(scores.judged))
-        self.points += judged
-        self.not_judged += len(scores) - judged
+    def fail_call(
+        self,
+        kind: str,
+        where: Sequence[Axis] | str,
+        witness: Callable[[], Witness],
+        *,
+        wrt: tuple[int, ...] = (),
+        cause: str = "",
+    ) -> None:
+        """A failure that is not one of values: a crash, a wrong shape, a changed input."""
+        grid = Grid(where)
+        for position, code in enumerate(np.unique(grid.codes(slice(None), 1))):
+            cell = Cell((WRONG, True, 0.0), None, None, witness, count=int(not position), extent=grid.extent(code))
+            cell.former = None if self.past_former_end else (WRONG, 0.0, 0.0)
+            self._keep(Group(wrt, KIND[kind], "", grid.names, cause), grid.place(code), cell)
+
+    def _keep(self, group: Group, place: Place, cell: Cell) -> None:
+        kept = self._groups.setdefault(group, {})
+        if place in kept:
+            kept[place].absorb(cell)
+        else:
+            kept[place] = cell
+
+    def _measure(self, scores: Scores, wrt: tuple[int, ...]) -> None:
+        judged, blind = int(np.count_nonzero(scores.judged)), scores.blind
+        self.points += judged - int(blind.sum())
+        self.leave_out(len(scores) - judged, NO_REFERENCE)
+        self.leave_out(int(blind.sum()), BLIND)
+        if (telling := scores.judged & (scores.size > 0) & ~blind).any():
+            self.telling += int(telling.sum())
+            finest = float(((scores.budget[telling] + CORRECTLY_ROUNDED) / scores.size[telling]).min())
+            self._resolutions[wrt] = min(self._resolutions.get(wrt, math.inf), finest)
         finite = scores.judged & np.isfinite(scores.distance)
         unflushed = finite & (scores.kind != KIND["flush"])
         if unflushed.any():
@@ -169,82 +220,50 @@ class Tally:
         """Tolerances that every finite result meets against the exact value, rounded up."""
         return None if self.max_ulp is None else (round_up(self._rtol), round_up(self._atol))
 
+    @property
+    def resolution(self) -> float | None:
+        """The least relative error that would fail if every result had it. Of several derivatives, the worst's."""
+        least = dict(self._resolutions)
+        for region, moments in {}.items() if "bias" in self.tolerated else self._moments.items():
+            least[region.wrt] = min(least[region.wrt], moments.resolution)
+        return round_up(min(max(least.values()), ERROR_CAP)) if least else None
+
+    def breaches(self) -> Iterator[tuple[_Region, Breach[Witness]]]:
+        """A pool's breach is left out if a cell of it, or for a variant's pool any cell, says the same."""
+        found = {region: list(moments.breaches()) for region, moments in self._moments.items()}
+        for region, breaches in found.items():
+            parts: Collection[_Region] = ()
+            if region in self._pools:
+                parts = self._pools[region] or [cell for cell in self._extents if cell.wrt == region.wrt]
+            said = {breach.kind for part in parts for breach in found[part]}
+            yield from ((region, breach) for breach in breaches if breach.kind not in said)
+
     def findings(self) -> Iterator[tuple[Finding, Witness]]:
-        for group, every_cell in sorted(self._groups.items()):
-            usual = self._groups.get(replace(group, variant=""), {}) if group.variant else {}
-            cells = {at: cell for at, cell in every_cell.items() if at not in usual or cell.exceeds(usual[at])}
-            for places in _neighbourhoods(group, cells):
-                yield self._finding(group, {place: cells[place] for place in places})
-
-    def _finding(self, group: _Group, cells: dict[tuple[int, ...] | str, _Cell]) -> tuple[Finding, Witness]:
-        first, *others = cells.values()
-        total = _Cell(**vars(first))
-        for cell in others:
-            total.absorb(cell)
-        if group.axes:
-            region = describe(group.axes, (fine for cell in cells.values() for fine in product(*cell.extent)))
-        else:
-            region = " or ".join(map(str, cells))
-        witness, kind = total.witness(), KINDS[group.kind - 1]
-        wrt = [*group.wrt, None, None]
-        named = {at if isinstance(at, str) else cell_name(group.axes, at): cell for at, cell in cells.items()}
-        worst = {name: _rounded(cell.worst) for name, cell in named.items()}
-        worst_fixed = {name: _rounded(cell.worst_fixed) for name, cell in named.items() if cell.worst_fixed}
-        finding = Finding(
-            kind=kind,
-            severity=SEVERITIES[total.rank[0]],
-            tolerated=kind in self.tolerated,
-            count=total.count,
-            region=region,
-            span=None
-            if total.span is None
-            else [[*map(*pair)] for pair in zip(total.spellings, total.span, strict=True)],
-            wrt=wrt[0],
-            wrt2=wrt[1],
-            error=total.error,
-            budget=total.budget,
-            cells=worst,
-            seed_cells={name: worst_fixed.get(name) for name in worst if worst_fixed.get(name) != worst[name]},
-            plainly_wrong=total.plainly_wrong,
-            **{key: value for key, value in vars(witness).items() if key in Finding.__struct_fields__},
-        )
-        return finding, witness
+        groups = dict(self._groups)
+        for region, breach in self.breaches():
+            error, excess = worst = breach.error, breach.excess
+            cell = Cell((INACCURATE, True, excess), error, error / excess, partial(_of_many, breach), breach.count)
+            cell.worst, cell.worst_fixed, cell.extent = worst, worst, self._extents.get(region, ())
+            groups.setdefault(Group(region.wrt, KIND[breach.kind], "", region.axes), {})[region.place] = cell
+        return cells.findings(groups, lambda g, at: self._fixed_points[_Region(g.wrt, g.axes, at)], self.tolerated)
 
 
-def _greater(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
-    return max(a[0], b[0]), max(a[1], b[1])
+def _of_many(breach: Breach[Witness]) -> Witness:
+    """The point passes alone, so only the whole case shows the fault again."""
+    why = "on average, for a sound kernel"
+    return replace(breach.witness(), message=breach.message, why=why, eval_arguments=None)
 
 
-def _rounded(worst: tuple[float, float]) -> tuple[float, float]:
-    return round_up(worst[0], 4), round_up(worst[1], 4)
+def _over(error: Array, budget: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(np.fmin(error / np.fmax(budget, CORRECTLY_ROUNDED), ERROR_CAP))
 
 
-def _deferred(witness: Callable[[int], Witness], index: int) -> Callable[[], Witness]:
-    return lambda: witness(index)
+def _at(mask: Array | None, index: Array) -> Array:
+    return np.zeros(len(index), bool) if mask is None else mask[index]
 
 
 def _span(axes: Sequence[Axis], members: Array) -> Array | None:
     if not any(axis.of == "float" for axis in axes):
         return None
     return np.array([[np.fmin.reduce(a.values[members]), np.fmax.reduce(a.values[members])] for a in axes])
-
-
-def _neighbourhoods(group: _Group, cells: dict[tuple[int, ...] | str, _Cell]) -> list[list[tuple[int, ...] | str]]:
-    """A finding per label, and per run of neighbouring cells on one axis. On several axes, one for all."""
-    places = sorted(cells)
-    if len(group.axes) > 1:
-        return [places] if places else []
-    runs: list[list[tuple[int, ...] | str]] = []
-    for place in places:
-        if not isinstance(place, str) and runs and place[0] != NAN and runs[-1][-1] == (place[0] - 1,):
-            runs[-1].append(place)
-        else:
-            runs.append([place])
-    return runs
-
-
-def round_up(value: float, digits: int = 2) -> float:
-    """The least number of that many significant digits that is not below `value`."""
-    mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
-    nearest = float(f"{mantissa}e{exponent}")
-    return nearest if nearest >= value else float(f"{float(mantissa) + 10 ** (1 - digits):.{digits - 1}f}e{exponent}")

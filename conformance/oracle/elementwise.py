@@ -246,7 +246,8 @@ class Quantity:
         def compute() -> list[Array]:
             total, finite = np.zeros(len(spacing)), all_finite(inputs)
             for (position,) in self.op.derivatives("grad"):
-                name = self.names[position]
+                if (name := self.names[position]) in self.op.exact_arguments:
+                    continue
                 index = np.flatnonzero(finite & (inputs[name] != 0))
                 here = subset(inputs, index)
                 nudge = limits.to_its_side(here) if self.is_complex else None

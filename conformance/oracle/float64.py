@@ -92,7 +92,7 @@ SPECIAL_ERROR = 2.0**-45
 _EXACT = ("neg", "abs", "real", "conj", "imag")
 _STEPS = ("sign", "floor", "ceil", "trunc", "rint", "binade")
 _OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh", "erfcx", "i0", "i1", "pow", "gamma")
-_OSCILLATING = ("sin", "cos", "tan", "sinpi", "cospi", "j0", "j1", "y0", "y1", "airy_ai", "airy_ai_prime")
+OSCILLATING = ("sin", "cos", "tan", "sinpi", "cospi", "j0", "j1", "y0", "y1", "airy_ai", "airy_ai_prime")
 # Accurate only as if their argument had been rounded: they have zeros, or a steep tail.
 _BACKWARD_STABLE = ("j0", "j1", "y0", "y1", "airy_ai", "airy_ai_prime", "lgamma", "digamma")
 
@@ -166,7 +166,7 @@ def _function_radius(name: str, value: Array, middles: list[Array], radii: list[
         if not spread.any():
             continue
         # First-order propagation holds only while the argument's error is small.
-        scale = np.fmin(np.abs(middle), 1.0) if name in _OSCILLATING else np.abs(middle)
+        scale = np.fmin(np.abs(middle), 1.0) if name in OSCILLATING else np.abs(middle)
         usable &= spread <= scale * 2.0**-26 + 2.0**-290
         rule, point = (partial(node(name, *map(argument, names)), index), dict(zip(names, middles, strict=True)))
         slope = _trigamma_bound(middle) if name == "digamma" else ieee(rule, point, FLOAT64)

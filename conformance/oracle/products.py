@@ -35,7 +35,10 @@ def product(a: Array, b: Array, fmt: Format, method: Method, shape: Shape | None
     def formula(numbers: Arithmetic) -> Terms:
         scale = _summed_to(np.abs(a) @ np.abs(b), shape)
         value = numbers.lift(a) @ numbers.lift(b) if count else np.zeros(whole, a.dtype)
-        return Terms(_summed_to(value, shape), scale, count)
+        # Squares can leave float64, but the norm cannot leave these bounds.
+        norm = np.sqrt(_summed_to(np.abs(a) ** 2 @ np.abs(b) ** 2, shape))
+        norm = np.fmax(np.fmin(norm, scale), scale / math.sqrt(max(count, 1)))
+        return Terms(_summed_to(value, shape), scale, count, norm=norm)
 
     result = evaluate(formula, fmt, method, [f"product {a.shape} {b.shape} {shape}", a, b])
     special = _summed_to(np.asarray(spoilt), shape).ravel() > 0

@@ -18,11 +18,15 @@ from conformance.oracle.wide import Arithmetic, Method, Reference, Terms, arithm
 # exp of this is zero in every format, and still quick to compute.
 FAR_BELOW = -5000.0
 # The fields of `Terms` that grow with a cotangent.
-_LINEAR = ("scale", "centring", "slack", "shifted")
+_LINEAR = ("scale", "centring", "slack", "shifted", "shared", "norm")
 
 
 def total(terms: Array) -> Array:
     return np.asarray(terms.sum(axis=1, keepdims=True))
+
+
+def root_sum_square(sizes: Array) -> Array:
+    return np.asarray(np.hypot.reduce(np.asarray(sizes).astype(np.float64), axis=1, keepdims=True))
 
 
 def before(terms: Array, operation: np.ufunc = np.add) -> Array:
@@ -72,6 +76,14 @@ class Lanes:
     def sum(self, terms: Array) -> Array:
         return total(self.weighted(terms))
 
+    def as_one_term(self, sizes: Array) -> Array:
+        """For each column, the size of a term whose square is the sum of the squares of its run."""
+        sizes = np.asarray(sizes).astype(np.float64)
+        return sizes if self.runs is None else sizes * np.sqrt(self.runs)
+
+    def norm(self, sizes: Array) -> Array:
+        return root_sum_square(self.as_one_term(sizes))
+
     def others(self, terms: Array) -> Array:
         return others(terms) if self.runs is None else others(terms * self.runs) + terms * (self.runs - 1)
 
@@ -118,7 +130,7 @@ class Lanes:
 
 
 def _sum(v: Lanes) -> Terms:
-    return Terms(v.sum(v.x), v.sum(v.size), v.n)
+    return Terms(v.sum(v.x), v.sum(v.size), v.n, norm=v.norm(np.abs(v.floats)))
 
 
 def _sum_slope(v: Lanes, divisor: int = 1) -> Terms:
@@ -127,12 +139,12 @@ def _sum_slope(v: Lanes, divisor: int = 1) -> Terms:
 
 
 def _mean(v: Lanes) -> Terms:
-    return Terms(v.sum(v.x) / v.n, v.sum(v.size) / v.n, v.n)
+    return Terms(v.sum(v.x) / v.n, v.sum(v.size) / v.n, v.n, norm=v.norm(np.abs(v.floats)) / v.n)
 
 
 def _l2_loss(v: Lanes) -> Terms:
     value = v.sum(v.x * v.x) / 2
-    return Terms(value, value, v.n)
+    return Terms(value, value, v.n, norm=v.norm(v.floats**2) / 2)
 
 
 def _prod(v: Lanes) -> Terms:
@@ -149,7 +161,8 @@ def _var(v: Lanes) -> Terms:
     divisor = v.n - v.correction
     value = v.sum(v.centred * v.centred) / divisor
     drift = v.sum(v.size) / (v.n * divisor) ** 0.5
-    return Terms(value, value, v.n, v.sum(v.size * abs(v.centred)) / divisor, drift)
+    centring = v.sum(v.size * abs(v.centred)) / divisor
+    return Terms(value, value, v.n, centring, drift, norm=2 * v.norm(v.size * abs(v.centred)) / divisor)
 
 
 def _var_slope(v: Lanes) -> Terms:
@@ -197,7 +210,7 @@ def _logsumexp(v: Lanes) -> Terms:
 
 
 def _logsumexp_slope(v: Lanes) -> Terms:
-    return Terms(v.p, v.p * (1 + v.log_p_condition), v.n, shifted=v.at_top)
+    return Terms(v.p, v.p * (1 + v.log_p_condition), v.n, shifted=v.at_top, shared=v.p * v.log_total)
 
 
 def _softmax(v: Lanes) -> Terms:
@@ -226,7 +239,9 @@ def _log_softmax_pull(v: Lanes, seed: Lanes) -> Terms:
     condition = abs(total(seed.x)) * v.p * v.log_p_condition
     scale = seed.size * v.q + v.p * others(seed.size) + condition
     shifted = v.at_top * total(seed.size) * (1 + v.capped)
-    return Terms(seed.x * v.q - v.p * others(seed.x), scale, v.n, shifted=shifted)
+    # The usual rule takes the softmax from the rounded result, as exp(result).
+    shared = abs(total(seed.x)) * v.p * v.log_total
+    return Terms(seed.x * v.q - v.p * others(seed.x), scale, v.n, shifted=shifted, shared=shared)
 
 
 def _log_softmax_push(v: Lanes, seed: Lanes) -> Terms:
@@ -236,12 +251,15 @@ def _log_softmax_push(v: Lanes, seed: Lanes) -> Terms:
 
 
 def _cumulative_sum(v: Lanes) -> Terms:
-    return Terms(v.weighted(v.x).cumsum(axis=1), v.weighted(v.size).cumsum(axis=1), v.counts)
+    norm = np.hypot.accumulate(v.as_one_term(np.abs(v.floats)), axis=1)
+    return Terms(v.weighted(v.x).cumsum(axis=1), v.weighted(v.size).cumsum(axis=1), v.counts, norm=norm)
 
 
 def _cumulative_sum_pull(v: Lanes, seed: Lanes) -> Terms:
     backwards = _cumulative_sum(v.like(seed.floats[:, ::-1]))
-    return Terms(backwards.value[:, ::-1], backwards.scale[:, ::-1], backwards.count[::-1])
+    return Terms(
+        backwards.value[:, ::-1], backwards.scale[:, ::-1], backwards.count[::-1], norm=backwards.norm[:, ::-1]
+    )
 
 
 def _cumulative_prod(v: Lanes) -> Terms:
@@ -287,7 +305,8 @@ def with_slope(value: Callable[[Lanes], Terms], slope: Callable[[Lanes], Terms])
 
     def push(v: Lanes, seed: Lanes) -> Terms:
         s = pull(v, seed)
-        return Terms(total(s.value), count=v.n, **{name: total(getattr(s, name)) for name in _LINEAR})
+        sums = {name: total(getattr(s, name)) for name in _LINEAR}
+        return Terms(total(s.value), count=v.n, **sums | {"norm": root_sum_square(s.norm)})
 
     return Rule(value, pull, push)
 

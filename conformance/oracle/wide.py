@@ -46,6 +46,13 @@ class Terms:
     slack: Any = 0.0  # at a kink, how far a subgradient may lie from the value
     # What shifting or scaling a lane by its greatest element, as is usual, adds to that element's scale.
     shifted: Any = 0.0
+    # What the rounding of a value that a whole lane shares, such as the log of its total, can do, per eps.
+    shared: Any = 0.0
+    norm: Any = None  # the root of the sum of the terms' squares, where that is less than `scale`
+
+    def __post_init__(self) -> None:
+        if self.norm is None:
+            self.norm = self.scale
 
 
 @dataclass
@@ -59,6 +66,8 @@ class Reference:
     drift: Array
     slack: Array
     shifted: Array
+    shared: Array
+    norm: Array
 
 
 @dataclass(frozen=True)

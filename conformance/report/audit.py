@@ -11,26 +11,39 @@ def audit_text(found: Mapping[str, Sequence[Comparison]]) -> str:
     audited = {name: made for name, made in found.items() if any(comparison.points for comparison in made)}
     failed = [name for name, made in audited.items() if any(comparison.disagreements for comparison in made)]
     rows = [
-        [name, "FAIL" if name in failed else "ok", *(_points(made, kind) for kind in KINDS)]
+        [name, "FAIL" if name in failed else "ok", *(_points(made, kind) for kind in KINDS), _blind(made)]
         for name, made in audited.items()
     ]
-    lines = [*columns([["op", "", *KINDS], *rows], left=2), ""] if rows else []
+    lines = [*columns([["op", "", *KINDS, "not judged"], *rows], left=2), ""] if rows else []
     for name in failed:
         for comparison in [comparison for comparison in audited[name] if comparison.disagreements]:
-            share = f"{comparison.disagreements:,} of {counted(comparison.points, 'point')}"
+            unit = ("copy", "copies") if comparison.kind == "spoiled" else ("point", "points")
+            share = f"{comparison.disagreements:,} of {counted(comparison.points, *unit)}"
             lines += [
                 f"FAIL {name} {comparison.subject}: {KINDS[comparison.kind]}",
                 f"  {share}; {printable(comparison.example)}",
             ]
     lines += [""] * bool(failed)
     if exact := [name for name in found if name not in audited]:
-        lines.append(f"Nothing to approximate, so not audited: {', '.join(exact)}.")
-    total = sum(comparison.points for made in audited.values() for comparison in made)
+        lines.append(f"No float to audit: {', '.join(exact)}.")
+    every = [comparison for made in audited.values() for comparison in made]
+    copies = sum(comparison.points for comparison in every if comparison.kind == "spoiled")
+    total = sum(comparison.points for comparison in every) - copies
+    if blind := sum(comparison.not_judged for comparison in every):
+        lines.append(f"Not judged: {blind:,} more spoiled copies lie wholly where zeros would meet the budget.")
     if failed:
-        lines.append(f"FAIL: the oracle disagrees with itself on {len(failed)} of {counted(len(audited), 'op')}.")
+        lines.append(f"FAIL: the oracle or the judge is at fault on {len(failed)} of {counted(len(audited), 'op')}.")
     elif audited:
-        lines.append(f"PASS: the oracle agrees with itself on {counted(len(audited), 'op')}, at {total:,} points.")
+        lines.append(
+            f"PASS: on {counted(len(audited), 'op')}, the oracle agrees with itself at {total:,} points, "
+            f"and the judge catches all of {copies:,} spoiled copies."
+        )
     return "\n".join(lines)
+
+
+def _blind(made: Sequence[Comparison]) -> str:
+    count = sum(comparison.not_judged for comparison in made)
+    return f"{count:,}" if count else "-"
 
 
 def _points(made: Sequence[Comparison], kind: str) -> str:

@@ -1,19 +1,24 @@
 """Compares two runs, case by case. docs/reports.md gives the rules."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, get_args
 
 from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError
-from conformance.judge.baseline import CAP_OVER_WORST
+from conformance.inputs.elementwise import QUICK_SHARE
+from conformance.judge import shares
+from conformance.judge.entries import CAP_OVER_WORST
 from conformance.judge.regions import EVERYTHING, Region
+from conformance.judge.revisions import result_as_of
 from conformance.judge.scores import SLACK
+from conformance.judge.together import EXPLAINED_FROM, TOGETHER_SLACK
 from conformance.report.findings import gist, gravity, standing
 from conformance.report.text import amount, shorten
-from conformance.results import SEVERITIES, BackendInfo, Finding, Result, Run
+from conformance.results import SEVERITIES, TOGETHER, BackendInfo, Finding, Result, Run
 
-Category = Literal["worse", "better", "drifted", "appeared", "vanished", "bits"]
+Category = Literal["worse", "unreviewed", "better", "drifted", "appeared", "vanished", "bits"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 
 # How much an error must grow to count: a baseline's cap, and its allowance on other inputs or another CPU.
@@ -60,7 +65,16 @@ def compare(old: Run, new: Run) -> Diff:
         same_inputs = _inputs(old, before[key]) == _inputs(new, result)
         loose = not same_inputs or _machine(old, result.backend) != _machine(new, result.backend)
         any_loose |= loose
-        if change := compare_results(before[key], result, same_inputs=same_inputs, loose=loose):
+        between = partial(compare_results, same_inputs=same_inputs, loose=loose, thinned=old.quick != new.quick)
+        change = between(before[key], result)
+        if old.revision != new.revision:
+            common = min(old.revision, new.revision)
+            alike = between(*(result_as_of(common, each) for each in (before[key], result)))
+            if not (change and change.category == "worse"):
+                change = alike and replace(alike, result=result)
+            elif not (alike and alike.category == "worse"):
+                change = replace(change, category="unreviewed")
+        if change:
             changes.append(change)
     for key, result in before.items():
         if key not in after:
@@ -86,11 +100,13 @@ def _has_function(run: Run, result: Result) -> bool | None:
     return any(name in functions for name in (result.op, *(op.aliases if op else ())))
 
 
-def compare_results(old: Result, new: Result, *, same_inputs: bool = True, loose: bool = False) -> Change | None:
-    """How one case changed, or None if it did not."""
+def compare_results(
+    old: Result, new: Result, *, same_inputs: bool = True, loose: bool = False, thinned: bool = False
+) -> Change | None:
+    """How one case changed, or None if it did not. `thinned` says that one run was quick, and the other not."""
     if not (_judged(old) and _judged(new)):
         return _support_change(old, new)
-    worse, better = list(_regressions(old, new, loose)), list(_regressions(new, old, loose))
+    worse, better = (list(_regressions(*pair, loose, thinned)) for pair in ((old, new), (new, old)))
     gains = [f"{_GAINS[how]}; was {gist(old, finding)}" for finding, how, _ in better]
     gating = [(finding, f"{what}: {gist(new, finding)}") for finding, _, what in worse if not finding.tolerated]
     gating.sort(key=lambda pair: gravity(new, pair[0])[1:], reverse=True)
@@ -124,24 +140,26 @@ def compare_results(old: Result, new: Result, *, same_inputs: bool = True, loose
 
 
 def _judged(result: Result) -> bool:
-    return result.status not in ("unsupported", "error")
+    return result.status not in ("unsupported", "error") and (result.was_judged or not result.findings)
 
 
 def _faults(result: Result) -> list[Finding]:
     """The findings that are not tolerated, the worst first."""
-    faults = [finding for finding in result.findings if standing(result, finding) != "tolerated"]
+    faults = [f for f in result.findings if standing(result, f) != "tolerated" and f.kind != "not_judged"]
     return sorted(faults, key=lambda finding: gravity(result, finding)[1:], reverse=True)
 
 
 def _state(result: Result) -> str:
     if not _judged(result):
-        return result.status + (f" ({shorten(result.reason, 160)})" if result.reason else "")
+        return ("error" if result.status == "error" else "unsupported") + (
+            f" ({shorten(result.reason, 160)})" if result.reason else ""
+        )
     faults = _faults(result)
     return gist(result, faults[0]) if faults else result.status.replace("pass", "conforming")
 
 
 def _support_change(old: Result, new: Result) -> Change | None:
-    if old.status == new.status:
+    if _judged(old) == _judged(new) and (old.status == "error") == (new.status == "error"):
         return None
     reasons = (f"now {_state(new)}", f"was {_state(old)}")
     if _judged(old):
@@ -155,16 +173,16 @@ def _support_change(old: Result, new: Result) -> Change | None:
 
 
 # What each way of getting worse is called when it runs backwards.
-_GAINS = {"new": "gone", "spread": "gone in part", "severity": "milder", "error": "smaller"}
+_GAINS = {"new": "gone", "spread": "gone in part", "severity": "milder", "error": "smaller", "share": "rarer"}
 
 
-def _regressions(old: Result, new: Result, loose: bool) -> Iterator[tuple[Finding, str, str]]:
+def _regressions(old: Result, new: Result, loose: bool, thinned: bool) -> Iterator[tuple[Finding, str, str]]:
     """Each finding of `new` that `old` does not cover, how it does not, and that in words."""
     if new.points and not old.points and _faults(old):
         return  # the old call failed outright, and so hid whatever its values would have shown
-    for finding in new.findings:
+    for finding in (finding for finding in new.findings if finding.kind != "not_judged"):
         peers = [f for f in old.findings if (f.wrt, f.wrt2) == (finding.wrt, finding.wrt2)]
-        alike = [peer for peer in peers if peer.kind == finding.kind]
+        alike = [peer for peer in peers if (peer.kind, peer.cause) == (finding.kind, finding.cause)]
         graver = [peer for peer in peers if _rank(peer) > _rank(finding) and not peer.tolerated]
         # A milder fault in the place of a graver one is no regression, unless the graver one is still there.
         replaced = [peer for peer in graver if all(other.kind != peer.kind for other in new.findings)]
@@ -173,7 +191,10 @@ def _regressions(old: Result, new: Result, loose: bool) -> Iterator[tuple[Findin
             verdict
             for cell in finding.cells or [None]
             if not any(_covers(peer, finding, cell) for peer in replaced)
-            and (verdict := _cell_verdict(alike, finding, cell, lenient))
+            and not (finding.kind in TOGETHER and _excused_together(peers, finding, cell, loose))
+            and (
+                verdict := _cell_verdict(alike, finding, cell, lenient) or _growth(alike, finding, cell, loose, thinned)
+            )
         ]
         if verdicts:
             yield finding, *min(verdicts, key=lambda verdict: list(_GAINS).index(verdict[0]))
@@ -199,6 +220,23 @@ def _cell_verdict(alike: list[Finding], finding: Finding, cell: str | None, leni
     if error is not None and recorded and error > CAP * recorded and not finding.tolerated:
         return "error", f"error grew from {amount(recorded)} to {amount(error)} ULP"
     return None
+
+
+def _excused_together(peers: list[Finding], finding: Finding, cell: str | None, loose: bool) -> bool:
+    """It is near its limit on other inputs, or its points used to fail one by one."""
+    tails = [peer.tails[cell] for peer in peers if peer.kind == "accuracy" and cell in peer.tails]
+    was_worse = shares.shares_of(tails)[0] >= EXPLAINED_FROM[finding.kind]
+    return was_worse or (loose and _measure(finding, cell)[1] <= TOGETHER_SLACK)
+
+
+def _growth(
+    alike: list[Finding], finding: Finding, cell: str | None, loose: bool, thinned: bool
+) -> tuple[str, str] | None:
+    before = [shares.shares_of([peer.tails[cell]]) for peer in alike if cell in peer.tails]
+    if not before or cell not in finding.tails:
+        return None
+    words = shares.growth(finding.tails[cell], before, lenient=loose, thinning=QUICK_SHARE if thinned else 1)
+    return ("share", words) if words else None
 
 
 def _rank(finding: Finding) -> int:
@@ -236,6 +274,8 @@ def _covers(peer: Finding, finding: Finding, cell: str | None) -> bool:
 
 def _unexplained_loss(old: Result, new: Result, loose: bool) -> list[str]:
     """Losses that no finding's own figures show."""
+    if not loose and (refused := [part for part in new.refused if part not in old.refused]):
+        return [f"now refuses {shorten(' or '.join(refused), 160)}"]
     if new.points < KEPT_POINTS * old.points and new.not_judged > old.not_judged:
         return [f"only {new.points:,} points could be judged, of {old.points:,} before"]
     if old.status == "pass" and new.status != "pass" and not new.findings:
@@ -277,12 +317,13 @@ def _machine(run: Run, backend: str) -> tuple[str, ...]:
 
 def _differences(old: Run, new: Run) -> list[tuple[str, str, str]]:
     shared = [name for name in new.environment.backends if name in old.environment.backends]
-    before, after = _set_up(old, shared), _set_up(new, shared)
+    before, after = (_set_up(run, shared, min(old.revision, new.revision) > 1) for run in (old, new))
     rows = [(key, before.get(key, ""), after.get(key, "")) for key in before | after]
     return [(key, was or "none", now or "none") for key, was, now in rows if was != now]
 
 
-def _set_up(run: Run, backends: list[str]) -> dict[str, str]:
+def _set_up(run: Run, backends: list[str], recorded: bool) -> dict[str, str]:
+    """`recorded` says that both runs know their settings and imports."""
     environment = run.environment
     facts: dict[str, str] = {}
     for name in backends:
@@ -292,6 +333,9 @@ def _set_up(run: Run, backends: list[str]) -> dict[str, str]:
             f"{name} device": f"{info.device} {info.device_name}".strip(),
             f"{name} CPU path": info.cpu_path,
             f"{name} code under test": info.impl,
+            f"{name} TensorFloat-32": "on" * info.tf32,
+            **{f"{name} setting {key}": value for key, value in info.settings.items() if recorded},
+            **{package: version for package, version in info.imports.items() if recorded},
         }
     return facts | {
         "CPU": environment.cpu,
@@ -302,5 +346,6 @@ def _set_up(run: Run, backends: list[str]) -> dict[str, str]:
         "Python": environment.python,
         "platform": environment.platform,
         "conformance": environment.conformance,
+        "revision of the rules": str(run.revision),
         **{f"{name} (oracle)": version for name, version in environment.oracle.items()},
     }

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from conformance.formats import Array, format_of
+from conformance.judge.tally import BLIND
 from conformance.report.text import printable
 from conformance.results import params_text
 from conformance.runner.evaluate import Answer
@@ -29,7 +30,7 @@ def _verdict(answer: Answer) -> str:
         word = "tolerated" if finding.tolerated else "FAIL"
         return " ".join(filter(None, [f"{word}: {finding.kind}, {finding.severity}", finding.message]))
     if answer.got is not None:
-        return "pass" if result.points else "not judged"
+        return "pass" if result.points else "not judged" + f": {BLIND}" * answer.is_blind
     return f"{result.status}: {result.reason}"
 
 

@@ -10,6 +10,7 @@ from conformance.report.text import amount, counted, decimal, percent, scalar, s
 from conformance.results import (
     ERROR_CAP,
     SEVERITIES,
+    TOGETHER,
     Environment,
     Exhaustive,
     Finding,
@@ -37,10 +38,13 @@ _KINDS = {
     "mutation": "input changed in place",
     "nondeterminism": "answer varies between calls",
     "no_gradient": "gradient left out",
+    "bias": "many results lean one way",
+    "spread": "many results stray too far",
+    "not_judged": "not judged",
 }
 # The size of the error says nothing about these.
 _UNSIZED = frozenset(
-    ["signed_zero", "dtype", "shape", "mutation", "nondeterminism", "exception", "crash", "hang", "no_gradient"]
+    "signed_zero dtype shape mutation nondeterminism exception crash hang no_gradient not_judged".split()  # noqa: SIM905
 )
 
 
@@ -152,6 +156,10 @@ def _span(result: Result, finding: Finding) -> str:
 def _extent(result: Result, finding: Finding) -> str:
     where = _span(result, finding) or shorten(finding.region, MAX_REGION)
     where = "" if where == "any" else f", for {where}"
+    if finding.kind == "not_judged":
+        return where.removeprefix(", for ")
+    if finding.kind in TOGETHER:
+        return f"{counted(finding.count, 'result')} fail together, though each passes alone{where}"
     verb = "fails" if finding.count == 1 else "fail"
     if finding.error is None and finding.kind in _UNSIZED - {"signed_zero"}:
         return f"{counted(finding.count, 'call')} {verb}{where}"
@@ -198,6 +206,8 @@ def finding_rows(result: Result, finding: Finding) -> list[Row]:
         ("note", finding.message),
         ("error", "; ".join(filter(None, [size, budget, extent]))) if size else ("where", extent),
         ("gate", finding.standing_why),
+        ("reason", finding.reason),
+        ("url", finding.url),
         ("rerun", finding.rerun),
     ]
     return [(label, text) for label, text in rows if text]
@@ -210,9 +220,16 @@ def _point(result: Result, inputs: list[Scalar]) -> str:
 
 def gist(result: Result, finding: Finding) -> str:
     """`inaccurate at x = 10.0: got 0.0, want 8.244614e-09 (9.3e6 ULP)`"""
+    noted = " ".join(filter(None, [shorten(finding.reason, 100), finding.url]))
+    return _gist(result, finding) + f" [{noted}]" * bool(noted)
+
+
+def _gist(result: Result, finding: Finding) -> str:
     text = fault_name(finding)
     if variables := _variables(result, finding):
         text += f" wrt {variables}" * (len(finding.inputs) != 1)
+    if finding.kind in TOGETHER:
+        return f"{text} for {shorten(finding.region, 80)}: {finding.message}"
     if finding.inputs:
         text += f" at {_point(result, finding.inputs)}"
     elif finding.array:

@@ -22,7 +22,7 @@ def junit_xml(run: Run) -> bytes:
         _add_outcome(case, result, run.environment)
     word, sentence = overview.verdict(run)
     # Without this, a reader of the XML alone would take such a run for a pass.
-    if word in ("INCOMPLETE", "NOTHING COMPARED"):
+    if word in ("INCOMPLETE", "NOTHING COMPARED") or run.unmet:
         case = SubElement(SubElement(root, "testsuite", name="run"), "testcase", classname="run", name="run")
         SubElement(case, "error", message=f"{word}: {sentence}")
     for element in [root, *root]:
@@ -35,6 +35,8 @@ def junit_xml(run: Run) -> bytes:
 
 def _add_outcome(case: Element, result: Result, environment: Environment) -> None:
     if result.status == "pass":
+        if result.resolution:
+            SubElement(SubElement(case, "properties"), "property", name="resolution", value=f"{result.resolution:g}")
         return
     tag = {"fail": "failure", "error": "error"}.get(result.status, "skipped")
     outcome = SubElement(case, tag, type=result.status)

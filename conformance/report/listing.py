@@ -3,19 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from conformance.catalog.op import Op
-from conformance.formats import FORMATS, GROUPS
+from conformance.formats import FORMATS, in_groups
 from conformance.judge.profile import Profile
 from conformance.report.text import markdown, printable
 
 
 def _dtypes(names: Iterable[str]) -> str:
-    """With whole groups by their name."""
-    left, words = list(names), []
-    for group in ("all", "real", "small", "complex", "integer"):
-        if set(GROUPS[group]) <= set(left):
-            left = [name for name in left if name not in GROUPS[group]]
-            words.append(group)
-    return ", ".join([*words, *left])
+    return ", ".join(in_groups(names))
 
 
 def _signature(op: Op) -> str:

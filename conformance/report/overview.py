@@ -2,11 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import get_args
 
+from conformance.formats import GROUPS
+from conformance.judge.tally import NO_REFERENCE
 from conformance.report.findings import gravity, op_name, standing, target_name
-from conformance.report.text import counted
+from conformance.report.text import counted, shorten
 from conformance.results import BackendInfo, Finding, Result, Run, Status
 
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -28,10 +30,14 @@ def verdict(run: Run) -> tuple[str, str]:
     sentence = f"of {counted(judged + counts['error'], 'case')}, {tally}" if tally else "no case was judged"
     if run.ungated:
         sentence += "; the run did not gate"
+    if little := _how_little(run):
+        sentence += f"; {little}"
     if not run.complete:
         return "INCOMPLETE", f"the run was interrupted; so far, {sentence}"
     if counts["error"]:
         return "ERROR", sentence
+    if run.unmet and any(result.was_judged for result in run.results):
+        return "ERROR", f"{shorten(run.unmet[0], 200)}; {sentence}"
     if run.exit_status == 2:
         cause = f" ({counted(counts['unsupported'], 'case')} unsupported)" * bool(counts["unsupported"])
         return "NOTHING COMPARED", f"no point was judged{cause}, so this is not a pass"
@@ -40,9 +46,43 @@ def verdict(run: Run) -> tuple[str, str]:
     return "NOT GATED" if run.ungated else "PASS", sentence
 
 
+def _how_little(run: Run) -> str:
+    """Empty unless most points were left out, of the whole run or of some case of the user's own code."""
+    own = {name for name, info in run.environment.backends.items() if info.impl}
+    judged = [result for result in run.results if result.was_judged]
+    thin = [result for result in judged if result.backend in own and _turned_away(result) > result.points]
+    for results in (judged, thin):
+        points, left_out = sum(r.points for r in results), sum(r.not_judged for r in results)
+        if left_out > points:
+            where = "" if len(results) == len(judged) else f"in {counted(len(results), 'case')}, "
+            why = "".join(f" ({shorten(reason, 100)})" for reason, _ in not_judged_reasons(results).most_common(1))
+            return f"{where}only {points:,} of {points + left_out:,} values were judged{why}"
+    return ""
+
+
+def _turned_away(result: Result) -> int:
+    return sum(count for reason, count in result.not_judged_why.items() if reason != NO_REFERENCE)
+
+
+def not_judged_reasons(results: Iterable[Result]) -> Counter[str]:
+    """Points by why they were left out."""
+    reasons: Counter[str] = Counter()
+    for result in results:
+        reasons.update(result.not_judged_why)
+    return reasons
+
+
+def resolutions(run: Run) -> dict[str, Result]:
+    """For each dtype, the passing case that was least able to see an error."""
+    passes = [result for result in run.results if result.status == "pass" and result.resolution]
+    ordered = sorted(passes, key=lambda result: result.resolution or 0.0)
+    coarsest = {result.result_dtype or result.dtype: result for result in ordered}
+    return {dtype: coarsest[dtype] for dtype in (*GROUPS["real"], *GROUPS["complex"]) if dtype in coarsest}
+
+
 def backend_text(name: str, info: BackendInfo) -> str:
     """`torch 2.13.0 (cpu, AVX2)`"""
-    details = ", ".join(filter(None, [info.device, info.device_name, info.cpu_path]))
+    details = ", ".join(filter(None, [info.device, info.device_name, info.cpu_path, "TensorFloat-32" * info.tf32]))
     words = [info.impl and f"{info.impl} with", name, info.version, details and f"({details})"]
     return " ".join(filter(None, words))
 

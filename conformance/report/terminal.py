@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from conformance.judge.gate import NEWER
 from conformance.report import overview
 from conformance.report.findings import (
     WORDS,
@@ -16,7 +17,7 @@ from conformance.report.findings import (
     standing,
     sweep_rows,
 )
-from conformance.report.text import columns, counted, printable, printable_lines, shorten
+from conformance.report.text import amount, columns, counted, printable, printable_lines, shorten
 from conformance.results import Environment, Finding, Result, Run
 
 IN_FULL = 4
@@ -42,17 +43,37 @@ def summary(run: Run, report_path: Path | None) -> str:
     if run.ungated:
         sentence += f": record a local baseline with `conformance baseline {saved} --out FILE`"
     sections = [
-        [f"{word}: {sentence}", *(f"  {reason}" for reason in run.ungated)],
+        [f"{word}: {sentence}", *(f"  {reason}" for reason in (*run.ungated, *_unmet(run, sentence)))],
         _what_ran(run),
         _counts(run),
         *_sweeps(run),
         *_worst(run),
         _errors(run),
+        _resolutions(run),
         _notes(run),
+        _newer(run, saved),
         _stale(run, saved),
         [f"Report: {report_path}"] if report_path else [],
     ]
     return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
+
+
+def _unmet(run: Run, said: str) -> list[str]:
+    return [shorten(sentence, 300) for sentence in run.unmet if shorten(sentence, 200) not in said]
+
+
+def _resolutions(run: Run) -> list[str]:
+    rows = [[dtype, amount(r.resolution or 0.0), case_on_target(r)] for dtype, r in overview.resolutions(run).items()]
+    title = "Resolution: each case that passes would have failed, had all its results been off by this relative error."
+    return [title, *(f"  {line}" for line in columns(rows, left=3))] if rows else []
+
+
+def _newer(run: Run, saved: str) -> list[str]:
+    count = sum(f.standing == "unreviewed" and NEWER in f.standing_why for r in run.results for f in r.findings)
+    file = "FILE" if run.baseline in ("", "shipped") else shlex.quote(run.baseline)
+    what = counted(count, "finding is", "findings are")
+    how = f"`conformance baseline {saved} --out {file}`"
+    return [f"{what} beyond what the baseline's release could find; review, then record with {how}."] * bool(count)
 
 
 def _labelled(rows: Sequence[Row]) -> list[str]:
@@ -143,7 +164,9 @@ def _notes(run: Run) -> list[str]:
     reasons = overview.unsupported_reasons(run)
     skipped = [(sum(r.not_judged for r in run.results), "point"), (reasons.total(), "unsupported case")]
     if parts := [counted(count, noun) for count, noun in skipped if count]:
-        lines.append(f"Not judged: {' and '.join(parts)}{':' if reasons else '.'}")
+        lines.append(f"Not judged: {' and '.join(parts)}:")
+    left_out = overview.not_judged_reasons(run.results).most_common(LISTED)
+    lines += [f"  {counted(count, 'point')}: {shorten(reason, 100)}" for reason, count in left_out]
     lines += [f"  {count:,} x {shorten(reason, 100)}" for reason, count in reasons.most_common(LISTED)]
     return lines
 

@@ -8,8 +8,10 @@ from conformance.backends.protocol import Call, NoGradient, OpName, Outcome, Tar
 from conformance.catalog.op import Op
 from conformance.formats import Array, Format
 from conformance.judge.profile import Profile
+from conformance.judge.regions import Axis
 from conformance.judge.tally import Tally, Witness
 from conformance.results import Params, case_id
+from conformance.runner.asked import Asked
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Settings:
     cache: bool = True
     # Keep a fixed part of each case's inputs, so that every finding is also one of the full run.
     quick: bool = False
+    asked: Asked = field(default_factory=Asked)
     # Options that a rerun command needs, to judge as this run does.
     rerun_options: tuple[str, ...] = ()
     # Saved by a search: (op, dtype) -> inputs, each with one written scalar per argument.
@@ -72,6 +75,12 @@ class Trial:
     blame: Callable[[Outcome], Witness]
     # The standards leave this input open, so raising is a choice to record under `label`, not a fault.
     may_raise: bool = False
+    # The values that a backend which rounds correctly would return. The audit spoils them.
+    answer: Callable[[], list[Array | NoGradient]] = list
+    # Two calls that share this one's points between them, so that those on which it raises spoil no others; or none.
+    halves: Callable[[], Sequence["Trial"]] = list
+    # Where the points of such a half lie. It is the region of a failure, in the place of `label`.
+    axes: Sequence[Axis] = ()
 
 
 class Family(Protocol):

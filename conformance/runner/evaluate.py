@@ -12,7 +12,7 @@ from conformance.errors import UsageError, unknown
 from conformance.formats import Array, format_of
 from conformance.inputs.layouts import BROADCASTS, LAYOUTS, arrange
 from conformance.judge.elementwise import take
-from conformance.judge.tally import Tally
+from conformance.judge.tally import BLIND, Tally
 from conformance.oracle.elementwise import Quantity
 from conformance.results import Result
 from conformance.runner.case import Case, Trial
@@ -43,6 +43,10 @@ class Answer:
     got: Array | None = None
     error: float | None = None
     budget: float | None = None
+
+    @property
+    def is_blind(self) -> bool:
+        return not self.result.was_judged and BLIND in self.result.not_judged_why
 
 
 def default_dtype(op: Op, values: Sequence[str]) -> str:
@@ -92,7 +96,7 @@ def _elementwise(case: Case, quantity: Quantity, question: Question, executor: E
             return
         got = np.zeros(1, judge.fmt.dtype) if isinstance(value, NoGradient) else arrangement.flatten(value)
         got = got[:1] if question.layout in BROADCASTS else _distinct(got)
-        seen.append((got, judge.judge(take(point, np.zeros(len(got), int)), got).scores))
+        seen.append((got, judge.judge(take(point, np.zeros(len(got), int)), got, every_budget=True).scores))
 
     result = executor.run(case, [replace(subject.as_variant(), judge=judge_distinct)])
     answer = Answer(result, quantity.wrt, point)

@@ -29,6 +29,7 @@ class Selection:
     checks: Sequence[str] = ()
     params: Params = field(default_factory=dict)
     quick: bool = False
+    expected: Sequence[str] = ()  # ops that a whole module had when its baseline was recorded
 
 
 def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[Case]:
@@ -55,6 +56,8 @@ def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[
         _require_params(selection.params, variants)
     if not cases:
         raise UsageError("nothing to compare: none of the selected ops has the selected dtypes and checks")
+    for name in {catalog.find(name).name for name in selection.ops} - {case.op.name for case in cases}:
+        raise UsageError(f"{name} was named, and would be judged nowhere: it lacks the selected dtypes or checks")
     order = {target: position for position, target in enumerate(selection.targets)}
     return sorted(cases, key=lambda case: order[case.target])
 
@@ -84,7 +87,7 @@ def select_ops(selection: Selection, catalog: Catalog, timeout: float = 30.0) ->
             return [catalog.ops[catalog.own[0]]]
         raise UsageError(f"{target.impl} is one function: name the op that it computes with one --op")
     spellings = catalog.spellings
-    found = named or {spellings[name].name: spellings[name] for name in offers if name in spellings}
+    found = named or {spellings[n].name: spellings[n] for n in (*offers, *selection.expected) if n in spellings}
     if not found:
         has = f"it has {', '.join(offers[:8])}" if offers else "it has no function at all"
         raise UsageError(f"{target.impl} has no function that is named like an op ({has}); use FILE:function with --op")

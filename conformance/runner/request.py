@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,13 +12,16 @@ from msgspec import Meta
 from msgspec.structs import asdict, fields, replace
 
 from conformance.backends import registry
+from conformance.backends.protocol import Target
 from conformance.catalog.tables import Catalog, load_catalog
 from conformance.errors import UsageError, unknown
 from conformance.files import Record, naming, shipped, validate
 from conformance.formats import expand_dtypes
+from conformance.judge.baseline_file import load_baseline
 from conformance.judge.gate import SHIPPED, Gate
 from conformance.judge.profile import load_profile
 from conformance.results import CHECKS, Params
+from conformance.runner.asked import Asked
 from conformance.runner.case import Settings
 from conformance.runner.plan import Selection
 from conformance.runner.project import DEFAULT_OUT, Project, nearest_project
@@ -162,11 +165,16 @@ def resolve(options: Options, function: bytes | None = None) -> Request:
             profile = profile.with_max_ulp(options.max_ulp)
         rerun += ["--max-ulp", f"{options.max_ulp:g}"]
     selection = _selection(options, catalog, function)
+    asked = Asked(
+        tuple(dict.fromkeys(catalog.find(name).name for name in selection.ops)),
+        expand_dtypes(selection.dtypes),
+        tuple(selection.checks),
+    )
     with options.blaming("replay"):
         replayed = tuple(read_found([Path(path) for path in _listed(options.replay)], catalog))
     settings = Settings(
         profile, options.seed, options.timeout, mpmath_only=options.oracle == "mpmath", cache=not options.no_cache,
-        quick=options.quick, rerun_options=tuple(rerun), extra_inputs=by_case(replayed),
+        quick=options.quick, rerun_options=tuple(rerun), extra_inputs=by_case(replayed), asked=asked,
     )  # fmt: skip
     return Request(options, catalog, selection, settings, replayed)
 
@@ -186,7 +194,17 @@ def _selection(options: Options, catalog: Catalog, function: bytes | None) -> Se
             catalog.find(name)
     with options.blaming("param"):
         params = _params(options.param)
-    return Selection(targets, ops, _names(options, "dtype"), _names(options, "check"), params, options.quick)
+    with options.blaming("baseline"):
+        expected = _expected_ops(options, targets)
+    return Selection(targets, ops, _names(options, "dtype"), _names(options, "check"), params, options.quick, expected)
+
+
+def _expected_ops(options: Options, targets: Sequence[Target]) -> list[str]:
+    """A function that has left a module is still planned, so that the gate sees it go."""
+    if not (options.impl and options.baseline) or options.no_baseline:
+        return []
+    baseline = load_baseline(Path(options.baseline))
+    return sorted({op for target in targets for op in baseline.ops_of(target.backend, options.impl)})
 
 
 def _listed(value: Names) -> tuple[str, ...]:

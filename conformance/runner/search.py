@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from conformance.errors import OracleError, UsageError
-from conformance.results import BackendInfo, Result, Run, Scalar
+from conformance.results import TOGETHER, BackendInfo, Result, Run, Scalar
 from conformance.runner.case import Case
 from conformance.runner.executor import Executor, blank_result
 from conformance.runner.pool import Pool, WorkerDied
@@ -51,7 +51,7 @@ class Search:
                 catch.found.append(Found(op=case.op.name, dtype=case.fmt.name, inputs=inputs, note=note))
 
         for finding in catch.result.findings:
-            if finding.tolerated or not finding.inputs:
+            if finding.tolerated or not finding.inputs or finding.kind in TOGETHER:
                 continue
             save(finding.inputs, f"worst failure ({finding.kind})")
             if finding.error is None or finding.layout not in (None, "vector"):

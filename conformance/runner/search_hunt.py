@@ -69,7 +69,7 @@ class Hunt:
         watch, tried = WorstWatch(), []
         for trial in family_of(self.case.op).trials(self.case, self._run_bench):
             tried.append(Arrangement("", trial.call.args, None, trial.call.rows))
-            yield replace(trial, judge=watch.around(trial.judge))
+            yield watch.around(trial)
         self._start = time.monotonic()
         if watch.tally is None or not watch.tally.points:
             return

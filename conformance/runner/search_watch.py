@@ -1,6 +1,7 @@
 """Notes where a run's trials have their largest error. A tally keeps only its size."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -10,8 +11,7 @@ from conformance.backends.protocol import NoGradient
 from conformance.formats import Array
 from conformance.judge.scores import KIND, Scores
 from conformance.judge.tally import Tally, Witness
-
-Judge = Callable[[list[Array | NoGradient], Tally], None]
+from conformance.runner.case import Trial
 
 
 class WorstWatch:
@@ -20,12 +20,12 @@ class WorstWatch:
         self.error = 0.0
         self.witness: Callable[[], Witness] | None = None
 
-    def around(self, judge: Judge) -> Judge:
+    def around(self, trial: Trial) -> Trial:
         def watched(values: list[Array | NoGradient], tally: Tally) -> None:
             self.tally = tally
-            judge(values, cast(Tally, _Watched(tally, self._see)))
+            trial.judge(values, cast(Tally, _Watched(tally, self._see)))
 
-        return watched
+        return replace(trial, judge=watched, halves=lambda: list(map(self.around, trial.halves())))
 
     def _see(self, scores: Scores, witness: Callable[[int], Witness]) -> None:
         measured = scores.judged & np.isfinite(scores.distance) & (scores.kind != KIND["flush"])

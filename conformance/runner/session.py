@@ -11,7 +11,7 @@ from pathlib import Path
 from conformance.backends.registry import traits
 from conformance.judge.gate import Gate
 from conformance.oracle.cache import prune
-from conformance.results import BackendInfo, Environment, Result, Run
+from conformance.results import REVISION, BackendInfo, Environment, Result, Run
 from conformance.runner.case import Case, Settings
 from conformance.runner.executor import Executor, blank_result
 from conformance.runner.pool import Pool, WorkerDied
@@ -59,17 +59,28 @@ class Session:
             info.imports = dict(sorted((earlier.imports | info.imports).items()))
             self.environment.backends[result.backend] = info
         self.results[result.id] = result
-        self.gate.apply(result, self.environment, self.settings.seed, self.settings.profile.name)
+        settings = self.settings
+        self.gate.apply(result, self.environment, settings.seed, settings.profile.name, quick=settings.quick)
         return result
 
-    def finish(self, order: Sequence[str], *, complete: bool, partial_inputs: bool = False) -> Run:
-        """With `partial_inputs`, a baseline entry that did not occur may just not have been reached."""
+    def finish(
+        self, order: Sequence[str], *, complete: bool, partial_inputs: bool = False, every_case: bool = True
+    ) -> Run:
+        """With `partial_inputs`, a baseline entry that did not occur may just not have been reached.
+
+        Without `every_case`, `order` may be a choice among the cases that the options select.
+        """
         results = [self.results[name] for name in order if name in self.results]
         self.environment.backends = {r.backend: i for r in results if (i := self.environment.backends.get(r.backend))}
         if self.settings.cache:
             prune()
         quick, profile = self.settings.quick or partial_inputs, self.settings.profile.name
+        asked, strict = self.settings.asked, self.gate.strict
+        if complete and strict:
+            asked.fail_the_unjudged(results, self.environment)
         return Run(
+            revision=REVISION,
+            unmet=asked.unmet(results, strict=strict, every_case=every_case) if complete else [],
             complete=complete,
             quick=quick,
             seed=self.settings.seed,

@@ -13,11 +13,11 @@ async function unpack(id) {
 }
 
 function readResult(entry, op, chunk, at) {
-  const [backend, mode, target, dtype, check, params, status, reason, maxUlp, listed, change, swept] = entry;
+  const [backend, mode, target, dtype, check, params, status, reason, maxUlp, listed, change, swept, resolution] = entry;
   const findings = listed.map(([standing, severity, kind, gist, place]) => ({ standing, severity, kind, gist, place }));
   const level = Math.max(-1, ...findings.filter(isFault).map((finding) => SEVERITIES.indexOf(finding.severity)));
   return {
-    op, backend, mode, target, dtype, check, params, status, reason, maxUlp, findings, change, swept, chunk, at,
+    op, backend, mode, target, dtype, check, params, status, reason, maxUlp, findings, change, swept, resolution, chunk, at,
     severity: SEVERITIES[level] ?? "",
     rank: STATUSES.indexOf(status) * (SEVERITIES.length + 1) + level + 1,
   };

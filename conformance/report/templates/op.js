@@ -28,6 +28,7 @@ function remarks({ result, details }) {
   const conventions = (details.conventions ?? []).map(([place, choice]) => `${place}: ${choice}`);
   return [
     result.reason && el("div", {}, result.reason),
+    ...(details.notJudgedWhy ?? []).map(([why, points]) => el("div", { class: "quiet" }, `${count(points)} not judged: ${why}`)),
     result.change && el("div", {}, "against eager: ", changeText(result.change)),
     conventions.length > 0 && el("div", { class: "quiet" }, conventions.join("; ")),
   ];
@@ -37,15 +38,18 @@ function figuresTable(entries) {
   const cells = ({ result, details }) => [
     el("a", { href: addressOf(result) }, result.target),
     statusChip(result),
+    result.resolution,
     details.points ? `${count(details.points)} ${result.swept ? "exhaustive" : "sampled"}` : "",
     details.notJudged && count(details.notJudged),
     result.maxUlp,
     ...(details.allclose ?? ["", ""]),
   ];
-  const names = ["backend", "status", "points", "not judged", "worst ULP", "rtol", "atol"];
+  const names = ["backend", "status", "resolution", "points", "not judged", "worst ULP", "rtol", "atol"];
   const noted = entries.filter((entry) => remarks(entry).some(Boolean));
   return [
     list(names, entries, cells, "figures"),
+    entries.some(({ result }) => result.resolution) &&
+      note("The resolution is the least relative error that would have failed, had every result been off by it."),
     entries.some(({ details }) => details.allclose) &&
       note("With that rtol and atol, ", el("code", {}, "allclose(got, exact)"), " passes wherever both are finite."),
     noted.length > 0 && pairs(noted.map((entry) => [entry.result.target, remarks(entry)])),

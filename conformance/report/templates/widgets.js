@@ -63,8 +63,12 @@ function statusChip(result, text = statusText(result)) {
   return el("span", { class: `cell ${result.status} ${result.severity}` }, `${GLYPHS[result.status]} ${text}`);
 }
 
+function resolutionText({ status, resolution }) {
+  return status === "pass" && resolution ? `, resolution ${resolution}` : "";
+}
+
 function statusCell(result, content, attributes = {}) {
-  const label = `${result.op} ${caseName(result)} on ${result.target}: ${statusText(result)}`;
+  const label = `${result.op} ${caseName(result)} on ${result.target}: ${statusText(result)}${resolutionText(result)}`;
   const common = { class: `cell ${result.status} ${result.severity}`, href: addressOf(result), tabindex: -1 };
   return el("a", { ...common, title: label, "aria-label": label, ...attributes }, content);
 }

@@ -1,7 +1,8 @@
-"""Checks the oracle against itself, op by op. No backend takes part."""
+"""Checks the oracle against itself, and the judge against spoiled answers, op by op. No backend takes part."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
@@ -19,8 +20,10 @@ from conformance.runner.audit import arrays
 from conformance.runner.audit.comparison import Comparison
 from conformance.runner.audit.slopes import derivatives_against_differences
 from conformance.runner.audit.special import special_values_against_limits
+from conformance.runner.audit.spoiled import spoil
 from conformance.runner.audit.values import filter_against_mpmath, mpmath_against_arb
 from conformance.runner.case import Case, Settings
+from conformance.runner.executor import Executor
 from conformance.runner.pool import Pool, WorkerDied
 
 DEFAULT_POINTS = 64
@@ -90,6 +93,25 @@ class Audit:
                         yield special_values_against_limits(quantity, subject)
 
 
+@dataclass(frozen=True)
+class Spoiling:
+    """The task that tests the judge on one op."""
+
+    op: Op
+    cases: tuple[Case, ...]
+
+    def __call__(self, executor: Executor) -> Iterator[list[Comparison]]:
+        # Fewer points make the tests of many together weaker, and so the audit harder to pass.
+        settings = replace(executor.settings, quick=self.op.family == "elementwise")
+        with np.errstate(all="ignore"):
+            yield [comparison for case in self.cases for comparison in spoil(case, settings)]
+
+
+def spoilings(cases: Sequence[Case]) -> list[Spoiling]:
+    floats = (case for case in cases if case.fmt.inexact)
+    return [Spoiling(op, tuple(own)) for op, own in groupby(floats, lambda case: case.op)]
+
+
 def audits(cases: Sequence[Case], settings: Settings, points: int) -> list[Audit]:
     found: dict[str, Audit] = {}
     for case in cases:
@@ -103,14 +125,14 @@ def audits(cases: Sequence[Case], settings: Settings, points: int) -> list[Audit
 
 
 def run_audits(
-    tasks: Sequence[Audit], settings: Settings, jobs: int, on_done: Callable[[str], None]
+    tasks: Sequence[Audit | Spoiling], settings: Settings, jobs: int, on_done: Callable[[str], None]
 ) -> dict[str, list[Comparison]]:
     found: dict[str, list[Comparison]] = {task.op.name: [] for task in tasks}
     with Pool(settings, jobs) as pool:
         for task, item in pool.run(tasks):
-            assert isinstance(task, Audit)
+            assert isinstance(task, Audit | Spoiling)
             if isinstance(item, WorkerDied):
                 raise OracleError(f"the audit of {task.op.name} did not finish: {item}")
-            found[task.op.name] = item
+            found[task.op.name] += item
             on_done(task.op.name)
     return found

@@ -14,6 +14,7 @@ KINDS = {
     "filter": "the float64 filter against mpmath",
     "derivatives": "derivatives against differences of the formula",
     "special": "special values against the formula's limits",
+    "spoiled": "spoiled copies of the exact answer against the judge",
 }
 
 
@@ -24,6 +25,7 @@ class Comparison:
     points: int
     disagreements: int = 0
     example: str = ""
+    not_judged: int = 0  # regions in which a spoiled copy passes, and which results count as not judged
 
 
 def compared(kind: str, subject: str, judged: Array, agrees: Array, explain: Callable[[int], str]) -> Comparison:

@@ -10,15 +10,20 @@ from conformance.formats import Array, Format, format_of
 from conformance.inputs.fills import Source
 from conformance.inputs.reach import Reach
 from conformance.judge.arrays import Bound
+from conformance.judge.noise import with_plain_noise
 from conformance.judge.profile import Budget
 from conformance.judge.scores import Scores
-from conformance.judge.tally import Tally, Witness
+from conformance.judge.tally import Sampling, Tally, Witness
 from conformance.oracle.wide import Method
 from conformance.results import ArrayWitness, Params
 from conformance.runner.case import Bench, Case, Trial
 
 Shape = tuple[int, ...]
 Judge = Callable[[list[Array | NoGradient], Tally], None]
+Answer = Callable[[], list[Array | NoGradient]]
+
+# TensorFloat-32 keeps 11 bits of a product's operands.
+TF32_EPS = 2.0**-10
 
 
 def reach(case: Case, bench: Bench) -> Reach:
@@ -39,15 +44,14 @@ def index_in(shape: Shape) -> Callable[[int], Shape]:
 
 
 def derivative(
-    value: Array | NoGradient, shape: Shape, fmt: Format, tally: Tally, *, is_zero: bool = False
+    value: Array | NoGradient, wrt: tuple[int, ...], shape: Shape, fmt: Format, tally: Tally, *, is_zero: bool = False
 ) -> Array | None:
     """The array to judge, or None for a missing one. "No gradient" is zero only if that is true."""
     if not isinstance(value, NoGradient):
         return value
     if is_zero and not value.refused:
         return np.zeros(shape, fmt.dtype)
-    tally.missing = value.reason
-    tally.not_judged += int(np.prod(shape))
+    tally.lacks_derivative(wrt, int(np.prod(shape)), value.reason)
     return None
 
 
@@ -65,13 +69,20 @@ class Probe:
     seed: Source | None = None
     wrt: tuple[int, ...] = ()  # the arguments that are differentiated by, one at a time
     strided: bool = False
+    seeded: bool = True  # whether the run's seed may move its values
+    size_class: str = ""
 
     @property
     def budget(self) -> Budget:
         return self.bench.settings.profile.budget(self.case.op, self.case.fmt, self.case.check)
 
     def bound(self, *, constant: bool = False, squared: bool = False) -> Bound:
-        return Bound(self.budget, self.case.fmt, self.case.op.accuracy == "summation", constant, squared)
+        is_sum = self.case.op.accuracy == "summation"
+        return Bound(self.budget, self.case.fmt, is_sum, constant, squared, len(self.wrt[:1]), TF32_EPS * self._in_tf32)
+
+    @property
+    def _in_tf32(self) -> bool:
+        return self.case.target.tf32 and self.case.op.family == "product" and self.case.fmt.part.name == "float32"
 
     @property
     def method(self) -> Method:
@@ -92,9 +103,15 @@ class Probe:
         )
 
     def trial(
-        self, call: Call, expect: Sequence[tuple[Format, Shape]], judge: Judge, *, may_raise: bool = False
+        self,
+        call: Call,
+        expect: Sequence[tuple[Format, Shape]],
+        judge: Judge,
+        answer: Answer,
+        *,
+        may_raise: bool = False,
     ) -> Trial:
-        return Trial(call, expect, judge, self.label, self.blame, may_raise)
+        return Trial(call, expect, judge, self.label, self.blame, may_raise, answer)
 
     def blame(self, _outcome: Outcome) -> Witness:
         return self.witness()
@@ -121,15 +138,14 @@ class Probe:
         message: str = "",
     ) -> None:
         """Counts the scores of `got`, whose flat positions `locate` turns into indices of the output."""
-        failing, fmt = np.flatnonzero(scores.failing), format_of(got.dtype)
-        values, wanted = got.ravel()[failing], want.ravel()[failing]
+        fmt = format_of(got.dtype)
 
         def witness(flat: int) -> Witness:
-            at = np.searchsorted(failing, flat)
-            right = fmt.widen(wanted[at]).item()
+            right = fmt.widen(want.flat[flat]).item()
             found = self.witness(locate(flat), wrt, repr(right))
-            found.got, found.want, found.message = fmt.encode(values[at]), fmt.encode(right), message
-            found.why = self.budget.why if fmt.inexact else "exact"
+            found.got, found.want, found.message = fmt.encode(got.flat[flat]), fmt.encode(right), message
+            found.why = self.budget.why + ", in TensorFloat-32" * self._in_tf32 if fmt.inexact else "exact"
             return found
 
-        tally.add(scores, self.label, witness, wrt=wrt)
+        sampling = Sampling(not self.seeded, self.size_class and f"all values, {self.size_class}")
+        tally.add(with_plain_noise(scores, self.budget, fmt), self.label, witness, wrt=wrt, sampling=sampling)

@@ -14,10 +14,12 @@ from conformance.inputs.fills import Source, dtype_text, literal
 from conformance.inputs.reach import Reach
 from conformance.judge import casts as judge
 from conformance.judge.arrays import flushed, mark_flushes
+from conformance.judge.noise import with_plain_noise
 from conformance.judge.regions import Axis, complex_axes
 from conformance.judge.scores import Scores, score, score_discrete
-from conformance.judge.tally import Tally, Witness
+from conformance.judge.tally import Sampling, Tally, Witness
 from conformance.oracle import casts
+from conformance.oracle.exact import Exact
 from conformance.results import Params
 from conformance.runner.case import Bench, Case, Trial
 from conformance.runner.families.arrays import Probe, derivative, index_in, reach
@@ -57,7 +59,7 @@ def _astype(case: Case, bench: Bench) -> Iterator[Trial]:
     source, target, seed = case.fmt, format_of(case.params["dtype"]), bench.settings.seed
     if case.check == "grad":
         cotangent = inputs.cotangents(target, seed)
-        yield _Conversion(case, bench, source.array(np.full(cotangent.shape, 1.5)), cotangent).trial()
+        yield _Conversion(case, bench, source.array(np.full(cotangent.shape, 1.5)), cotangent, is_sample=True).trial()
         return
     yield point_trial(case, bench, inputs.cast_inputs(source, target, seed))
     # Short arrays take a library's scalar path. Where shapes cost, two targets stand for all.
@@ -82,6 +84,7 @@ class _Conversion:
     x: Array
     cotangent: Array | None = None
     short: bool = False
+    is_sample: bool = False
 
     @property
     def converted(self) -> Array:
@@ -101,7 +104,14 @@ class _Conversion:
         # The Array API lets a library refuse to drop an imaginary part.
         lossy = case.fmt.kind == "complex" and self.result.kind in ("float", "int")
         label = "complex to real" if lossy else "short arrays" if self.short else "all values"
-        return Trial(call, [(self.result, self.x.shape)], self.judge, label, self.blame, may_raise=lossy)
+        return Trial(call, [(self.result, self.x.shape)], self.judge, label, self.blame, lossy, self.answer)
+
+    def answer(self) -> list[Array | NoGradient]:
+        """Overflow to a format without infinities saturates, which is one of the right conventions."""
+        result, budget = self.result, self.bench.settings.profile.budget(self.case.op, self.result, self.case.check)
+        conventions = dict.fromkeys(("overflow", "infinity"), judge.SATURATES)
+        want = judge.score_cast(np.zeros(self.x.size, result.dtype), self.converted, result, budget, conventions)[1]
+        return [result.array(want).reshape(self.x.shape)]
 
     def blame(self, _outcome: Outcome) -> Witness:
         # The runner cannot tell which element of a long array was at fault, so only a rerun shows it.
@@ -111,24 +121,23 @@ class _Conversion:
 
     def judge(self, values: list[Array | NoGradient], tally: Tally) -> None:
         result, given = self.result, self.converted
-        output = derivative(values[0], self.x.shape, result, tally)
+        output = derivative(values[0], self.wrt, self.x.shape, result, tally)
         if output is None:
             return
         got, budget = (output.ravel(), self.bench.settings.profile.budget(self.case.op, result, self.case.check))
         scores, want = judge.score_cast(got, given, result, budget, tally.conventions)
         tally.arguments = ["x"]
-        failing, x = np.flatnonzero(scores.failing), self.case.fmt.widen(self.x).ravel()
-        if not failing.size:
-            tally.add(scores, "", lambda _: Witness(), wrt=self.wrt)
-            return
+        x = self.case.fmt.widen(self.x).ravel()
         if self.case.fmt.kind == "complex":
             axes = complex_axes("x", x)
             axes = axes if result.kind in ("complex", "bool") else axes[:1]
         else:
             axes = [Axis("x", x.astype(np.float64), of="float" if self.case.fmt.inexact else "integer")]
-        kept = [array[failing] for array in (self.x.ravel(), given, got, want)]
+        columns = (self.x.ravel(), given, got, want)
         describe = partial(_witness, self.case, self.x.shape if self.short else None, budget.why)
-        tally.add(scores, axes, lambda i: describe(i, *(a[np.searchsorted(failing, i)] for a in kept)), wrt=self.wrt)
+        sampling = Sampling(fixed=False) if self.is_sample else None
+        scores = with_plain_noise(scores, budget, result)
+        tally.add(scores, axes, lambda i: describe(i, *(a[i] for a in columns)), wrt=self.wrt, sampling=sampling)
 
 
 def _witness(
@@ -178,7 +187,7 @@ def _bitcast(case: Case, bench: Bench) -> Iterator[Trial]:
         probe = Probe(case, bench, "edges and any bits", "edges and any bits", (text,), (shape,), case.params)
         call = probe.call()
         want = casts.bitcast(call.args[0], target)
-        yield probe.trial(call, [(target, want.shape)], partial(judge_outputs, probe, [want]))
+        yield probe.trial(call, [(target, want.shape)], partial(judge_outputs, probe, [want]), partial(list, [want]))
 
 
 def _to_bool(case: Case, bench: Bench) -> Iterator[Trial]:
@@ -189,7 +198,8 @@ def _to_bool(case: Case, bench: Bench) -> Iterator[Trial]:
     for x in arrays:
         name = "zeros" if x.ndim else "scalar"
         probe = Probe(case, bench, name if x.ndim else f"scalar {x}", name, (literal(x, fmt),), (x.shape,))
-        yield probe.trial(probe.call([x]), [(FORMATS["bool"], ())], partial(_judge_to_bool, probe, x))
+        answer = partial(list, [casts.to_bool(x)])
+        yield probe.trial(probe.call([x]), [(FORMATS["bool"], ())], partial(_judge_to_bool, probe, x), answer)
 
 
 def _judge_to_bool(probe: Probe, x: Array, values: list[Array | NoGradient], tally: Tally) -> None:
@@ -209,13 +219,23 @@ def _quantize(case: Case, bench: Bench) -> Iterator[Trial]:
         source = Source(f"({text}){'.astype(np.float32)' * fmt.narrow}.astype({dtype_text(fmt)})")
         x = source.build()
         probe = Probe(case, bench, name, name, (source,), (x.shape,), params)
-        yield probe.trial(probe.call([x]), [(fmt, x.shape)], partial(_judge_quantized, probe, x))
+        judging, answer = partial(_judge_quantized, probe, x), partial(_quantized_answer, probe, x)
+        yield probe.trial(probe.call([x]), [(fmt, x.shape)], judging, answer)
+
+
+def _quantized(probe: Probe, x: Array) -> tuple[Exact, Exact]:
+    """The right values, and those of the other code where a tie is in doubt."""
+    fmt, limits, mode = probe.case.fmt, probe.params["range"], probe.params["round_mode"]
+    return casts.quantized(fmt.widen(x), fmt, limits, mode, doubt=judge.QUANTIZING_ROUNDINGS * fmt.eps)
+
+
+def _quantized_answer(probe: Probe, x: Array) -> list[Array | NoGradient]:
+    return [probe.case.fmt.array(_quantized(probe, x)[0].rounded(probe.case.fmt)).reshape(x.shape)]
 
 
 def _judge_quantized(probe: Probe, x: Array, values: list[Array | NoGradient], tally: Tally) -> None:
     got, fmt, budget = np.asarray(values[0]), probe.case.fmt, probe.bound().raw_ulp
-    limits, mode = probe.params["range"], probe.params["round_mode"]
-    exact, other = casts.quantized(fmt.widen(x), fmt, limits, mode, doubt=judge.QUANTIZING_ROUNDINGS * fmt.eps)
+    exact, other = _quantized(probe, x)
     nearer = np.abs(fmt.widen(got) - other.hi) < np.abs(fmt.widen(got) - exact.hi)
     exact[nearer] = other[nearer]
     probe.record(tally, score(got, exact, fmt, budget), got, exact.rounded(fmt), index_in(x.shape))

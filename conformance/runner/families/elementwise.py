@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -42,10 +43,14 @@ def in_quick(op: Elementwise, fmt: Format, params: Params, check: str) -> bool:
     return fmt.name in wanted or not set(wanted) & set(op.dtype_names)
 
 
-def trials(case: Case, bench: Bench) -> Iterator[Trial]:
+def trials(case: Case, bench: Bench, ends: tuple[float, float] | None = None) -> Iterator[Trial]:
+    """With `ends`, only the points whose arguments all lie between them."""
     op, settings = cast(Elementwise, case.op), bench.settings
     value, quantity = (Quantity(op, case.fmt), Quantity(op, case.fmt, case.check, op.derivatives(case.check)[0]))
     points = sample(quantity, settings.seed, cache=settings.cache)
+    if ends:
+        wide = np.array([column.astype(np.float64) for column in points.columns])
+        points = points.where(((wide >= ends[0]) & (wide <= ends[1])).all(axis=0))
     slow = np.zeros(len(points), bool)
     if op.slow and case.check in op.slow_checks and case.fmt.kind == "float":
         slow = value.holds(op.slow, points.columns)
@@ -59,12 +64,16 @@ def trials(case: Case, bench: Bench) -> Iterator[Trial]:
     def trial(layout: str, args: Sequence[Array], seed: Array | None = None) -> ElementwiseTrial:
         if seed is None and case.check != "forward":
             seed = np.ones(len(args[0]), quantity.formats[-1].dtype)
-        return ElementwiseTrial(case, bench, arrange(layout, args, seed))
+        return ElementwiseTrial(case, bench, arrange(layout, args, seed), is_sample=True)
 
     layouts = _layouts(case, bench)
     tried, unmoved = usual.thinned(QUICK_SHARE) if settings.quick else usual, usual.unmoved
     main = trial("vector", *_with_cotangents(case, bench, quantity, tried, unmoved))
-    yield main.as_main(tries_short="short" in layouts, moved=range(tried.fixed, len(tried)))
+    saved = len(settings.extra_inputs.get((op.name, case.fmt.name), ()))
+    position = np.arange(len(main.arrangement.points[0]))
+    moved = (position >= tried.fixed) & (position < len(tried))
+    main = replace(main, moved=moved, replayed=(position >= len(tried)) & (position < len(tried) + saved))
+    yield main.as_main(tries_short="short" in layouts)
     for layout in layouts:
         args = _points_for(layout, case, unmoved, value)
         if len(args[0]):

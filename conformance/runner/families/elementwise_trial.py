@@ -9,16 +9,18 @@ import numpy as np
 
 from conformance.backends.protocol import Call, NoGradient, Values
 from conformance.catalog.elementwise import Elementwise
+from conformance.errors import OracleError
 from conformance.formats import Array
 from conformance.inputs.layouts import BROADCASTS, Arrangement, arrange
 from conformance.judge import properties
 from conformance.judge.elementwise import ElementwiseJudge, Points, Verdict, take
 from conformance.judge.plots import plot
-from conformance.judge.regions import ANYWHERE
+from conformance.judge.regions import ANYWHERE, Grid
 from conformance.judge.scores import Scores
-from conformance.judge.tally import Tally, Witness
+from conformance.judge.tally import Sampling, Tally, Witness
 from conformance.oracle import calculus
 from conformance.oracle.elementwise import Quantity
+from conformance.oracle.special_values import all_finite
 from conformance.runner.case import Bench, Case, Trial
 from conformance.runner.families.elementwise_witness import PROBE_SECONDS, blame, witness_at
 from conformance.runner.spelling import decimal
@@ -34,7 +36,9 @@ class ElementwiseTrial:
     arrangement: Arrangement
     is_main: bool = False
     tries_short: bool = False
-    moved: range = range(0)  # the points that depend on the seed
+    is_sample: bool = False  # the points are a run's own
+    moved: Array | None = None  # the points that depend on the seed
+    replayed: Array | None = None  # and those that a search saved
     only: tuple[int, ...] | None = None  # one derivative, of all that the check has
 
     @cached_property
@@ -56,14 +60,29 @@ class ElementwiseTrial:
             rows=arrangement.rows,
         )  # fmt: skip
 
-    def as_main(self, *, tries_short: bool, moved: range = range(0)) -> Trial:
-        main = replace(self, is_main=True, tries_short=tries_short, moved=moved)
-        return replace(main.as_variant(), call=replace(self.call(self.arrangement), repeat=True))
+    def as_main(self, *, tries_short: bool) -> Trial:
+        main = replace(self, is_main=True, tries_short=tries_short)
+        return replace(main.as_variant(), call=replace(self.call(self.arrangement), repeat=True), halves=main._halves)
+
+    def _halves(self) -> list[Trial]:
+        """Each has whole cells of the grid, so that a finding's region is the same under every seed."""
+        points = self.arrangement.points
+        codes = Grid(self.judges[0].axes(points)).codes(slice(None))
+        if len(cells := np.unique(codes)) < 2:
+            return []
+        lower, halves = codes < cells[len(cells) // 2], []
+        for index in map(np.flatnonzero, (lower, ~lower)):
+            moved, replayed = (None if mask is None else mask[index] for mask in (self.moved, self.replayed))
+            # The whole length, which needs no new compilation, with only these points counted.
+            arrangement = replace(self.rearranged(take(points, index)), count=len(index))
+            half = replace(self, arrangement=arrangement, is_main=False, moved=moved, replayed=replayed)
+            halves.append(replace(half.as_variant(), halves=half._halves, axes=half.judges[0].axes(arrangement.points)))
+        return halves
 
     def as_variant(self) -> Trial:
         expect = [(judge.fmt, self._shape_of(judge.quantity)) for judge in self.judges]
         label = ANYWHERE if self.arrangement.layout == "vector" else f"{self.arrangement.layout} layout"
-        return Trial(self.call(self.arrangement), expect, self.judge, label, partial(blame, self))
+        return Trial(self.call(self.arrangement), expect, self.judge, label, partial(blame, self), answer=self.answer)
 
     def as_probe(self, *, may_raise: bool) -> Trial:
         """Points one at a time, after an ordinary one, since any may hang or kill the process."""
@@ -75,6 +94,29 @@ class ElementwiseTrial:
     def _shape_of(self, quantity: Quantity) -> tuple[int, ...]:
         reverse = quantity.check in ("grad", "grad2")
         return self.arrangement.args[quantity.wrt[-1]].shape if reverse else self.arrangement.shape
+
+    def answer(self) -> list[Array | NoGradient]:
+        values: list[Array | NoGradient] = []
+        whole, points = self.arrangement.shape, self.arrangement.points
+        unshared = points[-1].astype(np.complex128).real if self.judges[0].quantity.op.tie_shares else None
+        for judge in self.judges:
+            if not judge.fmt.inexact:
+                values.append(np.resize(judge.quantity.discrete(points)[0], whole).astype(judge.fmt.dtype))
+                continue
+            reference = judge.quantity.reference(points, judge.effort, cache=judge.cache)
+            exact = reference.exact
+            if unshared is not None and len(judge.quantity.wrt) == 1:
+                # The first of the tied arguments takes the whole cotangent.
+                exact = reference.nearest(unshared)
+                unshared = unshared - np.nan_to_num(exact.hi)
+            value, shape = np.resize(exact.rounded(judge.fmt), whole), self._shape_of(judge.quantity)
+            if shape != whole:
+                # Under one-hot cotangents, the sum over the points that share an argument has one term.
+                aligned = (shape[0], *(1,) * (len(whole) - len(shape)), *shape[1:])
+                shared = tuple(axis for axis, size in enumerate(aligned) if size != whole[axis])
+                value = np.nansum(value, axis=shared).reshape(shape)
+            values.append(judge.fmt.array(value))
+        return values
 
     def rearranged(self, points: Points, layout: str | None = None) -> Arrangement:
         """Other points in this trial's shape, which needs no new compilation."""
@@ -99,19 +141,20 @@ class ElementwiseTrial:
         for judge, value in zip(self.judges, values, strict=True):
             if isinstance(value, NoGradient):
                 if value.refused or judge.quantity.formula is not calculus.ZERO:
-                    tally.missing = value.reason
-                    tally.not_judged += len(every_point[0])
+                    tally.lacks_derivative(judge.quantity.wrt, len(every_point[0]), value.reason)
                     continue
                 tally.conventions["a zero derivative"] = "is given as none"
                 value = np.zeros(self._shape_of(judge.quantity), judge.fmt.dtype)
             index = self.arrangement.attributable(value)
             points, got = take(every_point, index), self.arrangement.flatten(value)[index]
-            verdict = judge.judge(points, got)
+            verdict = judge.judge(points, got, every_budget=True)
             self.count(judge, points, got, verdict.scores, tally, positions=index)
             judged.append((judge, got, verdict))
             if self.case.check == "forward":
                 self._record_open_results(judge, points, got, verdict, tally)
         if self.is_main and judged:
+            if self.is_sample and self.case.check == "forward":
+                _require_a_value(*judged[0][::2], every_point)
             worst = max(judged, key=lambda entry: int(entry[2].scores.failing.sum()))
             tally.plot = plot(worst[2].scores, worst[0].axes(every_point), worst[0].fmt)
             self._judge_across_points(every_point, judged, tally)
@@ -139,7 +182,11 @@ class ElementwiseTrial:
         variant = "" if self.arrangement.layout == "vector" else self.arrangement.layout
         # A fault is shown with a cotangent of 1 wherever it shows with that.
         plain = points[-1] == 1 if judge.quantity.wrt else None
-        moved = None if positions is None else (positions >= self.moved.start) & (positions < self.moved.stop)
+        moved, replayed = (
+            np.zeros(len(scores), bool) if mask is None or positions is None else mask[positions]
+            for mask in (self.moved, self.replayed)
+        )
+        sampling = Sampling(~moved & ~replayed, f"{variant} layout" if variant else "")
         tally.add(
             scores,
             judge.axes(points),
@@ -149,6 +196,7 @@ class ElementwiseTrial:
             plain=plain,
             moved=moved,
             counted=not messages,
+            sampling=sampling if self.is_sample and not messages else None,
         )
 
     def _judge_across_points(
@@ -198,3 +246,13 @@ class ElementwiseTrial:
         for at in index[:4]:
             where = ", ".join(decimal(column[at]) for column in points)
             tally.conventions[f"value at {where}"] = decimal(got[at])
+
+
+def _require_a_value(judge: ElementwiseJudge, verdict: Verdict, points: Points) -> None:
+    """A NaN for a NaN, and for whatever lies outside a domain, would be a pass of nothing."""
+    if verdict.reference is None:
+        return
+    exact = verdict.reference.exact
+    if not (exact.known & np.isfinite(exact.hi) & all_finite(judge.quantity.inputs(points))).any():
+        name, dtype = judge.quantity.op.name, judge.quantity.fmt.name
+        raise OracleError(f"the formula of {name} has no finite value at any {dtype} input that was tried")

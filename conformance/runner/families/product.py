@@ -60,6 +60,8 @@ def trials(case: Case, bench: Bench) -> Iterator[Trial]:
             shapes=(a.stored_shape, b.stored_shape),
             params=case.params | ({"axis": sizes.axis} if op.operands == "vectors" else {}),
             strided=sizes.strided and bench.traits.has_strides,
+            seeded=bool(key),
+            size_class=sizes.size_class,
         )
         for wrt, seeded, kind in _seeds(case.check, (a, b), result, one_hot=number == 0):
             seed: Source | None = None
@@ -67,7 +69,7 @@ def trials(case: Case, bench: Bench) -> Iterator[Trial]:
                 seed = seeded.stored_source(shaped(kind, fmt, seeded.shape, pair if number else key))
             named = replace(probe, wrt=wrt, seed=seed, generator=pair + " with a one-hot seed" * (kind == "one-hot"))
             run = _Run(named, named.call(repeat=number == 0), sizes, (a, b), result, seeded)
-            yield named.trial(run.call, [(fmt, output.stored_shape) for output in run.outputs], run.judge)
+            yield named.trial(run.call, [(fmt, output.stored_shape) for output in run.outputs], run.judge, run.answer)
 
 
 def _seeds(
@@ -100,12 +102,25 @@ class _Run:
     def judge(self, values: list[Array | NoGradient], tally: Tally) -> None:
         fmt = self.probe.case.fmt
         for number, (value, output) in enumerate(zip(values, self.outputs, strict=True)):
-            if (got := derivative(value, output.stored_shape, fmt, tally)) is not None:
-                self._judge(got, output, self.probe.wrt[number : number + 1], tally)
+            wrt = self.probe.wrt[number : number + 1]
+            if (got := derivative(value, wrt, output.stored_shape, fmt, tally)) is not None:
+                self._judge(got, output, wrt, tally)
+
+    def answer(self) -> list[Array | NoGradient]:
+        fmt, (a, b) = self.probe.case.fmt, self._matrices()
+        if not fmt.inexact:
+            return [self.result.stored(products.of_integers(a, b, fmt.dtype))]
+        references = (self._reference(a, b, self.probe.wrt[n : n + 1]) for n in range(len(self.outputs)))
+        pairs = zip(self.outputs, references, strict=True)
+        return [output.stored(fmt.array(r.exact.rounded(fmt)).reshape(output.shape)) for output, r in pairs]
+
+    def _matrices(self) -> list[Array]:
+        pairs = zip(self.operands, self.call.args, strict=True)
+        return [self.probe.case.fmt.widen(form.matrices(array)) for form, array in pairs]
 
     def _judge(self, stored: Array, output: Operand, wrt: tuple[int, ...], tally: Tally) -> None:
         fmt, got = self.probe.case.fmt, output.matrices(stored)
-        a, b = (fmt.widen(form.matrices(array)) for form, array in zip(self.operands, self.call.args, strict=True))
+        a, b = self._matrices()
         if fmt.inexact:
             bound = self.probe.bound(constant=self.probe.generator in ("ones", "tenths"))
             reference = self._reference(a, b, wrt)

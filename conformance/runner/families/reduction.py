@@ -13,7 +13,7 @@ from conformance.inputs.fills import FILLS, SEEDED, Source, region, shaped
 from conformance.inputs.reductions import Layout, samples
 from conformance.judge import arrays
 from conformance.judge.scores import CORRECTLY_ROUNDED, Scores, score, score_discrete
-from conformance.judge.tally import Tally
+from conformance.judge.tally import NO_REFERENCE, Tally
 from conformance.oracle import reductions
 from conformance.oracle.exact import Exact, Origin
 from conformance.results import Params
@@ -60,11 +60,13 @@ def trials(case: Case, bench: Bench) -> Iterator[Trial]:
                 seed=seed,
                 wrt=(0,) * bool(seed),
                 strided=layout.strided and bench.traits.has_strides,
+                seeded=bool(key),
+                size_class=layout.size_class,
             )
             run = _Run(op, layout, name, probe, probe.call(repeat=number == 0))
             fmt = FORMATS["int64"] if _gives_index(op) else case.fmt
             is_open = layout.n == 0 and op.empty_may_raise
-            yield probe.trial(run.call, [(fmt, run.shape)], run.judge, may_raise=is_open)
+            yield probe.trial(run.call, [(fmt, run.shape)], run.judge, run.answer, may_raise=is_open)
 
 
 def _seeds(op: Reduction, case: Case, layout: Layout, name: str, key: str) -> Iterator[tuple[str, Source | None]]:
@@ -124,14 +126,14 @@ class _Run:
         return lanes if self.positions is None else lanes[:, self.positions]
 
     def judge(self, values: list[Array | NoGradient], tally: Tally) -> None:
-        output = derivative(values[0], self.shape, self.fmt, tally)
+        output = derivative(values[0], self.probe.wrt, self.shape, self.fmt, tally)
         if output is None:
             return
         got, x = self._lanes(output), self.fmt.widen(self._lanes(self.call.args[0]))
         if self.layout.n == 0:
             if self.op.empty is None and got.size:
                 tally.conventions[self.probe.label] = f"gives {got.flat[0]}"
-                tally.not_judged += got.size
+                tally.leave_out(got.size, NO_REFERENCE)
                 return
             want = np.full(got.shape, self.op.empty or 0).astype(got.dtype)
             exact = Exact.of(self.fmt.widen(want), origin=Origin.SPECIAL)
@@ -162,6 +164,19 @@ class _Run:
         )
         if self.fmt.inexact and not _gives_index(self.op):
             arrays.plot_by_length(tally, layout.n, scores)
+
+    def answer(self) -> list[Array | NoGradient]:
+        layout, fmt = self.layout, FORMATS["int64"] if _gives_index(self.op) else self.fmt
+        if not layout.n:
+            return [np.full(self.shape, self.op.empty or 0).astype(fmt.dtype)]
+        x = self.fmt.widen(self._lanes(self.call.args[0]))
+        zeros = np.zeros(x.shape if self.per_element else (len(x), 1), fmt.dtype)
+        lanes = fmt.array(self._score(zeros, x, Tally())[1]).reshape(zeros.shape)
+        if not self.per_element:
+            return [lanes.reshape(self.shape)]
+        if self.positions is not None:
+            lanes = np.repeat(lanes, np.diff(self.positions, prepend=-1), axis=1)
+        return [lanes.reshape([layout.shape[axis] for axis in layout.order]).transpose(np.argsort(layout.order))]
 
     @cached_property
     def _seed(self) -> Array | None:

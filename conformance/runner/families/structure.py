@@ -53,14 +53,13 @@ def trials(case: Case, bench: Bench) -> Iterator[Trial]:
         outputs = structure.FUNCTIONS[op.function](*args, **sample.params)
         if case.check == "forward":
             expect = [(format_of(output.dtype), output.shape) for output in outputs]
-            yield probe.trial(probe.call(args), expect, partial(judge_outputs, probe, outputs))
+            yield probe.trial(probe.call(args), expect, partial(judge_outputs, probe, outputs), partial(list, outputs))
         elif outputs[0].size:
             seed = shaped("weights", format_of(outputs[0].dtype), outputs[0].shape, keys[0])
             probe = replace(probe, seed=seed, wrt=tuple(range(len(args))))
             call = probe.call(args)
-            yield probe.trial(
-                call, [(fmt, shape) for shape in sample.shapes], partial(_judge_gradients, op, probe, call)
-            )
+            judge, answer = partial(_judge_gradients, op, probe, call), partial(_gradients, op, probe, call)
+            yield probe.trial(call, [(fmt, shape) for shape in sample.shapes], judge, answer)
 
 
 def judge_outputs(probe: Probe, outputs: list[Array], values: list[Array | NoGradient], tally: Tally) -> None:
@@ -69,6 +68,20 @@ def judge_outputs(probe: Probe, outputs: list[Array], values: list[Array | NoGra
         assert not isinstance(got, NoGradient)
         scores = score_same(got, want, format_of(got.dtype))
         probe.record(tally, scores, got, want, index_in(got.shape), message=f"output {number}" * (len(outputs) > 1))
+
+
+def _gradient(op: Structure, probe: Probe, call: Call, position: int) -> Array:
+    assert call.seed is not None
+    if op.gradient != "follows":
+        return np.zeros(probe.shapes[position])
+    cotangent = format_of(call.seed.dtype).widen(call.seed)
+    return structure.pulled_back(op.function, probe.shapes, probe.params, cotangent, position)
+
+
+def _gradients(op: Structure, probe: Probe, call: Call) -> list[Array | NoGradient]:
+    if op.gradient == "refused":
+        return [NoGradient("refused", refused=True) for _ in probe.shapes]
+    return [probe.case.fmt.array(_gradient(op, probe, call, position)) for position in probe.wrt]
 
 
 def _judge_gradients(op: Structure, probe: Probe, call: Call, values: list[Array | NoGradient], tally: Tally) -> None:
@@ -80,13 +93,11 @@ def _judge_gradients(op: Structure, probe: Probe, call: Call, values: list[Array
             if isinstance(value, NoGradient) and value.refused:
                 tally.add(score_discrete(np.ones(1), np.ones(1)), probe.label, lambda _: probe.witness())
             else:
-                witness = replace(probe.witness(), message="differentiating must raise an error, and did not")
+                witness = partial(replace, probe.witness(), message="differentiating must raise an error, and did not")
                 tally.fail_call("property", probe.label, witness, wrt=(position,))
             continue
-        want = np.zeros(shape)
-        if op.gradient == "follows":
-            want = structure.pulled_back(op.function, probe.shapes, probe.params, cotangent, position)
-        got = derivative(value, shape, fmt, tally, is_zero=not want.any())
+        want = _gradient(op, probe, call, position)
+        got = derivative(value, (position,), shape, fmt, tally, is_zero=not want.any())
         if got is None:
             continue
         if not want.any():

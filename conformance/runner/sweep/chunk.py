@@ -15,8 +15,9 @@ from conformance.inputs.layouts import VECTOR_LENGTH
 from conformance.judge.tally import Tally
 from conformance.oracle.settle import require_gradual_underflow
 from conformance.results import Finding
+from conformance.runner.attempt import screen_outcome
 from conformance.runner.case import Case
-from conformance.runner.executor import Executor, screen_outcome
+from conformance.runner.executor import Executor
 from conformance.runner.sweep.docket import Docket, select
 from conformance.runner.sweep.domain import Domain
 from conformance.runner.sweep.ledger import MAX_STRIKES, Ledger

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from conformance.backends.protocol import NoGradient
 from conformance.formats import Array
 from conformance.judge.tally import Tally
-from conformance.results import Exhaustive, Result
+from conformance.results import TOGETHER, Exhaustive, Result
 from conformance.runner.case import Case
 from conformance.runner.executor import Executor, blank_result
+from conformance.runner.families import elementwise
 from conformance.runner.sweep.chunk import recording_errors
 from conformance.runner.sweep.domain import Domain
 from conformance.runner.sweep.ledger import BOUNDS, WORST, Ledger, Point, cell_key
@@ -43,10 +45,11 @@ class Verdict:
             wrt = tuple(position for position in (finding.wrt, finding.wrt2) if position is not None)
             swept = sum(ledger.failing.get(cell_key(wrt, finding.kind, cell), 0) for cell in finding.cells)
             finding.count = swept or finding.count
-        findings += ledger.broken_calls
+        sampled = self._sampled(station)
+        findings += [*ledger.broken_calls, *(f for f in sampled.findings if f.kind in TOGETHER)]
 
         result = blank_result(self.case, "pass" if all(f.tolerated for f in findings) else "fail", ledger.missing)
-        result.findings, result.points = findings, ledger.points
+        result.findings, result.points, result.resolution = findings, ledger.points, sampled.resolution
         result.not_judged = len(self.domain) * len(subject.wrts) - ledger.points
         result.conventions = tally.conventions | subject.conventions
         result.result_dtype, result.arguments = subject.fmt.name, list(self.case.op.argument_names)
@@ -63,6 +66,14 @@ class Verdict:
                 histogram=list(zip(BOUNDS, ledger.histogram, strict=True)),
             )
         return result
+
+    def _sampled(self, station: Station) -> Result:
+        """A ledger keeps only the worst points, so the tests of many together take a run's points in the range."""
+        case, executor = self.case, station.executor
+        if case.op.family != "elementwise" or case.fmt.kind != "float" or self.ledger.broken_calls:
+            return blank_result(case, "unsupported")
+        low, high = map(float.fromhex, self.domain.ends or ("-inf", "inf"))
+        return executor.run(case, islice(elementwise.trials(case, executor.bench(case.target), (low, high)), 1))
 
     def _tally(self, subject: Subject) -> Tally:
         tally = Tally(subject.bench.settings.profile.tolerate)

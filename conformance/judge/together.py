@@ -1,0 +1,118 @@
+"""The spread and bias tests, which judge many points together.
+
+Each point's error is divided by its noise: the standard deviation that a sound kernel's error may have there.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from conformance.formats import Array
+from conformance.judge.scores import Scores
+
+W = TypeVar("W")
+
+LEAST_POINTS = {"spread": 32, "bias": 8}
+# In noises. One point must not decide a test of many.
+CLIP = 3.0
+# In noises: the part of the error that all points may share, as they do that of a rounded constant.
+SHARED = 0.125
+# On other inputs or another CPU, a statistic near its limit comes and goes.
+TOGETHER_SLACK = 1.5
+# Where this share of the points fails one by one, the test says nothing new.
+EXPLAINED_FROM = {"spread": 0.02, "bias": 0.5}
+
+
+def bias_limit(count: int) -> float:
+    return 0.15 + 4 * max(SHARED, 1 / math.sqrt(count))
+
+
+@dataclass(frozen=True)
+class Breach(Generic[W]):
+    """A failed test. The error is the points' typical one, in raw ULP."""
+
+    kind: str
+    count: int
+    error: float
+    excess: float  # the statistic over its limit
+    message: str
+    witness: Callable[[], W]  # of the point that strays furthest
+
+
+@dataclass
+class Moments(Generic[W]):
+    """Sums over the points of one region that pass one by one."""
+
+    failing: int
+    count: int
+    lean: float  # in noises, as are the next three
+    squares: float
+    size: float
+    rounding: float
+    relative_lean: float
+    relative_squares: float
+    squares_in_ulp: float
+    furthest: float
+    witness: Callable[[], W]
+
+    def __add__(self, other: "Moments[W]") -> "Moments[W]":
+        ours, theirs = (list(vars(moments).values())[:-2] for moments in (self, other))
+        worse = self if self.furthest >= other.furthest else other
+        return Moments(*(a + b for a, b in zip(ours, theirs, strict=True)), worse.furthest, worse.witness)  # type: ignore[call-arg]
+
+    @property
+    def resolution(self) -> float:
+        """The least relative error that, added to every point in either direction, fails the bias test."""
+        if not self._applies("bias"):
+            return math.inf
+        return (bias_limit(self.count) * self.count + abs(self.lean) + self.rounding) / self.size
+
+    def _applies(self, kind: str) -> bool:
+        return self.count >= LEAST_POINTS[kind] and self.failing < EXPLAINED_FROM[kind] * (self.failing + self.count)
+
+    def breaches(self) -> Iterator[Breach[W]]:
+        if not (count := self.count):
+            return
+        mean, typical = self.lean / count, math.sqrt(self.squares_in_ulp / count)
+        biased = abs(mean) > bias_limit(count) and self._applies("bias")
+        if biased:
+            direction = "large" if mean > 0 else "small"
+            message = f"{count:,} results are too {direction} by {_percent(self.relative_lean / count)} on average"
+            yield Breach("bias", count, typical, abs(mean) / bias_limit(count), message, self.witness)
+        spread = math.sqrt(max(self.squares / count - mean**2 * biased, 0.0))
+        if spread > 1 and self._applies("spread"):
+            size = _percent(math.sqrt(self.relative_squares / count))
+            message = f"{count:,} results stray by {size} (root mean square), further than rounding explains"
+            yield Breach("spread", count, typical, spread, message, self.witness)
+
+
+def _percent(share: float) -> str:
+    return f"{100 * abs(share):.2g}%"
+
+
+def moments_by_group(
+    scores: Scores, usable: Array, groups: Array, witness: Callable[[int], Callable[[], W]]
+) -> Iterator[tuple[int, Moments[W]]]:
+    """`groups` numbers each point's region. Only `usable` points that have a noise take part."""
+    index = np.flatnonzero(usable & (scores.noise > 0) & (scores.size > 0) & scores.judged & ~scores.blind)
+    if not index.size:
+        return
+    names, group = np.unique(groups[index], return_inverse=True)
+    failing, noise, size = scores.failing[index], scores.noise[index], scores.size[index]
+    passing = ~failing
+    lean, error = (np.where(passing, column[index], 0.0) for column in (scores.lean, scores.error))
+    stray = error / noise
+    columns = (
+        failing, passing, np.clip(lean / noise, -CLIP, CLIP), np.fmin(stray, CLIP) ** 2, passing * size / noise,
+        passing * 0.5 / noise, lean / size, (error / size) ** 2, np.fmin(error, 1e100) ** 2,
+    )  # fmt: skip
+    sums = np.array([np.bincount(group, column) for column in columns]).T.tolist()
+    furthest = np.zeros(len(names))
+    np.maximum.at(furthest, group, stray)
+    candidates = np.flatnonzero(stray == furthest[group])
+    worst = index[candidates[np.unique(group[candidates], return_index=True)[1]]]
+    for name, (failed, count, *rest), most, at in zip(names.tolist(), sums, furthest, worst.tolist(), strict=True):
+        yield name, Moments(int(failed), int(count), *rest, float(most), witness(at))  # type: ignore[call-arg]
