@@ -179,8 +179,9 @@ class _Controller:
             from conformance.errors import UsageError
 
             try:
-                if self._publish(complete=not (stopped or self.broken)) == 2:
-                    session.exitstatus = 2
+                # Some verdicts are on the whole run, and so on no one test.
+                if (status := self._publish(complete=not (stopped or self.broken))) in (1, 2):
+                    session.exitstatus = status if status == 2 else session.exitstatus or status
             except Exception as error:
                 errors.append(str(error) if isinstance(error, UsageError) else traceback.format_exc())
         if errors:
@@ -207,7 +208,7 @@ class _Controller:
             key=lambda r: r[0],
         )
         order = [gathered.add(result, info).id for _, result, info in records]
-        run = gathered.finish(order, complete=complete)
+        run = gathered.finish(order, complete=complete, every_case=False)
         self.summary = summary(run, write_reports(run, Path(request.options.out)))
         return run.exit_status
 

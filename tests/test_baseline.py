@@ -1,5 +1,7 @@
 """The ratchet: what a recorded baseline lets pass, and what it does not."""
 
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -158,8 +160,11 @@ def test_a_known_cancellation_does_not_hide_a_wrong_value_under_another_seed(tmp
     conformance(tmp_path, "baseline old/results.json --out known.toml")
     conformance(tmp_path, f"{line} --baseline known.toml --seed 1")
     (tmp_path / "kernel.py").write_text(source.format(0.75))
-    assert "now wrong" in conformance(tmp_path, f"{line} --baseline known.toml --seed 1", 1)
+    assert "over the baseline's cap" in conformance(tmp_path, f"{line} --baseline known.toml --seed 1", 1)
     conformance(tmp_path, "diff old/results.json reports/latest/results.json", 1)
+    known = tmp_path / "known.toml"
+    known.write_text(re.sub(r", cap = .*? }", " }", known.read_text()))
+    assert "now wrong" in conformance(tmp_path, f"{line} --baseline known.toml --seed 1", 1)
 
 
 @pytest.mark.parametrize(

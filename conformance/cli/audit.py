@@ -25,7 +25,7 @@ def audit(points: int | None, only: str | None, **given: Any) -> int:
 
     from conformance.report.audit import audit_text
     from conformance.results import CHECKS
-    from conformance.runner.audit import DEFAULT_POINTS, audits, run_audits, spoilings
+    from conformance.runner.audit import DEFAULT_POINTS, Audit, Spoiling, audits, run_audits, spoilings
     from conformance.runner.plan import plan
     from conformance.runner.request import options_from, resolve
     from conformance.runner.session import default_jobs
@@ -34,7 +34,7 @@ def audit(points: int | None, only: str | None, **given: Any) -> int:
     chosen = request.selection
     cases = plan(replace(chosen, targets=chosen.targets[:1], checks=chosen.checks or CHECKS), request.catalog)
     of_the_oracle = [] if only == "judge" else audits(cases, request.settings, points or DEFAULT_POINTS)
-    tasks = [*of_the_oracle, *([] if only == "oracle" else spoilings(cases))]
+    tasks: list[Audit | Spoiling] = [*of_the_oracle, *([] if only == "oracle" else spoilings(cases))]
     with progress(len(tasks), "audits") as advance:
         jobs = request.options.jobs or default_jobs()
         found = run_audits(tasks, request.settings, jobs, lambda name: advance(1, name))

@@ -1,6 +1,6 @@
 """A baseline: what was judged, and what of it is known to be broken today."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -86,11 +86,15 @@ class Baseline:
         own = {(impl, op) for impl, op in own if impl and ":" not in impl}
         return own | (self.base[1]._modules(backend) if self.base else set())
 
-    def ops_of(self, backend: str, impl: str) -> set[str]:
-        """Those that the module had. Where only one module was recorded, it is this one, by whatever name."""
+    def ops_of(self, backend: str, impl: str, offered: Collection[str] | None = None) -> set[str]:
+        """Those that the module had.
+
+        Where only one module was recorded, it is this one by another name, unless it had none of the `offered` ops.
+        """
         recorded = self._modules(backend)
         modules = {module for module, _ in recorded}
-        return {op for module, op in recorded if module == impl_name(impl) or len(modules) == 1}
+        renamed = len(modules) == 1 and (offered is None or any(op in offered for _, op in recorded))
+        return {op for module, op in recorded if module == impl_name(impl) or renamed}
 
     def is_for(self, backend: str, profile: str) -> bool:
         """Under other budgets, a finding may be gone with its fault still there."""
@@ -144,7 +148,7 @@ def _left_their_module(earlier: Baseline, runs: Sequence[Run]) -> set[Key]:
         for backend, info in run.environment.backends.items():
             if info.functions is not None:
                 offered = {spellings[name].name if name in spellings else name for name in info.functions}
-                lost = earlier.ops_of(backend, info.impl) - offered
+                lost = earlier.ops_of(backend, info.impl, offered) - offered
                 gone |= {key for key in earlier.judged if key[0] == backend and key[2].split(" ")[0] in lost}
     return gone
 

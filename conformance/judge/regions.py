@@ -66,7 +66,7 @@ class Grid:
         return np.asarray(np.ravel_multi_index([axis.cells(index) for axis in self.axes], self._shape))
 
     def code(self, place: tuple[int, ...] | str) -> int:
-        return 0 if isinstance(place, str) else int(np.ravel_multi_index(place, self._shape))
+        return 0 if isinstance(place, str) else int(np.asarray(np.ravel_multi_index(place, self._shape)))
 
     def place(self, code: int) -> tuple[int, ...] | str:
         return tuple(map(int, np.unravel_index(code, self._shape))) if self.axes else self._label

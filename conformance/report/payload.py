@@ -118,6 +118,7 @@ def _entry(result: Result, by_id: dict[str, Result], places: dict[int, int]) -> 
         ],
         change and [change.category, _texts(change.reasons)],
         bool(result.exhaustive),
+        result.resolution is not None and amount(result.resolution),
     ]
 
 
@@ -140,6 +141,7 @@ def _details(result: Result, environment: Environment) -> dict[str, object]:
     details: dict[str, object] = {
         "points": result.points,
         "notJudged": result.not_judged,
+        "notJudgedWhy": [(printable(shorten(why, 400)), count) for why, count in result.not_judged_why.items()],
         "allclose": result.allclose and [f"{tolerance:.2g}" for tolerance in result.allclose],
         "conventions": [_texts(pair) for pair in result.conventions.items()],
         "cards": [card(result, finding, environment) for finding in _worst_first(result)],

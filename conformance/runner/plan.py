@@ -56,8 +56,8 @@ def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[
         _require_params(selection.params, variants)
     if not cases:
         raise UsageError("nothing to compare: none of the selected ops has the selected dtypes and checks")
-    for name in {catalog.find(name).name for name in selection.ops} - {case.op.name for case in cases}:
-        raise UsageError(f"{name} was named, and would be judged nowhere: it lacks the selected dtypes or checks")
+    if absent := sorted({catalog.find(name).name for name in selection.ops} - {case.op.name for case in cases}):
+        raise UsageError(f"{absent[0]} was named, and would be judged nowhere: it lacks the selected dtypes or checks")
     order = {target: position for position, target in enumerate(selection.targets)}
     return sorted(cases, key=lambda case: order[case.target])
 

@@ -1,8 +1,9 @@
 """Conversions between dtypes."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -22,9 +23,11 @@ from conformance.oracle import casts
 from conformance.oracle.exact import Exact
 from conformance.results import Params
 from conformance.runner.case import Bench, Case, Trial
-from conformance.runner.families.arrays import Probe, derivative, index_in, reach
+from conformance.runner.families.arrays import Answer, Probe, derivative, index_in, reach
 from conformance.runner.families.structure import judge_outputs
 from conformance.runner.spelling import typed
+
+Codes = Callable[[], tuple[Exact, Exact]]
 
 
 def variants(op: Cast, fmt: Format) -> Sequence[Params]:
@@ -198,7 +201,7 @@ def _to_bool(case: Case, bench: Bench) -> Iterator[Trial]:
     for x in arrays:
         name = "zeros" if x.ndim else "scalar"
         probe = Probe(case, bench, name if x.ndim else f"scalar {x}", name, (literal(x, fmt),), (x.shape,))
-        answer = partial(list, [casts.to_bool(x)])
+        answer: Answer = partial(list, [casts.to_bool(x)])
         yield probe.trial(probe.call([x]), [(FORMATS["bool"], ())], partial(_judge_to_bool, probe, x), answer)
 
 
@@ -219,7 +222,8 @@ def _quantize(case: Case, bench: Bench) -> Iterator[Trial]:
         source = Source(f"({text}){'.astype(np.float32)' * fmt.narrow}.astype({dtype_text(fmt)})")
         x = source.build()
         probe = Probe(case, bench, name, name, (source,), (x.shape,), params)
-        judging, answer = partial(_judge_quantized, probe, x), partial(_quantized_answer, probe, x)
+        right = cache(partial(_quantized, probe, x))
+        judging, answer = partial(_judge_quantized, probe, right), partial(_quantized_answer, fmt, right)
         yield probe.trial(probe.call([x]), [(fmt, x.shape)], judging, answer)
 
 
@@ -229,16 +233,16 @@ def _quantized(probe: Probe, x: Array) -> tuple[Exact, Exact]:
     return casts.quantized(fmt.widen(x), fmt, limits, mode, doubt=judge.QUANTIZING_ROUNDINGS * fmt.eps)
 
 
-def _quantized_answer(probe: Probe, x: Array) -> list[Array | NoGradient]:
-    return [probe.case.fmt.array(_quantized(probe, x)[0].rounded(probe.case.fmt)).reshape(x.shape)]
+def _quantized_answer(fmt: Format, right: Codes) -> list[Array | NoGradient]:
+    return [fmt.array(right()[0].rounded(fmt))]
 
 
-def _judge_quantized(probe: Probe, x: Array, values: list[Array | NoGradient], tally: Tally) -> None:
+def _judge_quantized(probe: Probe, right: Codes, values: list[Array | NoGradient], tally: Tally) -> None:
     got, fmt, budget = np.asarray(values[0]), probe.case.fmt, probe.bound().raw_ulp
-    exact, other = _quantized(probe, x)
+    exact, other = copy.deepcopy(right())
     nearer = np.abs(fmt.widen(got) - other.hi) < np.abs(fmt.widen(got) - exact.hi)
     exact[nearer] = other[nearer]
-    probe.record(tally, score(got, exact, fmt, budget), got, exact.rounded(fmt), index_in(x.shape))
+    probe.record(tally, score(got, exact, fmt, budget), got, exact.rounded(fmt), index_in(got.shape))
 
 
 _TRIALS: dict[str, Callable[[Case, Bench], Iterator[Trial]]] = {

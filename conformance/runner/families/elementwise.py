@@ -50,7 +50,7 @@ def trials(case: Case, bench: Bench, ends: tuple[float, float] | None = None) ->
     points = sample(quantity, settings.seed, cache=settings.cache)
     if ends:
         wide = np.array([column.astype(np.float64) for column in points.columns])
-        points = points.where(((wide >= ends[0]) & (wide <= ends[1])).all(axis=0))
+        points = points.where(np.asarray(((wide >= ends[0]) & (wide <= ends[1])).all(axis=0)))
     slow = np.zeros(len(points), bool)
     if op.slow and case.check in op.slow_checks and case.fmt.kind == "float":
         slow = value.holds(op.slow, points.columns)

@@ -1,7 +1,7 @@
 """Products of matrices, of stacks of them, and of vectors. All are judged as stacks of matrices."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -94,6 +94,7 @@ class _Run:
     operands: tuple[Operand, Operand]
     result: Operand
     seeded: Operand | None
+    _references: dict[tuple[int, ...], Reference] = field(default_factory=dict)
 
     @property
     def outputs(self) -> Sequence[Operand]:
@@ -110,7 +111,7 @@ class _Run:
         fmt, (a, b) = self.probe.case.fmt, self._matrices()
         if not fmt.inexact:
             return [self.result.stored(products.of_integers(a, b, fmt.dtype))]
-        references = (self._reference(a, b, self.probe.wrt[n : n + 1]) for n in range(len(self.outputs)))
+        references = (self._own_reference(self.probe.wrt[n : n + 1]) for n in range(len(self.outputs)))
         pairs = zip(self.outputs, references, strict=True)
         return [output.stored(fmt.array(r.exact.rounded(fmt)).reshape(output.shape)) for output, r in pairs]
 
@@ -123,7 +124,7 @@ class _Run:
         a, b = self._matrices()
         if fmt.inexact:
             bound = self.probe.bound(constant=self.probe.generator in ("ones", "tenths"))
-            reference = self._reference(a, b, wrt)
+            reference = self._own_reference(wrt)
 
             def rescore() -> Scores | None:
                 left, right = arrays.flushed(a, fmt), arrays.flushed(b, fmt)
@@ -147,6 +148,12 @@ class _Run:
             return tuple(np.argwhere(numbers == flat)[0].tolist())
 
         self.probe.record(tally, scores, got, want, locate, wrt)
+
+    def _own_reference(self, wrt: tuple[int, ...]) -> Reference:
+        if wrt not in self._references:
+            a, b = self._matrices()
+            self._references[wrt] = self._reference(a, b, wrt)
+        return self._references[wrt]
 
     def _reference(self, a: Array, b: Array, wrt: tuple[int, ...]) -> Reference:
         fmt, method = self.probe.case.fmt, self.probe.method

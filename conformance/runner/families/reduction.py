@@ -16,6 +16,7 @@ from conformance.judge.scores import CORRECTLY_ROUNDED, Scores, score, score_dis
 from conformance.judge.tally import NO_REFERENCE, Tally
 from conformance.oracle import reductions
 from conformance.oracle.exact import Exact, Origin
+from conformance.oracle.wide import Reference
 from conformance.results import Params
 from conformance.runner.case import Bench, Case, Trial
 from conformance.runner.families.arrays import Probe, Shape, derivative, index_in, reach
@@ -129,7 +130,7 @@ class _Run:
         output = derivative(values[0], self.probe.wrt, self.shape, self.fmt, tally)
         if output is None:
             return
-        got, x = self._lanes(output), self.fmt.widen(self._lanes(self.call.args[0]))
+        got, x = self._lanes(output), self._x
         if self.layout.n == 0:
             if self.op.empty is None and got.size:
                 tally.conventions[self.probe.label] = f"gives {got.flat[0]}"
@@ -169,7 +170,7 @@ class _Run:
         layout, fmt = self.layout, FORMATS["int64"] if _gives_index(self.op) else self.fmt
         if not layout.n:
             return [np.full(self.shape, self.op.empty or 0).astype(fmt.dtype)]
-        x = self.fmt.widen(self._lanes(self.call.args[0]))
+        x = self._x
         zeros = np.zeros(x.shape if self.per_element else (len(x), 1), fmt.dtype)
         lanes = fmt.array(self._score(zeros, x, Tally())[1]).reshape(zeros.shape)
         if not self.per_element:
@@ -177,6 +178,26 @@ class _Run:
         if self.positions is not None:
             lanes = np.repeat(lanes, np.diff(self.positions, prepend=-1), axis=1)
         return [lanes.reshape([layout.shape[axis] for axis in layout.order]).transpose(np.argsort(layout.order))]
+
+    @cached_property
+    def _x(self) -> Array:
+        return self.fmt.widen(self._lanes(self.call.args[0]))
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return self._reference_at(self._x)
+
+    def _reference_at(self, x: Array) -> Reference:
+        return reductions.reference(
+            self.op,
+            x,
+            self.fmt,
+            self.probe.method,
+            check=self.call.check,
+            seed=self._seed,
+            runs=None if self.positions is None else np.diff(self.positions, prepend=-1),
+            correction=self.layout.correction,
+        )
 
     @cached_property
     def _seed(self) -> Array | None:
@@ -188,16 +209,7 @@ class _Run:
             return self._score_selection(got, x, tally)
         if not self.fmt.inexact:
             return self._score_integers(got, x, tally)
-        reference = reductions.reference(
-            self.op,
-            x,
-            self.fmt,
-            self.probe.method,
-            check=self.call.check,
-            seed=self._seed,
-            runs=None if self.positions is None else np.diff(self.positions, prepend=-1),
-            correction=self.layout.correction,
-        )
+        reference = self._reference if x is self._x else self._reference_at(x)
         kinks, wide = reference.slack > 0, self.fmt.widen(got).ravel()
         if kinks.any() and self.call.check == "grad":
             at_kink = wide[kinks]
