@@ -34,6 +34,8 @@ _FLOATS = {
     "float64": (64, 53, -1022, float.fromhex("0x1.fffffffffffffp1023")),
 }
 
+_EXPONENT_BITS = np.int64(0x7FF << 52)
+
 
 @dataclass(frozen=True)
 class Format:
@@ -121,9 +123,11 @@ class Format:
         """The spacing of this format at a value. Only the sign of `lo`, the value's excess over `hi`, is used."""
         hi = np.asarray(hi, np.float64)
         magnitude = np.fmin(np.fmax(np.abs(hi), self.tiny), self.largest)
-        fraction, exponent = np.frexp(magnitude)
-        just_below_a_power = (fraction == 0.5) & (np.sign(hi) * lo < 0) & (magnitude > self.tiny)
-        return np.asarray(np.ldexp(1.0, exponent - self.precision - just_below_a_power))
+        bits = magnitude.view(np.int64)
+        if np.any(lo):
+            # One step down changes the exponent of a power of two alone.
+            bits = bits - ((np.sign(hi) * lo < 0) & (magnitude > self.tiny))
+        return np.asarray((bits & _EXPONENT_BITS).view(np.float64) * 2.0 ** (1 - self.precision))
 
     def round(self, hi: ArrayLike, lo: ArrayLike = 0.0) -> Array:
         """The nearest value of this format, as float64, or an infinity beyond it. `lo` breaks ties."""
@@ -133,9 +137,12 @@ class Format:
         with np.errstate(all="ignore"):
             spacing = self.ulp(hi)
             steps = hi / spacing
-            broken_tie = (np.abs(steps - np.trunc(steps)) == 0.5) & (np.asarray(lo) != 0)
-            nearest = np.where(broken_tie, steps + np.sign(lo) / 2, np.rint(steps)) * spacing
-            return np.asarray(np.copysign(np.where(np.abs(nearest) > self.largest, np.inf, np.abs(nearest)), hi))
+            whole = np.rint(steps)
+            if np.any(lo):
+                broken_tie = (np.abs(steps - whole) == 0.5) & (np.asarray(lo) != 0)
+                whole = np.where(broken_tie, steps + np.sign(lo) / 2, whole)
+            size = np.abs(whole * spacing)
+            return np.asarray(np.copysign(np.where(size > self.largest, np.inf, size), hi))
 
     def array(self, values: ArrayLike) -> Array:
         """An array of this dtype. Floats are rounded once, by `round`: `astype` may round twice."""

@@ -66,13 +66,19 @@ class Grid:
         return np.asarray(np.ravel_multi_index([axis.cells(index) for axis in self.axes], self._shape))
 
     def code(self, place: tuple[int, ...] | str) -> int:
-        return 0 if isinstance(place, str) else int(np.asarray(np.ravel_multi_index(place, self._shape)))
+        return 0 if isinstance(place, str) else int(np.ravel_multi_index(place, self._shape))
 
     def place(self, code: int) -> tuple[int, ...] | str:
-        return tuple(map(int, np.unravel_index(code, self._shape))) if self.axes else self._label
+        return _unravelled(int(code), self._shape) if self.axes else self._label
 
     def extent(self, code: int) -> list[frozenset[int]]:
-        return [axis.extent(int(cell)) for axis, cell in zip(self.axes, self.place(code), strict=False)]
+        place = self.place(code)
+        return [] if isinstance(place, str) else [axis.extent(at) for axis, at in zip(self.axes, place, strict=True)]
+
+
+@cache
+def _unravelled(code: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(code, shape)))
 
 
 def complex_axes(name: str, values: Array) -> list[Axis]:
