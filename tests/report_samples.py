@@ -75,6 +75,7 @@ def run(*results, version="2.13.0", cpu="Test CPU", **changes):
 def hostile_run():
     """Every field that a user can fill holds markup and control characters."""
     texts = dict.fromkeys(["kind", "region", "why", "message", "standing_why", "rerun", "reproducer"], HOSTILE)
+    texts |= {"reason": HOSTILE, "url": "javascript:alert(1)"}
     names = dict.fromkeys(["backend", "mode", "op", "dtype", "check"], HOSTILE)
     faulty = result(
         finding(**texts, layout=HOSTILE, inputs=[HOSTILE], got=HOSTILE, wrt=0),
@@ -82,6 +83,7 @@ def hostile_run():
         params={HOSTILE: HOSTILE},
         arguments=[HOSTILE],
         conventions={HOSTILE: HOSTILE},
+        not_judged_why={HOSTILE: 1},
         exhaustive=SWEEP,
     )
     others = [unjudged(reason=HOSTILE, op="__proto__"), unjudged("error", HOSTILE, op="constructor")]

@@ -1,4 +1,4 @@
-"""`conformance audit` passes on the shipped oracle, and fails on each part that is broken on purpose."""
+"""`conformance audit` passes on the shipped oracle and judge, and fails on each part that is broken on purpose."""
 
 import subprocess
 import sys
@@ -9,11 +9,16 @@ from msgspec.structs import replace
 
 from conformance.catalog.tables import load_catalog
 from conformance.formats import FORMATS
+from conformance.judge import arrays, together
+from conformance.judge.scores import Scores
 from conformance.oracle import calculus, float64, multiprecision, reductions
 from conformance.oracle.wide import Terms
 from conformance.report.audit import audit_text
 from conformance.results import CHECKS
 from conformance.runner.audit import Audit
+from conformance.runner.audit.spoiled import spoil
+from conformance.runner.plan import plan
+from conformance.runner.request import Options, resolve
 
 OPS = load_catalog().ops
 
@@ -119,18 +124,55 @@ def test_a_wrong_derivative_of_a_reduction(monkeypatch):
     assert failed(audit(OPS["var"], "float64")) == {"derivatives"}
 
 
+def survivors(op, dtype):
+    request = resolve(Options(op=op, dtype=dtype, check="forward", backend="numpy"))
+    (case,) = plan(request.selection, request.catalog)
+    with np.errstate(all="ignore"):
+        return "\n".join(found.example for found in spoil(case, request.settings) if found.disagreements)
+
+
+def test_a_uniform_error_survives_a_judge_without_the_tests_of_many_points(monkeypatch):
+    assert survivors("silu", "bfloat16") == ""
+    monkeypatch.setattr(together.Moments, "breaches", lambda self: iter(()))
+    assert "passes with every value times 1.015625 or 0.984375" in survivors("silu", "bfloat16")
+
+
+def test_spoiled_copies_survive_a_budget_that_is_too_wide_at_one_size(monkeypatch):
+    assert survivors("softmax", "bfloat16") == ""
+    in_ulp = arrays.Bound.in_ulp
+
+    def wide_when_long(self, got, reference, **options):
+        return in_ulp(self, got, reference, **options) + 1000 * (reference.count > 4096)
+
+    monkeypatch.setattr(arrays.Bound, "in_ulp", wide_when_long)
+    # Those points are not judged, so nothing has passed.
+    assert survivors("softmax", "bfloat16") == ""
+    monkeypatch.setattr(Scores, "blind", property(lambda self: np.zeros(len(self), bool)))
+    found = survivors("softmax", "bfloat16")
+    assert all(f"passes with the values {how} at " in found for how in ("zeros", "doubled", "negated"))
+    assert "long" in found
+
+
+def test_the_command_fails_on_a_profile_that_tolerates_wrong_values(tmp_path):
+    (tmp_path / "lax.toml").write_text('tolerate = ["accuracy", "bias", "spread"]\n')
+    (tmp_path / "pyproject.toml").write_text('[tool.conformance]\nprofile = "lax.toml"\n')
+    done = command("--only", "judge", "--op", "tanh", "--dtype", "float32", "--check", "forward", cwd=tmp_path)
+    assert done.returncode == 1, done.stderr
+    assert "FAIL tanh float32 forward" in done.stdout
+
+
 def test_the_command_passes_and_says_what_it_compared(tmp_path):
-    done = command("--op", "erf,bitwise_and", "--points", "8", cwd=tmp_path)
+    done = command("--op", "erf,bitwise_and", "--dtype", "float32,int8", "--points", "8", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     header, row = (line.split() for line in done.stdout.splitlines()[:2])
-    assert header == ["op", "mpmath", "filter", "derivatives", "special"]
-    assert row[:2] == ["erf", "ok"] and "-" not in row
-    assert "not audited: bitwise_and" in done.stdout
+    assert header == ["op", "mpmath", "filter", "derivatives", "special", "spoiled", "not", "judged"]
+    assert row[:2] == ["erf", "ok"] and "-" not in row[:7]
+    assert "No float to audit: bitwise_and" in done.stdout
     assert list(tmp_path.iterdir()) == []
 
 
 def test_the_command_fails_on_a_users_table(tmp_path):
     (tmp_path / "ops.toml").write_text('[bump]\nformula = "exp(-x * x)"\nspecial = [["+inf", "1"]]\n')
-    done = command("--cases", "ops.toml", "--points", "4", cwd=tmp_path)
+    done = command("--cases", "ops.toml", "--points", "4", "--only", "oracle", cwd=tmp_path)
     assert done.returncode == 1, done.stderr
     assert "FAIL bump float64 forward: special values against the formula's limits" in done.stdout

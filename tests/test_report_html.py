@@ -1,5 +1,6 @@
 """The HTML report, in a real browser."""
 
+import re
 import shutil
 
 import numpy as np
@@ -114,6 +115,21 @@ def test_an_op_has_its_plot_tolerances_and_reproducer(visit):
     page.get_by_title("Copy the code").click()
     expect(page.get_by_title("Copy the code")).to_have_text("Copied")
     assert page.evaluate("navigator.clipboard.readText()") == REPRODUCER
+
+
+def test_a_pass_has_its_resolution_and_accounts_for_what_it_left_out(visit):
+    page = visit(run(result(resolution=0.0039, not_judged=7, not_judged_why={"refused: too long": 7})))
+    expect(page.locator("#view a.cell").first).to_have_attribute("title", re.compile("pass, resolution 0.0039"))
+    page.locator("#view a.cell").first.click()
+    expect(page.locator(".figures tbody tr").first).to_contain_text("0.0039")
+    expect(page.locator("#op")).to_contain_text("7 not judged: refused: too long")
+
+
+def test_a_known_finding_has_its_reason_and_url(visit):
+    known = finding(standing="known", reason="fast path", url="https://example.com/bugs/1")
+    card = visit(run(result(known, status="known")), "#tanh").locator("#op .card")
+    expect(card).to_contain_text("fast path")
+    expect(card).to_contain_text("https://example.com/bugs/1")
 
 
 def test_links_go_straight_to_an_op(visit):

@@ -165,6 +165,12 @@ def sin(x):
     assert 100 < numbers(finding.inputs)[0] < 200
 
 
+def test_a_bias_fails_a_search_as_it_does_a_run(search):
+    source = "import numpy as np\ndef softplus(x): return (np.logaddexp(x.astype('f4'), 0) * 1.003).astype(x.dtype)"
+    catch = search(source, "softplus", "float16", seconds=0.1)
+    assert "bias" in {finding.kind for finding in catch.result.findings}
+
+
 SELECTION = "--impl kernels.py --op exp --dtype float64 --check forward --jobs 1".split()  # noqa: SIM905
 
 
