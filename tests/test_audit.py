@@ -153,6 +153,18 @@ def test_spoiled_copies_survive_a_budget_that_is_too_wide_at_one_size(monkeypatc
     assert "long" in found
 
 
+def test_a_users_op_that_falls_short_is_listed_with_a_resolution_that_holds(tmp_path):
+    (tmp_path / "ops.toml").write_text('[steep]\nformula = "x ** 9"\n')
+    done = command("--only", "judge", "--cases", "ops.toml", "--dtype", "bfloat16", "--check", "forward", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
+    (row,) = [line.split() for line in done.stdout.splitlines() if "steep bfloat16 forward" in line]
+    assert 2 * FORMATS["bfloat16"].eps < float(row[-1]) < 0.1
+
+
+def test_zeros_are_no_flush_in_a_format_of_four_bits():
+    assert survivors("tanh", "float4_e2m1fn") == ""
+
+
 def test_the_command_fails_on_a_profile_that_tolerates_wrong_values(tmp_path):
     (tmp_path / "lax.toml").write_text('tolerate = ["accuracy", "bias", "spread"]\n')
     (tmp_path / "pyproject.toml").write_text('[tool.conformance]\nprofile = "lax.toml"\n')

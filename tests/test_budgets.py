@@ -138,7 +138,7 @@ def test_eval_does_not_pass_a_point_that_zeros_would_pass(tmp_path):
     (tmp_path / "t.toml").write_text('[wave]\nformula = "sin(1.1 * x)"')
     (tmp_path / "k.py").write_text("def wave(x): return 0 * x")
     line = "eval wave 900 --dtype bfloat16 --check forward --impl k.py --cases t.toml"
-    assert "not judged: zeros would meet" in conformance(tmp_path, line, 2)
+    assert "not judged: zeros or a doubled result would meet" in conformance(tmp_path, line, 2)
 
 
 def test_points_that_zeros_would_pass_are_not_judged():

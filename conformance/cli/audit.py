@@ -34,7 +34,8 @@ def audit(points: int | None, only: str | None, **given: Any) -> int:
     chosen = request.selection
     cases = plan(replace(chosen, targets=chosen.targets[:1], checks=chosen.checks or CHECKS), request.catalog)
     of_the_oracle = [] if only == "judge" else audits(cases, request.settings, points or DEFAULT_POINTS)
-    tasks: list[Audit | Spoiling] = [*of_the_oracle, *([] if only == "oracle" else spoilings(cases))]
+    of_the_judge = [] if only == "oracle" else spoilings(cases, request.catalog.own)
+    tasks: list[Audit | Spoiling] = [*of_the_oracle, *of_the_judge]
     with progress(len(tasks), "audits") as advance:
         jobs = request.options.jobs or default_jobs()
         found = run_audits(tasks, request.settings, jobs, lambda name: advance(1, name))

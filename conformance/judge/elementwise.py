@@ -181,7 +181,7 @@ class ElementwiseJudge:
         scores = self._against(got, exact, budget)
         # A subnormal may be flushed, and has too few digits to show a trend.
         scores.noise = np.where(scores.magnitude >= self.fmt.tiny, allowance.noise, 0.0)
-        scores.former_budget = allowance.former_budget
+        scores.former_budget = np.fmax(scores.former_budget, allowance.former_budget)
         return scores
 
     def _against(self, got: Array, exact: Exact, allowed: Array) -> Scores:

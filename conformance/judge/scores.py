@@ -56,8 +56,9 @@ class Scores:
 
     @property
     def blind(self) -> Array:
-        """The points that pass, but would have passed as zeros too, or as any number at all."""
-        limit = np.where(self.size > 0, self.size, ERROR_CAP)
+        """The points that pass, but would have passed as zeros too, or doubled, or as any number at all."""
+        doubled = np.abs(2 * np.rint(self.size) - self.size)
+        limit = np.where(self.size > 0, np.fmin(self.size, doubled), ERROR_CAP)
         return np.asarray(self.judged & ~self.failing & (self.budget >= limit))
 
     def label(self, index: Any, kind: str, severity: int | None = None) -> None:
@@ -124,7 +125,12 @@ def score_real(got: Array, exact: Exact, fmt: Format, budget: ArrayLike) -> Scor
         flipped = same & (got == 0) & (exact.signed != 0) & (np.signbit(got) != np.signbit(want))
         scores.label(flipped, "signed_zero", MINOR)
     subnormal = (magnitude > 0) & (magnitude - np.minimum(budget, 2.0**fmt.precision) * fmt.least < fmt.tiny)
-    scores.label(over & (got == 0) & subnormal, "flush", MINOR)
+    flushed = over & (got == 0) & subnormal
+    # Where all below 1 is subnormal, as in 4 bits, a flush would excuse zeros for the whole of an op such as tanh.
+    if fmt.tiny < 1:
+        scores.label(flushed, "flush", MINOR)
+    else:
+        scores.former_budget[flushed] = ERROR_CAP
     scores.leave_out(~exact.known)
     if not fmt.has_infinity:
         scores.leave_out(np.isinf(want) | (np.isnan(want) & (not fmt.has_nan)))

@@ -19,7 +19,7 @@ from conformance.results import ERROR_CAP, Curve, Finding, Plane
 
 __all__ = ["Sampling", "Tally", "Witness"]
 
-BLIND = "zeros would meet the budget there"
+BLIND = "zeros or a doubled result would meet the budget there"
 NO_REFERENCE = "there is no one right value, or the oracle cannot reach it"
 
 

@@ -24,13 +24,16 @@ def audit_text(found: Mapping[str, Sequence[Comparison]]) -> str:
                 f"  {share}; {printable(comparison.example)}",
             ]
     lines += [""] * bool(failed)
+    lines += _shortfalls(audited)
     if exact := [name for name in found if name not in audited]:
         lines.append(f"No float to audit: {', '.join(exact)}.")
     every = [comparison for made in audited.values() for comparison in made]
     copies = sum(comparison.points for comparison in every if comparison.kind == "spoiled")
     total = sum(comparison.points for comparison in every) - copies
     if blind := sum(comparison.not_judged for comparison in every):
-        lines.append(f"Not judged: {blind:,} more spoiled copies lie wholly where zeros would meet the budget.")
+        lines.append(
+            f"Not judged: {blind:,} more copies lie wholly at points that are not judged, or in tolerated findings."
+        )
     if failed:
         lines.append(f"FAIL: the oracle or the judge is at fault on {len(failed)} of {counted(len(audited), 'op')}.")
     elif audited:
@@ -39,6 +42,17 @@ def audit_text(found: Mapping[str, Sequence[Comparison]]) -> str:
             f"and the judge catches all of {copies:,} spoiled copies."
         )
     return "\n".join(lines)
+
+
+def _shortfalls(audited: Mapping[str, Sequence[Comparison]]) -> list[str]:
+    rows = [
+        [f"{name} {comparison.subject}", f"{comparison.resolution:g}"]
+        for name, made in audited.items()
+        for comparison in made
+        if comparison.resolution and not comparison.disagreements
+    ]
+    title = "These cases let the usual uniform error pass. They fail one of the size of their resolution:"
+    return [title, *(f"  {line}" for line in columns(rows, left=1)), ""] if rows else []
 
 
 def _blind(made: Sequence[Comparison]) -> str:

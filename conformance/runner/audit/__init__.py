@@ -1,6 +1,6 @@
 """Checks the oracle against itself, and the judge against spoiled answers, op by op. No backend takes part."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -29,6 +29,11 @@ from conformance.runner.pool import Pool, WorkerDied
 DEFAULT_POINTS = 64
 # The filter is cheap to screen, and its faults lie in narrow bands.
 FILTER_FACTOR = 16
+# In 16 bits, rounding the argument moves these derivatives by so much that an error of 2 eps is within the noise.
+FALL_SHORT = {
+    **dict.fromkeys(("gammainc", "gammaincc", "logit", "ndtri", "y0", "y1"), ("grad2",)),
+    "zeta": ("grad", "jvp", "grad2"),
+}
 
 
 @dataclass(frozen=True)
@@ -99,17 +104,34 @@ class Spoiling:
 
     op: Op
     cases: tuple[Case, ...]
+    is_users: bool = False
 
     def __call__(self, executor: Executor) -> Iterator[list[Comparison]]:
-        # Fewer points make the tests of many together weaker, and so the audit harder to pass.
-        settings = replace(executor.settings, quick=self.op.family == "elementwise")
         with np.errstate(all="ignore"):
-            yield [comparison for case in self.cases for comparison in spoil(case, settings)]
+            yield [comparison for case in self.cases for comparison in self._of(case, executor.settings)]
+
+    def _of(self, case: Case, settings: Settings) -> list[Comparison]:
+        # What fails on a part of the points fails on all, so only a survivor needs them all.
+        if self.op.family == "elementwise":
+            found = list(spoil(case, replace(settings, quick=True)))
+            if not any(comparison.disagreements for comparison in found):
+                return found
+        settings = replace(settings, quick=False)
+        found = list(spoil(case, settings))
+        if (resolution := found[-1].resolution) and self._may_fall_short(case, settings):
+            # The resolution that its results state must still be true.
+            stated = list(spoil(case, settings, uniform_by=resolution))[-1]
+            found[-1] = replace(stated, not_judged=found[-1].disagreements, resolution=resolution)
+        return found
+
+    def _may_fall_short(self, case: Case, settings: Settings) -> bool:
+        listed = case.fmt.narrow and case.check in FALL_SHORT.get(self.op.name, ())
+        return listed or self.is_users or settings.profile.name != "default"
 
 
-def spoilings(cases: Sequence[Case]) -> list[Spoiling]:
+def spoilings(cases: Sequence[Case], users_ops: Collection[str]) -> list[Spoiling]:
     floats = (case for case in cases if case.fmt.inexact)
-    return [Spoiling(op, tuple(own)) for op, own in groupby(floats, lambda case: case.op)]
+    return [Spoiling(op, tuple(own), op.name in users_ops) for op, own in groupby(floats, lambda case: case.op)]
 
 
 def audits(cases: Sequence[Case], settings: Settings, points: int) -> list[Audit]:

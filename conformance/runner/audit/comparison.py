@@ -26,6 +26,7 @@ class Comparison:
     disagreements: int = 0
     example: str = ""
     not_judged: int = 0  # regions in which a spoiled copy passes, and which results count as not judged
+    resolution: float = 0.0  # set only where the usual uniform error passes
 
 
 def compared(kind: str, subject: str, judged: Array, agrees: Array, explain: Callable[[int], str]) -> Comparison:

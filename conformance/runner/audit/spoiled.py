@@ -42,6 +42,12 @@ def _scaled(value: Array | NoGradient, factor: float) -> Array | NoGradient:
     return np.where(spoilable & (wide != 0), scaled, value)
 
 
+def _failing(scores: Scores, tolerated: Collection[str]) -> Array:
+    fails = np.ones(len(KIND) + 1, bool)
+    fails[[PASS, *(KIND[kind] for kind in tolerated)]] = False
+    return np.asarray(fails[scores.kind])
+
+
 class _Verdict(Tally):
     """Says whether a case would fail."""
 
@@ -50,7 +56,7 @@ class _Verdict(Tally):
         self.has_failing_point = False
 
     def add(self, scores: Scores, where: Sequence[Axis] | str, witness: Callable[[int], Witness], **more: Any) -> None:
-        self.has_failing_point |= not np.isin(scores.kind, [PASS, *(KIND[kind] for kind in self.tolerated)]).all()
+        self.has_failing_point |= bool(_failing(scores, self.tolerated).any())
         if not self.has_failing_point:
             super().add(scores, where, witness, **more)
 
@@ -65,8 +71,8 @@ class _Regions(Tally):
     Points are judged one by one, so a copy that is spoiled everywhere stands for one spoiled in any one region.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, tolerated: Collection[str]) -> None:
+        super().__init__(tolerated)
         self.caught = self.blind = self.unseen_points = 0
         self.survived: list[str] = []
         self._label = ""
@@ -82,11 +88,10 @@ class _Regions(Tally):
         grid = Grid(where)
         codes = grid.codes(slice(None), len(scores))
         spoiled = scores.judged & (scores.error > CORRECTLY_ROUNDED)
-        # In a format of few values, the double of the rounded value may be the exact value's other neighbour.
-        unseen = spoiled & (scores.blind | (scores.error < 1))
+        failing = _failing(scores, self.tolerated)
+        unseen = (spoiled & scores.blind) | (scores.failing & ~failing)
         caught, passed, blind = (
-            set(np.flatnonzero(np.bincount(codes[mask])).tolist())
-            for mask in (scores.failing, spoiled & ~unseen, unseen)
+            set(np.flatnonzero(np.bincount(codes[mask])).tolist()) for mask in (failing, spoiled & ~unseen, unseen)
         )
         self.caught += len(caught)
         self.blind += len(blind - caught - passed)
@@ -96,13 +101,16 @@ class _Regions(Tally):
             self.survived.append(f"{region} ({self._label})")
 
 
-def spoil(case: Case, settings: Settings) -> Iterator[Comparison]:
-    """A comparison for each way of spoiling the exact answer, which must itself pass."""
+def spoil(case: Case, settings: Settings, uniform_by: float = 0.0) -> Iterator[Comparison]:
+    """A comparison for each way of spoiling the exact answer, which must itself pass.
+
+    `uniform_by` replaces the usual uniform error.
+    """
     subject = " ".join(filter(None, [case.fmt.name, case.check, params_text(case.params)]))
     bench = Bench(settings, Traits(has_strides=True), lambda call: Failure("unsupported", "there is no backend"))
     exact, step = _Verdict(settings.profile.tolerate), 0.0
     uniform = {sign: _Verdict(settings.profile.tolerate) for sign in (1, -1)}
-    gross = {name: _Regions() for name in GROSS}
+    gross = {name: _Regions(settings.profile.tolerate) for name in GROSS}
     for trial in family_of(case.op).trials(replace(case, target=_EVERY_SHAPE), bench):
         answer, telling = trial.answer(), exact.telling
         trial.judge(answer, exact)
@@ -110,7 +118,7 @@ def spoil(case: Case, settings: Settings) -> Iterator[Comparison]:
             spoiled = [_scaled(value, GROSS[name]) for value in answer]
             regions.show(trial, spoiled, must_fail=exact.telling > telling and _differ(answer, spoiled))
         if (fmt := trial.expect[0][0]).inexact:
-            step = uniform_error(fmt)
+            step = uniform_by or uniform_error(fmt)
             for sign, verdict in uniform.items():
                 if not verdict.has_failing_point:
                     trial.judge([_scaled(value, 1 + sign * step) for value in answer], verdict)
@@ -123,7 +131,7 @@ def spoil(case: Case, settings: Settings) -> Iterator[Comparison]:
     if step and exact.resolution is not None:
         passing = [f"{1 + sign * step:.9g}" for sign, verdict in uniform.items() if not verdict.fails]
         example = f"passes with every value times {' or '.join(passing)}; resolution {exact.resolution:g}"
-        yield Comparison("spoiled", subject, 2, len(passing), example)
+        yield Comparison("spoiled", subject, 2, len(passing), example, resolution=exact.resolution if passing else 0.0)
 
 
 def _differ(answer: Sequence[Array | NoGradient], spoiled: Sequence[Array | NoGradient]) -> bool:

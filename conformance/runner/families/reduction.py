@@ -255,4 +255,8 @@ class _Run:
         least = np.min(self._seed, axis=1, where=tied, initial=np.inf, keepdims=True)
         greatest = np.max(self._seed, axis=1, where=tied, initial=-np.inf, keepdims=True)
         want = np.fmin(np.fmax(wide, least), greatest)
-        return score(got, Exact.of(want), self.fmt, budget), want
+        scores = score(got, Exact.of(want), self.fmt, budget)
+        # Between tangents this far apart, zeros or a doubled result would be right too.
+        far_apart = (greatest - least >= np.fmin(np.abs(least), np.abs(greatest))).ravel() & ~scores.failing
+        scores.budget[far_apart] = np.fmax(scores.budget, scores.size)[far_apart]
+        return scores, want
