@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
+from types import ModuleType
 
 
 def is_transformed(spec):
@@ -31,7 +31,8 @@ def run_kernel(backend, kernel, call):
 
 
 def run_with_own_gradient(backend, call):
-    sys.modules["steep"] = SimpleNamespace(identity=_steep_identity(backend.target.backend))
+    module = sys.modules["steep"] = ModuleType("steep")
+    module.identity = _steep_identity(backend.target.backend)
     return type(backend)(replace(backend.target, impl="steep:identity")).run(call)
 
 

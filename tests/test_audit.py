@@ -1,5 +1,6 @@
 """`conformance audit` passes on the shipped oracle and judge, and fails on each part that is broken on purpose."""
 
+import re
 import subprocess
 import sys
 
@@ -147,14 +148,15 @@ def test_spoiled_copies_survive_a_budget_that_is_too_wide_at_one_size(monkeypatc
     monkeypatch.setattr(arrays.Bound, "in_ulp", wide_when_long)
     # Those points are not judged, so nothing has passed.
     assert survivors("softmax", "bfloat16") == ""
-    monkeypatch.setattr(Scores, "blind", property(lambda self: np.zeros(len(self), bool)))
+    blind = Scores.blind.fget
+    monkeypatch.setattr(Scores, "blind", property(lambda self: blind(self) & (len(self) < 4096)))
     found = survivors("softmax", "bfloat16")
     assert all(f"passes with the values {how} at " in found for how in ("zeros", "doubled", "negated"))
-    assert "long" in found
+    assert all(re.search("long|tall", line) for line in found.splitlines())
 
 
 def test_a_users_op_that_falls_short_is_listed_with_a_resolution_that_holds(tmp_path):
-    (tmp_path / "ops.toml").write_text('[steep]\nformula = "x ** 9"\n')
+    (tmp_path / "ops.toml").write_text('[steep]\nformula = "x ** 31"\n')
     done = command("--only", "judge", "--cases", "ops.toml", "--dtype", "bfloat16", "--check", "forward", cwd=tmp_path)
     assert done.returncode == 0, done.stdout
     (row,) = [line.split() for line in done.stdout.splitlines() if "steep bfloat16 forward" in line]
@@ -168,9 +170,9 @@ def test_zeros_are_no_flush_in_a_format_of_four_bits():
 def test_the_command_fails_on_a_profile_that_tolerates_wrong_values(tmp_path):
     (tmp_path / "lax.toml").write_text('tolerate = ["accuracy", "bias", "spread"]\n')
     (tmp_path / "pyproject.toml").write_text('[tool.conformance]\nprofile = "lax.toml"\n')
-    done = command("--only", "judge", "--op", "tanh", "--dtype", "float32", "--check", "forward", cwd=tmp_path)
+    done = command("--only", "judge", "--op", "asinh", "--dtype", "float32", "--check", "forward", cwd=tmp_path)
     assert done.returncode == 1, done.stderr
-    assert "FAIL tanh float32 forward" in done.stdout
+    assert "FAIL asinh float32 forward" in done.stdout
 
 
 def test_the_command_passes_and_says_what_it_compared(tmp_path):

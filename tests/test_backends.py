@@ -218,7 +218,8 @@ def test_a_plug_in_is_found_by_its_entry_point(tmp_path, monkeypatch):
     subprocess.run([*install, *["--no-build-isolation"] * has_builder], check=True, capture_output=True)
     assert "stdlib" not in registry.names()
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
-    conformance(tmp_path, "run --backend stdlib --op erf,exp --dtype float32,float64 --check forward --jobs 1")
+    line = "run --backend stdlib --op erf,exp --dtype float32,float64 --check forward --jobs 1"
+    assert "exp was named, and is judged nowhere" in conformance(tmp_path, line, 2)
     assert {(r["op"], r["dtype"]): r["reason"] or r["status"] for r in saved(tmp_path)["results"]} == {
         ("erf", "float32"): "Python has only float64",
         ("erf", "float64"): "pass",

@@ -14,10 +14,19 @@ RECORD = "baseline reports/latest/results.json --out known.toml"
 DIFF = "diff old/results.json reports/latest/results.json"
 
 
+_RECORDINGS = {}
+
+
 def recorded(folder, source, status=0):
+    """Several tests start from the same baseline, which is recorded once."""
     (folder / "k.py").write_text(source)
-    conformance(folder, f"{RUN} --out old", status)
-    conformance(folder, "baseline old/results.json --out known.toml")
+    if source not in _RECORDINGS:
+        conformance(folder, f"{RUN} --out old", status)
+        conformance(folder, "baseline old/results.json --out known.toml")
+        _RECORDINGS[source] = {name: (folder / name).read_bytes() for name in ("old/results.json", "known.toml")}
+    (folder / "old").mkdir(exist_ok=True)
+    for name, content in _RECORDINGS[source].items():
+        (folder / name).write_bytes(content)
 
 
 def first_line(output):
@@ -102,17 +111,24 @@ def log(x):
         ({"error": "NameError", "raises": "x == x"}, "which has only ValueError"),
         ({"error": "NameError"}, "which has only ValueError"),
         ({"raises": "x < 1"}, "in a region that the baseline does not list"),
+        ({"raises": "(x < 0) | (x.ndim == 0)"}, "needs  layout 0-d"),
         ({"factor": 1.001}, "FAIL log forward"),
     ],
 )
 def test_a_known_exception_hides_nothing_else(tmp_path, change, said):
     known = {"raises": "x < 0", "error": "ValueError", "factor": 1}
     recorded(tmp_path, LOG.format(**known), 1)
-    assert saved(tmp_path, "old")["results"][0]["points"] > 5000
-    conformance(tmp_path, f"{GATED} --seed 3")
+    (result,) = saved(tmp_path, "old")["results"]
+    assert result["points"] > 5000
+    assert [finding["region"] for finding in result["findings"]] == ["-inf <= x <= -0"]
     (tmp_path / "k.py").write_text(LOG.format(**known | change))
     assert said in conformance(tmp_path, GATED, 1)
     conformance(tmp_path, DIFF, 1)
+
+
+def test_a_known_exception_is_known_under_another_seed(tmp_path):
+    recorded(tmp_path, LOG.format(raises="x < 0", error="ValueError", factor=1), 1)
+    conformance(tmp_path, f"{GATED} --seed 3")
 
 
 @pytest.mark.parametrize(

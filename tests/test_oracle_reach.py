@@ -39,7 +39,7 @@ def test_every_primitive_returns_from_mpmath_at_arguments_of_any_size(name):
     arithmetic = Multiprecision(128, is_complex=False)
     with precision(128):
         sizes = [arb(1.3) * arb(2) ** exponent for exponent in (10**8, 10**30, -(10**8), -(10**30))]
-    last = objects(arithmetic.from_ball(sign * size) for size in sizes for sign in (1, -1))
+    last = objects(arithmetic.from_ball((sign * size).mid()) for size in sizes for sign in (1, -1))
     first = objects([arithmetic.mp.mpf(2)] * len(last))
     values = arithmetic.apply(name, [first, last][-FUNCTIONS[name] :])
     assert [isinstance(value, arithmetic.mp.mpf) for value in values] == [True] * len(last)
@@ -59,7 +59,7 @@ def test_a_batch_stops_at_its_allowance_and_the_rest_is_not_judged(monkeypatch):
 
 def test_a_condition_number_that_is_out_of_reach_is_not_taken_for_zero(monkeypatch):
     monkeypatch.setattr(work, "MOST_FOR_A_POINT", 0)
-    assert quantity("k0(x)").sensitivity([np.array([2.0])], np.ones(1)).tolist() == [math.inf]
+    assert quantity("zeta(x, 2)").sensitivity([np.array([2.0])], np.ones(1)).tolist() == [math.inf]
 
 
 def test_no_point_is_tried_at_a_precision_that_would_take_seconds():

@@ -104,8 +104,8 @@ def test_standing_options_let_other_tests_be_chosen_or_listed(project):
 
 @pytest.mark.parametrize(("fault", "workers"), [("raise RuntimeError", 0), ("os._exit(1)", 1)])
 def test_a_case_that_ends_without_a_result_is_exit_2(project, fault, workers):
-    (project / "conftest.py").write_text(f"import os\ndef pytest_pyfunc_call():\n    {fault}\n")
+    (project / "faulty.py").write_text(f"import os\ndef pytest_pyfunc_call():\n    {fault}\n")
     case = "--conformance-impl=k.py --conformance-dtype=int8 --conformance-op=abs"
-    done = pytest_in(project, f"--pyargs conformance.cases -n {workers} {case}")
+    done = pytest_in(project, f"--pyargs conformance.cases -p faulty -n {workers} {case}")
     assert done.returncode == 2
     assert "1 case(s) ended without a result" in done.stdout

@@ -8,11 +8,13 @@ from array_runs import assert_caught, assert_pass, faults, needs, rerun, run
 from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError
 from conformance.formats import FORMATS
+from conformance.inputs.elementwise import QUICK_SHARE
 from conformance.judge.arrays import nearest_shares
-from conformance.judge.baseline import objection, record
+from conformance.judge.baseline import record
+from conformance.judge.entries import Leniency, objection
 from conformance.oracle import reductions
 from conformance.oracle.wide import Method
-from conformance.results import Run
+from conformance.results import REVISION, Run
 from conformance.runner.plan import plan
 from conformance.runner.request import Options, resolve
 
@@ -157,21 +159,21 @@ def test_a_table_cannot_ask_for_a_dtype_without_a_reference(tmp_path):
         load_catalog([table])
 
 
-def objections(results, baseline, *, slack):
+def objections(results, baseline, leniency):
     pairs = [(result, finding) for result in results for finding in faults([result])]
     assert pairs
-    return [(r.id, f.region) for r, f in pairs if objection(f, baseline.applying_to(r), slack=slack)]
+    return [(r.id, f.region) for r, f in pairs if objection(f, baseline.applying_to(r), leniency)]
 
 
 def test_a_baseline_holds_under_other_seeds_and_in_a_quick_run():
     selection = "cumulative_sum,prod,vector_norm", "float16,bfloat16"
     results = run(*selection)
-    baseline = record([Run(results=results)])
+    baseline = record([Run(results=results, revision=REVISION)])
     for seed in (1, 2):
         moved = run(*selection, seed=seed)
         assert moved[0].digest != results[0].digest
-        assert objections(moved, baseline, slack=True) == []
-    assert objections(run(*selection, quick=True), baseline, slack=False) == []
+        assert objections(moved, baseline, Leniency(moved=True)) == []
+    assert objections(run(*selection, quick=True), baseline, Leniency(thinning=QUICK_SHARE)) == []
 
 
 def test_a_quick_run_has_every_op_but_few_of_the_cases():

@@ -85,7 +85,7 @@ def test_no_gradient_is_zero_only_where_zero_is_the_truth(tmp_path):
     )
     results = run((), "float32", backend="torch", check="grad", impl=str(tmp_path / "kernels.py"))
     by_op = {result.op: result for result in results}
-    assert by_op["identity"].status == "unsupported"
+    assert [finding.kind for finding in faults([by_op["identity"]])] == ["no_gradient"]
     assert_pass([by_op["zeros_like"], by_op["identity_n"]])
     assert by_op["identity_n"].conventions == {"gradient for y": "none"}
     assert_caught([by_op["stop_gradient"]])

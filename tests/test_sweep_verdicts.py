@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from conformance.formats import FORMATS
+from conformance.judge.tally import BLIND
 from conformance.runner.case import Bench
 from conformance.runner.executor import Executor
 from conformance.runner.plan import plan
@@ -55,7 +56,9 @@ def judged_as_a_run(case, settings, domain):
 
 def figures(result):
     findings = [(f.kind, f.wrt, f.severity, f.count, f.region, f.span) for f in result.findings]
-    return result.status, result.reason, result.points, result.not_judged, findings
+    # A sweep counts these as judged.
+    blind = result.not_judged_why.get(BLIND, 0)
+    return result.status, result.reason, result.points + blind, result.not_judged - blind, findings
 
 
 def assert_as_a_run(case, settings, domain):

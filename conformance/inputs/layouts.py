@@ -103,3 +103,10 @@ def arrange(layout: str, args: Sequence[Array], seed: Array | None, length: int 
     hot = np.eye(size, dtype=bool).reshape(size, *BROADCAST_SHAPE)
     one_hot = None if full.seed is None else np.where(hot, full.seed, np.zeros_like(full.seed))
     return Arrangement(layout, tuple(operands), one_hot, rows=True)
+
+
+def replacing_barred(barred: Array, row: int) -> Array:
+    """An index in which a good point of its row stands for each barred one. Rows that have none are dropped."""
+    rows = barred.reshape(-1, row)
+    index = np.where(rows, np.argmin(rows, axis=1)[:, None], np.arange(row)) + row * np.arange(len(rows))[:, None]
+    return np.asarray(index[~rows.all(axis=1)].ravel())

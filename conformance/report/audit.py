@@ -37,10 +37,9 @@ def audit_text(found: Mapping[str, Sequence[Comparison]]) -> str:
     if failed:
         lines.append(f"FAIL: the oracle or the judge is at fault on {len(failed)} of {counted(len(audited), 'op')}.")
     elif audited:
-        lines.append(
-            f"PASS: on {counted(len(audited), 'op')}, the oracle agrees with itself at {total:,} points, "
-            f"and the judge catches all of {copies:,} spoiled copies."
-        )
+        claims = [f"the oracle agrees with itself at {total:,} points"] * bool(total)
+        claims += [f"the judge catches all of {copies:,} spoiled copies"] * bool(copies)
+        lines.append(f"PASS: on {counted(len(audited), 'op')}, {', and '.join(claims)}.")
     return "\n".join(lines)
 
 

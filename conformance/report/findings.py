@@ -229,7 +229,7 @@ def _gist(result: Result, finding: Finding) -> str:
     if variables := _variables(result, finding):
         text += f" wrt {variables}" * (len(finding.inputs) != 1)
     if finding.kind in TOGETHER:
-        return f"{text} for {shorten(finding.region, 80)}: {finding.message}"
+        return f"{text} for {shorten(finding.region, 80)}: {shorten(finding.message, 160)}"
     if finding.inputs:
         text += f" at {_point(result, finding.inputs)}"
     elif finding.array:

@@ -22,11 +22,16 @@ class Attempt:
         self.tally = Tally(bench.settings.profile.tolerate)
         self.digest = hashlib.blake2b(digest_size=8)
         self.result_dtype = ""
+        self._failed_parts: list[Trial] = []
 
     def make(self, trials: Iterable[Trial]) -> Failure | None:
         """Gives the failure, if there is one, that leaves the case unsupported or an error."""
         tally = self.tally
-        for position, trial in enumerate(trials):
+        for position, planned in enumerate(trials):
+            trial = planned.avoiding(self._failed_parts) if planned.avoiding and self._failed_parts else planned
+            if trial is None:
+                tally.leave_out(_points(planned), "an earlier call failed on such inputs")
+                continue
             outcome = self.bench.call(trial.call)
             if isinstance(outcome, Failure) and outcome.kind == "hang" and trial.call.row_seconds:
                 # A pause of the library's can use up one element's second. An endless loop does so every time.
@@ -75,8 +80,10 @@ class Attempt:
                 done.append((trial, outcome))
         alike = [(t, o) for t, o in done if isinstance(o, Failure) and _cause(o) == _cause(failure)]
         # A call that fails in every part, or only when it is whole, has no narrower region.
-        for trial, outcome in alike if 0 < len(alike) < len(done) else [(whole, failure)]:
+        narrowed = alike if 0 < len(alike) < len(done) else []
+        for trial, outcome in narrowed or [(whole, failure)]:
             self._take(trial, outcome)
+        self._failed_parts = [trial for trial, _ in narrowed]
         self.tally.past_former_end = True
         for trial, outcome in done:
             if not any(trial is other for other, _ in alike):

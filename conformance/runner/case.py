@@ -81,6 +81,9 @@ class Trial:
     halves: Callable[[], Sequence["Trial"]] = list
     # Where the points of such a half lie. It is the region of a failure, in the place of `label`.
     axes: Sequence[Axis] = ()
+    # This trial without its points in the cells of those halves, or None if no point is left. A call that is known to
+    # fail for its values says nothing of its layout.
+    avoiding: Callable[[Sequence["Trial"]], "Trial | None"] | None = None
 
 
 class Family(Protocol):

@@ -39,7 +39,7 @@ class Project:
         """Those at the top, and those under `tool` or a misspelling of it."""
         for outer, table in self.content.items():
             if isinstance(table, dict):
-                yield outer, outer.removeprefix("tool."), table
+                yield f'"{outer}"' if "." in outer else outer, outer.removeprefix("tool."), table
                 if outer.lower() in ("tool", "tools"):
                     yield from ((f"{outer}.{k}", k, inner) for k, inner in table.items() if isinstance(inner, dict))
 

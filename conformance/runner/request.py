@@ -109,12 +109,14 @@ def _project_options(project: Project) -> Options:
         _verify_names(options)
     is_file = Path(options.impl.partition(":")[0]).suffix in (".py", ".so", ".dylib")
     is_shipped = options.profile in (path.stem for path in shipped("profiles").glob("*.toml"))
+    # A bare word that names no file may be a shipped profile's name, misspelt.
+    is_name = is_shipped or (options.profile.isidentifier() and not Path(project.locate(options.profile)).exists())
     return replace(
         options,
         cases=tuple(map(project.locate, _listed(options.cases))),
         replay=tuple(map(project.locate, _listed(options.replay))),
         impl=project.locate(options.impl) if is_file else options.impl,
-        profile=options.profile if is_shipped else project.locate(options.profile),
+        profile=options.profile if is_name else project.locate(options.profile),
         baseline=options.baseline and project.locate(options.baseline),
         out=project.locate(options.out) if "out" in project.section else options.out,
     )

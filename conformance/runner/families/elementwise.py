@@ -19,6 +19,7 @@ from conformance.inputs.layouts import (
     TRANSPOSED_SHAPE,
     VECTOR_LENGTH,
     arrange,
+    replacing_barred,
 )
 from conformance.oracle.elementwise import Quantity
 from conformance.results import Params
@@ -189,10 +190,7 @@ def _allowed(args: list[Array], value: Quantity, row: int) -> list[Array]:
         barred |= ~value.holds(op.within, args)
     if condition := (op.slow if value.fmt.inexact else op.integer_open):
         barred |= value.holds(condition, args)
-    # A barred point takes the values of a good one in its row, if there is any.
-    rows = barred.reshape(-1, row)
-    index = np.where(rows, np.argmin(rows, axis=1)[:, None], np.arange(row)) + row * np.arange(len(rows))[:, None]
-    return [column[index[~rows.all(axis=1)].ravel()] for column in args]
+    return [column[replacing_barred(barred, row)] for column in args]
 
 
 def _probes(slow: Sample) -> list[Array]:

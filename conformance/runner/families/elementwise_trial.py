@@ -11,7 +11,7 @@ from conformance.backends.protocol import Call, NoGradient, Values
 from conformance.catalog.elementwise import Elementwise
 from conformance.errors import OracleError
 from conformance.formats import Array
-from conformance.inputs.layouts import BROADCASTS, Arrangement, arrange
+from conformance.inputs.layouts import BROADCASTS, OPERAND_ROW, Arrangement, arrange, replacing_barred
 from conformance.judge import properties
 from conformance.judge.elementwise import ElementwiseJudge, Points, Verdict, take
 from conformance.judge.plots import plot
@@ -82,14 +82,27 @@ class ElementwiseTrial:
     def as_variant(self) -> Trial:
         expect = [(judge.fmt, self._shape_of(judge.quantity)) for judge in self.judges]
         label = ANYWHERE if self.arrangement.layout == "vector" else f"{self.arrangement.layout} layout"
-        return Trial(self.call(self.arrangement), expect, self.judge, label, partial(blame, self), answer=self.answer)
+        call = self.call(self.arrangement)
+        return Trial(call, expect, self.judge, label, partial(blame, self), answer=self.answer, avoiding=self._avoiding)
+
+    def _avoiding(self, halves: Sequence[Trial]) -> Trial | None:
+        points, layout = self.arrangement.points, self.arrangement.layout
+        cells = np.concatenate([Grid(half.axes).codes(slice(None)) for half in halves])
+        barred = np.isin(Grid(self.judges[0].axes(points)).codes(slice(None)), cells)
+        if not barred.any():
+            return self.as_variant()
+        if barred.all() or layout in BROADCASTS:
+            return None
+        index = replacing_barred(barred, OPERAND_ROW if layout == "scalar-operand" else len(barred))
+        arrangement = replace(self.rearranged(take(points, index)), count=self.arrangement.count)
+        return replace(self, arrangement=arrangement).as_variant()
 
     def as_probe(self, *, may_raise: bool) -> Trial:
         """Points one at a time, after an ordinary one, since any may hang or kill the process."""
         seconds = PROBE_SECONDS if self.case.fmt.bits >= 64 else NARROW_PROBE_SECONDS
         call = replace(self.call(self.arrangement), row_seconds=seconds)
         label = "results that the standards leave open" if may_raise else "huge arguments"
-        return replace(self.as_variant(), call=call, label=label, may_raise=may_raise)
+        return replace(self.as_variant(), call=call, label=label, may_raise=may_raise, avoiding=None)
 
     def _shape_of(self, quantity: Quantity) -> tuple[int, ...]:
         reverse = quantity.check in ("grad", "grad2")
