@@ -22,6 +22,11 @@ AVX2 = {
 }
 MODES = "torch:all,jax:all,tensorflow:all"
 MODE_SLICE = ("--op", "expm1,maximum,logsumexp", "--dtype", "float32", "--check", "forward,grad,jvp,grad2")
+# The whole audit of the judge would take a quarter of CI's time. The tests audit the oracle.
+AUDIT_SLICES = (
+    ("--dtype", "float16,bfloat16,float32", "--check", "forward,grad"),
+    ("--op", "exp,hypot,logit,max,logsumexp,vecdot"),
+)
 # An op of each family, in a dtype of each kind.
 OLDEST_SLICE = (
     *("--op", "log1p,atan2,i0,floor_divide,astype,sum,matmul,sort"),
@@ -52,7 +57,7 @@ for backend in BACKENDS:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """The project's tests, the planted faults, every op on every backend, and a slice of every mode."""
+    """The project's tests, the planted faults, every op on every backend, a slice of every mode, and the audit."""
     install(session, "--editable", ".[all,test]")
     session.run("pytest", "tests", "-q", "-n", "auto", "--dist", "loadfile", *session.posargs)
     if session.posargs:
@@ -61,6 +66,8 @@ def tests(session: nox.Session) -> None:
     quick = ("conformance", "run", "--quick", "--backend")
     session.run(*quick, ",".join(BACKENDS), "--out", "reports/quick")
     session.run(*quick, MODES, *MODE_SLICE, "--out", "reports/modes")
+    for selection in AUDIT_SLICES:
+        session.run("conformance", "audit", "--only", "judge", *selection)
 
 
 @nox.session
@@ -74,7 +81,8 @@ def oldest(session: nox.Session) -> None:
     # This form puts the checkout's copy of the package before the installed one.
     session.run("python", "-m", "pytest", "-q", *one_case, f"--conformance-out={out}")
     session.run("conformance", "search", *one_case, "--seconds", "1", "--out", out)
-    session.run("conformance", "audit", "--op", "erfinv,k0,zeta,gammainc", "--check", "forward", "--points", "4")
+    hardest = ("--op", "erfinv,k0,zeta,gammainc", "--check", "forward", "--points", "4")
+    session.run("conformance", "audit", "--only", "oracle", *hardest)
 
 
 @nox.session
