@@ -195,6 +195,7 @@ class _Controller:
         from conformance.report.output import write_reports
         from conformance.report.terminal import summary
         from conformance.results import BackendInfo, Result
+        from conformance.runner.plan import plan
         from conformance.runner.session import Session
 
         request = request_of(self.config)
@@ -208,7 +209,8 @@ class _Controller:
             key=lambda r: r[0],
         )
         order = [gathered.add(result, info).id for _, result, info in records]
-        run = gathered.finish(order, complete=complete, every_case=False)
+        every_case = len(order) == len(plan(request.selection, request.catalog, request.settings.timeout))
+        run = gathered.finish(order, complete=complete, every_case=every_case)
         self.summary = summary(run, write_reports(run, Path(request.options.out)))
         return run.exit_status
 

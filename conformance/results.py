@@ -70,6 +70,7 @@ class Finding(Record, kw_only=True):
     plainly_wrong: bool = False  # by a margin that no other seed or CPU explains
     # Cell -> its points that no seed moves, how many of them fail, and how many by 2, 4, 8... times their budget.
     tails: dict[str, list[int]] = {}
+    tails_in: str = ""  # the layout whose points they count, if it is not the usual one
     # An earlier revision that would have found something else -> its cells: severity, error, error over budget.
     earlier: dict[str, dict[str, tuple[Severity, float, float]]] = {}
     standing: Literal["new", "known", "unreviewed", "tolerated"] = "new"

@@ -62,12 +62,15 @@ def test_a_gate_fails_when_a_kernel_is_no_longer_judged(tmp_path, changed):
 
 def test_a_gate_expects_only_the_kernels_that_were_selected_and_of_this_module(tmp_path):
     recorded(tmp_path, SQRT)
-    (tmp_path / "other.py").write_text("import numpy as np\n" + LOG1P)
-    conformance(tmp_path, RUN.replace("k.py", "other.py"))
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/k.py").write_text("import numpy as np\n" + LOG1P)
+    conformance(tmp_path, RUN.replace("k.py", "other/k.py"))
     conformance(tmp_path, RECORD)
     conformance(tmp_path, GATED)
-    conformance(tmp_path, GATED.replace("k.py", "other.py"))
+    conformance(tmp_path, GATED.replace("k.py", "other/k.py"))
     conformance(tmp_path, GATED.replace("float32", "float64"))
+    (tmp_path / "k.py").write_text(SQRT.replace("def sqrt", "def fast_sqrt") + "negative = np.negative\n")
+    assert "FAIL sqrt" in conformance(tmp_path, GATED.replace("k.py", "k"), 1)
 
 
 @needs("torch")
@@ -126,6 +129,31 @@ def test_a_known_exception_hides_nothing_else(tmp_path, change, said):
     conformance(tmp_path, DIFF, 1)
 
 
+@pytest.mark.parametrize(
+    ("known", "change"),
+    [
+        ("x == 1", {"factor": "np.where((x > 1) & (x < 1024), 7, 1)"}),
+        ("x == 1", {"raises": "(x >= 1) & (x < 1024)"}),
+        ("np.bool_(x.size > 4096)", {"factor": 7}),
+    ],
+    ids=["wrong values in its cell", "more of its cell", "wrong values in shorter arrays"],
+)
+def test_a_known_exception_hides_nothing_beside_it(tmp_path, known, change):
+    kernel = {"raises": known, "error": "ValueError", "factor": 1}
+    recorded(tmp_path, LOG.format(**kernel), 1)
+    conformance(tmp_path, f"{GATED} --seed 3 --quick")
+    (tmp_path / "k.py").write_text(LOG.format(**kernel | change))
+    conformance(tmp_path, GATED, 1)
+    conformance(tmp_path, DIFF, 1)
+
+
+def test_wrong_values_are_no_better_than_an_exception(tmp_path):
+    recorded(tmp_path, LOG.format(raises="np.True_", error="ValueError", factor=1), 1)
+    (tmp_path / "k.py").write_text(LOG.format(raises="np.False_", error="ValueError", factor=7))
+    conformance(tmp_path, RUN, 1)
+    conformance(tmp_path, DIFF, 1)
+
+
 def test_a_known_exception_is_known_under_another_seed(tmp_path):
     recorded(tmp_path, LOG.format(raises="x < 0", error="ValueError", factor=1), 1)
     conformance(tmp_path, f"{GATED} --seed 3")
@@ -162,6 +190,17 @@ def test_a_rare_huge_error_does_not_hide_a_common_small_one(tmp_path):
     for options in ("--seed 5", ""):
         assert "of a region's points" in conformance(tmp_path, f"{GATED} {options}", 1)
     assert "of a region's points" in conformance(tmp_path, DIFF, 1)
+
+
+def test_nor_does_it_hide_one_in_another_layout(tmp_path):
+    recorded(tmp_path, SILU.format(1), 1)
+    (tmp_path / "k.py").write_text(SILU.format("(1 if x.flags.c_contiguous else 1.0009)"))
+    assert "of a region's points" in conformance(tmp_path, GATED, 1)
+    conformance(tmp_path, DIFF, 1)
+    # Nor does that one, once it is known, give the usual layout any room.
+    conformance(tmp_path, RECORD)
+    (tmp_path / "k.py").write_text(SILU.format(1.0009))
+    assert "of a region's points" in conformance(tmp_path, GATED, 1)
 
 
 def test_a_reason_and_a_url_survive_rewriting_and_show(tmp_path):

@@ -94,7 +94,8 @@ def test_options_that_no_case_used_are_exit_2(project, line, message):
 def test_strict_fails_the_session_for_a_named_check_that_was_skipped(project):
     case = "--conformance-impl=k.py --conformance-op=abs --conformance-dtype=float32 --conformance-check=forward,grad"
     lines = [f"--pyargs conformance.cases {case} {more}" for more in ("", "--conformance-strict")]
-    assert [pytest_in(project, line).returncode for line in lines] == [0, 1]
+    lines.append(lines[1].replace("=forward,grad", "=forward,grad2").replace("=float32", "=int8"))
+    assert [pytest_in(project, line).returncode for line in lines] == [0, 1, 2]
 
 
 def test_standing_options_let_other_tests_be_chosen_or_listed(project):

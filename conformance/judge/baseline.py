@@ -1,8 +1,9 @@
 """A baseline: what was judged, and what of it is known to be broken today."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from msgspec import structs
 
@@ -37,7 +38,7 @@ class Recording(FrozenRecord, kw_only=True, frozen=True):
 class Judged:
     """Of a case that was judged."""
 
-    impl: str = ""  # the user's code, without its folder
+    impl: str = ""  # the user's code, with at most one folder
     refused: tuple[str, ...] = ()  # as a result's
 
 
@@ -50,7 +51,14 @@ def key_of(result: Result) -> Key:
 
 
 def impl_name(impl: str) -> str:
-    return impl.replace("\\", "/").rpartition("/")[2]
+    return "/".join(PurePosixPath(impl.replace("\\", "/")).parts[-2:]).lstrip("/")
+
+
+def _likeness(one: str, other: str) -> int:
+    """How well two names of modules agree from their ends, as files or as imports. 0 if they name different ones."""
+    ours, theirs = (re.split("[./]", name.removesuffix(".py"))[::-1] for name in (one, other))
+    shared = min(len(ours), len(theirs))
+    return shared + (ours == theirs) if ours[:shared] == theirs[:shared] else 0
 
 
 @dataclass
@@ -89,12 +97,14 @@ class Baseline:
     def ops_of(self, backend: str, impl: str, offered: Collection[str] | None = None) -> set[str]:
         """Those that the module had.
 
-        Where only one module was recorded, it is this one by another name, unless it had none of the `offered` ops.
+        It is the recorded one with the closest name, or the only one. One that had none of the `offered` ops must have
+        the very same name.
         """
-        recorded = self._modules(backend)
-        modules = {module for module, _ in recorded}
-        renamed = len(modules) == 1 and (offered is None or any(op in offered for _, op in recorded))
-        return {op for module, op in recorded if module == impl_name(impl) or renamed}
+        recorded, name = self._modules(backend), impl_name(impl)
+        likeness = {module: _likeness(module, name) for module, _ in recorded}
+        closest = [module for module in likeness if likeness[module] == max(*likeness.values(), len(likeness) > 1)]
+        ops = {op for module, op in recorded if closest == [module]}
+        return ops if offered is None or closest == [name] or ops & set(offered) else set()
 
     def is_for(self, backend: str, profile: str) -> bool:
         """Under other budgets, a finding may be gone with its fault still there."""

@@ -9,7 +9,7 @@ import numpy as np
 from conformance.formats import Array
 from conformance.judge.regions import ANYWHERE, NAN, cell_name, describe
 from conformance.judge.scores import round_up
-from conformance.judge.shares import trimmed
+from conformance.judge.shares import growth, shares_of, trimmed
 from conformance.results import KINDS, SEVERITIES, ArrayWitness, Finding, Scalar
 
 Place = tuple[int, ...] | str  # a cell of each axis, or a label
@@ -88,16 +88,27 @@ def findings(
     groups: Mapping[Group, Mapping[Place, Cell]], points: Callable[[Group, Place], int], tolerated: Collection[str]
 ) -> Iterator[tuple[Finding, Witness]]:
     """`points` says how many of the points that `counts_over` is taken from lie in a cell."""
+
+    def tail(group: Group, place: Place) -> list[int]:
+        if (counts := groups[group][place].counts_over) is None or KINDS[group.kind - 1] in tolerated:
+            return []
+        return [points(group, place), *map(int, trimmed(counts.tolist()))]
+
+    def adds_to(usual: Group, variant: Group, place: Place) -> bool:
+        """Whether the variant is worse there, or fails far more often."""
+        if place not in groups.get(usual, {}) or groups[variant][place].exceeds(groups[usual][place]):
+            return True
+        ours, theirs = tail(variant, place), tail(usual, place)
+        return bool(ours and theirs and growth(ours, [shares_of([theirs])], lenient=False))
+
     for group, every_cell in sorted(groups.items()):
-        usual = groups.get(replace(group, variant=""), {}) if group.variant else {}
-        cells = {at: cell for at, cell in every_cell.items() if at not in usual or cell.exceeds(usual[at])}
+        usual = replace(group, variant="")
+        cells = {at: cell for at, cell in every_cell.items() if not group.variant or adds_to(usual, group, at)}
         for places in _neighbourhoods(group, cells):
             finding, witness = _finding(group, {place: cells[place] for place in places})
             finding.tolerated = finding.kind in tolerated
-            for place in [] if finding.tolerated else places:
-                if (counts := cells[place].counts_over) is not None:
-                    tail = [points(group, place), *map(int, trimmed(counts.tolist()))]
-                    finding.tails[_name(group, place)] = tail
+            finding.tails = {_name(group, place): found for place in places if (found := tail(group, place))}
+            finding.tails_in = group.variant if finding.tails else ""
             yield finding, witness
 
 

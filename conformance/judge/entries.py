@@ -28,6 +28,7 @@ class Entry(FrozenRecord, kw_only=True, frozen=True, omit_defaults=True):
     # In ULP, but in budgets for whole arrays and for points that were judged together.
     cap: Annotated[float, Meta(ge=0)] | None = None
     shares: tuple[Annotated[float, Meta(ge=0, le=1)], ...] = ()  # see `judge.shares`; without them, any
+    shares_in: str = ""  # the layout that they hold for, if it is not the usual one
     reason: str = ""
     url: str = ""
 
@@ -82,7 +83,7 @@ def objection(finding: Finding, entries: Sequence[Entry], leniency: Leniency = S
         if size > cap * (SLACK / CAP_OVER_WORST if lenient else 1):
             return f"its error of {size:.3g} {unit} is over the baseline's cap of {cap:.3g}"
         if cell in finding.tails and all(entry.shares for entry in here):
-            recorded = [entry.shares for entry in here]
+            recorded = [entry.shares for entry in here if entry.shares_in in ("", finding.tails_in)] or [(0.0,)]
             grown = grown or shares.growth(
                 finding.tails[cell], recorded, lenient=leniency.moved, thinning=leniency.thinning
             )
@@ -130,17 +131,18 @@ def _entry(finding: Finding, result: Result, cells: Sequence[str], region: str, 
         # Results from elsewhere may give no error but the witness's, or the case's own.
         worst = worst or (not finding.array and finding.error) or result.max_ulp or 0.0
         cap = round_up(CAP_OVER_WORST * worst) if worst else None
-    measured = finding.error is not None and finding.kind not in (*TOGETHER, "property")
-    # The finding of one layout, or of a seed's inputs, has no tails, and gives the other points of its cells no room.
+    measured = (finding.error is not None or bool(finding.tails)) and finding.kind not in (*TOGETHER, "property")
     found = shares.shares_of(finding.tails[c] for c in cells if c in finding.tails) if measured and tailed else ()
     return Entry(
         kind=finding.kind, severity=finding.severity, wrt=_wrt(finding), cause=finding.cause, region=region, cap=cap,
-        shares=found,
+        shares=found, shares_in=finding.tails_in if any(found) else "",
     )  # fmt: skip
 
 
 def in_order(entries: Iterable[Entry]) -> list[Entry]:
-    return sorted(entries, key=lambda e: (e.kind, e.wrt, e.region, e.severity, e.cap or 0, e.shares, e.cause, e.reason))
+    return sorted(
+        entries, key=lambda e: (e.kind, e.wrt, e.region, e.severity, e.cap or 0, e.shares, e.shares_in, e.cause)
+    )
 
 
 def notes(entries: Sequence[Entry]) -> dict[str, str]:

@@ -56,7 +56,8 @@ class Tally:
         self.past_former_end = False
         self._rtol = self._atol = 0.0
         self._groups: dict[Group, dict[Place, Cell]] = {}
-        self._fixed_points: Counter[_Region] = Counter()
+        self._fixed_points: Counter[tuple[str, _Region]] = Counter()  # by variant
+        self._lost_points: Counter[_Region] = Counter()  # in parts of a call that failed
         self._moments: dict[_Region, Moments[Witness]] = {}
         self._extents: dict[_Region, Sequence[frozenset[int]]] = {}
         self._pools: dict[_Region, set[_Region]] = {}  # each with the cells that it is made of
@@ -101,8 +102,11 @@ class Tally:
             self._measure(scores, wrt)
         if sampling:
             usable = np.ones(len(scores), bool) if isinstance(sampling.fixed, bool) else sampling.fixed
-            fixed = None if variant else usable & sampling.fixed
-            self._add_together(scores, grid, witness, wrt, usable, fixed, sampling.pool)
+            fixed, codes = usable & sampling.fixed, grid.codes(slice(None), len(scores))
+            for code, count in enumerate(np.bincount(codes[fixed & scores.judged]).tolist()):
+                if count:
+                    self._fixed_points[variant, _Region(wrt, grid.names, grid.place(code))] += count
+            self._add_together(scores, grid, codes, witness, wrt, usable, sampling.pool, is_variant=bool(variant))
         failing = np.flatnonzero(scores.failing)
         if not failing.size:
             return
@@ -145,25 +149,22 @@ class Tally:
         self,
         scores: Scores,
         grid: Grid,
+        codes: Array,
         witness: Callable[[int], Witness],
         wrt: tuple[int, ...],
         usable: Array,
-        fixed: Array | None,
         pool: str,
+        *,
+        is_variant: bool,
     ) -> None:
-        """Without `fixed` the points are a variant's, and go into the pool alone."""
-        codes = grid.codes(slice(None), len(scores))
-        if fixed is None:
+        """A variant's points go into the pool alone."""
+        if is_variant:
             # Where the usual layout fails too, the variant's points would only repeat that.
             faulty = self._groups.get(Group(wrt, KIND["accuracy"], "", grid.names), {})
             usable = usable & ~np.isin(codes, [grid.code(place) for place in faulty])
             codes = np.zeros_like(codes)
-        else:
-            for code, count in enumerate(np.bincount(codes[fixed & scores.judged]).tolist()):
-                if count:
-                    self._fixed_points[_Region(wrt, grid.names, grid.place(code))] += count
         for code, moments in moments_by_group(scores, usable, codes, lambda index: partial(witness, index)):
-            regions = [] if fixed is None else [_Region(wrt, grid.names, grid.place(code))]
+            regions = [] if is_variant else [_Region(wrt, grid.names, grid.place(code))]
             self._extents |= dict.fromkeys(regions, grid.extent(code))
             if pool:
                 self._pools.setdefault(pooled := _Region(wrt, (), pool), set()).update(regions)
@@ -182,9 +183,13 @@ class Tally:
     ) -> None:
         """A failure that is not one of values: a crash, a wrong shape, a changed input."""
         grid = Grid(where)
-        for position, code in enumerate(np.unique(grid.codes(slice(None), 1))):
+        codes, counts = np.unique(grid.codes(slice(None), 1), return_counts=True)
+        for position, (code, points) in enumerate(zip(codes, counts, strict=True)):
             cell = Cell((WRONG, True, 0.0), None, None, witness, count=int(not position), extent=grid.extent(code))
             cell.former = None if self.past_former_end else (WRONG, 0.0, 0.0)
+            if grid.axes and cause:
+                cell.counts_over = np.array([points])
+                self._lost_points[_Region((), grid.names, grid.place(code))] += int(points)
             self._keep(Group(wrt, KIND[kind], "", grid.names, cause), grid.place(code), cell)
 
     def _keep(self, group: Group, place: Place, cell: Cell) -> None:
@@ -245,7 +250,15 @@ class Tally:
             cell = Cell((INACCURATE, True, excess), error, error / excess, partial(_of_many, breach), breach.count)
             cell.worst, cell.worst_fixed, cell.extent = worst, worst, self._extents.get(region, ())
             groups.setdefault(Group(region.wrt, KIND[breach.kind], "", region.axes), {})[region.place] = cell
-        return cells.findings(groups, lambda g, at: self._fixed_points[_Region(g.wrt, g.axes, at)], self.tolerated)
+        return cells.findings(groups, self._points_in, self.tolerated)
+
+    def _points_in(self, group: Group, place: Place) -> int:
+        region = _Region(group.wrt, group.axes, place)
+        if not group.cause:
+            return self._fixed_points[group.variant, region]
+        # A call that fails loses every derivative, and each of them has the same points.
+        judged = [n for (variant, r), n in self._fixed_points.items() if not variant and replace(r, wrt=()) == region]
+        return self._lost_points[region] + max(judged, default=0)
 
 
 def _of_many(breach: Breach[Witness]) -> Witness:

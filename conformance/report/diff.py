@@ -178,9 +178,11 @@ _GAINS = {"new": "gone", "spread": "gone in part", "severity": "milder", "error"
 
 def _regressions(old: Result, new: Result, loose: bool, thinned: bool) -> Iterator[tuple[Finding, str, str]]:
     """Each finding of `new` that `old` does not cover, how it does not, and that in words."""
-    if new.points and not old.points and _faults(old):
-        return  # the old call failed outright, and so hid whatever its values would have shown
-    for finding in (finding for finding in new.findings if finding.kind != "not_judged"):
+    # A call that failed outright hid what its values would have shown. Only wrong values are no better than that.
+    was_hidden = bool(new.points and not old.points and _faults(old))
+    for finding in new.findings:
+        if finding.kind == "not_judged" or (was_hidden and (finding.severity != "wrong" or finding.error is None)):
+            continue
         peers = [f for f in old.findings if (f.wrt, f.wrt2) == (finding.wrt, finding.wrt2)]
         alike = [peer for peer in peers if (peer.kind, peer.cause) == (finding.kind, finding.cause)]
         graver = [peer for peer in peers if _rank(peer) > _rank(finding) and not peer.tolerated]
@@ -232,9 +234,10 @@ def _excused_together(peers: list[Finding], finding: Finding, cell: str | None, 
 def _growth(
     alike: list[Finding], finding: Finding, cell: str | None, loose: bool, thinned: bool
 ) -> tuple[str, str] | None:
-    before = [shares.shares_of([peer.tails[cell]]) for peer in alike if cell in peer.tails]
-    if not before or cell not in finding.tails:
+    peers = [peer for peer in alike if cell in peer.tails]
+    if not peers or cell not in finding.tails:
         return None
+    before = [shares.shares_of([p.tails[cell]]) for p in peers if p.tails_in in ("", finding.tails_in)] or [(0.0,)]
     words = shares.growth(finding.tails[cell], before, lenient=loose, thinning=QUICK_SHARE if thinned else 1)
     return ("share", words) if words else None
 

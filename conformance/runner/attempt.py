@@ -60,14 +60,11 @@ class Attempt:
         if trial.may_raise or not cheap:
             self._take(trial, outcome)
             return trial.may_raise
-        if not trial.halves():
-            self._take(trial, outcome)
-            self.tally.past_former_end = True
-            return True
-        return self._take_in_parts(trial, outcome)
+        self._take_in_parts(trial, outcome)
+        return True
 
-    def _take_in_parts(self, whole: Trial, failure: Failure) -> bool:
-        """Halves the points of a call that failed until those that can be judged are, and says if there were any."""
+    def _take_in_parts(self, whole: Trial, failure: Failure) -> None:
+        """Halves the points of a call that failed, until those that can be judged are."""
         waiting: deque[tuple[Trial, Outcome]] = deque([(whole, failure)])
         done, calls = [], 0
         while waiting:
@@ -88,7 +85,6 @@ class Attempt:
         for trial, outcome in done:
             if not any(trial is other for other, _ in alike):
                 self._take(trial, outcome)
-        return len(alike) < len(done)
 
     def _take(self, trial: Trial, outcome: Outcome) -> None:
         sound, before = screen_outcome(trial, outcome, self.tally), self.tally.past_former_end

@@ -65,12 +65,17 @@ class ElementwiseTrial:
         return replace(main.as_variant(), call=replace(self.call(self.arrangement), repeat=True), halves=main._halves)
 
     def _halves(self) -> list[Trial]:
-        """Each has whole cells of the grid, so that a finding's region is the same under every seed."""
+        """Whole cells of the grid are told apart first, so that a finding's region is the same under every seed."""
         points = self.arrangement.points
-        codes = Grid(self.judges[0].axes(points)).codes(slice(None))
-        if len(cells := np.unique(codes)) < 2:
+        axes = self.judges[0].axes(points)
+        codes = Grid(axes).codes(slice(None))
+        if len(codes) < 2:
             return []
-        lower, halves = codes < cells[len(cells) // 2], []
+        if len(cells := np.unique(codes)) > 1:
+            lower = codes < cells[len(cells) // 2]
+        else:
+            lower = np.argsort(np.lexsort([axis.values for axis in reversed(axes)])) < len(codes) // 2
+        halves = []
         for index in map(np.flatnonzero, (lower, ~lower)):
             moved, replayed = (None if mask is None else mask[index] for mask in (self.moved, self.replayed))
             # The whole length, which needs no new compilation, with only these points counted.
