@@ -92,7 +92,7 @@ class Profile:
         chosen: list[Budget] = []
         for rule in self.rules:
             if rule.applies(op, fmt, check):
-                chosen = [*chosen, rule] if rule.when else [rule]
+                chosen = [*(each for each in chosen if each.when != rule.when), rule] if rule.when else [rule]
         return chosen
 
     def budget(self, op: Op, fmt: Format, check: str) -> Budget:
