@@ -29,7 +29,7 @@ AUDIT_SLICES = (
 )
 # An op of each family, in a dtype of each kind.
 OLDEST_SLICE = (
-    *("--op", "log1p,atan2,i0,floor_divide,astype,sum,matmul,sort"),
+    *("--op", "log1p,atan2,i0,floor_divide,astype,sum,matmul,squeeze"),
     *("--dtype", "bfloat16,float32,complex64,int32", "--conformance-quick"),
 )
 
