@@ -69,7 +69,7 @@ def test_a_diff_with_older_results_is_no_worse(upgraded):
     output = conformance(upgraded[0], "diff results.json reports/latest/results.json")
     assert output.startswith("NO WORSE")
     changes = compare(*(read_run(upgraded[0] / path) for path in ("results.json", "reports/latest/results.json")))
-    assert {change.result.op for change in changes.of("unreviewed")} == {"silu", "sum"}
+    assert {change.result.op for change in changes.of("unreviewed")} == {"log", "silu", "sum"}
 
 
 @pytest.mark.parametrize("name", ["expm1", "forward"])
