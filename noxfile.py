@@ -24,9 +24,12 @@ MODES = "torch:all,jax:all,tensorflow:all"
 MODE_SLICE = ("--op", "expm1,maximum,logsumexp", "--dtype", "float32", "--check", "forward,grad,jvp,grad2")
 # The whole audit of the judge would take a quarter of CI's time. The tests audit the oracle.
 AUDIT_SLICES = (
-    ("--dtype", "float16,bfloat16,float32", "--check", "forward,grad"),
+    ("--dtype", "float16,bfloat16,float32", "--check", "forward"),
+    ("--dtype", "bfloat16", "--check", "grad"),
     ("--op", "exp,hypot,logit,max,logsumexp,vecdot"),
 )
+# By default the files with the fewest tests come last, and those are the slowest.
+PYTEST = ("pytest", "tests", "-q", "-n", "auto", "--dist", "loadfile", "--no-loadscope-reorder")
 # An op of each family, in a dtype of each kind.
 OLDEST_SLICE = (
     *("--op", "log1p,atan2,i0,floor_divide,astype,sum,matmul,squeeze"),
@@ -59,7 +62,7 @@ for backend in BACKENDS:
 def tests(session: nox.Session) -> None:
     """The project's tests, the planted faults, every op on every backend, a slice of every mode, and the audit."""
     install(session, "--editable", ".[all,test]")
-    session.run("pytest", "tests", "-q", "-n", "auto", "--dist", "loadfile", *session.posargs)
+    session.run(*PYTEST, *(session.posargs or ("-m", "not slow")))
     if session.posargs:
         return
     session.run("python", "benchmarks/planted_faults.py")
@@ -68,6 +71,14 @@ def tests(session: nox.Session) -> None:
     session.run(*quick, MODES, *MODE_SLICE, "--out", "reports/modes")
     for selection in AUDIT_SLICES:
         session.run("conformance", "audit", "--only", "judge", *selection)
+
+
+@nox.session
+def slow(session: nox.Session) -> None:
+    """What CI has no time for: the tests that are marked slow, and the whole audit of the judge."""
+    install(session, "--editable", ".[all,test]")
+    session.run(*PYTEST, "-m", "slow")
+    session.run("conformance", "audit", "--only", "judge")
 
 
 @nox.session

@@ -60,6 +60,7 @@ def library_functions(backend):
     return names
 
 
+@pytest.mark.slow
 def test_an_op_is_left_out_only_if_the_library_lacks_it(backend):
     present = backend.apply(library_functions)
     lacks, scope = backend.apply(reasons_of)

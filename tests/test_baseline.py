@@ -152,6 +152,7 @@ def test_a_finding_that_is_barely_wrong_under_another_seed_passes_and_says_why(k
     assert "another seed" in run.results[0].findings[0].standing_why
 
 
+@pytest.mark.slow
 def test_a_known_cancellation_does_not_hide_a_wrong_value_under_another_seed(tmp_path):
     line = "run --impl kernel.py --dtype float32 --check forward --jobs 1"
     source = "import numpy as np\ndef expm1(x): return np.where((x > 0.25) & (x < {}), 0, np.exp(x) - 1)\n"

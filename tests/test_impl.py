@@ -104,6 +104,7 @@ def gammainc(a, x):
 """
 
 
+@pytest.mark.slow
 def test_a_series_that_ends_with_its_float32_counter_is_no_hang(tmp_path):
     (tmp_path / "kernel.py").write_text(SLOW_WHEN_HUGE)
     conformance(tmp_path, "run --impl kernel.py --dtype float32,float64 --check forward", 1)

@@ -77,6 +77,7 @@ class Mode:
             (got,) = self.backend.run(call(op, z, check=check, seed=given)).arrays
             assert got == pytest.approx(want, rel=1e-5), (op, check)
 
+    @pytest.mark.slow
     def test_reproducers_give_what_the_backend_gave(self):
         texts = [f"np.linspace({low}, 2, 32, dtype='f4')" for low in (0.1, 0.7, -1)]
         x, y, seed = map(eval, texts)
@@ -101,6 +102,7 @@ class Mode:
 
 
 class FrameworkMode(Mode):
+    @pytest.mark.slow
     def test_plain_derivatives_raise_no_false_alarm(self):
         found = self.results("sin,exp,multiply,log", "float32,float64", "grad,grad2")
         assert len(found) == 16

@@ -272,6 +272,7 @@ def test_a_larger_error_at_the_greatest_element_is_not_tolerated():
 
 
 @needs("torch")
+@pytest.mark.slow
 def test_derivatives_of_a_users_kernels(tmp_path):
     (tmp_path / "sound.py").write_text(SOUND_IN_TORCH)
     (tmp_path / "faulty.py").write_text(FAULTY_IN_TORCH)

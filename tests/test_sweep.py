@@ -149,6 +149,7 @@ def cluster(folders):
         yield own.scheduler_address, workers
 
 
+@pytest.mark.slow
 def test_a_cluster_refuses_workers_that_differ_and_survives_the_loss_of_one(folder, undisturbed):
     (other := folder / "other").mkdir()
     (other / "kernel.py").write_text(KERNEL.replace("+= 4", "+= 0"))
