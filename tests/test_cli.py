@@ -38,6 +38,7 @@ def test_a_mistake_is_exit_2_and_names_its_cause(tmp_path, line, message):
     assert message in conformance(tmp_path, line, 2)
 
 
+@pytest.mark.slow
 def test_results_depend_on_neither_workers_nor_cache_nor_oracle(tmp_path, monkeypatch):
     monkeypatch.setenv("CONFORMANCE_CACHE", str(tmp_path / "cache"))
     line = "run --backend numpy --op i0,log1p,hypot --dtype float32,complex64 --quick --no-baseline"

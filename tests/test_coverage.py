@@ -60,6 +60,7 @@ def test_a_gate_fails_when_a_kernel_is_no_longer_judged(tmp_path, changed):
     conformance(tmp_path, GATED)
 
 
+@pytest.mark.slow
 def test_a_gate_expects_only_the_kernels_that_were_selected_and_of_this_module(tmp_path):
     recorded(tmp_path, SQRT)
     (tmp_path / "other").mkdir()
@@ -138,6 +139,7 @@ def test_a_known_exception_hides_nothing_else(tmp_path, change, said):
     ],
     ids=["wrong values in its cell", "more of its cell", "wrong values in shorter arrays"],
 )
+@pytest.mark.slow
 def test_a_known_exception_hides_nothing_beside_it(tmp_path, known, change):
     kernel = {"raises": known, "error": "ValueError", "factor": 1}
     recorded(tmp_path, LOG.format(**kernel), 1)
@@ -147,6 +149,7 @@ def test_a_known_exception_hides_nothing_beside_it(tmp_path, known, change):
     conformance(tmp_path, DIFF, 1)
 
 
+@pytest.mark.slow
 def test_wrong_values_are_no_better_than_an_exception(tmp_path):
     recorded(tmp_path, LOG.format(raises="np.True_", error="ValueError", factor=1), 1)
     (tmp_path / "k.py").write_text(LOG.format(raises="np.False_", error="ValueError", factor=7))
@@ -192,6 +195,7 @@ def test_a_rare_huge_error_does_not_hide_a_common_small_one(tmp_path):
     assert "of a region's points" in conformance(tmp_path, DIFF, 1)
 
 
+@pytest.mark.slow
 def test_nor_does_it_hide_one_in_another_layout(tmp_path):
     recorded(tmp_path, SILU.format(1), 1)
     (tmp_path / "k.py").write_text(SILU.format("(1 if x.flags.c_contiguous else 1.0009)"))

@@ -145,6 +145,7 @@ def test_code_that_cannot_be_loaded_is_a_usage_error(tmp_path, monkeypatch, sour
 
 
 @pytest.mark.parametrize("impl", ["kernels/mine.py", "kernels.mine", "kernels/mine.py:log1p", "kernels.mine:log1p"])
+@pytest.mark.slow
 def test_each_python_form_is_judged_and_reproduced(tmp_path, impl):
     (tmp_path / "kernels").mkdir()
     (tmp_path / "kernels/mine.py").write_text("import numpy as np\ndef log1p(x): return np.log(1 + x)\n")

@@ -23,6 +23,7 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize("title", EXPECTED)
+@pytest.mark.slow
 def test_the_examples_end_as_the_page_says(tmp_path, title):
     text, failed = SECTIONS[title], set()
     if ("import torch" in text and not registry.installed("torch")) or ("\ncc " in text and not shutil.which("cc")):

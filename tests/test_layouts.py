@@ -55,6 +55,7 @@ def misplacing(tmp_path_factory):
         ("ceil", "vector", "run"),
     ],
 )
+@pytest.mark.slow
 def test_a_misplaced_value_is_found_and_shows_again(misplacing, op, layout, command):
     folder, results = misplacing
     finding = next(f for f in faults([results[op]]) if f.layout == layout)

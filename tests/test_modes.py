@@ -136,6 +136,7 @@ def graphs(backend):
     return {id(entry[0]) for entry in backend._graphs.values()}
 
 
+@pytest.mark.slow
 class TestTorchCompile(FrameworkMode):
     spec = "torch:compile"
 
@@ -213,6 +214,7 @@ class TestTensorFlowEager(FrameworkMode):
         assert not self.gradient_of_complex_sqrt_is_mostly_wrong()
 
 
+@pytest.mark.slow
 class TestTensorFlowFunction(FrameworkMode):
     spec = "tensorflow:function"
 
@@ -225,6 +227,7 @@ class TestTensorFlowXla(FrameworkMode):
         assert self.gradient_of_complex_sqrt_is_mostly_wrong()
 
 
+@pytest.mark.slow
 class TestTensorFlowVmap(FrameworkMode):
     spec = "tensorflow:vmap"
 

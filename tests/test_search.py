@@ -75,6 +75,7 @@ def simplest(catch):
         ("sqrt", "complex128", [1.2345, -2.3456]),
     ],
 )
+@pytest.mark.slow
 def test_it_climbs_to_a_needle(search, op, dtype, needle):
     catch = search(NEEDLES, op, dtype, seconds=2.5, max_ulp=60)
     assert catch.result.status == "fail"

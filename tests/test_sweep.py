@@ -84,6 +84,7 @@ def test_a_fault_at_one_input_is_reported_at_exactly_that_input(undisturbed):
     assert 3.5 <= result["max_ulp"] <= 4.5
 
 
+@pytest.mark.slow
 def test_it_resumes_after_a_kill_and_after_ctrl_c_but_not_onto_changes(folder, undisturbed):
     psutil = pytest.importorskip("psutil")
     command, checkpoint = [*COMMAND, *SWEEP.split(), "--jobs", "1"], folder / CHECKPOINT

@@ -223,6 +223,7 @@ def tan(x):
 """
 
 
+@pytest.mark.slow
 def test_failed_calls_are_findings_and_the_other_inputs_are_still_judged(tmp_path):
     (path := tmp_path / "broken.py").write_text(BROKEN)
 

@@ -48,6 +48,7 @@ def test_an_old_baseline_still_fails_what_its_release_could_find(project):
     assert statuses(project) == {("silu", "bfloat16"): "unreviewed", ("silu", "float32"): "fail"}
 
 
+@pytest.mark.slow
 def test_once_recorded_the_new_findings_gate(project):
     conformance(project, "baseline reports/latest/results.json --out known.toml")
     assert load_baseline(project / "known.toml").recorded["numpy"].revision == 2
@@ -58,6 +59,7 @@ def test_once_recorded_the_new_findings_gate(project):
     assert statuses(project)["cube", "bfloat16"] == "fail"
 
 
+@pytest.mark.slow
 def test_recording_one_op_leaves_the_others_of_the_older_release(project):
     conformance(project, f"{RUN} --baseline known.toml --op silu")
     conformance(project, "baseline reports/latest/results.json --out known.toml")

@@ -31,7 +31,7 @@ DEFAULT_POINTS = 64
 FILTER_FACTOR = 16
 # In 16 bits, rounding the argument moves these derivatives by so much that an error of 2 eps is within the noise.
 FALL_SHORT = {
-    **dict.fromkeys(("gammainc", "gammaincc", "logit", "ndtri", "y0", "y1"), ("grad2",)),
+    **dict.fromkeys(("gammainc", "gammaincc", "logit", "ndtri", "y1"), ("grad2",)),
     "zeta": ("grad", "jvp", "grad2"),
 }
 
