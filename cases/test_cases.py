@@ -7,16 +7,14 @@ from conformance.errors import UsageError
 from conformance.plugin import RECORD, request_of
 from conformance.report.terminal import finding_line, finding_text
 from conformance.runner.executor import Executor
-from conformance.runner.plan import plan
-from conformance.runner.session import Session, bundled
+from conformance.runner.session import bundled
 
 pytestmark = pytest.mark.conformance_case
 
 
 def pytest_generate_tests(metafunc):
     try:
-        asked = request_of(metafunc.config)
-        cases = plan(asked.selection, asked.catalog, asked.settings.timeout)
+        cases = request_of(metafunc.config).cases()
     except UsageError as error:
         raise pytest.Collector.CollectError(str(error)) from None
     metafunc.parametrize(("position", "case"), list(enumerate(cases)), ids=[case.id for case in cases])
@@ -30,8 +28,7 @@ def executor(pytestconfig):
 
 @pytest.fixture(scope="session")
 def gating(pytestconfig):
-    asked = request_of(pytestconfig)
-    return Session(asked.settings, asked.gate())
+    return request_of(pytestconfig).session()
 
 
 @pytest.fixture(scope="session")

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from conformance.backends import live
 from conformance.backends.foreign import as_numpy, dtype_name
+from conformance.backends.user_code import live
 from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError
@@ -18,9 +18,8 @@ from conformance.formats import FORMATS, Array, Format, format_of
 from conformance.oracle.elementwise import Quantity
 from conformance.report.terminal import finding_text
 from conformance.results import Result, Run
-from conformance.runner.plan import plan
 from conformance.runner.request import Options, resolve
-from conformance.runner.session import Session, run_cases
+from conformance.runner.session import run_cases
 
 Names = str | Sequence[str]
 File = str | PathLike[str]
@@ -148,7 +147,7 @@ def _run(
         baseline=fspath(baseline or ""), seed=seed, timeout=timeout,
     )  # fmt: skip
     request = resolve(options, function)
-    run = run_cases(plan(request.selection, request.catalog), Session(request.settings, request.gate()), jobs=1)
+    run = run_cases(request.cases(), request.session(), jobs=1)
     if not run.complete:
         raise KeyboardInterrupt
     return run

@@ -1,6 +1,6 @@
 """The errors that users see."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -23,3 +23,9 @@ def unknown(what: str, name: str, valid: Iterable[str]) -> UsageError:
     else:
         hint = f"the nearest are {', '.join(get_close_matches(name[:100], names, n=3, cutoff=0))}"
     return UsageError(f"unknown {what} {name[:100]!r}; {hint}")
+
+
+def require_known(what: str, names: str | Iterable[str], valid: Collection[str]) -> None:
+    for name in [names] if isinstance(names, str) else names:
+        if name not in valid:
+            raise unknown(what, name, valid)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
-from conformance.errors import UsageError, unknown
+from conformance.errors import UsageError, require_known, unknown
 
 T = TypeVar("T")
 
@@ -125,7 +125,7 @@ def require_format(found: object, supported: int) -> None:
 def validate(data: object, schema: type[T]) -> T:
     """Converts parsed data to `schema`. An unknown key is an error that names the nearest valid one."""
     try:
-        return msgspec.convert(data, schema)
+        return msgspec.convert(data, schema, str_keys=True)
     except msgspec.ValidationError as error:
         _reject_unknown_keys(data, inspect.type_info(schema), "")
         raise UsageError(str(error).replace("`$.", "`")) from None
@@ -142,8 +142,7 @@ def _reject_unknown_keys(data: object, schema: inspect.Type, path: str) -> None:
                 return
             fields[schema.tag_field] = inspect.AnyType()
         for key, value in data.items():
-            if key not in fields:
-                raise unknown(f"key in {path}:" if path else "key", key, fields)
+            require_known(f"key in {path}:" if path else "key", key, fields)
             _reject_unknown_keys(value, fields[key], f"{path}.{key}" if path else key)
     elif isinstance(schema, inspect.DictType) and isinstance(data, dict):
         for key, value in data.items():

@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from conformance.errors import UsageError, unknown
+from conformance.errors import UsageError, require_known
 
 Array = NDArray[Any]
 Kind = Literal["bool", "int", "float", "complex"]
@@ -272,9 +272,26 @@ FLOAT64 = FORMATS["float64"]
 def format_of(dtype: Any) -> Format:
     """The format of a dtype, or of its name."""
     name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
-    if name not in FORMATS:
-        raise unknown("dtype", name, FORMATS)
+    require_known("dtype", name, FORMATS)
     return FORMATS[name]
+
+
+def typed(written: str | list[str]) -> str:
+    """A scalar of the results, as the command line takes it."""
+    if isinstance(written, str):
+        return written
+    return f"{written[0]}{'' if written[1].startswith('-') else '+'}{written[1]}j"
+
+
+def decimal(value: Any) -> str:
+    """The fewest digits that give this NumPy scalar back in its own dtype."""
+    fmt = format_of(value.dtype)
+    if fmt.kind == "complex":
+        return typed([decimal(value.real), decimal(value.imag)])
+    if fmt.kind != "float":
+        return str(value)
+    candidates = (float(f"{float(value):.{digits}g}") for digits in range(1, 18))
+    return repr(next((short for short in candidates if fmt.round(short) == float(value)), float(value)))
 
 
 def modules_for(source: str) -> dict[str, Any]:
@@ -284,11 +301,9 @@ def modules_for(source: str) -> dict[str, Any]:
 
 def expand_dtypes(names: str | Iterable[str]) -> tuple[str, ...]:
     """Names of dtypes and of groups of them, as dtype names in the usual order."""
-    chosen: set[str] = set()
-    for name in [names] if isinstance(names, str) else names:
-        if name not in FORMATS and name not in GROUPS:
-            raise unknown("dtype", name, [*FORMATS, *GROUPS])
-        chosen.update(GROUPS.get(name, [name]))
+    given = [names] if isinstance(names, str) else list(names)
+    require_known("dtype", given, FORMATS.keys() | GROUPS.keys())
+    chosen = {member for name in given for member in GROUPS.get(name, [name])}
     return tuple(name for name in FORMATS if name in chosen)
 
 

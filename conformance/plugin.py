@@ -4,7 +4,6 @@ import sys
 import traceback
 from collections.abc import Generator
 from importlib.util import module_from_spec, spec_from_file_location
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -113,15 +112,14 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 def _verify_set_up(request: "Request") -> None:
     from conformance.files import require_writable
-    from conformance.runner.plan import plan
-    from conformance.runner.remote import RemoteBackend
+    from conformance.isolation.remote import RemoteBackend
 
     request.gate()
-    target = plan(request.selection, request.catalog)[0].target
+    target = request.cases()[0].target
     if target.impl:
         with RemoteBackend(target, request.settings.timeout) as backend:
             _ = backend.info
-    require_writable(Path(request.options.out))
+    require_writable(request.out)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -195,23 +193,16 @@ class _Controller:
         from conformance.report.output import write_reports
         from conformance.report.terminal import summary
         from conformance.results import BackendInfo, Result
-        from conformance.runner.plan import plan
-        from conformance.runner.session import Session
 
         request = request_of(self.config)
-        gathered = Session(
-            request.settings,
-            request.gate(),
-            " ".join(["pytest", *map(str, self.config.invocation_params.args)]),
-        )
+        gathered = request.session(" ".join(["pytest", *map(str, self.config.invocation_params.args)]))
         records = sorted(
-            (msgspec.json.decode(r, type=tuple[int, Result, BackendInfo]) for r in self.records),
-            key=lambda r: r[0],
+            (msgspec.json.decode(r, type=tuple[int, Result, BackendInfo]) for r in self.records), key=lambda r: r[0]
         )
         order = [gathered.add(result, info).id for _, result, info in records]
-        every_case = len(order) == len(plan(request.selection, request.catalog, request.settings.timeout))
+        every_case = len(order) == len(request.cases())
         run = gathered.finish(order, complete=complete, every_case=every_case)
-        self.summary = summary(run, write_reports(run, Path(request.options.out)))
+        self.summary = summary(run, write_reports(run, request.out))
         return run.exit_status
 
     # In quotes, since pytest exports this class only from 8.4 on.

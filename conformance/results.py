@@ -85,6 +85,10 @@ class Finding(Record, kw_only=True):
         return max((error for error, _ in self.cells.values()), default=self.error or 0.0)
 
     @property
+    def derivative(self) -> tuple[int, ...]:
+        return tuple(position for position in (self.wrt, self.wrt2) if position is not None)
+
+    @property
     def cause(self) -> str:
         """What tells apart two failed calls of one kind: the class of the exception, or the dtype that came back."""
         if self.kind == "exception":

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from conformance.backends.adapter import Adapter
     from conformance.backends.base import Backend
+    from conformance.backends.protocol import Traits
     from conformance.backends.refusals import Refusals
     from conformance.backends.spelling import Unsupported, Vocabulary
 
-__all__ = ["Adapter", "Backend", "Refusals", "Unsupported", "Vocabulary"]
-_HOMES = dict(zip(__all__, ("adapter", "base", "refusals", "spelling", "spelling"), strict=True))
+__all__ = ["Adapter", "Backend", "Refusals", "Traits", "Unsupported", "Vocabulary"]
+_HOMES = dict(zip(__all__, ("adapter", "base", "refusals", "protocol", "spelling", "spelling"), strict=True))
 
 
 def __getattr__(name: str) -> Any:

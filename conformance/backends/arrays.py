@@ -1,48 +1,36 @@
 """Work on NumPy arrays that every adapter shares."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from conformance.backends.protocol import Call, NoGradient
 from conformance.backends.spelling import Unsupported
-from conformance.formats import FORMATS, Array, Format
+from conformance.catalog.op import ResultKind
+from conformance.formats import FORMATS, Array, Format, format_of
 
-ACCUMULATING = ("sum", "prod", "cumulative_sum", "cumulative_prod")
-
-
-class _ByDtype(dict[np.dtype[Any], Format]):
-    """Filled as dtypes are met, since asking a small float's format for its dtype imports ml_dtypes."""
-
-    def __missing__(self, dtype: np.dtype[Any]) -> Format:
-        if FORMATS[dtype.name].dtype != dtype:
-            raise KeyError(dtype)
-        return self.setdefault(dtype, FORMATS[dtype.name])
+_format_of = cache(format_of)
 
 
-_BY_DTYPE = _ByDtype()
-
-
-def known_format(array: Array) -> Format | None:
+@cache
+def known_format(dtype: np.dtype[Any]) -> Format | None:
     """Unlike `dtype.name`, this takes no microseconds."""
-    try:
-        return _BY_DTYPE[array.dtype]
-    except KeyError:
-        return None
+    return FORMATS[dtype.name] if dtype.name in FORMATS and FORMATS[dtype.name].dtype == dtype else None
 
 
 def is_inexact(array: Array) -> bool:
-    return _BY_DTYPE[array.dtype].inexact
+    return _format_of(array.dtype).inexact
 
 
 def rows_of(call: Call) -> Iterator[tuple[Sequence[Array], Array | None]]:
-    """The arguments and the seed of each separate call of the op."""
+    """The arguments and the cotangent of each separate call of the op."""
     if not call.rows:
-        yield call.args, call.seed
+        yield call.args, call.cotangent
         return
     for row in range(len(call.args[0])):
-        yield [arg[row, ...] for arg in call.args], None if call.seed is None else call.seed[row, ...]
+        yield [arg[row, ...] for arg in call.args], None if call.cotangent is None else call.cotangent[row, ...]
 
 
 def same_bits(one: Array | NoGradient, other: Array | NoGradient) -> bool:
@@ -65,19 +53,21 @@ def same_values(one: Array | NoGradient, other: Array | NoGradient) -> bool:
     return same_bits(*(np.where(np.isnan(each), np.array(np.nan, each.dtype), each) for each in (one, other)))
 
 
-def refuse_promotion(op: str, args: Sequence[Array], result: Array) -> None:
+def refuse_promotion(kind: ResultKind, args: Sequence[Array], result: Array) -> None:
     """A library that computes in a wider type has no kernel for the one that was asked for."""
-    formats, got = [_BY_DTYPE[arg.dtype] for arg in args], _BY_DTYPE[result.dtype]
+    formats, got = [_format_of(arg.dtype) for arg in args], _format_of(result.dtype)
+    if kind == "chosen" or (kind != "same" and not got.inexact):
+        return
     given = next((fmt for fmt in formats if fmt.inexact), formats[-1])
     if given.inexact:
         promoted = got.inexact and got.part.bits > given.part.bits
     else:
-        promoted = got.inexact or (given.kind == "bool" and got.kind == "int" and op != "bitwise_count")
+        promoted = got.inexact or (given.kind == "bool" and got.kind == "int")
     if promoted:
         raise Unsupported(f"the library turns {given.name} into {got.name}")
 
 
-def accumulator(dtype: str, bits: int = 64) -> str | None:
+def accumulator(dtype: str, bits: int) -> str | None:
     """The Array API's result dtype for a sum of integers: no narrower than the default integer."""
     fmt = FORMATS[dtype]
     return None if fmt.inexact else f"{'u' * dtype.startswith('u')}int{max(bits, fmt.bits)}"

@@ -3,29 +3,29 @@
 import traceback
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from conformance.backends import arrays, cpu, registry, reproducer
-from conformance.backends.impl import load_impl
+from conformance.backends.call_builder import CallBuilder
+from conformance.backends.foreign import dtype_name
 from conformance.backends.protocol import Call, Failure, NoGradient, OpName, Outcome, Replay, Target, Values
 from conformance.backends.refusals import Refusals, describe, gist, matches
-from conformance.backends.speller import Speller
-from conformance.backends.spelling import SEVERAL_OUTPUTS, Unsupported, Vocabulary
+from conformance.backends.spelling import Unsupported, Vocabulary
+from conformance.backends.user_code.impl import load_impl
+from conformance.catalog.op import ResultKind
 from conformance.errors import UsageError
 from conformance.formats import Array
 from conformance.results import BackendInfo
 
 Tensor = Any  # an array of the library
 Function = Callable[..., Any]
-Staged = Callable[[Sequence[Tensor], Tensor], Sequence[Tensor]]  # (arguments, seed) -> values
+Staged = Callable[[Sequence[Tensor], Tensor], Sequence[Tensor]]  # (arguments, cotangent) -> values
 
-# These choose their result's dtype, so a wider one is no promotion.
-_OWN_DTYPE = ("astype", "bitcast", "argmin", "argmax", "rank", "shape", "size", *arrays.ACCUMULATING)
 _NONE = NoGradient("the library gives no gradient")
 
 
@@ -37,7 +37,7 @@ class Failed(Exception):
 
 
 @dataclass(frozen=True)
-class Program:
+class CallForm:
     """A call without its arrays: what a mode traces or compiles."""
 
     source: str
@@ -50,18 +50,23 @@ class Backend(ABC):
     vocabulary: Vocabulary
     refusals: ClassVar[Refusals] = Refusals({})
     checks: ClassVar[tuple[str, ...]] = ("forward",)
-    # The library pulls a complex cotangent back as `seed * f'(z)`.
+    # The library pulls a complex cotangent back as `cotangent * f'(z)`.
     conjugates_cotangents: ClassVar[bool] = False
+    # The dtype of each kind of integer result, or the least width that the input's dtype is widened to.
+    integer_results: Mapping[ResultKind, str | int] = {"total": 64, "running total": 64, "bit count": "uint8"}
     # An op could change its input.
     mutable: bool = True
+    # The backend's process puts its own here. What happens inside does not count towards a row's CPU time.
+    off_the_clock: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self.configure()
         self.impl = load_impl(target)
-        self.speller = Speller(self.vocabulary, self.impl, self.dtype_source)
-        self._op = ""
-        self._staged: dict[Program, Staged] = {}
+        self.builder = CallBuilder(self.vocabulary, self.impl, self.dtype_source)
+        self._op = OpName("")
+        self._mapped = registry.traits(target).maps_batch
+        self._staged: dict[CallForm, Staged] = {}
 
     # What an adapter defines
 
@@ -93,6 +98,10 @@ class Backend(ABC):
     def device_name(self) -> str:
         return ""
 
+    def free_memory(self) -> int | None:
+        """The bytes that are free on a device other than the CPU, if the library can tell."""
+        return None
+
     def settings(self) -> dict[str, str]:
         """The library's switches that change results, as they stand once the user's code is loaded."""
         return {}
@@ -102,27 +111,32 @@ class Backend(ABC):
 
     def result_dtype(self, op: str, dtype: str) -> str | None:
         """The documented dtype of an integer result, where it is not the input's, or int64 for an index."""
-        if op in arrays.ACCUMULATING:
-            return arrays.accumulator(dtype)
-        return "uint8" if op == "bitwise_count" else None
+        declared = self.integer_results.get(self._op.signature.result)
+        return arrays.accumulator(dtype, declared) if isinstance(declared, int) else declared
 
-    def grad(self, f: Function, args: Sequence[Tensor], wrt: Sequence[int], seed: Tensor) -> Sequence[Tensor]:
+    def grad(self, f: Function, args: Sequence[Tensor], wrt: Sequence[int], cotangent: Tensor) -> Sequence[Tensor]:
         """Like `jvp` and `grad2`, needed only if named in `checks`. None stands for no gradient."""
         raise Unsupported("no reverse mode")
 
-    def jvp(self, f: Function, args: Sequence[Tensor], wrt: int, seed: Tensor) -> Tensor:
+    def jvp(self, f: Function, args: Sequence[Tensor], wrt: int, cotangent: Tensor) -> Tensor:
         raise Unsupported("no forward mode")
 
-    def grad2(self, f: Function, args: Sequence[Tensor], first: int, second: int, seed: Tensor) -> Tensor:
+    def grad2(self, f: Function, args: Sequence[Tensor], first: int, second: int, cotangent: Tensor) -> Tensor:
         raise Unsupported("no second derivatives")
 
-    def outputs(self, program: Program) -> Function:
+    def require_dtype(self, value: Tensor, cotangent: Tensor) -> None:
+        """For a library that cannot pull a cotangent back through a result of another dtype."""
+        if value.dtype != cotangent.dtype:
+            message = f"the result's dtype is {dtype_name(value.dtype)}, not {dtype_name(cotangent.dtype)}"
+            raise Failed(Failure("dtype" if self.impl else "unsupported", message))
+
+    def outputs(self, form: CallForm) -> Function:
         """The op as a function that returns a list of the library's arrays."""
-        function = self.speller.evaluate(program.source)
+        function = self.builder.evaluate(form.source)
 
         def outputs(*args: Tensor) -> Sequence[Tensor]:
             result = function(*args)
-            values = result if program.several and isinstance(result, list | tuple) else [result]
+            values = result if form.several and isinstance(result, list | tuple) else [result]
             for value in values:
                 if not self.is_array(value):
                     kind = "None" if value is None else f"a {type(value).__name__}"
@@ -131,22 +145,26 @@ class Backend(ABC):
 
         return outputs
 
-    def stage(self, program: Program) -> Staged:
-        """The program, ready to be called many times. A mode wraps this in its transformation."""
-        outputs = self.outputs(program)
+    def stage(self, form: CallForm) -> Staged:
+        """The call, ready to be called many times."""
+        outputs = self.outputs(form)
 
         def first(*args: Tensor) -> Tensor:
             return outputs(*args)[0]
 
-        def staged(args: Sequence[Tensor], seed: Tensor) -> Sequence[Tensor]:
-            if program.check == "forward":
+        def staged(args: Sequence[Tensor], cotangent: Tensor) -> Sequence[Tensor]:
+            if form.check == "forward":
                 return list(outputs(*args))
-            if program.check == "grad":
-                return list(self.grad(first, args, [i for (i,) in program.wrt], seed))
-            if program.check == "jvp":
-                return [self.jvp(first, args, i, seed) for (i,) in program.wrt]
-            return [self.grad2(first, args, i, j, seed) for i, j in program.wrt]
+            if form.check == "grad":
+                return list(self.grad(first, args, [i for (i,) in form.wrt], cotangent))
+            if form.check == "jvp":
+                return [self.jvp(first, args, i, cotangent) for (i,) in form.wrt]
+            return [self.grad2(first, args, i, j, cotangent) for i, j in form.wrt]
 
+        return self.transform(staged)
+
+    def transform(self, staged: Staged) -> Staged:
+        """`staged(arguments, cotangent)` as the target's mode runs it."""
         return staged
 
     def release(self) -> None:
@@ -175,14 +193,14 @@ class Backend(ABC):
     def imported_versions(self) -> dict[str, str]:
         if self.impl is None or self.impl.native:
             return {}
-        from conformance.backends.distributions import versions
+        from conformance.backends.user_code.distributions import versions
 
         return versions(self.impl.modules)
 
     def missing(self, op: OpName, check: str) -> str | None:
         """Why the op or the check is absent in every dtype."""
         try:
-            self.speller.require(op)
+            self.builder.require(op)
         except Unsupported as error:
             return str(error)
         return None if check in self.checks else f"{self.target.backend} has no automatic differentiation"
@@ -206,24 +224,24 @@ class Backend(ABC):
             return self.classify(error)
 
     def reproducer(self, replay: Replay) -> str:
-        script = self.script(replay.check)
+        script = self.script(replay.call.check)
         if script is None or (self.impl and not self.impl.loader):
             return ""
         try:
-            return reproducer.write(self, script, replay)
+            return reproducer.write(replay, script, self.builder, self.target, self.conjugates_cotangents)
         except Unsupported:
             return ""
 
     # One call, step by step
 
     def turn_to(self, op: OpName) -> None:
-        if self._op != op.name:
+        if self._op.name != op.name:
             self.release()
-            self._op = op.name
+        self._op = op
 
-    def program(self, call: Call) -> Program:
+    def form(self, call: Call) -> CallForm:
         wrt = tuple(each for each in call.wrt if all(arrays.is_inexact(call.args[i]) for i in each))
-        return Program(self.speller.source(call), call.check, wrt, call.op.name in SEVERAL_OUTPUTS)
+        return CallForm(self.builder.source(call), call.check, wrt, call.op.signature.several_outputs)
 
     def classify(self, error: BaseException) -> Failure:
         if isinstance(error, Failed):
@@ -237,7 +255,7 @@ class Backend(ABC):
         return Failure("exception", describe(error), raised_at=" ".join(lines))
 
     def transfer(self, array: Array, strided: bool = False) -> Tensor:
-        self.dtype_source(arrays.known_format(array).name)  # type: ignore[union-attr]
+        self.dtype_source(arrays.known_format(array.dtype).name)  # type: ignore[union-attr]
         strided = strided and array.ndim > 0
         try:
             tensor = self.put(np.repeat(array, 2, axis=-1))[..., ::2] if strided else self.put(array)
@@ -252,24 +270,23 @@ class Backend(ABC):
 
     def views(self, args: Sequence[Array], call: Call) -> list[Tensor]:
         """The arguments, laid out in memory as the call asks."""
-        mapped = self.target.mode == "vmap"
-        tensors = [self.transfer(arg, call.strided and arg.ndim > mapped) for arg in args]
+        tensors = [self.transfer(arg, call.strided and arg.ndim > self._mapped) for arg in args]
         if call.transposed:
-            transpose = self.speller.evaluate(f"lambda x: {self.vocabulary.transpose.format('x')}")
+            transpose = self.builder.evaluate(f"lambda x: {self.vocabulary.transpose.format('x')}")
             tensors[0] = transpose(self.transfer(args[0].swapaxes(-1, -2).copy()))
         return tensors
 
     def _answer(self, call: Call) -> Values:
-        program = self.program(call)
+        form = self.form(call)
         if call.check == "forward":
-            return self._rows(program, call)
+            return self._rows(form, call)
         found: dict[tuple[int, ...], Array | NoGradient] = {}
-        mutated, pending = False, [program.wrt] if program.wrt else []
+        mutated, pending = False, [form.wrt] if form.wrt else []
         failures = []
         while pending:
             wrt = pending.pop()
             try:
-                values = self._rows(replace(program, wrt=wrt), call)
+                values = self._rows(replace(form, wrt=wrt), call)
                 found.update(zip(wrt, values.arrays, strict=True))
                 mutated |= values.mutated
             except Exception as error:
@@ -283,14 +300,14 @@ class Backend(ABC):
                 # A refusal for one argument must not lose the derivatives for the others.
                 pending += [(each,) for each in wrt if len(wrt) > 1]
                 found.update(dict.fromkeys(wrt, NoGradient(reason, refused=True)))
-        if failures and len(failures) == len(program.wrt):
+        if failures and len(failures) == len(form.wrt):
             raise Failed(failures[-1])
         return Values([found.get(each, NoGradient("the argument is not a float")) for each in call.wrt], mutated)
 
-    def _rows(self, program: Program, call: Call) -> Values:
-        if program not in self._staged:
-            self._staged[program] = self.stage(program)
-        rows = [self._once(program, args, seed, call) for args, seed in arrays.rows_of(call)]
+    def _rows(self, form: CallForm, call: Call) -> Values:
+        if form not in self._staged:
+            self._staged[form] = self.stage(form)
+        rows = [self._once(form, args, cotangent, call) for args, cotangent in arrays.rows_of(call)]
         if not call.rows:
             return rows[0]
         stacked: list[Array | NoGradient] = []
@@ -302,17 +319,17 @@ class Backend(ABC):
             stacked.append(gaps[0] if gaps else np.stack(found))
         return Values(stacked, any(row.mutated for row in rows))
 
-    def _once(self, program: Program, args: Sequence[Array], seed: Array | None, call: Call) -> Values:
-        mapped = self.target.mode == "vmap"
-        conjugate = self.conjugates_cotangents and program.check in ("grad", "grad2")
-        if seed is not None and conjugate:
-            seed = _conjugate(seed)
+    def _once(self, form: CallForm, args: Sequence[Array], cotangent: Array | None, call: Call) -> Values:
+        mapped = self._mapped
+        conjugate = self.conjugates_cotangents and form.check in ("grad", "grad2")
+        if cotangent is not None and conjugate:
+            cotangent = _conjugate(cotangent)
         if mapped:
             # The other member of the batch holds the same points elsewhere, so that mixing the two shows.
             args = [np.stack([arg, np.flip(arg)]) for arg in args]
-            seed = None if seed is None else np.stack([seed, np.flip(seed)])
-        tensors, seed_tensor = self.views(args, call), None if seed is None else self.transfer(seed)
-        results = self._staged[program](tensors, seed_tensor)
+            cotangent = None if cotangent is None else np.stack([cotangent, np.flip(cotangent)])
+        tensors, cotangent_tensor = self.views(args, call), None if cotangent is None else self.transfer(cotangent)
+        results = self._staged[form](tensors, cotangent_tensor)
         values: list[Array | NoGradient] = []
         for result in results:
             if result is None or isinstance(result, NoGradient):
@@ -320,7 +337,7 @@ class Backend(ABC):
                 continue
             value = self._fetch(result)[0, ...] if mapped else self._fetch(result)
             values.append(_conjugate(value) if conjugate else value)
-        given = [*zip(tensors, args, strict=True), *([] if seed is None else [(seed_tensor, seed)])]
+        given = [*zip(tensors, args, strict=True), *([] if cotangent is None else [(cotangent_tensor, cotangent)])]
         mutated = self.mutable and not all(arrays.same_bits(self.get(tensor), array) for tensor, array in given)
         return Values(values, mutated)
 
@@ -329,7 +346,7 @@ class Backend(ABC):
             message = f"the result is not on the device {self.target.device}"
             raise Failed(Failure("exception" if self.impl else "unsupported", message))
         array = self.get(tensor)
-        if arrays.known_format(array) is None:
+        if arrays.known_format(array.dtype) is None:
             raise Failed(Failure("dtype", f"returned an array of {array.dtype}"))
         # The user's function may fill the same buffer on its next call.
         return array.copy() if self.impl else array
@@ -340,8 +357,8 @@ class Backend(ABC):
             return values
         op, result = call.op.name, found[0]
         integers = not arrays.is_inexact(result)
-        if not self.impl and op not in ("astype", "bitcast") and not (integers and op in _OWN_DTYPE):
-            arrays.refuse_promotion(op, call.args, result)
+        if not self.impl:
+            arrays.refuse_promotion(call.op.signature.result, call.args, result)
         declared = self.result_dtype(op, call.args[0].dtype.name) if integers else None
         # The user's function may follow the library here, or keep the input's dtype.
         if declared is None or (self.impl and declared != result.dtype.name):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from conformance.catalog.op import Signature
 from conformance.formats import Array
 from conformance.results import Params
 
@@ -26,6 +27,7 @@ class OpName:
     name: str
     aliases: tuple[str, ...] = ()
     family: str = "elementwise"
+    signature: Signature = field(default_factory=Signature)
     composition: "Step | None" = None
 
 
@@ -42,13 +44,13 @@ class Call:
     """One use of an op. The outcome has these values, by check:
 
     forward  the op's outputs, of which most ops have one
-    grad     per `(i,)` in `wrt`, the cotangent `seed` pulled back to argument i
-    jvp      per `(i,)` in `wrt`, the output's tangent when argument i alone has the tangent `seed`; an op
+    grad     per `(i,)` in `wrt`, the cotangent `cotangent` pulled back to argument i
+    jvp      per `(i,)` in `wrt`, the output's tangent when argument i alone has the tangent `cotangent`; an op
              whose arguments differ in shape gets one `wrt` per call
-    grad2    per `(i, j)` in `wrt`, `seed` pulled back to argument j through the gradient for argument i,
+    grad2    per `(i, j)` in `wrt`, `cotangent` pulled back to argument j through the gradient for argument i,
              which is itself taken with a cotangent of ones
 
-    Complex cotangents are pulled back as `seed * conj(f'(z))`, whatever the library's own convention. For an
+    Complex cotangents are pulled back as `cotangent * conj(f'(z))`, whatever the library's own convention. For an
     op with several outputs, derivatives are those of the first.
     """
 
@@ -57,17 +59,16 @@ class Call:
     params: Params = field(default_factory=dict)
     check: str = "forward"
     wrt: tuple[tuple[int, ...], ...] = ()
-    seed: Array | None = None
+    cotangent: Array | None = None
     # The op must see every argument as a view that skips every other element of its last axis.
     strided: bool = False
     # The op must see its first argument as the transpose of a contiguous matrix.
     transposed: bool = False
-    # The first axis of `args`, `seed` and the values counts separate calls of the op.
+    # The first axis of `args`, `cotangent` and the values counts separate calls of the op.
     rows: bool = False
     # Make the call twice, and compare.
     repeat: bool = False
-    # With `rows`: a row after the first that takes more CPU seconds than this is a hang, and ends the
-    # process by SIGPROF.
+    # With `rows`: a row after the first that takes more CPU seconds than this is a hang.
     row_seconds: float | None = None
     # A shorter time limit than the run's.
     seconds: float | None = None
@@ -104,27 +105,13 @@ Outcome = Values | Failure
 
 
 @dataclass(frozen=True)
-class Imported:
-    """Comes ahead of an answer, if the user's code imported more on the way to it."""
-
-    versions: dict[str, str]
-
-
-@dataclass(frozen=True)
 class Replay:
-    """A call as source text, for a reproducer. Each expression uses `np` and `ml_dtypes` alone."""
+    """A call with at most one derivative, for a reproducer."""
 
-    op: OpName
-    args: tuple[str, ...]
-    params: Params = field(default_factory=dict)
-    check: str = "forward"
-    wrt: tuple[int, ...] = ()
-    seed: str | None = None
-    strided: bool = False
+    call: Call
+    sources: tuple[str, ...]  # of the arguments, then of any cotangent: expressions in `np` and `ml_dtypes` alone
     index: tuple[int, ...] = ()  # the element to print
     want: str = ""  # the right value there, in decimal
-    output: int = 0  # which of an op's several outputs
-    transposed: bool = False
 
 
 @dataclass(frozen=True)
@@ -133,5 +120,6 @@ class Traits:
 
     compiles_each_shape: bool = False  # so rare shapes are tried in one dtype only
     has_strides: bool = False
+    maps_batch: bool = False  # as `vmap` does: every array gets a new first axis, which the mode must map over
     batches: bool = False  # `prepare` compiles many calls at once
     compile_seconds: float = 0.0  # added to the time limit of a call

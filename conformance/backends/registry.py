@@ -4,21 +4,20 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from conformance.backends import search_path
 from conformance.backends.adapter import Adapter
 from conformance.backends.protocol import Target, Traits
+from conformance.backends.user_code import search_path
 from conformance.errors import UsageError, unknown
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
-
-    from conformance.backends.base import Backend
 
 _STRIDED = Traits(has_strides=True)
 _XLA = Traits(compiles_each_shape=True, compile_seconds=10)
@@ -26,58 +25,53 @@ _TRACED = Traits(compile_seconds=10)
 _INDUCTOR = Traits(compiles_each_shape=True, has_strides=True, batches=True, compile_seconds=180)
 
 _BUILTIN = {
-    "numpy": Adapter("conformance.backends.numpy_backend:NumPy", ("numpy",), {"eager": _STRIDED}),
-    "scipy": Adapter("conformance.backends.scipy_backend:SciPy", ("scipy",), {"eager": _STRIDED}),
+    "numpy": Adapter("conformance.backends.libraries.numpy:NumPy", ("numpy",), {"eager": _STRIDED}),
+    "scipy": Adapter("conformance.backends.libraries.scipy:SciPy", ("scipy",), {"eager": _STRIDED}),
     "torch": Adapter(
         {
-            "eager": "conformance.backends.torch_backend:Torch",
-            "compile": "conformance.backends.torch_compile:TorchCompile",
-            "vmap": "conformance.backends.torch_vmap:TorchVmap",
+            "eager": "conformance.backends.libraries.torch.eager:Torch",
+            "compile": "conformance.backends.libraries.torch.compile:TorchCompile",
+            "vmap": "conformance.backends.libraries.torch.vmap:TorchVmap",
         },
         ("torch",),
-        {"eager": _STRIDED, "compile": _INDUCTOR, "vmap": _STRIDED},
+        {"eager": _STRIDED, "compile": _INDUCTOR, "vmap": replace(_STRIDED, maps_batch=True)},
         {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
         # The first runs on the CPU what MPS lacks, and the second turns TensorFloat-32 on over any setting.
         pins={"PYTORCH_ENABLE_MPS_FALLBACK": "0", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0"},
         records=("PYTORCH_MPS_FAST_MATH", "NVIDIA_TF32_OVERRIDE", "TRITON_F32_DEFAULT"),
     ),
     "jax": Adapter(
-        "conformance.backends.jax_backend:Jax",
+        "conformance.backends.libraries.jax:Jax",
         ("jax",),
-        {"eager": _XLA, "jit": _XLA, "vmap": _XLA},
+        {"eager": _XLA, "jit": _XLA, "vmap": replace(_XLA, maps_batch=True)},
         {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_CPP_MIN_LOG_LEVEL": "3"},
         records=("XLA_FLAGS", "NVIDIA_TF32_OVERRIDE"),
     ),
     "tensorflow": Adapter(
-        "conformance.backends.tensorflow_backend:TensorFlow",
+        "conformance.backends.libraries.tensorflow.backend:TensorFlow",
         ("tensorflow",),
-        {"eager": Traits(), "function": _TRACED, "xla": _XLA, "vmap": _TRACED},
+        {"eager": Traits(), "function": _TRACED, "xla": _XLA, "vmap": replace(_TRACED, maps_batch=True)},
         {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "TF_CPP_MIN_LOG_LEVEL": "3"},
         hides=("jax",),
         records=("XLA_FLAGS", "NVIDIA_TF32_OVERRIDE", "TF_ENABLE_ONEDNN_OPTS"),
     ),
-    "onnxruntime": Adapter("conformance.backends.onnx_backend:OnnxRuntime", ("onnxruntime", "onnx")),
-    "mlx": Adapter("conformance.backends.mlx_backend:Mlx", ("mlx",), {"eager": _STRIDED}, records=("MLX_ENABLE_TF32",)),
+    "onnxruntime": Adapter("conformance.backends.libraries.onnxruntime.backend:OnnxRuntime", ("onnxruntime", "onnx")),
+    "mlx": Adapter(
+        "conformance.backends.libraries.mlx:Mlx", ("mlx",), {"eager": _STRIDED}, records=("MLX_ENABLE_TF32",)
+    ),
 }
 BUILTIN = tuple(_BUILTIN)
 
 # The order of a parallel sum depends on the number of threads. BLAS reads these when NumPy is imported.
-ONE_THREAD = dict.fromkeys(
-    [
-        *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
-        *("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "PJRT_NPROC"),
-    ],
-    "1",
+_THREAD_COUNTS = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+    *("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "PJRT_NPROC"),
 )
+ONE_THREAD = dict.fromkeys(_THREAD_COUNTS, "1")
 
 
 def targets(
-    specs: Sequence[str],
-    *,
-    device: str = "cpu",
-    impl: str = "",
-    function: bytes | None = None,
-    tf32: bool = False,
+    specs: Sequence[str], *, device: str = "cpu", impl: str = "", function: bytes | None = None, tf32: bool = False
 ) -> list[Target]:
     """The targets that `NAME`, `NAME:MODE` and `NAME:all` stand for, each once."""
     if not specs:
@@ -141,10 +135,10 @@ def preload(target: Target) -> None:
             del sys.modules[name]
 
 
-def open_backend(target: Target) -> "Backend":
+def open_backend(target: Target) -> Any:
+    """An instance of the adapter's subclass of `Backend`."""
     preload(target)
-    backend: Backend = resolve_name(_adapter(target.backend).class_for(target.mode))(target)
-    return backend
+    return resolve_name(_adapter(target.backend).class_for(target.mode))(target)
 
 
 @cache
@@ -169,7 +163,7 @@ def _adapter(name: str) -> Adapter:
     # Looking for a submodule would import its parent, so that is left to `preload`.
     package = name.partition(".")[0]
     if all(part.isidentifier() for part in name.split(".")) and _importable(package):
-        return Adapter("conformance.backends.array_api_backend:ArrayApi", (name,), {"eager": _STRIDED})
+        return Adapter("conformance.backends.libraries.array_api:ArrayApi", (name,), {"eager": _STRIDED})
     raise unknown("backend", name, names())
 
 

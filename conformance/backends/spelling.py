@@ -14,21 +14,6 @@ import numpy as np
 from conformance.formats import Array, format_of
 from conformance.results import Params
 
-SEVERAL_OUTPUTS = ("identity_n", "unstack")
-
-_DEFAULTS: Params = {
-    **dict.fromkeys(["keepdims", "transpose_a", "transpose_b", "adjoint_a", "adjoint_b"], False),
-    "axis": None,
-    "correction": 0,
-    "range": None,
-    "round_mode": "half_to_even",
-    "data_format": "NHWC",
-}
-_DEFAULT_AXIS = {
-    **dict.fromkeys(["softmax", "log_softmax", "vecdot"], -1),
-    **dict.fromkeys(["cumulative_sum", "cumulative_prod", "unstack"], 0),
-}
-
 
 class Unsupported(Exception):
     """The library does not offer this call. The message says why."""
@@ -39,6 +24,7 @@ class Site:
     """One use of an op. Inside a composition, `arrays` and `shape` are those of the whole."""
 
     op: str
+    defaults: Params
     args: tuple[str, ...]  # source text
     given: Params
     arrays: tuple[Array, ...]
@@ -46,11 +32,11 @@ class Site:
     dtype_source: Callable[[str], str]
 
     def __getitem__(self, name: str) -> Any:
-        """A parameter, or the Array API's default for it."""
+        """A parameter, or the op's default for it."""
         if name in self.given:
             value = self.given[name]
             return tuple(value) if isinstance(value, list) else value
-        return _DEFAULT_AXIS[self.op] if name == "axis" and self.op in _DEFAULT_AXIS else _DEFAULTS[name]
+        return self.defaults[name]
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -68,7 +54,7 @@ class Site:
         if "{" not in template:
             keywords = [f"{name}={self._source(name)}" for name in self.given if is_name(name)]
             return f"{template}({', '.join([*self.args, *keywords])})"
-        used = [name for name in {*_DEFAULTS, *self.given} if f"{{{name}}}" in template]
+        used = [name for name in {*self.defaults, *self.given} if f"{{{name}}}" in template]
         return template.format(*self.args, **{name: self._source(name) for name in used})
 
     def _source(self, name: str) -> str:
@@ -86,7 +72,7 @@ class Vocabulary:
     namespaces: tuple[str, ...]
     spellings: Mapping[str, Spelling] = field(default_factory=dict)
     lacks: Mapping[str, str] = field(default_factory=dict)  # op -> why the library cannot run it
-    scope: str = ""  # the reason for every other op that is not found, if the library has a narrow purpose
+    scope: str = ""  # the reason for every other op that is not found; `{op}` stands for its name
     constant: str = "np.asarray({value}, {like}.dtype)"
     transpose: str = "{0}.mT"
     conjugate: str = "{0}.conj()"
@@ -94,10 +80,6 @@ class Vocabulary:
 
 def lacking(reason: str, ops: str) -> dict[str, str]:
     return dict.fromkeys(ops.split(), reason)
-
-
-def absent(library: str, ops: str) -> dict[str, str]:
-    return {op: f"{library} has no {op}" for op in ops.split()}
 
 
 def is_name(text: str) -> bool:

@@ -1,14 +1,16 @@
 """Entries of the families whose ops work on whole arrays."""
 
-from typing import Any, Literal, get_args
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
 
 from msgspec import field
 
-from conformance.catalog.formula import parse
+from conformance.catalog.array_functions import CASTS, OTHER_PRODUCT, PRODUCTS, REDUCTIONS, STRUCTURES, ArrayFunction
 from conformance.catalog.op import Op
-from conformance.errors import UsageError, unknown
+from conformance.errors import UsageError, require_known
 from conformance.files import FrozenRecord
 from conformance.formats import format_of
+from conformance.program.formula import parse
 
 FillName = Literal[
     "uniform", "positive", "negative", "cancelling", "large mean", "negative mean", "spread", "wide",
@@ -16,33 +18,29 @@ FillName = Literal[
     "ones", "tenths", "near one", "factors", "some zeros", "nan first", "nan last", "infinities", "masked",
     "peaked", "greatest last", "least last", "padded", "zero and nan",
 ]  # fmt: skip
-ReductionName = Literal[
-    "sum", "mean", "prod", "min", "max", "argmin", "argmax", "var", "std", "vector_norm", "logsumexp",
-    "cumulative_sum", "cumulative_prod", "softmax", "log_softmax", "l2_loss",
-]  # fmt: skip
-CastName = Literal["astype", "bitcast", "to_bool", "quantize_and_dequantize"]
-StructureName = Literal[
-    "identity", "zeros_like", "ones_like", "diag", "diag_part", "squeeze", "unstack", "rank", "shape", "size",
-    "invert_permutation", "depth_to_space", "space_to_depth", "complex",
-]  # fmt: skip
-_ACCUMULATING = ("sum", "prod", "cumulative_sum", "cumulative_prod")
-# The reductions that take other values than real floats.
-_TAKING = {"int": (*_ACCUMULATING, "min", "max", "argmin", "argmax"), "complex": ("sum", "mean", "prod")}
 
 
 class ArrayOp(Op, kw_only=True, frozen=True):
+    functions: ClassVar[dict[str, ArrayFunction]]
     computes: str = ""  # the oracle's function, if that is not named like the op
 
     @property
     def function(self) -> str:
         return self.computes or self.name
 
-    def _require_function(self, names: Any) -> None:
-        if self.function not in get_args(names):
-            raise unknown("value of computes:", self.function, get_args(names))
+    @property
+    def signature(self) -> ArrayFunction:
+        known = self.functions[self.function]
+        # Only the op of that very name has the Array API's positional parameters.
+        return known if self.function == self.name else replace(known, passing="keywords")
+
+    def verify(self) -> None:
+        super().verify()
+        require_known("value of computes:", self.function, self.functions)
 
 
 class Reduction(ArrayOp, kw_only=True, frozen=True):
+    functions = REDUCTIONS
     # Any set of axes; one or all; one, keeping the shape; always all; all but the channels.
     over: Literal["axes", "axis", "lane", "everything", "batch"] = "axes"
     fills: tuple[FillName, ...] = ("uniform",)
@@ -53,17 +51,16 @@ class Reduction(ArrayOp, kw_only=True, frozen=True):
 
     def verify(self) -> None:
         super().verify()
-        self._require_function(ReductionName)
         if self.term:
             parse(self.term, ("x",))
             if self.function != "sum" or any(format_of(name).kind != "float" for name in self.dtype_names):
                 raise UsageError("`term` is for sums of real floats")
         for fmt in map(format_of, self.dtype_names):
-            if fmt.bits < 16 if fmt.kind == "float" else self.function not in _TAKING.get(fmt.kind, ()):
+            if fmt.bits < 16 if fmt.kind == "float" else fmt.kind not in self.signature.takes:
                 raise UsageError(f"{self.function} has no reference in {fmt.name}")
         if not self.fills:
             raise UsageError("`fills` must name at least one fill")
-        if (self.over == "lane") != self.function.startswith(("cumulative", "softmax", "log_softmax")):
+        if (self.over == "lane") != self.signature.keeps_shape:
             raise UsageError(f"{self.function} cannot be taken over {self.over!r}")
 
 
@@ -76,16 +73,17 @@ class Product(Op, kw_only=True, frozen=True):
     def argument_names(self) -> tuple[str, ...]:
         return ("a", "b")
 
+    @property
+    def signature(self) -> ArrayFunction:
+        return PRODUCTS.get(self.name, OTHER_PRODUCT)
+
 
 class Cast(ArrayOp, kw_only=True, frozen=True):
+    functions = CASTS
     variants: tuple[dict[str, Any], ...] = ()  # where they are not the target dtypes
 
-    def verify(self) -> None:
-        super().verify()
-        self._require_function(CastName)
 
-
-class Sample(FrozenRecord, frozen=True):
+class Example(FrozenRecord, frozen=True):
     """One call of a structure op."""
 
     shapes: tuple[tuple[int, ...], ...]
@@ -93,8 +91,9 @@ class Sample(FrozenRecord, frozen=True):
 
 
 class Structure(ArrayOp, kw_only=True, frozen=True):
+    functions = STRUCTURES
     arguments: tuple[str, ...] = ("x",)
-    samples: tuple[Sample, ...] = ()  # the plainest first
+    samples: tuple[Example, ...] = ()  # the plainest first
     split_by: str = ""  # a parameter whose values each get a result of their own
     values: Literal["any", "permutation"] = "any"
     gradient: Literal["follows", "zero", "refused", "none"] = "follows"
@@ -103,9 +102,13 @@ class Structure(ArrayOp, kw_only=True, frozen=True):
     def argument_names(self) -> tuple[str, ...]:
         return self.arguments
 
+    @property
+    def signature(self) -> ArrayFunction:
+        passes_several = self.function == "identity" and len(self.arguments) > 1
+        return ArrayFunction(several_outputs=True) if passes_several else super().signature
+
     def verify(self) -> None:
         super().verify()
-        self._require_function(StructureName)
         if not self.samples or any(len(sample.shapes) != len(self.arguments) for sample in self.samples):
             raise UsageError("give `samples`, each with one shape per argument")
         if self.split_by and any(self.split_by not in sample.params for sample in self.samples):

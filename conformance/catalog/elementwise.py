@@ -7,21 +7,18 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from conformance.catalog.formula import CONSTANTS, FORMAT_CONSTANTS, INTEGER_ONLY, Expr, parse, syntax_tree
-from conformance.catalog.op import Op
+from conformance.catalog.op import Op, Signature
 from conformance.catalog.special import Row, read_row
-from conformance.errors import UsageError, unknown
+from conformance.errors import UsageError, require_known
 from conformance.files import naming
 from conformance.formats import FORMATS, Format, expand_dtypes, format_of
+from conformance.program.formula import parse, syntax_tree
+from conformance.program.graph import CONSTANTS, FORMAT_CONSTANTS, Expr
+from conformance.program.primitives import PRIMITIVES
 from conformance.results import CHECKS
 
 MAX_ARGUMENTS = 3
 Rows = tuple[tuple[str, ...], ...]
-_ON_INTEGERS = INTEGER_ONLY | {"+", "-", "*", "neg", "pow", "abs", "sign", "floor", "ceil", "trunc", "rint"}
-_ON_COMPLEX = frozenset(
-    """+ - * / neg pow abs real imag conj angle sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinpi cospi asin
-    acos atan sinh cosh tanh sech asinh acosh atanh erf erfc gamma digamma""".split()  # noqa: SIM905
-)
 
 
 @cache
@@ -77,6 +74,11 @@ class Elementwise(Op, kw_only=True, frozen=True):
     @property
     def description(self) -> str:
         return self.meaning or self.formula
+
+    @property
+    def signature(self) -> Signature:
+        counts_bits = "popcount" in self.formula and self.read(self.formula).op == "popcount"
+        return Signature(result="bit count" if counts_bits else "same", by_element=True)
 
     def read(self, text: str) -> Expr:
         return parse(text, self.argument_names)
@@ -143,9 +145,7 @@ class Elementwise(Op, kw_only=True, frozen=True):
             reserved = keyword.iskeyword(name) or name in (*CONSTANTS, *FORMAT_CONSTANTS)
             if reserved or not (name.isascii() and name.isidentifier() and name[0].isalpha()):
                 raise UsageError(f"arguments: {name!r} cannot name an argument")
-        for name in (*self.argument_dtypes, *self.exact_arguments):
-            if name not in names:
-                raise unknown("argument", name, names)
+        require_known("argument", (*self.argument_dtypes, *self.exact_arguments), names)
         for name, values in self.choices.items():
             if self.argument_dtypes.get(name) != "int32" or not values:
                 raise UsageError(f"choices: {name!r} must be an int32 argument, with at least one value")
@@ -156,8 +156,6 @@ class Elementwise(Op, kw_only=True, frozen=True):
         for part in self.expression(fmt).walk():
             if fmt.kind != "complex" and part.value == "j":
                 raise UsageError(f"formula: an imaginary number cannot be used on {fmt.name}")
-            if part.operands and not part.is_condition and part.op != "if":
-                allowed = {"float": part.op not in INTEGER_ONLY, "complex": part.op in _ON_COMPLEX}
-                if not allowed.get(fmt.kind, part.op in _ON_INTEGERS):
-                    hint = "; a power is written **" if part.op == "^" else ""
-                    raise UsageError(f"formula: {part.op!r} cannot be used on {fmt.name}{hint}")
+            if part.op in PRIMITIVES and not PRIMITIVES[part.op].takes(fmt.kind):
+                hint = "; a power is written **" if part.op == "^" else ""
+                raise UsageError(f"formula: {part.op!r} cannot be used on {fmt.name}{hint}")

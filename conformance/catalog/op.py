@@ -1,12 +1,30 @@
 """What every entry of a case table has, whatever its family."""
 
+from dataclasses import dataclass, field
 from typing import Literal
 
 from conformance.files import FrozenRecord
 from conformance.formats import expand_dtypes
+from conformance.results import Params
 
 # Profiles give budgets to these classes.
 Accuracy = Literal["exact", "rounded", "arithmetic", "elementary", "compound", "special", "summation"]
+
+# What decides the dtype of an integer result. `same` follows the input, and `chosen` a parameter.
+ResultKind = Literal["same", "chosen", "total", "running total", "index", "bit count", "rank", "size"]
+# Parameters go by name, or the dtype goes by position, or transposed operands come as views.
+Passing = Literal["keywords", "dtype", "views"]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """How an op is called, whatever the library. A backend is told this much of an entry, and no more."""
+
+    defaults: Params = field(default_factory=dict, hash=False)  # of its parameters, as in the Array API
+    result: ResultKind = "same"
+    several_outputs: bool = False
+    passing: Passing = "keywords"
+    by_element: bool = False  # each result depends on one element of each argument
 
 
 class Op(FrozenRecord, kw_only=True, frozen=True):
@@ -37,6 +55,10 @@ class Op(FrozenRecord, kw_only=True, frozen=True):
     @property
     def description(self) -> str:
         return self.meaning
+
+    @property
+    def signature(self) -> Signature:
+        return Signature()
 
     def verify(self) -> None:
         """Raises `UsageError` for what the schema cannot see."""

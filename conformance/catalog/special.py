@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from conformance.catalog.formula import Expr, node, parse
 from conformance.errors import UsageError
+from conformance.program.formula import parse
+from conformance.program.graph import Expr, node
 
 _PATTERNS = {
     "any": "0 == 0",
@@ -20,7 +21,7 @@ _PATTERNS = {
 
 
 @dataclass(frozen=True)
-class Answer:
+class RowResult:
     """A formula of None is a value that the standards leave open."""
 
     formula: Expr | None
@@ -30,7 +31,7 @@ class Answer:
 @dataclass(frozen=True)
 class Row:
     condition: Expr
-    answers: tuple[Answer, ...]  # two for a complex result
+    answers: tuple[RowResult, ...]  # two for a complex result
 
 
 @cache
@@ -52,10 +53,10 @@ def _pattern(text: str, name: str, arguments: Sequence[str]) -> Expr:
     return formula if formula.is_condition else node("==", parse(name, arguments), formula)
 
 
-def _answer(text: str, arguments: Sequence[str]) -> Answer:
+def _answer(text: str, arguments: Sequence[str]) -> RowResult:
     if text == "open":
-        return Answer(None, signed=False)
+        return RowResult(None, signed=False)
     formula = parse(text.removeprefix("±"), arguments)
     if formula.is_condition:
         raise UsageError(f"the result {text!r} is a condition, not a value")
-    return Answer(formula, signed=not text.startswith("±") and text != "0")
+    return RowResult(formula, signed=not text.startswith("±") and text != "0")

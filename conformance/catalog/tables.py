@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from conformance.catalog import array_ops
 from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.op import Op
-from conformance.errors import UsageError, unknown
+from conformance.errors import UsageError, require_known, unknown
 from conformance.files import (
     MAX_TOML_BYTES,
     naming,
@@ -119,8 +119,7 @@ def _read_entry(name: str, entry: Any, earlier: Mapping[str, Op]) -> Op:
     if not isinstance(entry, dict):
         raise UsageError("is not an entry; keys belong under an op's name, as in [softplus]")
     family = str(entry.get("family", "elementwise"))
-    if family not in SCHEMAS:
-        raise unknown("family", family, SCHEMAS)
+    require_known("family", family, SCHEMAS)
     if "name" in entry:
         raise UsageError("an op's name is its heading, not a key")
     op = validate(entry | {"name": name}, SCHEMAS[family])

@@ -23,12 +23,12 @@ def audit(points: int | None, only: str | None, **given: Any) -> int:
     """Check the oracle against itself, and the judge on spoiled answers. Exit 1 if either is at fault."""
     from dataclasses import replace
 
+    from conformance.audit.driver import DEFAULT_POINTS, Audit, Spoiling, audits, run_audits, spoilings
+    from conformance.isolation.capacity import default_jobs
     from conformance.report.audit import audit_text
     from conformance.results import CHECKS
-    from conformance.runner.audit import DEFAULT_POINTS, Audit, Spoiling, audits, run_audits, spoilings
     from conformance.runner.plan import plan
     from conformance.runner.request import options_from, resolve
-    from conformance.runner.session import default_jobs
 
     request = resolve(options_from(given))
     chosen = request.selection
@@ -37,7 +37,7 @@ def audit(points: int | None, only: str | None, **given: Any) -> int:
     of_the_judge = [] if only == "oracle" else spoilings(cases, request.catalog.own)
     tasks: list[Audit | Spoiling] = [*of_the_oracle, *of_the_judge]
     with progress(len(tasks), "audits") as advance:
-        jobs = request.options.jobs or default_jobs()
+        jobs = request.options.jobs or default_jobs(())
         found = run_audits(tasks, request.settings, jobs, lambda name: advance(1, name))
     click.echo(audit_text(found))
     return int(any(comparison.disagreements for made in found.values() for comparison in made))

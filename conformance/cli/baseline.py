@@ -17,8 +17,8 @@ FILE = click.Path(path_type=Path)
 def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, prune: Path | None) -> None:
     """Accept a run's findings as known."""
     from conformance.files import naming
-    from conformance.judge.baseline import Baseline, record
-    from conformance.judge.baseline_file import load_baseline, write_baseline
+    from conformance.judge.baselines.baseline import Baseline, record
+    from conformance.judge.baselines.file import load_baseline, write_baseline
     from conformance.results import read_run
 
     if (out is None) == (prune is None) or (over and prune):

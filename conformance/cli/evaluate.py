@@ -24,13 +24,7 @@ from conformance.errors import UsageError, unknown
     help="vector, short, odd, strided, transposed, 0-d, scalar-operand, empty, or broadcast[-row|-0-d][-first].",
 )
 def evaluate(
-    name: str,
-    values: tuple[str, ...],
-    wrt: str | None,
-    cotangent: str,
-    length: int | None,
-    layout: str,
-    **given: Any,
+    name: str, values: tuple[str, ...], wrt: str | None, cotangent: str, length: int | None, layout: str, **given: Any
 ) -> int:
     """Show the reference beside the backends, for one input."""
     from dataclasses import replace

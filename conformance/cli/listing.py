@@ -13,9 +13,8 @@ from conformance.cli import options
 def list_ops(markdown: bool, **given: Any) -> None:
     """List the ops, with their dtypes and meaning."""
     from conformance.report.listing import ops_markdown, ops_text
-    from conformance.runner.plan import plan
     from conformance.runner.request import options_from, resolve
 
     request = resolve(options_from(given))
-    ops = list({case.op.name: case.op for case in plan(request.selection, request.catalog)}.values())
+    ops = list({case.op.name: case.op for case in request.cases()}.values())
     click.echo(ops_markdown(ops, request.settings.profile) if markdown else ops_text(ops))

@@ -50,7 +50,12 @@ running = _group(
     click.option("--no-baseline", is_flag=True, help="Every finding fails."),
     click.option("--strict", is_flag=True, help="Unreviewed findings fail too."),
     click.option("--seed", type=int, metavar="N", help="Moves the random fill. Default: 0."),
-    click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Workers. Default: one per core and 2 GB."),
+    click.option(
+        "--jobs",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Workers. Default: one per core, and per 2 GB of the host's and the device's memory.",
+    ),
     click.option("--out", metavar="DIR", help="For results.json, index.html and junit.xml. Default: reports/latest."),
 )
 

@@ -56,10 +56,7 @@ def report(results: Path, out: Path | None, markdown: str | None) -> None:
 
     run = _read(results)
     if markdown:
-        click.echo(
-            (tables.accuracy_markdown if markdown == "accuracy" else tables.conventions_markdown)(run),
-            nl=False,
-        )
+        click.echo((tables.accuracy_markdown if markdown == "accuracy" else tables.conventions_markdown)(run), nl=False)
     else:
         click.echo(summary(run, write_reports(run, out or results.parent, with_results=copies)))
 

@@ -1,8 +1,18 @@
-"""The class of the commands that write a verdict to `--out`."""
+"""What the commands that write a verdict to `--out` have in common."""
 
-from typing import Any
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from conformance.cli import options
+
+if TYPE_CHECKING:
+    from conformance.families.case import Case
+    from conformance.results import Run
+    from conformance.runner.request import Request
+    from conformance.runner.session import Session
 
 
 class VerdictCommand(click.Command):
@@ -28,3 +38,24 @@ def _set_aside(out: str | None) -> None:
     from conformance.runner.project import out_folder
 
     set_aside(out_folder(out))
+
+
+def prepare(given: dict[str, Any]) -> "tuple[Request, Session, list[Case]]":
+    from conformance.files import require_writable
+    from conformance.runner.request import options_from, resolve
+
+    request = resolve(options_from(given))
+    prepared = request, request.session(options.command_line()), request.cases()
+    require_writable(request.out)
+    return prepared
+
+
+def publish(finished: "Run", out: Path) -> int:
+    """Writes the reports, prints the summary, and gives the exit status."""
+    from conformance.report.output import write_reports
+    from conformance.report.terminal import summary
+
+    # A second Ctrl-C must not cost the results that the first one kept.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    click.echo(summary(finished, write_reports(finished, out)))
+    return finished.exit_status

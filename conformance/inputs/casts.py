@@ -8,6 +8,7 @@ import numpy as np
 
 from conformance.formats import FORMATS, Array, Format, join
 from conformance.inputs.layouts import ODD_LENGTH
+from conformance.inputs.recipes import Recipe, apply, random_stream
 
 PADDING = 1024
 RANDOM_POINTS = 512
@@ -149,13 +150,13 @@ def bitcast_targets(source: Format) -> list[Format]:
     return same + [f for f in others if f.name in ("int8", "float32") and f.bits != source.bits]
 
 
-def quantization_inputs(seed: int) -> dict[str, str]:
-    """Expressions of one length. Without a given range, the first two have steps of 1/128 and 1/127."""
-    stream = f"np.random.RandomState({zlib.crc32(f'quantize {seed}'.encode()) % 10**6})"
+def quantization_inputs(seed: int) -> dict[str, Recipe]:
+    """Arrays of one length. Without a given range, the first two have steps of 1/128 and 1/127."""
+    stream = random_stream(zlib.crc32(f"quantize {seed}".encode()) % 10**6)
     return {
-        "ties": "np.resize(np.arange(-256, 254) / 256, 512)",
-        "uniform": f"np.append({stream}.uniform(-1, 1, 508), [1, -1, 0.5, -0.5])",
-        "beyond the range": f"40 * {stream}.uniform(-1, 1, 512)",
-        "positive": f"{stream}.uniform(0, 1, 512) / 4",
-        "negative": f"-3 * {stream}.uniform(0, 1, 512)",
+        "ties": apply(np.resize, apply(np.arange, -256, 254) / 256, 512),
+        "uniform": apply(np.append, stream.then("uniform", -1, 1, 508), [1, -1, 0.5, -0.5]),
+        "beyond the range": 40 * stream.then("uniform", -1, 1, 512),
+        "positive": stream.then("uniform", 0, 1, 512) / 4,
+        "negative": -3 * stream.then("uniform", 0, 1, 512),
     }

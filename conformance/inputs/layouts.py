@@ -29,11 +29,11 @@ TRANSPOSED_SHAPE = (5, 19)
 
 @dataclass(frozen=True)
 class Arrangement:
-    """Arguments and a seed as one call takes them. With `rows`, the first axis counts separate calls."""
+    """Arguments and a cotangent as one call takes them. With `rows`, the first axis counts separate calls."""
 
     layout: str
     args: tuple[Array, ...]
-    seed: Array | None
+    cotangent: Array | None
     rows: bool = False
     count: int | None = None  # of points before the padding
 
@@ -55,7 +55,7 @@ class Arrangement:
 
     @property
     def points(self) -> list[Array]:
-        return [self.flatten(array) for array in (*self.args, self.seed) if array is not None]
+        return [self.flatten(array) for array in (*self.args, self.cotangent) if array is not None]
 
     def attributable(self, gradient: Array) -> Array:
         """The points whose own derivative an entry of `gradient` is.
@@ -63,19 +63,19 @@ class Arrangement:
         A broadcast argument's gradient sums over the points that share it. Cotangents are one-hot, so the sum is
         the hot point's derivative, or zero like that of each point if none of them is hot.
         """
-        if self.seed is None or gradient.shape == self.shape:
+        if self.cotangent is None or gradient.shape == self.shape:
             return np.arange(len(self.flatten(gradient)))
-        hot = self.seed != 0
+        hot = self.cotangent != 0
         shared = tuple(axis for axis, size in enumerate(self._aligned(gradient).shape) if size == 1)
         return np.flatnonzero(hot | ~hot.any(axis=shared, keepdims=True))
 
 
-def arrange(layout: str, args: Sequence[Array], seed: Array | None, length: int | None = None) -> Arrangement:
+def arrange(layout: str, args: Sequence[Array], cotangent: Array | None, length: int | None = None) -> Arrangement:
     """Lays out points. Where a layout shares an operand between points, the first of them gives it."""
     count = len(args[0])
 
     def shaped(shape: tuple[int, ...], *, rows: bool = False, judged: int | None = None) -> Arrangement:
-        arrays = [None if array is None else np.resize(array, shape) for array in (*args, seed)]
+        arrays = [None if array is None else np.resize(array, shape) for array in (*args, cotangent)]
         return Arrangement(layout, tuple(a for a in arrays[:-1] if a is not None), arrays[-1], rows, judged)
 
     if layout in ("vector", "strided"):
@@ -94,14 +94,16 @@ def arrange(layout: str, args: Sequence[Array], seed: Array | None, length: int 
         return shaped((0, 3))
     if layout == "scalar-operand":
         full = shaped((-(-count // (length or OPERAND_ROW)), length or OPERAND_ROW), rows=True)
-        return Arrangement(layout, (full.args[0], *(arg[:, 0].copy() for arg in full.args[1:])), full.seed, rows=True)
+        return Arrangement(
+            layout, (full.args[0], *(arg[:, 0].copy() for arg in full.args[1:])), full.cotangent, rows=True
+        )
     size = int(np.prod(BROADCAST_SHAPE))
-    full = shaped((1 if seed is None else size, *BROADCAST_SHAPE), rows=True)
+    full = shaped((1 if cotangent is None else size, *BROADCAST_SHAPE), rows=True)
     (shared, shape), operands = BROADCASTS[layout], list(full.args)
     height, width = (1, 1, *shape)[-2:]
     operands[shared] = operands[shared][:, :height, :width].reshape(-1, *shape).copy()
     hot = np.eye(size, dtype=bool).reshape(size, *BROADCAST_SHAPE)
-    one_hot = None if full.seed is None else np.where(hot, full.seed, np.zeros_like(full.seed))
+    one_hot = None if full.cotangent is None else np.where(hot, full.cotangent, np.zeros_like(full.cotangent))
     return Arrangement(layout, tuple(operands), one_hot, rows=True)
 
 

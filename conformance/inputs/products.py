@@ -7,8 +7,9 @@ import numpy as np
 
 from conformance.catalog.array_ops import Product
 from conformance.formats import Array, Format
-from conformance.inputs.fills import Source, shaped
-from conformance.inputs.reach import Reach
+from conformance.inputs.fills import shaped
+from conformance.inputs.recipes import Recipe
+from conformance.inputs.shapes import Shapes
 from conformance.results import Params
 
 Shape = tuple[int, ...]
@@ -43,22 +44,22 @@ class Sizes:
     n: int
     batches: tuple[Shape, Shape] = ((2,), (2,))
     pairs: tuple[str, ...] | None = None  # all, if None
-    values: Reach | None = Reach.ALL  # the least reach that includes it
-    derivatives: Reach | None = None
+    values: Shapes | None = Shapes.ALL  # the smallest set of shapes that includes it
+    derivatives: Shapes | None = None
     strided: bool = False
     axis: int = -1  # of vectors
 
 
 SINGLE = ((1,), (1,))
 SIZES = (
-    Sizes("short", 9, 4, 8, values=Reach.PLAINEST, derivatives=Reach.PLAINEST),
-    Sizes("long", 2, 4096, 2, SINGLE, (*PLAIN, "ones", "tenths"), Reach.LONG),
-    Sizes("odd", 5, 67, 3, ((2, 1), (3,)), (*PLAIN, "nan"), Reach.COMMON, Reach.COMMON),
+    Sizes("short", 9, 4, 8, values=Shapes.PLAINEST, derivatives=Shapes.PLAINEST),
+    Sizes("long", 2, 4096, 2, SINGLE, (*PLAIN, "ones", "tenths"), Shapes.LONG),
+    Sizes("odd", 5, 67, 3, ((2, 1), (3,)), (*PLAIN, "nan"), Shapes.COMMON, Shapes.COMMON),
     # Large enough for the blocked kernels, which are the ones that round their operands.
-    Sizes("blocked", 136, 128, 130, SINGLE, PLAIN, Reach.COMMON, axis=-2),
+    Sizes("blocked", 136, 128, 130, SINGLE, PLAIN, Shapes.COMMON, axis=-2),
     # Blocks, with a remainder along each axis.
     Sizes("odd", 35, 67, 33, SINGLE, ("uniform", "small integers")),
-    Sizes("long", 1, 2, 1031, SINGLE, PLAIN, None, Reach.ALL),
+    Sizes("long", 1, 2, 1031, SINGLE, PLAIN, None, Shapes.ALL),
     Sizes("odd", 1, 259, 1, pairs=PLAIN, strided=True),
     Sizes("empty", 2, 0, 3, pairs=PLAIN),
     Sizes("empty", 0, 3, 2, pairs=PLAIN),
@@ -84,10 +85,11 @@ class Operand:
         array = np.expand_dims((stored.conj() if self.conjugated else stored).swapaxes(-1, self.axis), self.dropped)
         return array.swapaxes(-1, -2) if self.transposed else array
 
-    def stored_source(self, matrices: Source) -> Source:
-        methods = ".swapaxes(-1, -2)" * self.transposed + f".squeeze({self.dropped})" * bool(self.dropped)
-        methods += ".conj()" * self.conjugated + f".swapaxes(-1, {self.axis})" * (self.axis != -1)
-        return matrices.then(methods + ".copy()")
+    def stored_source(self, matrices: Recipe) -> Recipe:
+        stored = matrices.then("swapaxes", -1, -2) if self.transposed else matrices
+        stored = stored.then("squeeze", self.dropped) if self.dropped else stored
+        stored = stored.then("conj") if self.conjugated else stored
+        return (stored if self.axis == -1 else stored.then("swapaxes", -1, self.axis)).then("copy")
 
     @property
     def stored_shape(self) -> Shape:
@@ -116,18 +118,18 @@ def operands(op: Product, sizes: Sizes, fmt: Format, params: Params) -> tuple[Op
     return Operand((*left, m, k), a, a and conjugates), Operand((*right, k, n), b, b and conjugates)
 
 
-def matrices(pair: str, fmt: Format, a: Operand, b: Operand, key: str) -> tuple[Source, Source]:
+def matrices(pair: str, fmt: Format, a: Operand, b: Operand, key: str) -> tuple[Recipe, Recipe]:
     left, right = (PAIRS | INTEGER_PAIRS)[pair]
     columns = shaped(right, fmt, (*b.shape[:-2], b.shape[-1], b.shape[-2]), f"b {key}")
-    return shaped(left, fmt, a.shape, f"a {key}"), columns.then(".swapaxes(-1, -2)")
+    return shaped(left, fmt, a.shape, f"a {key}"), columns.then("swapaxes", -1, -2)
 
 
-def samples(op: Product, fmt: Format, check: str, reach: Reach) -> Iterator[tuple[Sizes, str]]:
+def samples(op: Product, fmt: Format, check: str, shapes: Shapes) -> Iterator[tuple[Sizes, str]]:
     pairs = PAIRS if fmt.inexact else INTEGER_PAIRS
     names = [name for name in pairs if check == "forward" or name not in FORWARD_ONLY]
     for sizes in SIZES:
         needs = sizes.values if check == "forward" else sizes.derivatives
-        if needs is None or needs > reach:
+        if needs is None or needs > shapes:
             continue
         # References for 64-bit floats cost microseconds a term, and vectors have no blocks.
         if sizes.size_class == "blocked" and (op.operands == "vectors" or fmt.part.name == "float64"):

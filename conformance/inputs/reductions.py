@@ -8,8 +8,9 @@ import numpy as np
 
 from conformance.catalog.array_ops import Reduction
 from conformance.formats import Array, Format
-from conformance.inputs.fills import FILLS, INTEGER_FILLS, Source, fill
-from conformance.inputs.reach import Reach
+from conformance.inputs.fills import FILLS, INTEGER_FILLS, fill
+from conformance.inputs.recipes import Recipe
+from conformance.inputs.shapes import Shapes
 from conformance.results import Params
 
 # No standard says what these give in complex sums and products.
@@ -29,8 +30,8 @@ class Layout:
     keepdims: bool = False
     correction: int = 0
     fills: tuple[str, ...] | None = None  # all of the op's, if None
-    values: Reach = Reach.ALL  # the least reach that includes it
-    derivatives: Reach | None = None
+    values: Shapes = Shapes.ALL  # the smallest set of shapes that includes it
+    derivatives: Shapes | None = None
     strided: bool = False
 
     @property
@@ -64,13 +65,13 @@ class Layout:
         moved = np.unravel_index(lane * self.n + position, [self.shape[a] for a in self.order])
         return tuple(int(moved[self.order.index(a)]) for a in range(len(self.shape)))
 
-    def source(self, name: str, fmt: Format, key: str) -> Source:
+    def source(self, name: str, fmt: Format, key: str) -> Recipe:
         source = fill(name, fmt, self.lanes, self.n, key)
         moved = tuple(self.shape[a] for a in self.order)
         if moved != (self.lanes, self.n):
-            source = source.then(f".reshape({moved})")
+            source = source.then("reshape", moved)
         if self.order != tuple(sorted(self.order)):
-            source = source.then(f".transpose({np.argsort(self.order).tolist()}).copy()")
+            source = source.then("transpose", np.argsort(self.order).tolist()).then("copy")
         return source
 
     def params(self, op: Reduction) -> Params:
@@ -81,36 +82,36 @@ class Layout:
         params: Params = {"axis": list(self.axis) if isinstance(self.axis, tuple) else self.axis}
         if op.over != "lane":
             params["keepdims"] = self.keepdims
-        return params | ({"correction": self.correction} if op.function in ("var", "std") else {})
+        return params | ({"correction": self.correction} if op.signature.is_moment else {})
 
 
-SHORT = Layout("short", (16, 5), -1, values=Reach.PLAINEST, derivatives=Reach.PLAINEST)
+SHORT = Layout("short", (16, 5), -1, values=Shapes.PLAINEST, derivatives=Shapes.PLAINEST)
 LAYOUTS = (
     SHORT,
-    Layout("columns", (521, 3), 0, keepdims=True, correction=1, values=Reach.COMMON, derivatives=Reach.ALL),
-    Layout("long", (70_001,), None, fills=LONG, values=Reach.LONG, derivatives=Reach.ALL),
-    Layout("tall", (500_000, 2), 0, fills=CONSTANTS, values=Reach.LONGEST),
+    Layout("columns", (521, 3), 0, keepdims=True, correction=1, values=Shapes.COMMON, derivatives=Shapes.ALL),
+    Layout("long", (70_001,), None, fills=LONG, values=Shapes.LONG, derivatives=Shapes.ALL),
+    Layout("tall", (500_000, 2), 0, fills=CONSTANTS, values=Shapes.LONGEST),
     Layout("rows", (2, 259), 1, keepdims=True),
-    Layout("axes", (3, 4, 5), (0, -1), correction=1, fills=PLAIN, values=Reach.COMMON, derivatives=Reach.COMMON),
+    Layout("axes", (3, 4, 5), (0, -1), correction=1, fills=PLAIN, values=Shapes.COMMON, derivatives=Shapes.COMMON),
     Layout("axes", (3, 4, 5), None, keepdims=True, fills=PLAIN),
-    Layout("axes", (3, 37, 2), -2, fills=PLAIN, derivatives=Reach.ALL, strided=True),
-    Layout("axes", (3, 4, 5), (1, 2), keepdims=True, fills=PLAIN, derivatives=Reach.ALL),
-    Layout("axes", (3, 4, 5), None, correction=1, fills=PLAIN, derivatives=Reach.ALL),
+    Layout("axes", (3, 37, 2), -2, fills=PLAIN, derivatives=Shapes.ALL, strided=True),
+    Layout("axes", (3, 4, 5), (1, 2), keepdims=True, fills=PLAIN, derivatives=Shapes.ALL),
+    Layout("axes", (3, 4, 5), None, correction=1, fills=PLAIN, derivatives=Shapes.ALL),
     Layout("axes", (3, 4, 5), -1, correction=1, fills=PLAIN),
     # A mistaken axis still fits a square.
-    Layout("axes", (5, 5), 0, fills=PLAIN, derivatives=Reach.ALL),
+    Layout("axes", (5, 5), 0, fills=PLAIN, derivatives=Shapes.ALL),
     Layout("scalar", (), None, fills=PLAIN),
-    Layout("empty", (3, 0), 1, fills=PLAIN, values=Reach.COMMON),
+    Layout("empty", (3, 0), 1, fills=PLAIN, values=Shapes.COMMON),
 )
 BATCH_LAYOUTS = (
-    Layout("short", (1, 2, 3, 16), (0, 1, 2), values=Reach.PLAINEST, derivatives=Reach.PLAINEST),
-    Layout("short NCHW", (2, 16, 1, 3), (0, 2, 3), values=Reach.LONG, derivatives=Reach.COMMON),
-    Layout("columns", (521, 3), 0, derivatives=Reach.ALL),
-    Layout("tall", (20, 59, 60, 2), (0, 1, 2), fills=CONSTANTS, values=Reach.LONG),
+    Layout("short", (1, 2, 3, 16), (0, 1, 2), values=Shapes.PLAINEST, derivatives=Shapes.PLAINEST),
+    Layout("short NCHW", (2, 16, 1, 3), (0, 2, 3), values=Shapes.LONG, derivatives=Shapes.COMMON),
+    Layout("columns", (521, 3), 0, derivatives=Shapes.ALL),
+    Layout("tall", (20, 59, 60, 2), (0, 1, 2), fills=CONSTANTS, values=Shapes.LONG),
     Layout("tall NCHW", (20, 2, 59, 60), (0, 2, 3), fills=CONSTANTS),
     Layout("empty", (0, 3), 0, fills=PLAIN),
 )
-LONGEST = Layout("past 2^24", (2**24 + 2**20,), None, values=Reach.LONGEST)
+LONGEST = Layout("past 2^24", (2**24 + 2**20,), None, values=Shapes.LONGEST)
 # References for 64-bit floats cost microseconds a term, and no count overflows in them.
 LONG_IN_FLOAT64 = (4099,)
 # Past where a 16-bit total stalls or overflows, and short of where the float32 one that is asked for drifts.
@@ -133,7 +134,7 @@ def _fitted(layout: Layout, op: Reduction, fmt: Format) -> Layout:
     return layout
 
 
-def samples(op: Reduction, fmt: Format, check: str, reach: Reach) -> Iterator[tuple[Layout, str]]:
+def samples(op: Reduction, fmt: Format, check: str, shapes: Shapes) -> Iterator[tuple[Layout, str]]:
     """Each layout with each of its fills, the plainest first."""
     names: tuple[str, ...] = op.fills if fmt.inexact else INTEGER_FILLS
     if check != "forward":
@@ -145,6 +146,6 @@ def samples(op: Reduction, fmt: Format, check: str, reach: Reach) -> Iterator[tu
         layouts.append(replace(LONGEST, fills=op.longest))
     for layout in layouts[:2] if op.term else layouts:
         needs = layout.values if check == "forward" else layout.derivatives
-        if needs is not None and needs <= reach:
+        if needs is not None and needs <= shapes:
             fitted = _fitted(layout, op, fmt)
             yield from ((fitted, name) for name in names if layout.fills is None or name in layout.fills)

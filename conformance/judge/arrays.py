@@ -14,7 +14,7 @@ from conformance.judge.scores import CORRECTLY_ROUNDED, KIND, MINOR, Scores, sco
 from conformance.judge.tally import Tally
 from conformance.oracle.casts import exact_value
 from conformance.oracle.exact import Exact, Origin
-from conformance.oracle.wide import Reference
+from conformance.oracle.wide import ArrayReference
 from conformance.results import ERROR_CAP, Curve
 
 FLOAT32_EPS = FORMATS["float32"].eps
@@ -71,7 +71,7 @@ class Bound:
         own = rule.raw_ulp if rule.summation is None else rule.summation + 1
         return max(own, (self.budget.rtol or 0.0) / self.fmt.eps)
 
-    def in_ulp(self, got: Array, reference: Reference, *, former: bool = False) -> Array:
+    def in_ulp(self, got: Array, reference: ArrayReference, *, former: bool = False) -> Array:
         """With `former`, by the rules of revision 1, which counted every rounding in the type's own eps."""
         fmt, rule, magnitude = self.fmt, self._rule, np.abs(reference.exact.hi)
         spacing = self._spacing(reference)
@@ -92,10 +92,10 @@ class Bound:
         tolerance = self.budget.atol + (self.budget.rtol or 0.0) * magnitude
         return np.asarray(np.fmin(np.fmax(ulps, np.fmax(tolerance, reference.slack) / spacing), ERROR_CAP))
 
-    def _spacing(self, reference: Reference) -> Array:
+    def _spacing(self, reference: ArrayReference) -> Array:
         return self.fmt.ulp(np.abs(reference.exact.hi), reference.exact.lo.real * np.sign(reference.exact.hi.real))
 
-    def _of_a_sum(self, c: float, reference: Reference, *, former: bool) -> Array:
+    def _of_a_sum(self, c: float, reference: ArrayReference, *, former: bool) -> Array:
         fmt, g = self.fmt, gamma(c, reference.count, self.fmt, constant=self.constant)
         # Below the normal range a rounding is no longer relative to the value.
         scale = np.fmax(reference.scale, fmt.tiny)
@@ -107,7 +107,7 @@ class Bound:
             allowed = g * scale if former else np.fmin(g * scale, allowed + fmt.eps / 2 * in_the_type)
         return np.asarray(allowed + CENTRING * fmt.eps * reference.centring + (g * reference.drift) ** 2)
 
-    def noise(self, reference: Reference) -> Array:
+    def noise(self, reference: ArrayReference) -> Array:
         """In raw ULP."""
         fmt, magnitude = self.fmt, np.abs(reference.exact.hi)
         spacing = self._spacing(reference)
@@ -125,7 +125,7 @@ class Bound:
         noise = self.budget.noise * np.hypot(rounded, summed) + one_way * per_ulp / spacing + tolerance
         return np.where((magnitude >= fmt.tiny) & np.isfinite(noise), noise, 0.0)
 
-    def score(self, got: Array, reference: Reference) -> Scores:
+    def score(self, got: Array, reference: ArrayReference) -> Scores:
         with np.errstate(all="ignore"):
             wide = self.fmt.widen(got).ravel()
             scores = score(got, reference.exact, self.fmt, self.in_ulp(wide, reference))
@@ -221,7 +221,7 @@ def tie_convention(got: Array, tied: Array) -> str | None:
 
 def plot_by_length(tally: Tally, length: int, scores: Scores) -> None:
     """Keeps, for each length, the point that comes nearest to its budget or passes it by most."""
-    shown = np.flatnonzero(scores.judged & np.isfinite(scores.distance) & (scores.kind != KIND["flush"]))
+    shown = np.flatnonzero(scores.measured)
     if not shown.size or not length:
         return
     budget = np.fmax(scores.budget[shown], CORRECTLY_ROUNDED)

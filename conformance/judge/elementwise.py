@@ -1,6 +1,6 @@
 """The rules for an elementwise op's values and derivatives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -17,6 +17,7 @@ from conformance.oracle.elementwise import Quantity, Reference
 from conformance.oracle.exact import Exact, Origin
 from conformance.oracle.settle import FILTER_ULP, ROUGH, Effort
 from conformance.oracle.stepwise import stepwise_error
+from conformance.results import Finding
 
 Points = Sequence[Array]
 
@@ -37,6 +38,9 @@ def take(points: Points, index: Array) -> list[Array]:
 class Verdict:
     scores: Scores
     reference: Reference | None  # None for integers and booleans
+    # Failing points whose subnormal inputs may have been flushed to zeros at which no value is right, with those
+    # zeros. They are flushes if the backend gives the same there, which the trial has to find out.
+    open_at_zero: list[tuple[Array, Points]]
 
 
 @dataclass
@@ -56,8 +60,6 @@ class ElementwiseJudge:
     budgets: Sequence[Budget]
     mpmath_only: bool = False
     cache: bool = False
-    # What the backend gives at other points, or None if it gives nothing.
-    ask_backend: Callable[[Points], Array | None] = lambda points: None
 
     @property
     def fmt(self) -> Format:
@@ -69,24 +71,58 @@ class ElementwiseJudge:
         by_part = self.quantity.is_complex and self.budgets[0].rounding == "correct"
         return replace(effort, mpmath=self.mpmath_only, signs=effort.signs or by_part)
 
+    @property
+    def _finest_effort(self) -> Effort:
+        return replace(self.effort, filtered=False, sides=True, max_precision=2560)
+
     def judge(self, points: Points, got: Array, *, every_budget: bool = False) -> Verdict:
         """The condition number is costly. Without `every_budget`, only the points that need it get it."""
         if not self.fmt.inexact:
             want, specified = self.quantity.discrete(points)
             scores = score_discrete(got, want.astype(got.dtype), specified)
-            self._label_flushed_inputs(points, got, scores)
-            return Verdict(scores, None)
+            return Verdict(scores, None, self._label_flushed_inputs(points, got, scores))
         got = self.fmt.widen(got)
         scores, reference = self._score(points, got, self.effort, every_budget)
         if (close := np.flatnonzero(self._too_close_to_call(scores, reference.exact))).size:
-            finest = replace(self.effort, filtered=False, sides=True, max_precision=2560)
-            finer = self._score(take(points, close), got[close], finest, every_budget)[0]
+            finer = self._score(take(points, close), got[close], self._finest_effort, every_budget)[0]
             scores[close[finer.judged]] = finer[finer.judged]
-        self._label_flushed_inputs(points, got, scores)
+        open_at_zero = self._label_flushed_inputs(points, got, scores)
         if self.quantity.is_complex:
             self._label_complex(points, got, scores)
             scores.severity[~np.isfinite(reference.exact.hi)] = MINOR
-        return Verdict(scores, reference)
+        return Verdict(scores, reference, open_at_zero)
+
+    def finest_errors(self, points: Points, got: Array) -> Array:
+        """To the last digit, which a verdict seldom needs. NaN where a point cannot be judged so."""
+        if not self.fmt.inexact:
+            return self.judge(points, got).scores.error
+        scores = self._score(points, self.fmt.widen(got), self._finest_effort)[0]
+        return np.where(scores.judged, scores.error, np.nan)
+
+    def rounding(self, got: Array, verdict: Verdict) -> tuple[Array, Array]:
+        """Which results are correctly rounded, and which others may be twice as many ULP off as they were scored.
+
+        The exact value of those is so near a power of two that the filter cannot tell which side it lies on.
+        """
+        if verdict.reference is None:
+            return ~verdict.scores.failing, np.zeros(len(got), bool)
+        exact = verdict.reference.nearest(wide := self.fmt.widen(got))
+        rounded = same_values(wide, exact.rounded(self.fmt))
+        return rounded, ~rounded & _beside_a_power(exact, 2.0**-35) & (self.fmt.kind == "float")
+
+    def errors_for_the_worst(self, points: Points, got: Array, verdict: Verdict) -> Array:
+        """The errors, in their true unit wherever the filter's doubt of it could make one the largest."""
+        errors = np.where(verdict.scores.measured, verdict.scores.error, 0.0)
+        if (
+            verdict.reference
+            and (largest := errors.max(initial=0.0))
+            and self.fmt.kind == "float"
+            and self.fmt.bits < 64
+        ):
+            index = np.flatnonzero((2 * errors > largest) & _beside_a_power(verdict.reference.exact, 2.0**-35))
+            if index.size:
+                errors[index] = np.fmax(errors[index], self.finest_errors(take(points, index), got[index]))
+        return errors
 
     def budget_at(self, points: Points) -> Array:
         """The index in `budgets` that holds at each point."""
@@ -165,12 +201,12 @@ class ElementwiseJudge:
         beyond = ~np.isfinite(exact.rounded(self.fmt))
         index = np.flatnonzero(scores.failing & ~beyond & ~np.isfinite(got))
         if index.size:
-            *arguments, seed = take(points, index)
+            *arguments, cotangent = take(points, index)
             value = replace(self.quantity, check="forward", wrt=())
             overflows = np.isinf(value.reference(arguments, ROUGH).exact.rounded(value.result_format))
-            slope = np.abs(exact.hi[index]) / np.abs(self.quantity.formats[-1].widen(seed))
+            slope = np.abs(exact.hi[index]) / np.abs(self.quantity.formats[-1].widen(cotangent))
             # A cotangent may be multiplied in before a factor that brings the product back.
-            beyond[index] = overflows | ((seed != 1) & (slope > self.fmt.largest / 4))
+            beyond[index] = overflows | ((cotangent != 1) & (slope > self.fmt.largest / 4))
         return np.asarray(beyond)
 
     def _compare(self, got: Array, exact: Exact, allowance: Allowance) -> Scores:
@@ -213,10 +249,9 @@ class ElementwiseJudge:
         if self.fmt.kind == "complex":
             return np.zeros(len(scores), bool)
         with np.errstate(all="ignore"):
-            beside_a_power = np.abs(np.abs(np.abs(np.frexp(exact.hi)[0]) - 0.75) - 0.25) < 2.0**-30
             ratio = scores.error / scores.budget
             binade_matters = (
-                beside_a_power & (exact.lo == 0) & (ratio >= 0.499) & (ratio <= 2.001) & (scores.error > 0.4)
+                _beside_a_power(exact, 2.0**-30) & (ratio >= 0.499) & (ratio <= 2.001) & (scores.error > 0.4)
             )
             close = (np.abs(scores.error - scores.budget) < 4 * FILTER_ULP) | binade_matters
         # The oracle has already made sure of every rounding.
@@ -224,9 +259,9 @@ class ElementwiseJudge:
         close |= (scores.kind == KIND["signed_zero"]) & (exact.origin == Origin.FILTER)
         return np.asarray(close & scores.judged & (exact.origin != Origin.SPECIAL))
 
-    def _label_flushed_inputs(self, points: Points, got: Array, scores: Scores) -> None:
-        """A failing point is a flush if it passes once some subnormal inputs are zeros."""
-        formats = self.quantity.formats
+    def _label_flushed_inputs(self, points: Points, got: Array, scores: Scores) -> list[tuple[Array, Points]]:
+        """A failing point is a flush if it passes once some subnormal inputs are zeros. Gives `open_at_zero`."""
+        formats, open_at_zero = self.quantity.formats, list[tuple[Array, Points]]()
         index = np.flatnonzero(scores.failing & (scores.kind != KIND["flush"]))
         wide = [fmt.widen(column[index]) for fmt, column in zip(formats, points, strict=True)]
         parts = [(i, part) for i, fmt in enumerate(formats) if fmt.inexact for part in ("real", "imag")]
@@ -242,20 +277,15 @@ class ElementwiseJudge:
             flushed = take(wide, here)
             for i, part in chosen:
                 getattr(flushed[i], part)[...] *= 0.0
-            passes = self._passes([f.array(c) for f, c in zip(formats, flushed, strict=True)], got[index[here]])
-            scores.label(index[here[passes]], "flush", MINOR)
-
-    def _passes(self, points: Points, got: Array) -> Array:
-        if self.fmt.inexact:
-            scores = self._score(points, got, self.effort)[0]
-        else:
-            scores = score_discrete(got, self.quantity.discrete(points)[0])
-        passes = ~scores.failing | (scores.severity == MINOR)
-        # Where no value is right, the result must be the backend's own at that zero.
-        if (unjudged := np.flatnonzero(~scores.judged)).size:
-            own = self.ask_backend(take(points, unjudged))
-            passes[unjudged] = own is not None and same_values(self.fmt.widen(own), got[unjudged])
-        return np.asarray(passes)
+            zeros, at = [fmt.array(column) for fmt, column in zip(formats, flushed, strict=True)], index[here]
+            if self.fmt.inexact:
+                again = self._score(zeros, got[at], self.effort)[0]
+            else:
+                again = score_discrete(got[at], self.quantity.discrete(zeros)[0])
+            scores.label(at[again.judged & (~again.failing | (again.severity == MINOR))], "flush", MINOR)
+            if not again.judged.all():
+                open_at_zero.append((at[~again.judged], take(zeros, ~again.judged)))
+        return open_at_zero
 
     def _label_complex(self, points: Points, got: Array, scores: Scores) -> None:
         inputs = self.quantity.inputs(points)
@@ -272,17 +302,15 @@ class ElementwiseJudge:
                 index[other_side.judged & (~other_side.failing | (other_side.severity == MINOR))], "branch_cut"
             )
 
-    def certified(self, point: Points, got: Array, scores: Scores) -> Array:
+    def certified(self, point: Points, got: Array, finding: Finding) -> Array:
         """The right value at one point, from mpmath. It must bear out an accuracy finding."""
         if not self.fmt.inexact:
             return self.quantity.discrete(point)[0].astype(got.dtype)
         got = self.fmt.widen(got)
         reference = self.quantity.reference(point, replace(self.effort, mpmath=True), cache=self.cache)
         exact = reference.nearest(got)
-        if (
-            scores.kind[0] == KIND["accuracy"]
-            and self._against(got, exact, scores.budget).error[0] < scores.error[0] / 4
-        ):
+        error = self._against(got, exact, np.array([finding.budget])).error[0]
+        if finding.kind == "accuracy" and error < (finding.error or 0.0) / 4:
             raise OracleError(f"the filter and mpmath disagree on {self.quantity.op.name} at {[p[0] for p in point]}")
         return self.fmt.array(exact.rounded(self.fmt))
 
@@ -300,6 +328,10 @@ class ElementwiseJudge:
                 size = np.maximum(np.abs(values.real), np.abs(values.imag))
                 found.append(Axis(f"{name}.abs", size, coarse=True, of="complex"))
         return found
+
+
+def _beside_a_power(exact: Exact, within: float) -> Array:
+    return np.asarray((np.abs(np.abs(np.abs(np.frexp(exact.hi.real)[0]) - 0.75) - 0.25) < within) & (exact.lo == 0))
 
 
 def same_values(a: Array, b: Array) -> Array:

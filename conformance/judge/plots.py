@@ -1,12 +1,13 @@
 """Boils a case's scores down to what the report draws."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from conformance.formats import Array, Format
 from conformance.judge.regions import Axis
-from conformance.judge.scores import CORRECTLY_ROUNDED, KIND, Scores
+from conformance.judge.scores import KIND, Scores, over_budget
 from conformance.results import ERROR_CAP, Curve, Plane
 
 # Binade exponents: dense among ordinary magnitudes, sparse towards the ends of float64.
@@ -18,21 +19,22 @@ _CURVE_EDGES = (
 _PLANE_EDGES = (-512, -64, -24, -10, -3, 0, 3, 10, 24, 64, 512)
 
 
+class Mark(NamedTuple):
+    """A point of a curve."""
+
+    height: float  # what it is chosen by
+    x: float
+    error: float
+    budget: float
+
+
 def plot(scores: Scores, axes: Sequence[Axis], fmt: Format) -> Curve | Plane | None:
     if not fmt.inexact or len(axes) > 2:
         return None
     drawn = scores.judged & (scores.kind != KIND["flush"]) & np.all([np.isfinite(a.values) for a in axes], axis=0)
-    with np.errstate(all="ignore"):
-        excess = np.fmin(scores.error / np.fmax(scores.budget, CORRECTLY_ROUNDED), ERROR_CAP)
-    index = np.flatnonzero(drawn)
+    excess, index = scores.excess, np.flatnonzero(drawn)
     if len(axes) == 1:
-        x = axes[0].values
-        index = index[x[index] != 0]
-        worst = _worst_in_each(np.searchsorted(_edges(_CURVE_EDGES, fmt), x[index], side="right"), excess, index)
-        columns = (x, scores.error, np.fmin(scores.budget, ERROR_CAP))
-        return Curve(
-            axes[0].name, *([float(f"{min(max(v, -1.7e308), 1.7e308):.3g}") for v in c[worst]] for c in columns)
-        )
+        return curve(axes[0].name, axes[0].values[index], scores.error[index], scores.budget[index], fmt)
     edges = _edges(_PLANE_EDGES, fmt)
     column, row = (np.searchsorted(edges, axis.values[index], side="right") for axis in axes)
     over = (scores.failing & (excess > 1))[index]
@@ -43,11 +45,16 @@ def plot(scores: Scores, axes: Sequence[Axis], fmt: Format) -> Curve | Plane | N
     return Plane((axes[0].name, axes[1].name), [float(f"{edge:.3g}") for edge in edges], rows)
 
 
+def curve(name: str, x: Array, error: Array, budget: Array, fmt: Format) -> Curve:
+    """Of the point in each band of finite inputs that is furthest over its budget."""
+    index = np.flatnonzero(x != 0)
+    bands = np.searchsorted(_edges(_CURVE_EDGES, fmt), x[index], side="right")
+    order = np.lexsort((-over_budget(error, budget)[index], bands))
+    worst = index[order[np.flatnonzero(np.diff(bands[order], prepend=-1))]]
+    columns = (x, error, np.fmin(budget, ERROR_CAP))
+    return Curve(name, *([float(f"{min(max(v, -1.7e308), 1.7e308):.3g}") for v in c[worst]] for c in columns))
+
+
 def _edges(exponents: Sequence[int], fmt: Format) -> Array:
     sizes = np.ldexp(1.0, [e for e in exponents if fmt.emin <= e <= fmt.emax])
     return np.concatenate([-sizes[::-1], [0.0], sizes])
-
-
-def _worst_in_each(bins: Array, excess: Array, index: Array) -> Array:
-    order = np.lexsort((-excess[index], bins))
-    return np.asarray(index[order[np.flatnonzero(np.diff(bins[order], prepend=-1))]])

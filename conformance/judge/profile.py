@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, structs
 
-from conformance.catalog.formula import parse
 from conformance.catalog.op import Accuracy, Op
 from conformance.catalog.tables import Catalog
-from conformance.errors import UsageError, unknown
+from conformance.errors import UsageError, require_known, unknown
 from conformance.files import FrozenRecord, Record, naming, read_extending, shipped
 from conformance.formats import Format, expand_dtypes
 from conformance.judge.scores import CORRECTLY_ROUNDED, FAITHFUL
+from conformance.program.formula import parse
 from conformance.results import ERROR_CAP, KINDS
 
 FORMAT = 1
@@ -115,9 +115,7 @@ def load_profile(name: str, catalog: Catalog, *, _extending: tuple[Path, ...] = 
         raise unknown("profile", name, builtin)
     file = read_extending(path, _ProfileFile, FORMAT, _extending)
     with naming(path):
-        for kind in file.tolerate or ():
-            if kind not in KINDS:
-                raise unknown("kind in tolerate:", kind, KINDS)
+        require_known("kind in tolerate:", file.tolerate or (), KINDS)
         rules = []
         for index, rule in enumerate(file.budget):
             with naming(f"budget[{index}]"):
@@ -133,9 +131,7 @@ def _verified(rule: Budget, catalog: Catalog) -> Budget:
     if sum(limit is not None for limit in limits) != 1:
         raise UsageError("give exactly one of rounding, ulp, conditioned, summation and rtol")
     expand_dtypes(rule.dtypes)
-    for family in rule.families:
-        if family not in catalog.families:
-            raise unknown("family", family, catalog.families)
+    require_known("family", rule.families, catalog.families)
     ops = [catalog.find(name) for name in rule.ops]
     if rule.when and not ops:
         raise UsageError("`when` needs `ops`, whose arguments it speaks of")

@@ -26,8 +26,6 @@ ANYWHERE = "any"
 # On a coarse axis these runs of bands are one cell each, named by its first band.
 COARSE_RUNS = ((0, 1), (2, 3), (4, 5), (6,))
 
-Box = dict[str, frozenset[int]]
-
 
 @dataclass(frozen=True)
 class Axis:
@@ -43,12 +41,13 @@ class Axis:
             band = band - band % 2
         return np.where(np.isnan(values), NAN, np.where(np.signbit(values), BANDS - 1 - band, BANDS + band))
 
-    def extent(self, cell: int) -> frozenset[int]:
-        """The fine cells that one of this axis's cells covers."""
-        if not self.coarse or cell == NAN:
-            return frozenset([cell])
-        negative = cell < BANDS
-        return _signed(COARSE_RUNS[(BANDS - 1 - cell if negative else cell - BANDS) // 2], negative)
+
+def extent(cell: int, *, coarse: bool) -> frozenset[int]:
+    """The fine cells that one cell of an axis covers."""
+    if not coarse or cell == NAN:
+        return frozenset([cell])
+    negative = cell < BANDS
+    return _signed(COARSE_RUNS[(BANDS - 1 - cell if negative else cell - BANDS) // 2], negative)
 
 
 class Grid:
@@ -70,10 +69,6 @@ class Grid:
 
     def place(self, code: int) -> tuple[int, ...] | str:
         return _unravelled(int(code), self._shape) if self.axes else self._label
-
-    def extent(self, code: int) -> list[frozenset[int]]:
-        place = self.place(code)
-        return [] if isinstance(place, str) else [axis.extent(at) for axis, at in zip(self.axes, place, strict=True)]
 
 
 @cache
@@ -121,8 +116,11 @@ def _interval(first: int, last: int, name: str) -> str:
     return f"{lower} {name} {upper}"
 
 
-def cell_name(names: Sequence[str], cell: Sequence[int]) -> str:
-    return " ".join(f"{name}:{index}" for name, index in zip(names, cell, strict=True))
+def cell_name(names: Sequence[str], cell: Sequence[int] | str) -> str:
+    """A label is its own name."""
+    return (
+        cell if isinstance(cell, str) else " ".join(f"{name}:{index}" for name, index in zip(names, cell, strict=True))
+    )
 
 
 def describe(names: Sequence[str], cells: Iterable[tuple[int, ...]]) -> str:
@@ -151,9 +149,8 @@ def region_of(cells: Iterable[str]) -> str:
     if not _CELL.fullmatch(cells[0]):
         return " or ".join(cells)
     places = list(map(_read_cell, cells))
-    axes = [Axis(name, np.empty(0), coarse="." in name or len(places[0]) > 2) for name in places[0]]
-    fine = (cell for place in places for cell in product(*(axis.extent(place[axis.name]) for axis in axes)))
-    return describe(list(places[0]), fine)
+    extents = ([extent(at, coarse="." in name or len(place) > 2) for name, at in place.items()] for place in places)
+    return describe(list(places[0]), (fine for box in extents for fine in product(*box)))
 
 
 def _read_cell(cell: str) -> dict[str, int]:
@@ -183,10 +180,16 @@ class Region:
     def __contains__(self, cell: str) -> bool:
         if self.anywhere or cell in self.labels:
             return True
-        if not _CELL.fullmatch(cell):
-            return False
-        place = _read_cell(cell)
-        return any(all(place.get(name) in cells for name, cells in box.items()) for box in self.boxes)
+        if not self.boxes:
+            return " or " in cell and set(cell.split(" or ")) <= self.labels
+        if _CELL.fullmatch(cell):
+            place = _read_cell(cell)
+            return any(all(place.get(name) in cells for name, cells in box.items()) for box in self.boxes)
+        inner = Region(cell)
+        return inner.labels <= self.labels and all(
+            any(all(box.get(name, EVERYTHING) <= cells for name, cells in big.items()) for big in self.boxes)
+            for box in inner.boxes
+        )
 
 
 @cache

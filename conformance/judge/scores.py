@@ -55,6 +55,15 @@ class Scores:
         return np.asarray(self.kind != PASS)
 
     @property
+    def measured(self) -> Array:
+        """The points that a worst error is taken over: finite, and not flushed."""
+        return np.asarray(self.judged & np.isfinite(self.distance) & (self.kind != KIND["flush"]))
+
+    @property
+    def excess(self) -> Array:
+        return over_budget(self.error, self.budget)
+
+    @property
     def blind(self) -> Array:
         """The points that pass, but would have passed as zeros too, or doubled, or as any number at all."""
         doubled = np.abs(2 * np.rint(self.size) - self.size)
@@ -68,6 +77,11 @@ class Scores:
 
     def leave_out(self, index: Any) -> None:
         self.judged[index], self.kind[index] = False, PASS
+
+
+def over_budget(error: Array, budget: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(np.fmin(error / np.fmax(budget, CORRECTLY_ROUNDED), ERROR_CAP))
 
 
 def wrong_rtol(fmt: Format) -> float:

@@ -4,16 +4,15 @@ Each point's error is divided by its noise: the standard deviation that a sound 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
+from msgspec import structs
 
+from conformance.files import Record
 from conformance.formats import Array
-from conformance.judge.scores import Scores
-
-W = TypeVar("W")
+from conformance.judge.scored import Point, Scored
 
 LEAST_POINTS = {"spread": 32, "bias": 8}
 # In noises. One point must not decide a test of many.
@@ -31,7 +30,7 @@ def bias_limit(count: int) -> float:
 
 
 @dataclass(frozen=True)
-class Breach(Generic[W]):
+class Breach:
     """A failed test. The error is the points' typical one, in raw ULP."""
 
     kind: str
@@ -39,11 +38,9 @@ class Breach(Generic[W]):
     error: float
     excess: float  # the statistic over its limit
     message: str
-    witness: Callable[[], W]  # of the point that strays furthest
 
 
-@dataclass
-class Moments(Generic[W]):
+class Moments(Record, array_like=True):
     """Sums over the points of one region that pass one by one."""
 
     failing: int
@@ -56,12 +53,12 @@ class Moments(Generic[W]):
     relative_squares: float
     squares_in_ulp: float
     furthest: float
-    witness: Callable[[], W]
+    witness: Point  # the one that strays furthest
 
-    def __add__(self, other: "Moments[W]") -> "Moments[W]":
-        ours, theirs = (list(vars(moments).values())[:-2] for moments in (self, other))
+    def __add__(self, other: "Moments") -> "Moments":
+        sums = (a + b for a, b in zip(structs.astuple(self)[:-2], structs.astuple(other), strict=False))
         worse = self if self.furthest >= other.furthest else other
-        return Moments(*(a + b for a, b in zip(ours, theirs, strict=True)), worse.furthest, worse.witness)  # type: ignore[call-arg]
+        return Moments(*sums, worse.furthest, worse.witness)  # type: ignore[call-arg]
 
     @property
     def resolution(self) -> float:
@@ -73,7 +70,7 @@ class Moments(Generic[W]):
     def _applies(self, kind: str) -> bool:
         return self.count >= LEAST_POINTS[kind] and self.failing < EXPLAINED_FROM[kind] * (self.failing + self.count)
 
-    def breaches(self) -> Iterator[Breach[W]]:
+    def breaches(self) -> Iterator[Breach]:
         if not (count := self.count):
             return
         mean, typical = self.lean / count, math.sqrt(self.squares_in_ulp / count)
@@ -81,22 +78,21 @@ class Moments(Generic[W]):
         if biased:
             direction = "large" if mean > 0 else "small"
             message = f"{count:,} results are too {direction} by {_percent(self.relative_lean / count)} on average"
-            yield Breach("bias", count, typical, abs(mean) / bias_limit(count), message, self.witness)
+            yield Breach("bias", count, typical, abs(mean) / bias_limit(count), message)
         spread = math.sqrt(max(self.squares / count - mean**2 * biased, 0.0))
         if spread > 1 and self._applies("spread"):
             size = _percent(math.sqrt(self.relative_squares / count))
             message = f"{count:,} results stray by {size} (root mean square), further than rounding explains"
-            yield Breach("spread", count, typical, spread, message, self.witness)
+            yield Breach("spread", count, typical, spread, message)
 
 
 def _percent(share: float) -> str:
     return f"{100 * abs(share):.2g}%"
 
 
-def moments_by_group(
-    scores: Scores, usable: Array, groups: Array, witness: Callable[[int], Callable[[], W]]
-) -> Iterator[tuple[int, Moments[W]]]:
+def moments_by_group(scored: Scored, trial: int, usable: Array, groups: Array) -> Iterator[tuple[int, Moments]]:
     """`groups` numbers each point's region. Only `usable` points that have a noise take part."""
+    scores = scored.scores
     index = np.flatnonzero(usable & (scores.noise > 0) & (scores.size > 0) & scores.judged & ~scores.blind)
     if not index.size:
         return
@@ -115,4 +111,4 @@ def moments_by_group(
     candidates = np.flatnonzero(stray == furthest[group])
     worst = index[candidates[np.unique(group[candidates], return_index=True)[1]]]
     for name, (failed, count, *rest), most, at in zip(names.tolist(), sums, furthest, worst.tolist(), strict=True):
-        yield name, Moments(int(failed), int(count), *rest, float(most), witness(at))  # type: ignore[call-arg]
+        yield name, Moments(int(failed), int(count), *rest, float(most), scored.point(trial, at))  # type: ignore[call-arg]

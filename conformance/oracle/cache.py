@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ WORTH_KEEPING_SECONDS = 0.004
 _ENTRY = re.compile("[0-9a-f]{40}")
 # What `write_atomically` leaves of an entry if its process is killed.
 _DRAFT = re.compile(r"\.[0-9a-f]{40}\.[0-9a-f]{32}\.tmp")
-_SOURCES = ("oracle/**/*.py", "catalog/**/*.py", "formats.py", "inputs/edges.py")
+_SOURCES = ("oracle/**/*.py", "catalog/**/*.py", "program/**/*.py", "formats.py", "inputs/edges.py")
 
 
 def directory() -> Path:
@@ -40,7 +41,8 @@ def _oracle_digest() -> bytes:
     package = Path(__file__).parent.parent
     sources = [path.read_bytes() for pattern in _SOURCES for path in sorted(package.glob(pattern))]
     facts = [
-        *(import_module(name).__version__ for name in ("flint", "ml_dtypes", "mpmath", "numpy", "scipy")),
+        *(import_module(name).__version__ for name in ("flint", "mpmath", "numpy", "scipy")),
+        version("ml_dtypes"),  # importing it can take seconds
         getattr(import_module("flint"), "__FLINT_VERSION__", ""),
         import_module("mpmath.libmp").BACKEND,
         platform.python_version(),

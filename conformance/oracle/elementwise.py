@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from conformance.catalog.elementwise import Elementwise
-from conformance.catalog.formula import IMAGINARY_UNIT, Expr, argument, node, substitute
 from conformance.formats import FLOAT64, Array, Format
-from conformance.oracle import calculus, integers, limits
+from conformance.oracle import integers, limits
 from conformance.oracle.cache import cached
 from conformance.oracle.exact import Exact, Origin
 from conformance.oracle.float64 import ieee
 from conformance.oracle.settle import ROUGH, Effort, require_gradual_underflow, settle, vanishes
 from conformance.oracle.special_values import Inputs, all_finite, special_values, subset
+from conformance.program import derivatives
+from conformance.program.formula import substitute
+from conformance.program.graph import IMAGINARY_UNIT, Expr, argument, node
 
-SEED = "_seed"
+COTANGENT = "_cotangent"
 # Beyond this size, rounding an argument is no excuse: bad range reduction would pass.
 CONDITION_CAP = 1024
 
@@ -63,13 +65,13 @@ class Quantity:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return (*self.op.argument_names, SEED) if self.wrt else self.op.argument_names
+        return (*self.op.argument_names, COTANGENT) if self.wrt else self.op.argument_names
 
     @cached_property
     def formats(self) -> list[Format]:
         """Of each array of its points."""
-        seed = self.op.result_format(self.fmt) if self.check == "grad" else self.fmt
-        return [*self.op.argument_formats(self.fmt), seed][: len(self.names)]
+        cotangent = self.op.result_format(self.fmt) if self.check == "grad" else self.fmt
+        return [*self.op.argument_formats(self.fmt), cotangent][: len(self.names)]
 
     @cached_property
     def result_format(self) -> Format:
@@ -83,15 +85,17 @@ class Quantity:
     def _antiderivative(self) -> Expr:
         """What `formula` is the derivative of."""
         value = self.op.expression(self.fmt)
-        return value if len(self.wrt) < 2 else self._derive(value, self.wrt[0], calculus.ONE)
+        return value if len(self.wrt) < 2 else self._derive(value, self.wrt[0], derivatives.ONE)
 
-    def _derive(self, formula: Expr, position: int, seed: Expr) -> Expr:
-        rule = calculus.push_forward if self.check == "jvp" else calculus.pull_back
-        return rule(formula, self.names[position], seed, is_complex=self.is_complex)
+    def _derive(self, formula: Expr, position: int, cotangent: Expr) -> Expr:
+        rule = derivatives.push_forward if self.check == "jvp" else derivatives.pull_back
+        return rule(formula, self.names[position], cotangent, is_complex=self.is_complex)
 
     @cached_property
     def formula(self) -> Expr:
-        return self._derive(self._antiderivative, self.wrt[-1], argument(SEED)) if self.wrt else self._antiderivative
+        return (
+            self._derive(self._antiderivative, self.wrt[-1], argument(COTANGENT)) if self.wrt else self._antiderivative
+        )
 
     @cached_property
     def _key(self) -> str:
@@ -174,7 +178,7 @@ class Quantity:
 
     def _defined(self, inputs: Inputs) -> Array:
         """Where the arguments are finite and the op has a value, however large."""
-        arguments = {name: values for name, values in inputs.items() if name != SEED}
+        arguments = {name: values for name, values in inputs.items() if name != COTANGENT}
         special = special_values(self.op, self.fmt, arguments)
         listed = special.origin != Origin.UNKNOWN
         defined = all_finite(inputs) & (~listed | np.isfinite(special.hi))
@@ -189,14 +193,14 @@ class Quantity:
             defined[doubtful] = value._value(subset(arguments, doubtful), ROUGH).known
         if self.is_complex:
             # A slope may jump where the value does not, as that of x**y by y does at y = 0.
-            slope = calculus.differentiate(formula, self.names[self.wrt[-1]], is_complex=True)
+            slope = derivatives.differentiate(formula, self.names[self.wrt[-1]], is_complex=True)
             for jumping in [formula, slope][: len(arguments)]:
                 index = np.flatnonzero(defined)
                 defined[index] = ~limits.on_a_cut(jumping, subset(arguments, index), self.fmt)
         return np.asarray(defined)
 
     def _derivative(self, inputs: Inputs, effort: Effort) -> Reference:
-        count = len(inputs[SEED])
+        count = len(inputs[COTANGENT])
         exact, other = (Exact.unknown(count, is_complex=self.is_complex) for _ in range(2))
         index = np.flatnonzero(self._defined(inputs))
         inputs = subset(inputs, index)
@@ -204,9 +208,9 @@ class Quantity:
         at_equality, at_kink = np.zeros((2, len(index)), bool)
         # A kink leaves a step in the slope, but may leave no trace in the formula of the second derivative.
         formulas = [] if self.is_complex else [self.formula, self._antiderivative][: len(self.wrt)]
-        for switch, is_equality in dict.fromkeys(chain(*map(calculus.switches, formulas))):
+        for switch, is_equality in dict.fromkeys(chain(*map(derivatives.switches, formulas))):
             (at_equality if is_equality else at_kink)[vanishes(switch, inputs, self.fmt)] = True
-        arguments = {name: values for name, values in inputs.items() if name != SEED}
+        arguments = {name: values for name, values in inputs.items() if name != COTANGENT}
         # Along one axis of several, a second derivative can have a limit where the function is singular.
         beside_a_zero = np.any([values == 0 for values in arguments.values()], axis=0) & (len(self.wrt) == 1)
         hole = ~direct.known & (beside_a_zero if len(arguments) > 1 else limits.may_be_a_hole(arguments))
@@ -234,7 +238,7 @@ class Quantity:
         continuous &= ~at.known | limits.close(at.hi, right.hi)
         if self.is_complex:
             continuous &= limits.close(below.hi[index], above.hi[index])
-            continuous &= calculus.is_holomorphic(self.op.expression(self.fmt))
+            continuous &= derivatives.is_holomorphic(self.op.expression(self.fmt))
         usable = np.isin(np.arange(len(below)), index[continuous])
         below.origin[~usable] = above.origin[~usable] = Origin.UNKNOWN
         return [below, above]
@@ -261,10 +265,10 @@ class Quantity:
         return cached(["sensitivity", self._key, *inputs.values(), spacing], compute, enabled=cache)[0]
 
     def _sensitivity_to(self, name: str) -> Expr:
-        slope = node("abs", calculus.differentiate(self.formula, name, is_complex=self.is_complex))
-        if self.is_complex and not calculus.is_holomorphic(self.op.expression(self.fmt)):
-            sideways = calculus.differentiate(self.formula, name, IMAGINARY_UNIT, is_complex=True)
-            slope = calculus.add(slope, node("abs", sideways))
+        slope = node("abs", derivatives.differentiate(self.formula, name, is_complex=self.is_complex))
+        if self.is_complex and not derivatives.is_holomorphic(self.op.expression(self.fmt)):
+            sideways = derivatives.differentiate(self.formula, name, IMAGINARY_UNIT, is_complex=True)
+            slope = derivatives.add(slope, node("abs", sideways))
         # A derivative takes several steps, and from a subnormal each rounds by `least`, not by `eps * |x|`.
         size = "(tiny if abs(x) < tiny else abs(x))" if self.wrt else "abs(x)"
         text = f"eps * ({size} if abs(x) < {CONDITION_CAP + 2**-30!r} else {CONDITION_CAP}) * slope"

@@ -1,6 +1,5 @@
 """Two arithmetics on NumPy's float64: plain IEEE 754, and the filter, which carries an error bound."""
 
-import operator
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 from functools import cache
@@ -8,55 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from conformance.catalog.formula import Expr, argument, node
 from conformance.formats import FLOAT64, Array, Format
-from conformance.oracle.calculus import partial
-from conformance.oracle.graph import TRUE, UNDECIDED, evaluate
+from conformance.program import in_float64
+from conformance.program.derivatives import partial
+from conformance.program.evaluation import TRUE, UNDECIDED, evaluate
+from conformance.program.graph import COMPARISONS, Expr, argument, node
+from conformance.program.primitives import PRIMITIVES, Trait, has, is_series
 
-RELATIONS: dict[str, Callable[..., Any]] = {
-    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne,
-}  # fmt: skip
-OPERATORS: dict[str, Callable[..., Any]] = {
-    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "neg": operator.neg,
-}  # fmt: skip
 _NAMED = {"pi": np.pi, "e": np.e, "j": 1j, "inf": np.inf, "nan": np.nan}
-_SCIPY = """erf erfc erfcx erfinv erfcinv gamma digamma i0 i0e i1 i1e k0 k0e k1 k1e j0 j1 y0 y1 lgamma airy_ai
-airy_ai_prime polygamma zeta gammainc gammaincc""".split()  # noqa: SIM905
-
-
-def _sinpi(x: Array) -> Array:
-    whole = np.rint(x)
-    return np.asarray(np.sin(np.pi * (x - whole)) * (1 - 2 * np.abs(np.fmod(whole, 2))))
-
-
-def _cospi(x: Array) -> Array:
-    whole = np.rint(x)
-    return np.asarray(np.sin(np.pi * (0.5 - np.abs(x - whole))) * (1 - 2 * np.abs(np.fmod(whole, 2))))
-
-
-_OWN: dict[str, Callable[..., Any]] = {
-    **OPERATORS,
-    "binade": lambda x: np.where(x == 0, 0.0, np.ldexp(0.5, np.frexp(x)[1])),
-    "sech": lambda x: 1 / np.cosh(x),
-    "sinpi": _sinpi,
-    "cospi": _cospi,
-}
 
 
 @cache
 def function(name: str) -> Callable[..., Any]:
-    """A primitive in float64. NaN stands in for one that has no quick form."""
-    if name in _OWN:
-        return _OWN[name]
-    if "'" in name or name in ("polygamma", "zeta", "gammainc", "gammaincc"):
-        return lambda x, y: np.full(x.shape, np.nan)
-    if name not in _SCIPY:
-        return getattr(np, name)  # type: ignore[no-any-return]
-    from scipy import special
-
-    if name.startswith("airy"):
-        return lambda x: special.airy(x)[int(name.endswith("prime"))]
-    return getattr(special, {"lgamma": "gammaln"}.get(name, name))  # type: ignore[no-any-return]
+    if "'" in name:
+        return in_float64.unavailable
+    own = PRIMITIVES[name]
+    return own.float64 or (in_float64.special(name) if own.series else getattr(np, name))
 
 
 def _nearest(value: Fraction | str) -> complex:
@@ -75,7 +41,7 @@ class Ieee:
         return np.asarray(function(name)(*operands))
 
     def decide(self, relation: str, operands: list[Array]) -> Array:
-        return np.asarray((RELATIONS.get(relation) or getattr(np, relation))(*operands) * np.uint8(TRUE))
+        return np.asarray((COMPARISONS.get(relation) or getattr(np, relation))(*operands) * np.uint8(TRUE))
 
 
 def ieee(formula: Expr, inputs: Mapping[str, Array], fmt: Format) -> Array:
@@ -89,12 +55,6 @@ UNDERFLOW = 1e-300
 # Relative error granted to NumPy's and SciPy's functions. `conformance audit` checks both against mpmath.
 ELEMENTARY_ERROR = 2.0**-49
 SPECIAL_ERROR = 2.0**-45
-_EXACT = ("neg", "abs", "real", "conj", "imag")
-_STEPS = ("sign", "floor", "ceil", "trunc", "rint", "binade")
-_OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh", "erfcx", "i0", "i1", "pow", "gamma")
-OSCILLATING = ("sin", "cos", "tan", "sinpi", "cospi", "j0", "j1", "y0", "y1", "airy_ai", "airy_ai_prime")
-# Accurate only as if their argument had been rounded: they have zeros, or a steep tail.
-_BACKWARD_STABLE = ("j0", "j1", "y0", "y1", "airy_ai", "airy_ai_prime", "lgamma", "digamma")
 
 
 class Bounded:
@@ -119,15 +79,15 @@ class Bounded:
     def apply(self, name: str, operands: list[Array]) -> Array:
         middles, radii = [operand[0] for operand in operands], [operand[1] for operand in operands]
         value = function(name)(*middles)
-        if name in _EXACT:
+        if has(name, Trait.EXACT):
             return np.array([value, radii[0]])
-        if name == "copysign":
+        if has(name, Trait.COPIES_SIGN):
             return np.array([value, np.where(np.abs(middles[1]) > radii[1], radii[0], np.nan)])
-        if name in _STEPS:
+        if has(name, Trait.STEP):
             reach = np.where(radii[0] > 0, 2 * radii[0] + ROUNDOFF * np.abs(middles[0]), radii[0])
             steady = function(name)(middles[0] - reach) == function(name)(middles[0] + reach)
             return np.array([value, np.where(steady & np.isfinite(value), 0.0, np.nan)])
-        if name in OPERATORS:
+        if has(name, Trait.OPERATOR):
             return np.array([value, _operator_radius(name, value, *middles, *radii)])
         return np.array([value, _function_radius(name, value, middles, radii)])
 
@@ -151,14 +111,13 @@ def _operator_radius(name: str, value: Array, a: Array, b: Array, ra: Array, rb:
 
 
 def _function_radius(name: str, value: Array, middles: list[Array], radii: list[Array]) -> Array:
-    relative = SPECIAL_ERROR if name in _SCIPY else ELEMENTARY_ERROR
-    if name in ("erfc", "erfcx"):
-        # Both round the square of their argument.
+    relative = SPECIAL_ERROR if is_series(name) else ELEMENTARY_ERROR
+    if has(name, Trait.SQUARES_ARGUMENT):
         relative = relative + ROUNDOFF * np.fmin(middles[0] ** 2, 750)
     radius = np.abs(value) * relative + UNDERFLOW
-    if name in _BACKWARD_STABLE:
+    if has(name, Trait.BACKWARD_STABLE):
         radii = [radii[0] + np.abs(middles[0]) * ELEMENTARY_ERROR]
-        radius += SPECIAL_ERROR / 32 * (name in ("lgamma", "digamma"))
+        radius += SPECIAL_ERROR / 32 * has(name, Trait.POLES_BELOW_ZERO)
     names = "xy"[: len(middles)]
     usable = np.ones(value.shape, bool)
     for index, (middle, spread) in enumerate(zip(middles, radii, strict=True)):
@@ -166,21 +125,18 @@ def _function_radius(name: str, value: Array, middles: list[Array], radii: list[
         if not spread.any():
             continue
         # First-order propagation holds only while the argument's error is small.
-        scale = np.fmin(np.abs(middle), 1.0) if name in OSCILLATING else np.abs(middle)
+        scale = np.fmin(np.abs(middle), 1.0) if has(name, Trait.OSCILLATES) else np.abs(middle)
         usable &= spread <= scale * 2.0**-26 + 2.0**-290
         rule, point = (partial(node(name, *map(argument, names)), index), dict(zip(names, middles, strict=True)))
-        slope = _trigamma_bound(middle) if name == "digamma" else ieee(rule, point, FLOAT64)
+        slope_bound = PRIMITIVES[name].slope_bound if name in PRIMITIVES else None
+        slope = slope_bound(middle) if slope_bound else ieee(rule, point, FLOAT64)
         radius += np.where(spread == 0, 0.0, 2 * np.abs(slope) * spread)
-    overflowed = np.isinf(value) & (name in _OVERFLOWING) & (middles[0] > 1 if name == "gamma" else middles[0] != 0)
+    off_the_poles = middles[0] > 1 if has(name, Trait.POLES_BELOW_ZERO) else middles[0] != 0
+    overflowed = np.isinf(value) & has(name, Trait.OVERFLOWS) & off_the_poles
     if name == "pow":
         # A negative base takes its sign from the exponent's last digit.
         usable &= (middles[0] >= 0) | (radii[1] == 0)
     return np.where(usable, np.where(np.isfinite(value), radius, np.where(overflowed, 0.0, np.nan)), np.nan)
-
-
-def _trigamma_bound(x: Array) -> Array:
-    """SciPy's trigamma is slow far left of zero, where reflection bounds it."""
-    return np.where(x > 0, 1 / x + 1 / x**2, (np.pi / _sinpi(x)) ** 2)
 
 
 def bounded(formula: Expr, inputs: Mapping[str, Array], fmt: Format) -> tuple[Array, Array]:

@@ -1,45 +1,15 @@
 """Integer and boolean formulas in Python's unbounded integers, wrapped to the dtype at the end."""
 
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
-from conformance.catalog.formula import Expr
 from conformance.formats import Array, Format
-from conformance.oracle.float64 import OPERATORS, RELATIONS
-from conformance.oracle.graph import TRUE, evaluate
-
-_WIDEST = 64
-# A larger power is wrapped at once, since each nested one would have four times the digits.
-_LONGEST_POWER = 64 * _WIDEST
-
-
-def _pow(x: int, y: int) -> int:
-    if y < 0:
-        return 0
-    return int(x**y) if y <= 4 and x.bit_length() * y <= _LONGEST_POWER else pow(x, y, 2**_WIDEST)
-
-
-# Division by zero and shifts out of range give 0 here; tables leave those points open.
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **OPERATORS,
-    **dict.fromkeys(("floor", "ceil", "trunc", "rint"), operator.pos),
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
-    "~": operator.invert,
-    "//": lambda x, y: x // y if y else 0,
-    "%": lambda x, y: x % y if y else 0,
-    "<<": lambda x, y: x << y if 0 <= y <= _WIDEST else 0,
-    ">>": lambda x, y: x >> min(y, 4 * _WIDEST) if y >= 0 else 0,
-    "pow": _pow,
-    "abs": abs,
-    "sign": lambda x: (x > 0) - (x < 0),
-    "popcount": int.bit_count,
-}
+from conformance.oracle.float64 import function
+from conformance.program.evaluation import TRUE, evaluate
+from conformance.program.graph import COMPARISONS, Expr
+from conformance.program.primitives import PRIMITIVES
 
 
 class _Integers:
@@ -47,11 +17,12 @@ class _Integers:
         return np.full(count, 0 if isinstance(value, str) else int(value), object)
 
     def apply(self, name: str, operands: list[Array]) -> Array:
-        return np.asarray(np.frompyfunc(_FUNCTIONS[name], len(operands), 1)(*operands))
+        # A condition may divide, as `isodd` does.
+        return np.asarray(np.frompyfunc(PRIMITIVES[name].integers or function(name), len(operands), 1)(*operands))
 
     def decide(self, relation: str, operands: list[Array]) -> Array:
-        if relation in RELATIONS:
-            return np.asarray(RELATIONS[relation](*operands) * TRUE)
+        if relation in COMPARISONS:
+            return np.asarray(COMPARISONS[relation](*operands) * TRUE)
         return np.asarray((operands[0] < 0) * TRUE * (relation == "signbit"))
 
 

@@ -4,21 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.catalog.formula import Expr
 from conformance.formats import Array, Format, join
 from conformance.oracle.exact import Exact, Origin
 from conformance.oracle.settle import ROUGH, Effort, Nudge, settle
 from conformance.oracle.special_values import Inputs, subset
+from conformance.program.graph import Expr
+from conformance.program.primitives import Trait, has
 
 # Both are far below the smallest float, 2**-1074. A limit that exists is the same at each.
 NEAR, NEARER = -1200, -1260
 # So small that neither its square root nor its ratio to any float shows.
 INFINITESIMAL = -2400
 SLIGHT = -100
-_CUT_FUNCTIONS = (
-    *("sqrt", "log", "log2", "log10", "log1p", "pow", "angle"),
-    *("asin", "acos", "atan", "asinh", "acosh", "atanh"),
-)
 
 
 def close(a: Array, b: Array) -> Array:
@@ -65,7 +62,7 @@ def underflows(exact: Exact) -> Array:
 
 
 def has_cuts(formula: Expr) -> bool:
-    return any(part.op in _CUT_FUNCTIONS for part in formula.walk())
+    return any(has(part.op, Trait.HAS_CUT) for part in formula.walk())
 
 
 def _directions(inputs: Inputs) -> dict[str, Array]:

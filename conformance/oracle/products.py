@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.formats import Array, Format
 from conformance.oracle.exact import Origin
-from conformance.oracle.wide import Arithmetic, Method, Reference, Terms, evaluate
+from conformance.oracle.wide import ArrayReference, Method, Terms, WideNumbers, evaluate
 
 Shape = tuple[int, ...]
 
@@ -24,7 +24,7 @@ def _summed_to(product: Array, shape: Shape) -> Array:
     return np.asarray(product.sum(axis=axes) if axes else product).reshape(shape)
 
 
-def product(a: Array, b: Array, fmt: Format, method: Method, shape: Shape | None = None) -> Reference:
+def product(a: Array, b: Array, fmt: Format, method: Method, shape: Shape | None = None) -> ArrayReference:
     """`a @ b` for widened arrays of `fmt`, with batches summed down to `shape`."""
     whole = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     shape = shape or whole
@@ -32,7 +32,7 @@ def product(a: Array, b: Array, fmt: Format, method: Method, shape: Shape | None
     spoilt = np.isnan(a).any(axis=-1, keepdims=True) | np.isnan(b).any(axis=-2, keepdims=True)
     a, b = np.where(np.isnan(a), 0.0, a), np.where(np.isnan(b), 0.0, b)
 
-    def formula(numbers: Arithmetic) -> Terms:
+    def formula(numbers: WideNumbers) -> Terms:
         scale = _summed_to(np.abs(a) @ np.abs(b), shape)
         value = numbers.lift(a) @ numbers.lift(b) if count else np.zeros(whole, a.dtype)
         # Squares can leave float64, but the norm cannot leave these bounds.
@@ -46,7 +46,7 @@ def product(a: Array, b: Array, fmt: Format, method: Method, shape: Shape | None
     return result
 
 
-def pulled_back(a: Array, b: Array, cotangent: Array, wrt: int, fmt: Format, method: Method) -> Reference:
+def pulled_back(a: Array, b: Array, cotangent: Array, wrt: int, fmt: Format, method: Method) -> ArrayReference:
     """The gradient for `a` or for `b`."""
     if wrt == 0:
         return product(cotangent, b.swapaxes(-1, -2).conj(), fmt, method, a.shape)

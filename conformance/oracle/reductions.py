@@ -13,7 +13,7 @@ from conformance.formats import FLOAT64, Array, Format
 from conformance.oracle.elementwise import CONDITION_CAP, Quantity
 from conformance.oracle.exact import Origin
 from conformance.oracle.settle import Effort
-from conformance.oracle.wide import Arithmetic, Method, Reference, Terms, arithmetic, evaluate
+from conformance.oracle.wide import ArrayReference, Method, Terms, WideNumbers, arithmetic, evaluate
 
 # exp of this is zero in every format, and still quick to compute.
 FAR_BELOW = -5000.0
@@ -44,7 +44,7 @@ def others(terms: Array, operation: np.ufunc = np.add) -> Array:
 class Lanes:
     """The input of a formula, with what several formulas need."""
 
-    numbers: Arithmetic
+    numbers: WideNumbers
     floats: Array
     # A column stands for this many equal elements, the last of which it is. Only sums of values honour that.
     runs: Array | None = None
@@ -221,33 +221,33 @@ def _log_softmax(v: Lanes) -> Terms:
     return Terms(v.x - v.numbers.lift(v.top) - v.log_total, v.log_p_condition, v.n, shifted=v.at_top * (1 + v.capped))
 
 
-def _less_its_mean(v: Lanes, seed: Lanes) -> tuple[Array, Array]:
-    """`seed - sum(p * seed)`, and the magnitudes of its terms."""
-    return seed.x * v.q - others(v.p * seed.x), seed.size * v.q + others(v.p * seed.size)
+def _less_its_mean(v: Lanes, cotangent: Lanes) -> tuple[Array, Array]:
+    """`cotangent - sum(p * cotangent)`, and the magnitudes of its terms."""
+    return cotangent.x * v.q - others(v.p * cotangent.x), cotangent.size * v.q + others(v.p * cotangent.size)
 
 
-def _softmax_derivative(v: Lanes, seed: Lanes) -> Terms:
+def _softmax_derivative(v: Lanes, cotangent: Lanes) -> Terms:
     """The Jacobian is symmetric, so this serves both directions."""
-    centred, magnitudes = _less_its_mean(v, seed)
+    centred, magnitudes = _less_its_mean(v, cotangent)
     value = v.p * centred
     size = abs(value)
     condition = size * (abs(v.q - v.p) * v.capped + others(v.p * v.capped)) + v.p * others(size * v.capped)
-    return Terms(value, v.p * magnitudes + condition, v.n, shifted=v.at_top * total(v.p * seed.size))
+    return Terms(value, v.p * magnitudes + condition, v.n, shifted=v.at_top * total(v.p * cotangent.size))
 
 
-def _log_softmax_pull(v: Lanes, seed: Lanes) -> Terms:
-    condition = abs(total(seed.x)) * v.p * v.log_p_condition
-    scale = seed.size * v.q + v.p * others(seed.size) + condition
-    shifted = v.at_top * total(seed.size) * (1 + v.capped)
+def _log_softmax_pull(v: Lanes, cotangent: Lanes) -> Terms:
+    condition = abs(total(cotangent.x)) * v.p * v.log_p_condition
+    scale = cotangent.size * v.q + v.p * others(cotangent.size) + condition
+    shifted = v.at_top * total(cotangent.size) * (1 + v.capped)
     # The usual rule takes the softmax from the rounded result, as exp(result).
-    shared = abs(total(seed.x)) * v.p * v.log_total
-    return Terms(seed.x * v.q - v.p * others(seed.x), scale, v.n, shifted=shifted, shared=shared)
+    shared = abs(total(cotangent.x)) * v.p * v.log_total
+    return Terms(cotangent.x * v.q - v.p * others(cotangent.x), scale, v.n, shifted=shifted, shared=shared)
 
 
-def _log_softmax_push(v: Lanes, seed: Lanes) -> Terms:
-    centred, magnitudes = _less_its_mean(v, seed)
+def _log_softmax_push(v: Lanes, cotangent: Lanes) -> Terms:
+    centred, magnitudes = _less_its_mean(v, cotangent)
     scale = magnitudes + total(v.capped * v.p * abs(centred))
-    return Terms(centred, scale, v.n, shifted=v.at_top * seed.size * (1 + v.capped))
+    return Terms(centred, scale, v.n, shifted=v.at_top * cotangent.size * (1 + v.capped))
 
 
 def _cumulative_sum(v: Lanes) -> Terms:
@@ -255,8 +255,8 @@ def _cumulative_sum(v: Lanes) -> Terms:
     return Terms(v.weighted(v.x).cumsum(axis=1), v.weighted(v.size).cumsum(axis=1), v.counts, norm=norm)
 
 
-def _cumulative_sum_pull(v: Lanes, seed: Lanes) -> Terms:
-    backwards = _cumulative_sum(v.like(seed.floats[:, ::-1]))
+def _cumulative_sum_pull(v: Lanes, cotangent: Lanes) -> Terms:
+    backwards = _cumulative_sum(v.like(cotangent.floats[:, ::-1]))
     return Terms(
         backwards.value[:, ::-1], backwards.scale[:, ::-1], backwards.count[::-1], norm=backwards.norm[:, ::-1]
     )
@@ -275,18 +275,18 @@ def _recurrence(factors: Array, terms: Array) -> Array:
     return y
 
 
-def _cumulative_prod_pull(v: Lanes, seed: Lanes) -> Terms:
+def _cumulative_prod_pull(v: Lanes, cotangent: Lanes) -> Terms:
     def pull(x: Array, g: Array) -> Any:
         return before(x, np.multiply) * _recurrence(np.roll(x[:, ::-1], 1, axis=1), g[:, ::-1])[:, ::-1]
 
-    return Terms(pull(v.x, seed.x), pull(v.size, seed.size), v.n)
+    return Terms(pull(v.x, cotangent.x), pull(v.size, cotangent.size), v.n)
 
 
-def _cumulative_prod_push(v: Lanes, seed: Lanes) -> Terms:
+def _cumulative_prod_push(v: Lanes, cotangent: Lanes) -> Terms:
     def push(x: Array, t: Array) -> Array:
         return _recurrence(x, before(x, np.multiply) * t)
 
-    return Terms(push(v.x, seed.x), push(v.size, seed.size), v.counts)
+    return Terms(push(v.x, cotangent.x), push(v.size, cotangent.size), v.counts)
 
 
 @dataclass(frozen=True)
@@ -299,12 +299,12 @@ class Rule:
 def with_slope(value: Callable[[Lanes], Terms], slope: Callable[[Lanes], Terms]) -> Rule:
     """The rule of an op with one output per lane, from its derivative by each element."""
 
-    def pull(v: Lanes, seed: Lanes) -> Terms:
-        s, size = slope(v), seed.size
-        return replace(s, value=s.value * seed.x, **{name: getattr(s, name) * size for name in _LINEAR})
+    def pull(v: Lanes, cotangent: Lanes) -> Terms:
+        s, size = slope(v), cotangent.size
+        return replace(s, value=s.value * cotangent.x, **{name: getattr(s, name) * size for name in _LINEAR})
 
-    def push(v: Lanes, seed: Lanes) -> Terms:
-        s = pull(v, seed)
+    def push(v: Lanes, cotangent: Lanes) -> Terms:
+        s = pull(v, cotangent)
         sums = {name: total(getattr(s, name)) for name in _LINEAR}
         return Terms(total(s.value), count=v.n, **sums | {"norm": root_sum_square(s.norm)})
 
@@ -343,7 +343,7 @@ RULES = {
     "logsumexp": with_slope(_logsumexp, _logsumexp_slope),
     "softmax": Rule(_softmax, _softmax_derivative, _softmax_derivative),
     "log_softmax": Rule(_log_softmax, _log_softmax_pull, _log_softmax_push),
-    "cumulative_sum": Rule(_cumulative_sum, _cumulative_sum_pull, lambda v, seed: _cumulative_sum(seed)),
+    "cumulative_sum": Rule(_cumulative_sum, _cumulative_sum_pull, lambda v, cotangent: _cumulative_sum(cotangent)),
     "cumulative_prod": Rule(_cumulative_prod, _cumulative_prod_pull, _cumulative_prod_push),
 }
 # These pick an element, so NumPy's own functions are exact.
@@ -376,26 +376,26 @@ def reference(
     method: Method,
     *,
     check: str = "forward",
-    seed: Array | None = None,
+    cotangent: Array | None = None,
     runs: Array | None = None,
     correction: int = 0,
-) -> Reference:
+) -> ArrayReference:
     """For widened lanes of `fmt`. Derivatives need finite lanes and no `runs`."""
     rule = sum_of(op.term, method) if op.term else RULES[op.function]
 
-    def formula(numbers: Arithmetic, floats: Array) -> Terms:
-        if seed is None:
+    def formula(numbers: WideNumbers, floats: Array) -> Terms:
+        if cotangent is None:
             return rule.value(Lanes(numbers, floats, runs, correction))
         # These ops are real on the real line, so conj(f'(z)) is f'(conj(z)).
         derivative, at = (rule.pull, floats.conj()) if check == "grad" else (rule.push, floats)
-        return derivative(Lanes(numbers, at, runs, correction), Lanes(numbers, seed))
+        return derivative(Lanes(numbers, at, runs, correction), Lanes(numbers, cotangent))
 
     # A stand-in serves the outputs that a non-finite element leaves finite; IEEE arithmetic gives the rest.
     finite = np.where(x == -np.inf, -1e300, np.where(np.isfinite(x), x, 1.0))
     key: list[str | Array] = [
         f"{op.function} {op.term} {check} {correction}",
         finite,
-        *(part for part in (seed, runs) if part is not None),
+        *(part for part in (cotangent, runs) if part is not None),
     ]
     result = evaluate(lambda numbers: formula(numbers, finite), fmt, method, key)
     if not np.isfinite(x).all():

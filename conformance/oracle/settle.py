@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from flint import acb, arb
 
-from conformance.catalog.formula import Expr
 from conformance.errors import OracleError
 from conformance.formats import FLOAT64, Array, Format, hexadecimal, join
-from conformance.oracle.balls import TWO, objects, precision
+from conformance.oracle.balls import objects
 from conformance.oracle.exact import STICKY, Exact, Origin
 from conformance.oracle.float64 import bounded
-from conformance.oracle.graph import evaluate
 from conformance.oracle.work import Batch
+from conformance.program.evaluation import evaluate
+from conformance.program.graph import Expr
+from conformance.program.in_arb import TWO, precision
+from conformance.program.primitives import Trait, has
 
 # The third covers the exponent range of float64, and the later ones its square and more.
 PRECISIONS = (128, 320, 1280, 2560, 5120, 10240)
@@ -25,7 +27,6 @@ GUARD_BITS = 20
 ROUGH_BITS = 24
 # The filter settles a point only within this share of an ULP.
 FILTER_ULP = 2.0**-13
-_KEEPS_SIGN_ON_UNDERFLOW = ("exp", "exp2", "erfc", "pow", "*", "/")
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def _filter(formula: Expr, inputs: Mapping[str, Array], fmt: Format, effort: Eff
     middle, radius = bounded(formula, inputs, fmt)
     with np.errstate(all="ignore"):
         signed = np.abs(middle) > radius
-        if formula.op in _KEEPS_SIGN_ON_UNDERFLOW and all(o.op == "argument" for o in formula.operands):
+        if has(formula.op, Trait.KEEPS_SIGN) and all(o.op == "argument" for o in formula.operands):
             signed |= radius > 0
         if effort.rough:
             good = radius <= np.fmax(np.abs(middle) * 2.0**-ROUGH_BITS, fmt.least * FILTER_ULP)

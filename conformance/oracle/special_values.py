@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from conformance.catalog.elementwise import Elementwise
-from conformance.catalog.special import Answer, Row
+from conformance.catalog.special import Row, RowResult
 from conformance.formats import Array, Format, join
 from conformance.oracle.exact import Exact, Origin
 from conformance.oracle.float64 import ieee
@@ -53,7 +53,7 @@ def _match(rows: Sequence[Row], inputs: Inputs, fmt: Format) -> list[Exact]:
     return parts
 
 
-def _answer(answer: Answer, inputs: Inputs, fmt: Format) -> Exact:
+def _answer(answer: RowResult, inputs: Inputs, fmt: Format) -> Exact:
     count = len(next(iter(inputs.values())))
     if answer.formula is None:
         return Exact.of(np.full(count, np.nan), origin=Origin.OPEN)

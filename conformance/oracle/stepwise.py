@@ -6,14 +6,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from conformance.catalog.formula import Expr
 from conformance.formats import Array, Format
-from conformance.oracle.float64 import OPERATORS, OSCILLATING, Ieee, function
-from conformance.oracle.graph import evaluate
+from conformance.oracle.float64 import Ieee, function
+from conformance.program.evaluation import evaluate
+from conformance.program.graph import Expr
+from conformance.program.primitives import Trait, has
 
-_NEVER_ROUND = ("neg", "abs", "sign", "copysign", "floor", "ceil", "trunc", "rint", "binade")
-# Kernels multiply by pi first, or have a polynomial that is only good in absolute terms beside a zero.
-_ROUND_THEIR_ARGUMENT = ("sinpi", "cospi", "j0", "j1", "y0", "y1", "airy_ai", "airy_ai_prime", "lgamma", "digamma")
 # Past this error in its argument, a function that oscillates may give anything.
 _MOST_PHASE_ERROR = 1 / 8
 
@@ -40,15 +38,15 @@ class _Stepwise:
         compute, values = function(name), [operand[0] for operand in operands]
         result = compute(*values)
         # A library's function may be a whole ULP off, and an operator half of one.
-        error = self._rounding(result) * (1 if name in OPERATORS else 2)
-        error = np.zeros(len(result)) if name in _NEVER_ROUND else error
+        error = self._rounding(result) * (1 if has(name, Trait.OPERATOR) else 2)
+        error = np.zeros(len(result)) if has(name, Trait.EXACT | Trait.STEP | Trait.COPIES_SIGN) else error
         for position, (value, inherited) in enumerate(operands):
-            if name in _ROUND_THEIR_ARGUMENT:
+            if has(name, Trait.SCALES_ARGUMENT | Trait.BACKWARD_STABLE):
                 inherited = inherited + 2 * self._rounding(value)
             if inherited.any():
                 ends = ([*values[:position], value + sign * inherited, *values[position + 1 :]] for sign in (1, -1))
                 error = error + np.maximum(*(np.abs(compute(*end) - result) for end in ends))
-            if name in OSCILLATING:
+            if has(name, Trait.OSCILLATES):
                 error = np.where(inherited > _MOST_PHASE_ERROR, np.inf, error)
         return np.array([result, error])
 

@@ -9,13 +9,15 @@ in the other two.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
+from flint import acb, arb
 
 from conformance.formats import FLOAT64, Array, Format, join
 from conformance.oracle.cache import cached
 from conformance.oracle.exact import Exact, Origin
+from conformance.program.in_arb import precision
 
 PRECISION = 320
 # Up to this many input elements, a float64 value that cancellation has blurred is computed again.
@@ -26,7 +28,7 @@ Name = Literal["float64", "arb", "mpmath"]
 
 
 @dataclass(frozen=True)
-class Arithmetic:
+class WideNumbers:
     lift: Callable[[Array], Array]
     exp: Callable[[Array], Array]
     log1p: Callable[[Array], Array]
@@ -55,19 +57,12 @@ class Terms:
             self.norm = self.scale
 
 
-@dataclass
-class Reference:
-    """`Terms`, flat and in float64."""
+class ArrayReference(Terms):
+    """Flat and in float64."""
 
-    exact: Exact
-    scale: Array
-    count: Array
-    centring: Array
-    drift: Array
-    slack: Array
-    shifted: Array
-    shared: Array
-    norm: Array
+    @property
+    def exact(self) -> Exact:
+        return cast(Exact, self.value)
 
 
 @dataclass(frozen=True)
@@ -80,19 +75,13 @@ class Method:
 
 
 @contextmanager
-def arithmetic(name: Name) -> Iterator[Arithmetic]:
+def arithmetic(name: Name) -> Iterator[WideNumbers]:
     if name == "float64":
         with np.errstate(all="ignore"):
-            yield Arithmetic(np.asarray, np.exp, np.log1p, np.sqrt)
+            yield WideNumbers(np.asarray, np.exp, np.log1p, np.sqrt)
     elif name == "arb":
-        from flint import acb, arb, ctx
-
-        before, ctx.prec = ctx.prec, PRECISION
-        try:
-            with np.errstate(all="ignore"):
-                yield _of_objects(arb, acb, arb.exp, arb.log1p, arb.sqrt)
-        finally:
-            ctx.prec = before
+        with precision(PRECISION), np.errstate(all="ignore"):
+            yield _of_objects(arb, acb, arb.exp, arb.log1p, arb.sqrt)
     else:
         from mpmath import mp
 
@@ -100,11 +89,11 @@ def arithmetic(name: Name) -> Iterator[Arithmetic]:
             yield _of_objects(mp.mpf, mp.mpc, mp.exp, mp.log1p, mp.sqrt)
 
 
-def _of_objects(real: Any, complex_: Any, *functions: Any) -> Arithmetic:
+def _of_objects(real: Any, complex_: Any, *functions: Any) -> WideNumbers:
     def lift(values: Array) -> Array:
         return np.asarray(np.frompyfunc(complex_ if np.iscomplexobj(values) else real, 1, 1)(values))
 
-    return Arithmetic(lift, *(np.frompyfunc(function, 1, 1) for function in functions))
+    return WideNumbers(lift, *(np.frompyfunc(function, 1, 1) for function in functions))
 
 
 def _split(values: Array) -> tuple[Array, Array]:
@@ -114,7 +103,7 @@ def _split(values: Array) -> tuple[Array, Array]:
     return hi, np.where(finite, lo, 0.0)
 
 
-def _columns(formula: Callable[[Arithmetic], Terms], name: Name, is_complex: bool) -> list[Array]:
+def _columns(formula: Callable[[WideNumbers], Terms], name: Name, is_complex: bool) -> list[Array]:
     with arithmetic(name) as numbers:
         terms = formula(numbers)
         value = np.asarray(terms.value)
@@ -130,8 +119,8 @@ def _columns(formula: Callable[[Arithmetic], Terms], name: Name, is_complex: boo
 
 
 def evaluate(
-    formula: Callable[[Arithmetic], Terms], fmt: Format, method: Method, key: Sequence[str | Array]
-) -> Reference:
+    formula: Callable[[WideNumbers], Terms], fmt: Format, method: Method, key: Sequence[str | Array]
+) -> ArrayReference:
     """`key` holds whatever the formula depends on."""
     size = sum(part.size for part in key if not isinstance(part, str))
     is_complex = fmt.kind == "complex"
@@ -144,7 +133,7 @@ def evaluate(
     return _reference(cached([name, *key], lambda: _columns(formula, name, is_complex), enabled=enabled))
 
 
-def _reference(columns: list[Array], origin: Origin = Origin.FORMULA) -> Reference:
+def _reference(columns: list[Array], origin: Origin = Origin.FORMULA) -> ArrayReference:
     hi, lo, *rest = columns
     exact = Exact.of(hi.copy(), lo.copy(), origin)
-    return Reference(exact, *(np.broadcast_to(column, hi.shape).ravel() for column in rest))
+    return ArrayReference(exact, *(np.broadcast_to(column, hi.shape).ravel() for column in rest))

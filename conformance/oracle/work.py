@@ -11,10 +11,12 @@ from functools import cache
 import numpy as np
 from flint import arb, ctx
 
-from conformance.catalog.formula import FUNCTIONS, Expr
 from conformance.formats import Array, Format
 from conformance.oracle.balls import Balls
-from conformance.oracle.graph import evaluate
+from conformance.oracle.structure import FUNCTIONS
+from conformance.program.evaluation import evaluate
+from conformance.program.graph import Expr
+from conformance.program.primitives import PRIMITIVES, is_series
 
 # Enough for one point at every precision, so that a witness is settled again when it is asked for alone.
 PER_BATCH = 2_000_000
@@ -28,16 +30,8 @@ _MOST_POINTS_AT_ONCE = 1024
 _CHEAP_DIFFERENCES = 2560
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
-# The work of one call at 128 bits, and the power of the precision that it grows with.
+# As `Primitive.series`, for the others.
 _ARITHMETIC, _ELEMENTARY = (0.02, 1.4), (0.5, 1.4)
-SERIES = {
-    **dict.fromkeys(("erf", "erfc", "erfcx", "erfinv", "erfcinv", "gamma", "lgamma", "digamma"), (8, 1.4)),
-    **dict.fromkeys(("i0", "i0e", "i1", "i1e", "j0", "j1", "airy_ai", "airy_ai_prime"), (12, 1.4)),
-    **dict.fromkeys(("k0", "k0e", "k1", "k1e", "y0", "y1"), (60, 1.3)),
-    **dict.fromkeys(("gammainc", "gammaincc"), (60, 1.2)),
-    "polygamma": (50, 1.4),
-    "zeta": (40, 2.0),
-}
 # Outside these sizes of the last argument, a few terms of a series are enough.
 _SMALL, _LARGE, _SHORT_SERIES = 2.0**-64, 2.0**16, 1 / 8
 
@@ -47,7 +41,7 @@ def _of_a_call(name: str, bits: int) -> float:
     if "'" in name:
         inner = name.rpartition("'")[0]
         return _of_a_call(inner, bits) if bits <= _CHEAP_DIFFERENCES else 2 * _of_a_call(inner, 2 * bits)
-    work, power = SERIES.get(name) or (_ELEMENTARY if name in FUNCTIONS else _ARITHMETIC)
+    work, power = (PRIMITIVES[name].series or _ELEMENTARY) if name in FUNCTIONS else _ARITHMETIC
     return float(1 + work * (bits / 128) ** power)
 
 
@@ -64,7 +58,7 @@ def of_two_tries(formula: Expr) -> float:
 def _calls(name: str, operands: list[Array]) -> float:
     """How many calls at ordinary arguments these calls are worth."""
     name = name.partition("'")[0]
-    if name not in SERIES:
+    if not is_series(name):
         return len(operands[0])
     first, last = (_real_parts(column) for column in (operands[0], operands[-1]))
     weights = np.where((np.abs(last) > _SMALL) & (np.abs(last) < _LARGE), 1.0, _SHORT_SERIES)

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from conformance.audit.comparison import KINDS, Comparison
 from conformance.report.text import columns, counted, printable
-from conformance.runner.audit.comparison import KINDS, Comparison
 
 
 def audit_text(found: Mapping[str, Sequence[Comparison]]) -> str:

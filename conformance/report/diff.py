@@ -6,17 +6,14 @@ from functools import partial
 from typing import Literal, get_args
 
 from conformance.catalog.tables import load_catalog
-from conformance.errors import UsageError
 from conformance.inputs.elementwise import QUICK_SHARE
-from conformance.judge import shares
-from conformance.judge.entries import CAP_OVER_WORST
-from conformance.judge.regions import EVERYTHING, Region
-from conformance.judge.revisions import result_as_of
+from conformance.judge.baselines.entries import CAP_OVER_WORST, entry_for, in_budgets
+from conformance.judge.baselines.regression import Leniency, Regression, regression
+from conformance.judge.baselines.revisions import result_as_of
 from conformance.judge.scores import SLACK
-from conformance.judge.together import EXPLAINED_FROM, TOGETHER_SLACK
 from conformance.report.findings import gist, gravity, standing
 from conformance.report.text import amount, shorten
-from conformance.results import SEVERITIES, TOGETHER, BackendInfo, Finding, Result, Run
+from conformance.results import SEVERITIES, BackendInfo, Finding, Result, Run
 
 Category = Literal["worse", "unreviewed", "better", "drifted", "appeared", "vanished", "bits"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
@@ -106,7 +103,8 @@ def compare_results(
     """How one case changed, or None if it did not. `thinned` says that one run was quick, and the other not."""
     if not (_judged(old) and _judged(new)):
         return _support_change(old, new)
-    worse, better = (list(_regressions(*pair, loose, thinned)) for pair in ((old, new), (new, old)))
+    leniency = Leniency(loose, QUICK_SHARE if thinned else 1)
+    worse, better = (list(_regressions(*pair, leniency)) for pair in ((old, new), (new, old)))
     gains = [f"{_GAINS[how]}; was {gist(old, finding)}" for finding, how, _ in better]
     gating = [(finding, f"{what}: {gist(new, finding)}") for finding, _, what in worse if not finding.tolerated]
     gating.sort(key=lambda pair: gravity(new, pair[0])[1:], reverse=True)
@@ -176,103 +174,33 @@ def _support_change(old: Result, new: Result) -> Change | None:
 _GAINS = {"new": "gone", "spread": "gone in part", "severity": "milder", "error": "smaller", "share": "rarer"}
 
 
-def _regressions(old: Result, new: Result, loose: bool, thinned: bool) -> Iterator[tuple[Finding, str, str]]:
-    """Each finding of `new` that `old` does not cover, how it does not, and that in words."""
-    # A call that failed outright hid what its values would have shown. Only wrong values are no better than that.
-    was_hidden = bool(new.points and not old.points and _faults(old))
+def _regressions(old: Result, new: Result, leniency: Leniency) -> Iterator[tuple[Finding, str, str]]:
+    """Each finding of `new` that is worse than `old`, how it is, and that in words."""
+    # Results say more than a baseline does, so each cell gets an entry of its own.
+    known = {
+        entry_for(finding, old, [cell] if finding.cells else [], cell, tailed=cell in finding.tails): finding
+        for finding in old.findings
+        for cell in finding.cells or [finding.region]
+        if finding.kind != "not_judged"
+    }
     for finding in new.findings:
-        if finding.kind == "not_judged" or (was_hidden and (finding.severity != "wrong" or finding.error is None)):
-            continue
-        peers = [f for f in old.findings if (f.wrt, f.wrt2) == (finding.wrt, finding.wrt2)]
-        alike = [peer for peer in peers if (peer.kind, peer.cause) == (finding.kind, finding.cause)]
-        graver = [peer for peer in peers if _rank(peer) > _rank(finding) and not peer.tolerated]
-        # A milder fault in the place of a graver one is no regression, unless the graver one is still there.
-        replaced = [peer for peer in graver if all(other.kind != peer.kind for other in new.findings)]
-        lenient = loose and finding.kind == "accuracy"
-        verdicts = [
-            verdict
-            for cell in finding.cells or [None]
-            if not any(_covers(peer, finding, cell) for peer in replaced)
-            and not (finding.kind in TOGETHER and _excused_together(peers, finding, cell, loose))
-            and (
-                verdict := _cell_verdict(alike, finding, cell, lenient) or _growth(alike, finding, cell, loose, thinned)
-            )
-        ]
-        if verdicts:
-            yield finding, *min(verdicts, key=lambda verdict: list(_GAINS).index(verdict[0]))
+        entries = [entry for entry, peer in known.items() if not peer.tolerated or peer.kind == finding.kind]
+        worse = None if finding.kind == "not_judged" else regression(finding, entries, leniency, new.findings)
+        if worse and not (worse.how == "error" and finding.tolerated):
+            yield finding, worse.how, _in_words(worse, finding, [known[entry] for entry in worse.entries])
 
 
-def _cell_verdict(alike: list[Finding], finding: Finding, cell: str | None, lenient: bool) -> tuple[str, str] | None:
-    covering = [peer for peer in alike if _covers(peer, finding, cell)]
-    error, excess = _measure(finding, cell)
-    recorded = max((_measure(peer, cell)[0] or 0.0 for peer in covering), default=0.0)
-    near_budget = excess <= LOOSE_CAP and finding.severity != "wrong"
-    severer = finding.plainly_wrong and all(peer.severity != "wrong" for peer in alike)
-    if lenient and not severer and error is not None and (near_budget or error <= LOOSE_CAP * recorded):
-        return None
-    if not alike:
-        return "new", "new"
-    if not covering:
-        before = " or ".join(dict.fromkeys(peer.region for peer in alike))
-        return "spread", f"spread from {shorten(before, 80)} to {shorten(finding.region, 80)}"
-    # A finding's severity is that of its worst cell, so the others' cannot be told from it.
-    severest = max((peer for peer in alike if _overlap(peer, finding)), key=_rank, default=covering[0])
-    if _rank(finding) > _rank(severest):
-        return "severity", f"was only {severest.severity}"
-    if error is not None and recorded and error > CAP * recorded and not finding.tolerated:
-        return "error", f"error grew from {amount(recorded)} to {amount(error)} ULP"
-    return None
-
-
-def _excused_together(peers: list[Finding], finding: Finding, cell: str | None, loose: bool) -> bool:
-    """It is near its limit on other inputs, or its points used to fail one by one."""
-    tails = [peer.tails[cell] for peer in peers if peer.kind == "accuracy" and cell in peer.tails]
-    was_worse = shares.shares_of(tails)[0] >= EXPLAINED_FROM[finding.kind]
-    return was_worse or (loose and _measure(finding, cell)[1] <= TOGETHER_SLACK)
-
-
-def _growth(
-    alike: list[Finding], finding: Finding, cell: str | None, loose: bool, thinned: bool
-) -> tuple[str, str] | None:
-    peers = [peer for peer in alike if cell in peer.tails]
-    if not peers or cell not in finding.tails:
-        return None
-    before = [shares.shares_of([p.tails[cell]]) for p in peers if p.tails_in in ("", finding.tails_in)] or [(0.0,)]
-    words = shares.growth(finding.tails[cell], before, lenient=loose, thinning=QUICK_SHARE if thinned else 1)
-    return ("share", words) if words else None
-
-
-def _rank(finding: Finding) -> int:
-    return SEVERITIES.index(finding.severity)
-
-
-def _measure(finding: Finding, cell: str | None) -> tuple[float | None, float]:
-    """The worst error in a cell, and that over its budget. The witness stands in where cells are missing."""
-    if cell in finding.cells:
-        return finding.cells[cell]
-    return finding.error, (finding.error or 0.0) / max(finding.budget or 0.0, 0.5)
-
-
-def _overlap(peer: Finding, finding: Finding) -> bool:
-    return any(_covers(peer, finding, cell) for cell in finding.cells or [None])
-
-
-def _covers(peer: Finding, finding: Finding, cell: str | None) -> bool:
-    """Whether `peer` reaches one cell of `finding`, or with no cell, all of its region."""
-    if cell is not None and peer.cells:
-        return cell in peer.cells
-    if peer.region == finding.region:
-        return True
-    try:
-        outer, inner = Region(peer.region), Region(finding.region)
-    except UsageError:
-        return False
-    if cell is not None or outer.anywhere:
-        return outer.anywhere or (cell or "") in outer
-    return inner.labels <= outer.labels and all(
-        any(all(box.get(name, EVERYTHING) <= cells for name, cells in big.items()) for big in outer.boxes)
-        for box in inner.boxes
-    )
+def _in_words(worse: Regression, finding: Finding, peers: list[Finding]) -> str:
+    if worse.how == "spread":
+        before = " or ".join(dict.fromkeys(peer.region for peer in peers))
+        return f"spread from {shorten(before, 80)} to {shorten(finding.region, 80)}"
+    if worse.how == "severity":
+        return f"was only {max((peer.severity for peer in peers), key=SEVERITIES.index, default='minor')}"
+    if worse.how == "error":
+        cell, budgets = worse.entries[0].region, in_budgets(finding)
+        was = peers[0].cells[cell][budgets] if cell in peers[0].cells else peers[0].error or 0.0
+        return f"error grew from {amount(was)} to {amount(worse.size)} {'budgets' if budgets else 'ULP'}"
+    return worse.words or "new"
 
 
 def _unexplained_loss(old: Result, new: Result, loose: bool) -> list[str]:

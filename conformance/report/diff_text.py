@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from conformance.errors import unknown
+from conformance.errors import require_known
 from conformance.report.diff import CATEGORIES, LOOSE_CAP, Category, Change, Diff
 from conformance.report.findings import case_on_target
 from conformance.report.text import columns, counted, markdown, markdown_code, markdown_table, printable
@@ -25,8 +25,7 @@ REASONS = 3
 
 def render(diff: Diff, format: Literal["text", "markdown", "html"] = "text") -> str:
     renderers = {"text": _text, "markdown": _markdown, "html": _html}
-    if format not in renderers:
-        raise unknown("format", format, renderers)
+    require_known("format", format, renderers)
     return renderers[format](diff)
 
 
@@ -107,10 +106,5 @@ def _html(diff: Diff) -> str:
         if diff.of(name)
     ]
     return render_page(
-        "diff.html",
-        word=word,
-        sentence=sentence,
-        caveat=_caveat(diff),
-        differences=diff.differences,
-        sections=sections,
+        "diff.html", word=word, sentence=sentence, caveat=_caveat(diff), differences=diff.differences, sections=sections
     )

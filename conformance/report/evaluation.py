@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from conformance.formats import Array, format_of
+from conformance.formats import Array, decimal, format_of, typed
 from conformance.judge.tally import BLIND
 from conformance.report.text import printable
 from conformance.results import params_text
-from conformance.runner.evaluate import Answer
-from conformance.runner.spelling import decimal, typed
+from conformance.runner.evaluate import Evaluation
 
 
 def _value(value: Array) -> str:
@@ -17,13 +16,13 @@ def _value(value: Array) -> str:
     return f"{short} ({written})" if fmt.inexact and written != short else short
 
 
-def _heading(answer: Answer) -> str:
+def _heading(answer: Evaluation) -> str:
     result = answer.result
     wrt = f"wrt {','.join(map(str, answer.wrt))}" if answer.wrt else ""
     return " ".join(filter(None, [result.op, result.check, result.dtype, params_text(result.params), wrt]))
 
 
-def _verdict(answer: Answer) -> str:
+def _verdict(answer: Evaluation) -> str:
     result = answer.result
     if result.findings:
         finding = max(result.findings, key=lambda finding: not finding.tolerated)
@@ -34,7 +33,7 @@ def _verdict(answer: Answer) -> str:
     return f"{result.status}: {result.reason}"
 
 
-def evaluation_text(answers: Sequence[Answer], argument_names: Sequence[str]) -> str:
+def evaluation_text(answers: Sequence[Evaluation], argument_names: Sequence[str]) -> str:
     blocks = []
     for heading, group in groupby(sorted(answers, key=_heading), _heading):
         members = list(group)

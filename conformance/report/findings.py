@@ -264,10 +264,7 @@ def sweep_rows(result: Result, sweep: Exhaustive) -> list[Row]:
         where = place(result, sweep.worst_inputs)
         rows.append(("worst", worst_error(result) + (f" at {where}" if where else "")))
     share = percent(sweep.correctly_rounded, result.points)
-    return [
-        *rows,
-        ("rounded", f"{share} correctly ({sweep.correctly_rounded:,} of {result.points:,} judged)"),
-    ]
+    return [*rows, ("rounded", f"{share} correctly ({sweep.correctly_rounded:,} of {result.points:,} judged)")]
 
 
 def histogram(sweep: Exhaustive) -> list[tuple[str, int, str]]:

@@ -34,10 +34,7 @@ def _budgets(op: Op, profile: Profile) -> list[str]:
 
 
 def ops_markdown(ops: Sequence[Op], profile: Profile) -> str:
-    lines = [
-        "| op | meaning | dtypes | budget for values, and its source | special values from |",
-        "|---" * 5 + "|",
-    ]
+    lines = ["| op | meaning | dtypes | budget for values, and its source | special values from |", "|---" * 5 + "|"]
     for op in ops:
         name = markdown(_signature(op) + "".join(f", {alias}" for alias in op.aliases))
         budgets = "<br>".join(map(markdown, _budgets(op, profile)))

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from conformance.report.findings import case_on_target, place, worst_error
 from conformance.report.text import counted, printable
-from conformance.runner.search import Catch
+from conformance.search.driver import SearchOutcome
 
 LISTED = 24
 
 
-def search_text(catches: Sequence[Catch], saved: int, path: str) -> str:
-    ranked = sorted((c for c in catches if c.worst_inputs), key=lambda catch: -(catch.result.max_ulp or 0.0))
+def search_text(outcomes: Sequence[SearchOutcome], saved: int, path: str) -> str:
+    ranked = sorted((c for c in outcomes if c.worst_inputs), key=lambda outcome: -(outcome.result.max_ulp or 0.0))
     lines = [
         f"  {case_on_target(c.result)}: {worst_error(c.result)} at {place(c.result, c.worst_inputs)}"
         for c in ranked[:LISTED]

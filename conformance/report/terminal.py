@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from conformance.judge.gate import NEWER
+from conformance.judge.baselines.gate import NEWER, WITHIN_SLACK
 from conformance.report import overview
 from conformance.report.findings import (
     WORDS,
@@ -159,7 +159,7 @@ def _notes(run: Run) -> list[str]:
         lines.append(f"Subnormals are flushed to zero by {', '.join(names)}.")
     if tolerated := sum(standing(r, f) == "tolerated" for r in run.results for f in r.findings):
         lines.append(f"The profile tolerates {counted(tolerated, 'finding')}.")
-    if spared := sum(f.standing == "known" and bool(f.standing_why) for r in run.results for f in r.findings):
+    if spared := sum(f.standing == "known" and WITHIN_SLACK in f.standing_why for r in run.results for f in r.findings):
         lines.append(f"The baseline is of another seed or CPU, and only that lets {counted(spared, 'finding')} pass.")
     reasons = overview.unsupported_reasons(run)
     skipped = [(sum(r.not_judged for r in run.results), "point"), (reasons.total(), "unsupported case")]
@@ -176,7 +176,4 @@ def _stale(run: Run, saved: str) -> list[str]:
         return []
     title = counted(len(run.stale), "baseline entry no longer occurs", "baseline entries no longer occur")
     file = "FILE" if run.baseline in ("", "shipped") else shlex.quote(run.baseline)
-    return [
-        f"{title}; drop with `conformance baseline {saved} --prune {file}`:",
-        *_some(run.stale, len(run.stale)),
-    ]
+    return [f"{title}; drop with `conformance baseline {saved} --prune {file}`:", *_some(run.stale, len(run.stale))]

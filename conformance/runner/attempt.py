@@ -2,61 +2,73 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from conformance.backends.protocol import Failure, NoGradient, Outcome, Values
-from conformance.formats import Array, format_of
-from conformance.judge.tally import Tally, Witness
-from conformance.runner.case import Bench, Case, Trial
+from conformance.families.case import Case, Context, Explainer, Outputs, Trial
+from conformance.judge.scored import Point, Scored
+from conformance.judge.tally import Tally
+from conformance.runner.outcome import as_expected, cause_of, faults_of, spoil_the_values
 
 # How many calls may go into telling the inputs on which a kernel raises from the rest.
 MAX_PARTS = 128
 
 
 class Attempt:
-    def __init__(self, case: Case, bench: Bench) -> None:
-        self.case, self.bench = case, bench
-        self.tally = Tally(bench.settings.profile.tolerate)
+    """`on_scored` sees the scores of each output, once they are in the tally."""
+
+    def __init__(self, case: Case, context: Context, on_scored: Callable[[Scored], None] = lambda scored: None) -> None:
+        self.case, self.context, self.on_scored = case, context, on_scored
+        self.tally = Tally()
         self.digest = hashlib.blake2b(digest_size=8)
         self.result_dtype = ""
+        self.explainers: dict[int, Explainer] = {}  # of the trials that the tally's witnesses come from
         self._failed_parts: list[Trial] = []
 
-    def make(self, trials: Iterable[Trial]) -> Failure | None:
-        """Gives the failure, if there is one, that leaves the case unsupported or an error."""
-        tally = self.tally
-        for position, planned in enumerate(trials):
-            trial = planned.avoiding(self._failed_parts) if planned.avoiding and self._failed_parts else planned
-            if trial is None:
-                tally.leave_out(_points(planned), "an earlier call failed on such inputs")
-                continue
-            outcome = self.bench.call(trial.call)
-            if isinstance(outcome, Failure) and outcome.kind == "hang" and trial.call.row_seconds:
-                # A pause of the library's can use up one element's second. An endless loop does so every time.
-                outcome = self.bench.call(trial.call)
-            if isinstance(outcome, Failure) and (
-                outcome.kind == "error" or (outcome.kind == "unsupported" and not position)
-            ):
-                return outcome
-            if position:
-                self._take(trial, outcome)
-            elif not self._take_first(trial, outcome) or (not tally.points and tally.missing):
-                break
-        return None
+    def make(self, trials: Iterable[Trial]) -> None:
+        """A case's own trials, the plainest first."""
+        trials, tally = iter(trials), self.tally
+        first = next(trials, None)
+        if first and self._make_first(first) and (tally.points or not tally.missing):
+            while not tally.ended and (trial := next(trials, None)):
+                self._make_clear_of_failures(trial)
 
-    def _take_first(self, trial: Trial, outcome: Outcome) -> bool:
-        """Whether the other calls are worth making. A known fault in this one must not hide theirs."""
+    def make_another(self, trial: Trial) -> None:
+        """One that the case did not plan. Its inputs are tried even where others made a call fail."""
+        if isinstance(outcome := self._call(trial), Failure) and self._failed_parts:
+            self._make_clear_of_failures(trial)
+        else:
+            self._take(trial, outcome)
+
+    def _make_clear_of_failures(self, planned: Trial) -> None:
+        if trial := planned.avoiding(self._failed_parts) if planned.avoiding and self._failed_parts else planned:
+            self._take(trial, self._call(trial))
+        else:
+            self.tally.leave_out(_points(planned), "an earlier call failed on such inputs")
+
+    def _call(self, trial: Trial) -> Outcome:
+        outcome = self.context.call(trial.call)
+        if isinstance(outcome, Failure) and outcome.kind == "hang" and trial.call.row_seconds:
+            # A pause of the library's can use up one element's second. An endless loop does so every time.
+            return self.context.call(trial.call)
+        return outcome
+
+    def _make_first(self, trial: Trial) -> bool:
+        """Says whether the other calls are worth making. A known fault in this one must not hide theirs."""
+        outcome, tally = self._call(trial), self.tally
         if isinstance(outcome, Values):
-            self.tally.past_former_end = not screen_outcome(trial, outcome, self.tally)
-            if not self._judge(trial, outcome):
-                return False
-            if self.case.target.impl and self.tally.missing:
+            had_values = self._take(trial, outcome)
+            tally.past_former_end = spoil_the_values(faults_of(trial.call, outcome, trial.expect))
+            if had_values and self.case.target.impl and tally.missing:
                 self._require_gradients(trial, outcome)
-            return True
+            return had_values
+        if outcome.kind == "unsupported":
+            tally.ended = "unsupported", outcome.message
+            return False
         # After a hang, and a crash that costs a compilation, the others would mostly repeat it, each at that cost.
-        cheap = outcome.kind == "exception" or (outcome.kind == "crash" and not self.bench.traits.compile_seconds)
+        cheap = outcome.kind == "exception" or (outcome.kind == "crash" and not self.context.traits.compile_seconds)
         if trial.may_raise or not cheap:
             self._take(trial, outcome)
             return trial.may_raise
@@ -71,11 +83,11 @@ class Attempt:
             trial, outcome = waiting.popleft()
             failed = isinstance(outcome, Failure) and outcome.kind in ("exception", "crash")
             if failed and calls < MAX_PARTS and (halves := trial.halves()):
-                waiting += [(half, self.bench.call(half.call)) for half in halves]
+                waiting += [(half, self.context.call(half.call)) for half in halves]
                 calls += len(halves)
             else:
                 done.append((trial, outcome))
-        alike = [(t, o) for t, o in done if isinstance(o, Failure) and _cause(o) == _cause(failure)]
+        alike = [(t, o) for t, o in done if isinstance(o, Failure) and cause_of(o) == cause_of(failure)]
         # A call that fails in every part, or only when it is whole, has no narrower region.
         narrowed = alike if 0 < len(alike) < len(done) else []
         for trial, outcome in narrowed or [(whole, failure)]:
@@ -86,102 +98,59 @@ class Attempt:
             if not any(trial is other for other, _ in alike):
                 self._take(trial, outcome)
 
-    def _take(self, trial: Trial, outcome: Outcome) -> None:
-        sound, before = screen_outcome(trial, outcome, self.tally), self.tally.past_former_end
-        if isinstance(outcome, Values):
-            self.tally.past_former_end |= not sound
-            self._judge(trial, outcome)
-            self.tally.past_former_end = before
+    def _take(self, trial: Trial, outcome: Outcome) -> bool:
+        """Says whether there were values to judge."""
+        tally, faults = self.tally, faults_of(trial.call, outcome, trial.expect)
+        tally.trial += 1
+        arrays = as_expected(outcome, trial.expect) if isinstance(outcome, Values) else None
+        if isinstance(outcome, Failure) and outcome.kind == "error":
+            tally.ended = "error", outcome.message
+        elif isinstance(outcome, Failure) and outcome.kind == "unsupported":
+            tally.refused.add(trial.label)
+            tally.leave_out(_points(trial), f"refused: {outcome.message}")
+        elif isinstance(outcome, Failure) and outcome.kind == "exception" and trial.may_raise:
+            tally.conventions[trial.label] = "raises"
+            tally.leave_out(_points(trial), "the standards allow the error that the call raised")
+        else:
+            for fault in faults:
+                fault.record(tally, trial.axes or trial.label)
+            if isinstance(outcome, Failure):
+                tally.leave_out(_points(trial), f"the call failed ({outcome.kind})")
+            elif arrays is None:
+                tally.leave_out(_points(trial), "the call gave no values that can be compared")
+            else:
+                self._score(trial, outcome, arrays, spoilt=spoil_the_values(faults))
+        known = self.explainers | {tally.trial: trial.explain}
+        self.explainers = {point.trial: known[point.trial] for point in tally.witnesses()}
+        return arrays is not None
 
-    def _judge(self, trial: Trial, outcome: Values) -> bool:
-        """Whether there were values to judge."""
-        if (arrays := _as_expected(trial, outcome)) is None:
-            self.tally.leave_out(_points(trial), "the call gave no values that can be compared")
-            return False
-        trial.judge(arrays, self.tally)
+    def _score(self, trial: Trial, outcome: Values, arrays: Outputs, *, spoilt: bool) -> None:
+        tally, before = self.tally, self.tally.past_former_end
+        tally.past_former_end |= spoilt
+        for scored in trial.score(arrays, tally):
+            tally.add(scored)
+            self.on_scored(scored)
+        tally.past_former_end = before
         self.result_dtype = self.result_dtype or outcome.declared_dtype or trial.expect[0][0].name
         for array in outcome.arrays:
             self.digest.update(b"" if isinstance(array, NoGradient) else array.tobytes())
-        return True
 
     def _require_gradients(self, trial: Trial, outcome: Values) -> None:
         """Code that silently leaves a gradient out trains wrongly. Code with none has none to offer, unless asked."""
         case, tally = self.case, self.tally
         gives_some = case.check == "grad" and not all(isinstance(value, NoGradient) for value in outcome.arrays)
-        if not gives_some and case.check not in self.bench.settings.asked.checks:
+        if not gives_some and case.check not in self.context.settings.asked.checks:
             return
         before, tally.past_former_end = tally.past_former_end, tally.past_former_end or not gives_some
         for wrt, value in zip(trial.call.wrt, outcome.arrays, strict=True):
             if isinstance(value, NoGradient) and not value.refused and f"wrt {list(wrt)}" in tally.refused:
                 message = f"gave no derivative for {case.op.argument_names[wrt[-1]]}, on which the result depends"
-                tally.fail_call("no_gradient", trial.label, lambda text=message: Witness(message=text), wrt=wrt)  # type: ignore[misc]
+                tally.fail_call("no_gradient", trial.label, Point(message=message), wrt=wrt)
+                self.explainers[tally.trial] = trial.explain
         tally.past_former_end = before
-
-
-def _cause(failure: Failure) -> tuple[str, str]:
-    return failure.kind, failure.message.partition(":")[0]
 
 
 def _points(trial: Trial) -> int:
     if trial.axes:
         return len(trial.axes[0].values) * len(trial.expect)
     return sum(int(np.prod(shape)) for _, shape in trial.expect)
-
-
-def screen_outcome(trial: Trial, outcome: Outcome, tally: Tally) -> bool:
-    """Records all that is not a value, and says whether the values are as the trial expects them."""
-
-    def fail(kind: str, message: str, cause: str = "") -> None:
-        where = trial.axes or trial.label
-        tally.fail_call(kind, where, lambda: replace(trial.blame(outcome), message=message), cause=cause)
-
-    if isinstance(outcome, Failure):
-        if outcome.kind == "exception" and trial.may_raise:
-            tally.conventions[trial.label] = "raises"
-            tally.leave_out(_points(trial), "the standards allow the error that the call raised")
-        elif outcome.kind == "unsupported":
-            tally.refused.add(trial.label)
-            tally.leave_out(_points(trial), f"refused: {outcome.message}")
-        else:
-            fail(outcome.kind, outcome.message, cause=" ".join(_cause(outcome)))
-            tally.leave_out(_points(trial), f"the call failed ({outcome.kind})")
-        return False
-    if outcome.mutated:
-        fail("mutation", "the call changed its input" + " or its cotangent" * (trial.call.seed is not None))
-    if outcome.nondeterministic:
-        fail("nondeterminism", "the same call gave another result the second time")
-    if mismatch := _mismatch(trial, outcome):
-        kind, message = mismatch
-        fail(kind, message, cause=message if kind == "dtype" else "")
-    return not mismatch and not outcome.nondeterministic
-
-
-def _mismatch(trial: Trial, outcome: Values) -> tuple[str, str] | None:
-    if len(outcome.arrays) != len(trial.expect):
-        return "shape", f"gave {len(outcome.arrays)} output(s), not {len(trial.expect)}"
-    for array, (fmt, shape) in zip(outcome.arrays, trial.expect, strict=True):
-        if isinstance(array, NoGradient):
-            continue
-        if array.dtype.name not in (fmt.name, outcome.declared_dtype):
-            return "dtype", f"gave {array.dtype.name}, not {outcome.declared_dtype or fmt.name}"
-        if array.shape != tuple(shape):
-            rows = int(trial.call.rows)
-            return "shape", f"gave the shape {array.shape[rows:]}, not {tuple(shape[rows:])}"
-    return None
-
-
-def _as_expected(trial: Trial, outcome: Values) -> list[Array | NoGradient] | None:
-    """The values, with floats of too wide a dtype rounded to the right one. None if they cannot be judged."""
-    if len(outcome.arrays) != len(trial.expect):
-        return None
-    arrays: list[Array | NoGradient] = []
-    for array, (fmt, shape) in zip(outcome.arrays, trial.expect, strict=True):
-        if isinstance(array, np.ndarray) and array.dtype.name not in (fmt.name, outcome.declared_dtype):
-            given = format_of(array.dtype)
-            if not fmt.inexact or given.kind != fmt.kind or given.bits <= fmt.bits:
-                return None
-            array = fmt.array(given.widen(array))
-        if isinstance(array, np.ndarray) and array.shape != tuple(shape):
-            return None
-        arrays.append(array)
-    return arrays

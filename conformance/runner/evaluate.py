@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conformance.backends.protocol import NoGradient
 from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.op import Op
-from conformance.errors import UsageError, unknown
+from conformance.errors import UsageError, require_known
+from conformance.families.case import Case, Trial
+from conformance.families.elementwise_trial import ElementwiseTrial
 from conformance.formats import Array, format_of
 from conformance.inputs.layouts import BROADCASTS, LAYOUTS, arrange
-from conformance.judge.elementwise import take
-from conformance.judge.tally import BLIND, Tally
+from conformance.judge.scored import Scored
+from conformance.judge.tally import BLIND
 from conformance.oracle.elementwise import Quantity
 from conformance.results import Result
-from conformance.runner.case import Case, Trial
+from conformance.runner.attempt import Attempt
 from conformance.runner.executor import Executor
-from conformance.runner.families.elementwise_trial import ElementwiseTrial
 
 MAX_LENGTH = 2**24
 
@@ -32,7 +32,7 @@ class Question:
 
 
 @dataclass
-class Answer:
+class Evaluation:
     """Values are arrays of one element. `want` is None where the point is not judged."""
 
     result: Result
@@ -54,14 +54,13 @@ def default_dtype(op: Op, values: Sequence[str]) -> str:
     return next((name for name in (wanted, "int64") if name in op.dtype_names), op.dtype_names[-1])
 
 
-def answers(case: Case, question: Question, executor: Executor) -> Iterator[Answer]:
+def answers(case: Case, question: Question, executor: Executor) -> Iterator[Evaluation]:
     names = case.op.argument_names
-    if case.op.family not in ("elementwise", "cast") or (case.op.family == "cast" and case.op.name != "astype"):
+    if not case.op.signature.by_element:
         raise UsageError(f"{case.op.name} works on whole arrays; use `conformance run --op {case.op.name}`")
     if len(question.values) != len(names):
         raise UsageError(f"{case.op.name} takes {len(names)} value(s), {', '.join(names)}, not {len(question.values)}")
-    if question.layout not in LAYOUTS:
-        raise unknown("layout", question.layout, LAYOUTS)
+    require_known("layout", question.layout, LAYOUTS)
     if question.length is not None and not 1 <= question.length <= MAX_LENGTH:
         raise UsageError(f"--length must be from 1 to {MAX_LENGTH}")
     executor.backend(case.target)
@@ -80,26 +79,14 @@ def answers(case: Case, question: Question, executor: Executor) -> Iterator[Answ
         yield _elementwise(case, Quantity(case.op, case.fmt, case.check, wrt), question, executor)
 
 
-def _elementwise(case: Case, quantity: Quantity, question: Question, executor: Executor) -> Answer:
+def _elementwise(case: Case, quantity: Quantity, question: Question, executor: Executor) -> Evaluation:
     texts = [*question.values, question.cotangent]
     point = [fmt.parse(text).reshape(1) for fmt, text in zip(quantity.formats, texts, strict=False)]
     arity = len(question.values)
     arrangement = arrange(question.layout, point[:arity], next(iter(point[arity:]), None), question.length)
-    subject = ElementwiseTrial(case, executor.bench(case.target), arrangement, only=quantity.wrt)
-    judge, seen = subject.judges[0], []
-
-    def judge_distinct(values: list[Array | NoGradient], tally: Tally) -> None:
-        """Equal inputs can give different results along an array; the worst is shown."""
-        subject.judge(values, tally)
-        value = values[0]
-        if tally.missing or not len(arrangement.points[0]):
-            return
-        got = np.zeros(1, judge.fmt.dtype) if isinstance(value, NoGradient) else arrangement.flatten(value)
-        got = got[:1] if question.layout in BROADCASTS else _distinct(got)
-        seen.append((got, judge.judge(take(point, np.zeros(len(got), int)), got, every_budget=True).scores))
-
-    result = executor.run(case, [replace(subject.as_variant(), judge=judge_distinct)])
-    answer = Answer(result, quantity.wrt, point)
+    subject = ElementwiseTrial(case, executor.context(case.target), arrangement, only=quantity.wrt)
+    judge, answer = subject.judges[0], _evaluate(case, subject.as_variant(), executor, question, point)
+    answer.wrt = quantity.wrt
     if judge.fmt.inexact:
         reference = quantity.reference(point, replace(quantity.effort, mpmath=True, signs=True))
         if reference.exact.known[0]:
@@ -108,38 +95,34 @@ def _elementwise(case: Case, quantity: Quantity, question: Question, executor: E
     else:
         want, specified = quantity.discrete(point)
         answer.want = want if specified[0] else None
-    for got, scores in seen:
-        worst = int(np.lexsort((scores.error, scores.failing))[-1])
-        answer.got = got[worst : worst + 1]
-        if scores.judged[worst]:
-            answer.error, answer.budget = float(scores.error[worst]), float(scores.budget[worst])
     return answer
 
 
-def _distinct(values: Array) -> Array:
-    values = np.ascontiguousarray(values)
-    return np.asarray(values[np.unique(values.view(f"V{values.itemsize}"), return_index=True)[1]])
-
-
-def _cast(case: Case, question: Question, executor: Executor) -> Answer:
+def _cast(case: Case, question: Question, executor: Executor) -> Evaluation:
+    from conformance.families.cast import point_trial
     from conformance.oracle.casts import reference
-    from conformance.runner.families.cast import point_trial
 
     x = case.fmt.parse(question.values[0]).reshape(1)
-    trial: Trial = point_trial(case, executor.bench(case.target), np.resize(x, question.length or 1024))
-    seen: list[Array] = []
+    trial = point_trial(case, executor.context(case.target), np.resize(x, question.length or 1024))
+    answer = _evaluate(case, trial, executor, question, [x])
+    if answer.result.points or answer.got is None:
+        answer.want = np.asarray(reference(x, case.params["dtype"])).astype(format_of(case.params["dtype"]).dtype)
+    answer.error, answer.budget = answer.result.max_ulp, None
+    return answer
 
-    def judge(values: list[Array | NoGradient], tally: Tally) -> None:
-        seen.extend(value[:1] for value in values if isinstance(value, np.ndarray))
-        trial.judge(values, tally)
 
-    result = executor.run(case, [replace(trial, judge=judge)])
-    want = np.asarray(reference(x, case.params["dtype"])).astype(format_of(case.params["dtype"]).dtype)
-    return Answer(
-        result,
-        (),
-        [x],
-        want if result.points or not seen else None,
-        got=next(iter(seen), None),
-        error=result.max_ulp,
-    )
+def _evaluate(case: Case, trial: Trial, executor: Executor, question: Question, point: list[Array]) -> Evaluation:
+    seen: list[Scored] = []
+
+    def make_the_call(attempt: Attempt) -> None:
+        attempt.on_scored = seen.append
+        attempt.make([trial])
+
+    answer = Evaluation(executor.attempt(case, make_the_call), (), point)
+    if seen and len(scores := seen[0].scores):
+        # Equal inputs can give different results along an array; the worst is shown.
+        worst = 0 if question.layout in BROADCASTS else int(np.lexsort((scores.error, scores.failing))[-1])
+        answer.got = seen[0].columns[-1][worst : worst + 1]
+        if scores.judged[worst]:
+            answer.error, answer.budget = float(scores.error[worst]), float(scores.budget[worst])
+    return answer

@@ -1,37 +1,36 @@
 """Runs cases in this process, with the backend in another. Every front ends up here."""
 
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Self
 
 import numpy as np
+from msgspec import structs
 
-from conformance.backends.protocol import Replay, Target
+from conformance.backends.protocol import Target
 from conformance.errors import OracleError, UsageError
+from conformance.families import family_of
+from conformance.families.case import Case, Context, Explainer, Settings, Trial
+from conformance.isolation.remote import RemoteBackend
 from conformance.judge.tally import BLIND, Tally
 from conformance.results import Finding, Result, Status
 from conformance.runner.attempt import Attempt
-from conformance.runner.case import Bench, Case, Settings, Trial
-from conformance.runner.families import family_of
-from conformance.runner.remote import RemoteBackend
-from conformance.runner.spelling import rerun_command
+from conformance.runner.explain import explained_findings
 
 # Larger calls are not sent ahead to be compiled.
 PREPARED_BYTES = 2**22
 
 
-class Executor:
+class Executor(AbstractContextManager["Executor"]):
     """Keeps one backend process at a time. Its results are not yet compared with a baseline."""
 
-    def __init__(self, settings: Settings, on_start: Callable[[RemoteBackend], None] = lambda backend: None) -> None:
-        self.settings, self._on_start = settings, on_start
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self._backend: RemoteBackend | None = None
         self._prepared: Sequence[Case] = ()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self.close()
@@ -45,12 +44,11 @@ class Executor:
         if self._backend is None or self._backend.target != target:
             self.close()
             self._backend = RemoteBackend(target, self.settings.timeout)
-            self._on_start(self._backend)
         return self._backend
 
-    def bench(self, target: Target) -> Bench:
+    def context(self, target: Target) -> Context:
         backend = self.backend(target)
-        return Bench(self.settings, backend.traits, backend.run)
+        return Context(self.settings, backend.traits, backend.run)
 
     def prepare(self, bundle: Sequence[Case]) -> None:
         """Lets a backend that compiles slowly see all of these cases' calls at once."""
@@ -64,55 +62,80 @@ class Executor:
                 backend.prepare([call for call in calls if sum(a.nbytes for a in call.args) <= PREPARED_BYTES])
 
     def _trials(self, case: Case) -> Iterator[Trial]:
-        return family_of(case.op).trials(case, self.bench(case.target))
+        return family_of(case.op).trials(case, self.context(case.target))
 
     def run(self, case: Case, trials: Iterable[Trial] | None = None) -> Result:
         """The case's own trials, or these."""
-        backend = self.backend(case.target)
-        if reason := backend.missing(case.name, case.check):
+        return self.attempt(case, lambda attempt: attempt.make(self._trials(case) if trials is None else trials))
+
+    def attempt(self, case: Case, make_calls: Callable[[Attempt], None]) -> Result:
+        if reason := self.backend(case.target).missing(case.name, case.check):
             return blank_result(case, "unsupported", reason)
-        try:
-            with np.errstate(all="ignore"):
-                return self._judge(case, self._trials(case) if trials is None else trials, backend)
-        except UsageError:
-            raise
-        except OracleError as error:
-            return blank_result(case, "error", str(error))
-        except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            place = f"{Path(frame.filename).name}:{frame.lineno}"
-            return blank_result(case, "error", f"a fault in conformance: {type(error).__name__}: {error} ({place})")
+        attempt = Attempt(case, self.context(case.target))
+        with recording_errors([attempt.tally]):
+            make_calls(attempt)
+            if not attempt.tally.ended:
+                return self._conclude(attempt)
+        return blank_result(case, *(attempt.tally.ended or ("error", "")))
 
-    def _judge(self, case: Case, trials: Iterable[Trial], backend: RemoteBackend) -> Result:
-        attempt = Attempt(case, Bench(self.settings, backend.traits, backend.run))
-        if failure := attempt.make(trials):
-            return blank_result(case, "error" if failure.kind == "error" else "unsupported", failure.message)
-        tally = attempt.tally
-        findings = self.findings(case, tally)
-        if not findings and not tally.telling and (not tally.points or tally.left_out[BLIND]):
-            if not (blind := tally.left_out[BLIND]):
-                return blank_result(case, "unsupported", tally.missing or "no input could be judged")
+    def findings(self, case: Case, tally: Tally, explain: Explainer) -> list[Finding]:
+        return explained_findings(case, tally, explain, self.settings, self.backend(case.target).reproducer)
+
+    def _conclude(self, attempt: Attempt) -> Result:
+        case, tally = attempt.case, attempt.tally
+        findings = self.findings(case, tally, lambda finding, point: attempt.explainers[point.trial](finding, point))
+        blind = tally.left_out.get(BLIND, 0)
+        if not findings and not tally.telling and blind:
             result = blank_result(case, "unsupported", "zeros would meet every budget")
-            result.not_judged, result.not_judged_why = blind, {BLIND: blind}
+            return structs.replace(result, not_judged=blind, not_judged_why={BLIND: blind})
+        result = result_of(case, tally, findings)
+        if result.status == "unsupported":
             return result
-        result = blank_result(case, "fail" if any(not f.tolerated for f in findings) else "pass", tally.missing)
-        result.points, result.not_judged, result.max_ulp = tally.points, tally.not_judged, tally.max_ulp
-        result.not_judged_why, result.refused = dict(tally.left_out.most_common()), sorted(tally.refused)
-        result.findings, result.conventions, result.plot = findings, tally.conventions, tally.plot
-        result.allclose, result.resolution = tally.allclose, tally.resolution
-        result.digest, result.result_dtype = attempt.digest.hexdigest(), attempt.result_dtype
-        result.arguments = tally.arguments or list(case.op.argument_names)
-        return result
+        return structs.replace(
+            result,
+            not_judged=tally.not_judged,
+            not_judged_why=dict(Counter(tally.left_out).most_common()),
+            refused=sorted(tally.refused),
+            allclose=tally.allclose,
+            resolution=tally.resolution(self.settings.profile.tolerate),
+            digest=attempt.digest.hexdigest(),
+            result_dtype=attempt.result_dtype,
+        )
 
-    def findings(self, case: Case, tally: Tally) -> list[Finding]:
-        findings = []
-        for finding, witness in tally.findings():
-            finding.rerun = rerun_command(case, self.settings, witness.eval_arguments)
-            finding.standing = "tolerated" if finding.tolerated else "new"
-            if isinstance(witness.replay, Replay) and not finding.tolerated:
-                finding.reproducer = self.backend(case.target).reproducer(witness.replay)
-            findings.append(finding)
-        return findings
+
+def executors(settings: Settings) -> Callable[[], Executor]:
+    """What each worker of a pool starts with."""
+    return partial(Executor, settings)
+
+
+@contextmanager
+def recording_errors(tallies: Sequence[Tally]) -> Iterator[None]:
+    """A fault of ours is the status of these cases, and the work goes on to others."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except UsageError:
+        raise
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        fault = f"a fault in conformance: {type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
+        for tally in tallies:
+            tally.ended = tally.ended or ("error", str(error) if isinstance(error, OracleError) else fault)
+
+
+def result_of(case: Case, tally: Tally, findings: list[Finding]) -> Result:
+    """What the results of a run, a sweep and a search have in common."""
+    if not findings and not tally.points:
+        return blank_result(case, "unsupported", tally.missing or "no input could be judged")
+    return structs.replace(
+        blank_result(case, "pass" if all(finding.tolerated for finding in findings) else "fail", tally.missing),
+        points=tally.points,
+        max_ulp=tally.worst and tally.worst.error,
+        findings=findings,
+        arguments=list(case.op.argument_names),
+        conventions=tally.conventions,
+        plot=tally.plot,
+    )
 
 
 def blank_result(case: Case, status: Status, reason: str = "") -> Result:

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from conformance.backends.protocol import OpName, Step, Target
-from conformance.catalog.formula import syntax_tree
 from conformance.catalog.op import Op
 from conformance.catalog.tables import Catalog
-from conformance.errors import UsageError, unknown
+from conformance.errors import UsageError, require_known, unknown
+from conformance.families import family_of
+from conformance.families.case import Case
 from conformance.files import naming
 from conformance.formats import FORMATS, expand_dtypes
+from conformance.isolation.remote import RemoteBackend
+from conformance.program.formula import syntax_tree
 from conformance.results import CHECKS, Params, params_text
-from conformance.runner.case import Case
-from conformance.runner.families import family_of
-from conformance.runner.remote import RemoteBackend
 
 DEFAULT_CHECKS = ("forward", "grad")
 
@@ -35,9 +35,7 @@ class Selection:
 def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[Case]:
     """Ordered by backend, then by op."""
     dtypes = expand_dtypes(selection.dtypes)
-    for check in selection.checks:
-        if check not in CHECKS:
-            raise unknown("check", check, CHECKS)
+    require_known("check", selection.checks, CHECKS)
     checks = [check for check in CHECKS if check in (selection.checks or DEFAULT_CHECKS)]
     cases: list[Case] = []
     variants: list[Params] = []
@@ -96,19 +94,18 @@ def select_ops(selection: Selection, catalog: Catalog, timeout: float = 30.0) ->
 
 def op_name(op: Op, catalog: Catalog) -> OpName:
     if not op.composition:
-        return OpName(op.name, op.aliases, op.family)
+        return OpName(op.name, op.aliases, op.family, op.signature)
     with naming(f"[{op.name}]: composition"):
         step = _operand(syntax_tree(op.composition.strip()), op, catalog)
         if not isinstance(step, Step):
             raise UsageError("must call an op")
-    return OpName(op.name, op.aliases, op.family, step)
+    return OpName(op.name, op.aliases, op.family, op.signature, step)
 
 
 def _operand(tree: ast.expr, op: Op, catalog: Catalog) -> Step | int | float:
     match tree:
         case ast.Name(id=name):
-            if name not in op.argument_names:
-                raise unknown("argument", name, op.argument_names)
+            require_known("argument", name, op.argument_names)
             return op.argument_names.index(name)
         case ast.Constant(value=int() | float() as value) if abs(value) < 1e300:
             return float(value)

@@ -14,18 +14,20 @@ from msgspec.structs import asdict, fields, replace
 from conformance.backends import registry
 from conformance.backends.protocol import Target
 from conformance.catalog.tables import Catalog, load_catalog
-from conformance.errors import UsageError, unknown
+from conformance.errors import UsageError, require_known
+from conformance.families.case import Case, Settings
 from conformance.files import Record, naming, shipped, validate
 from conformance.formats import expand_dtypes
-from conformance.judge.baseline_file import load_baseline
-from conformance.judge.gate import SHIPPED, Gate
+from conformance.isolation.capacity import default_jobs
+from conformance.judge.asked import Asked
+from conformance.judge.baselines.file import load_baseline
+from conformance.judge.baselines.gate import SHIPPED, Gate
 from conformance.judge.profile import load_profile
 from conformance.results import CHECKS, Params
-from conformance.runner.asked import Asked
-from conformance.runner.case import Settings
-from conformance.runner.plan import Selection
+from conformance.runner.plan import Selection, plan
 from conformance.runner.project import DEFAULT_OUT, Project, nearest_project
-from conformance.runner.search_file import Found, by_case, read_found
+from conformance.runner.replay_file import Found, by_case, read_found
+from conformance.runner.session import Session
 
 Names = str | tuple[str, ...]
 MAX_TIMEOUT = 10**6
@@ -79,6 +81,19 @@ class Request:
     settings: Settings
     replayed: tuple[Found, ...] = ()
 
+    @property
+    def out(self) -> Path:
+        return Path(self.options.out)
+
+    def cases(self) -> list[Case]:
+        return plan(self.selection, self.catalog, self.settings.timeout)
+
+    def session(self, command: str = "") -> Session:
+        return Session(self.settings, self.gate(), command)
+
+    def jobs(self) -> int:
+        return self.options.jobs or default_jobs(self.selection.targets)
+
     def gate(self) -> Gate:
         options = self.options
         own = Path(options.baseline) if options.baseline else SHIPPED
@@ -126,9 +141,7 @@ def _verify_names(options: Options) -> None:
     """Those that need no other file, while the error can still say where they stand."""
     for spec in _names(options, "backend"):
         registry.modes(spec.partition(":")[0])
-    for check in _names(options, "check"):
-        if check not in CHECKS:
-            raise unknown("check", check, CHECKS)
+    require_known("check", _names(options, "check"), CHECKS)
     expand_dtypes(_names(options, "dtype"))
 
 
@@ -184,11 +197,7 @@ def resolve(options: Options, function: bytes | None = None) -> Request:
 def _selection(options: Options, catalog: Catalog, function: bytes | None) -> Selection:
     with options.blaming("backend", "device", "impl", "tf32"):
         targets = registry.targets(
-            _names(options, "backend"),
-            device=options.device,
-            impl=options.impl,
-            function=function,
-            tf32=options.tf32,
+            _names(options, "backend"), device=options.device, impl=options.impl, function=function, tf32=options.tf32
         )
     with options.blaming("op"):
         ops = _names(options, "op")

@@ -1,6 +1,5 @@
 """A whole run: cases in, gated results out."""
 
-import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,20 +8,14 @@ from itertools import groupby
 from pathlib import Path
 
 from conformance.backends.registry import traits
-from conformance.judge.gate import Gate
+from conformance.families.case import Case, Settings
+from conformance.isolation.pool import Pool, WorkerDied
+from conformance.judge.baselines.gate import Gate
 from conformance.oracle.cache import prune
 from conformance.results import REVISION, BackendInfo, Environment, Result, Run
-from conformance.runner.case import Case, Settings
-from conformance.runner.executor import Executor, blank_result
-from conformance.runner.pool import Pool, WorkerDied
+from conformance.runner.executor import Executor, blank_result, executors
 
 OPS_PER_COMPILATION = 6
-
-
-def default_jobs() -> int:
-    # Each worker may hold a framework of up to 2 GB.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**31))
 
 
 def cpu_name() -> str:
@@ -121,7 +114,7 @@ def run_cases(
         bundles = [Bundle((case,)) for case in cases]
     complete = True
     try:
-        with Pool(session.settings, jobs) as pool:
+        with Pool(executors(session.settings), jobs) as pool:
             for bundle, item in pool.run(bundles):
                 if not isinstance(item, WorkerDied):
                     on_result(session.add(*item))
@@ -129,7 +122,7 @@ def run_cases(
                 assert isinstance(bundle, Bundle)
                 for case in bundle.cases:
                     if case.id not in session.results:
-                        on_result(session.add(blank_result(case, "error", f"a worker of ours died: {item}"), None))
+                        on_result(session.add(blank_result(case, "error", str(item)), None))
     except KeyboardInterrupt:
         complete = False
     return session.finish([case.id for case in cases], complete=complete)

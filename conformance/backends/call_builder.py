@@ -1,0 +1,91 @@
+"""Turns an op into the source text of a function, and that text into the function."""
+
+from collections.abc import Callable
+from typing import Any
+
+from conformance.backends.protocol import Call, OpName, Step
+from conformance.backends.spelling import Site, Spelling, Unsupported, Vocabulary, is_name, literal, product
+from conformance.backends.user_code.impl import Impl
+from conformance.formats import modules_for
+from conformance.results import Params
+
+
+def argument_names(count: int) -> tuple[str, ...]:
+    return tuple("xyz"[:count]) if count <= 3 else tuple(f"x{index}" for index in range(count))
+
+
+class CallBuilder:
+    def __init__(self, vocabulary: Vocabulary, impl: Impl | None, dtype_source: Callable[[str], str]) -> None:
+        self.vocabulary, self.impl, self._dtype_source = vocabulary, impl, dtype_source
+        self.scope: dict[str, Any] = {"impl": impl.value if impl else None}
+        exec(f"import numpy as np\n{vocabulary.imports}", self.scope)
+        self._namespaces = {name: self.evaluate(name) for name in vocabulary.namespaces}
+
+    def evaluate(self, source: str) -> Any:
+        self.scope.update(modules_for(source))
+        return eval(source, self.scope)
+
+    def look_up(self, op: OpName) -> str | None:
+        """The function that goes by this op's name, or else by one of its aliases."""
+        for name in filter(is_name, (op.name, *op.aliases)):
+            for path, namespace in self._namespaces.items():
+                found = getattr(namespace, name, None)
+                if callable(found) and not isinstance(found, type):
+                    return f"{path}.{name}"
+        return None
+
+    def require(self, op: OpName) -> None:
+        """Raises `Unsupported` if the op, or one that it is built from, is absent."""
+        if op.composition and not self.impl:
+            self._require_step(op.composition)
+        else:
+            self._spelling(op)
+
+    def source(self, call: Call) -> str:
+        names = argument_names(len(call.args))
+        shape = call.args[0].shape[call.rows :]
+
+        def spell(op: OpName, args: tuple[str, ...], params: Params) -> str:
+            if op.composition and not self.impl:
+                return build(op.composition, args)
+            site = Site(op.name, op.signature.defaults, args, params, call.args, shape, self._dtype_source)
+            spelling = self._spelling(op)
+            return site.fill(spelling) if isinstance(spelling, str) else spelling(site)
+
+        def build(step: Step | int | float, args: tuple[str, ...]) -> str:
+            if isinstance(step, Step):
+                return spell(step.op, tuple(build(operand, args) for operand in step.operands), {})
+            if isinstance(step, int):
+                return args[step]
+            return self.vocabulary.constant.format(value=literal(step), like=names[0])
+
+        return f"lambda {', '.join(names)}: {spell(call.op, names, call.params)}"
+
+    def _require_step(self, step: Step) -> None:
+        self.require(step.op)
+        for operand in step.operands:
+            if isinstance(operand, Step):
+                self._require_step(operand)
+
+    def _spelling(self, op: OpName) -> Spelling:
+        words = self.vocabulary
+        if self.impl:
+            return self._impl_spelling(self.impl, op)
+        if op.name in words.spellings:
+            return words.spellings[op.name]
+        if op.name in words.lacks:
+            raise Unsupported(words.lacks[op.name])
+        if found := self.look_up(op):
+            return found
+        reason = words.scope or f"no function named {{op}} in {', '.join(words.namespaces)}"
+        raise Unsupported(reason.replace("{op}", op.name))
+
+    def _impl_spelling(self, impl: Impl, op: OpName) -> Spelling:
+        function = impl.find(op)
+        if function is None:
+            raise Unsupported(f"the implementation has no function named {op.name}")
+        if impl.native and op.family != "elementwise":
+            raise Unsupported("a scalar C function can stand only for an elementwise op")
+        if op.signature.passing == "views":
+            return product(function, self.vocabulary.transpose, self.vocabulary.conjugate)
+        return function + "({0}, {dtype})" if op.signature.passing == "dtype" else function

@@ -1,0 +1,1 @@
+"""The built-in adapters: a file or a folder for each library."""

@@ -1,0 +1,29 @@
+"""`scipy.special`, on NumPy's arrays."""
+
+import scipy
+import scipy.special
+
+from conformance.backends.libraries.numpy import NumPy
+from conformance.backends.spelling import Vocabulary
+
+VOCABULARY = Vocabulary(
+    imports="from scipy import special",
+    namespaces=("special",),
+    spellings={
+        "sigmoid": "special.expit",
+        "log_sigmoid": "special.log_expit",
+        "lgamma": "special.gammaln",
+        "spherical_j0": "special.spherical_jn(0, {0})",
+        "airy_ai": "special.airy({0})[0]",
+        "softmax": "special.softmax({0}, axis={axis})",
+        "log_softmax": "special.log_softmax({0}, axis={axis})",
+    },
+    scope="not in scipy.special, which leaves the other ops to NumPy",
+)
+
+
+class SciPy(NumPy):
+    vocabulary = VOCABULARY
+
+    def version(self) -> str:
+        return str(scipy.__version__)

@@ -1,0 +1,1 @@
+"""PyTorch, with a file for each mode."""

@@ -1,0 +1,119 @@
+"""Ops that move, make or describe elements, and so are exact."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from conformance.backends.protocol import Call, NoGradient
+from conformance.catalog.array_ops import Structure
+from conformance.families.arrays import ArrayCall, derivative, shapes_for
+from conformance.families.case import Case, Context, Outputs, Trial
+from conformance.formats import Array, Format, format_of
+from conformance.inputs.casts import mixed, permutation
+from conformance.inputs.fills import shaped
+from conformance.inputs.recipes import literal
+from conformance.inputs.shapes import Shapes
+from conformance.judge.arrays import score_same
+from conformance.judge.scored import Point, Scored
+from conformance.judge.scores import score_discrete
+from conformance.judge.tally import Tally
+from conformance.oracle import structure
+from conformance.results import Params
+
+
+def variants(op: Structure, fmt: Format) -> Sequence[Params]:
+    if not op.split_by:
+        return [{}]
+    return [{op.split_by: value} for value in dict.fromkeys(sample.params[op.split_by] for sample in op.samples)]
+
+
+def checks(op: Structure, fmt: Format, params: Params) -> Sequence[str]:
+    return ("forward", "grad") if fmt.inexact and op.gradient != "none" else ("forward",)
+
+
+def in_quick(op: Structure, fmt: Format, params: Params, check: str) -> bool:
+    return fmt.name == ("float32" if "float32" in op.dtype_names else op.dtype_names[0])
+
+
+def trials(case: Case, context: Context) -> Iterator[Trial]:
+    op, fmt = case.op, case.fmt
+    assert isinstance(op, Structure)
+    samples = [sample for sample in op.samples if case.params.items() <= sample.params.items()]
+    every = shapes_for(case, context) >= Shapes.COMMON
+    for sample in samples if every else samples[:1]:
+        keys = [f"{position} {sample.shapes} {context.settings.seed}" for position in range(len(sample.shapes))]
+        if case.check == "forward":
+            name, draw = ("permutation", permutation) if op.values == "permutation" else ("edges and any bits", mixed)
+            sources = [literal(draw(fmt, shape, key)) for shape, key in zip(sample.shapes, keys, strict=True)]
+        else:
+            name = "uniform"
+            sources = [shaped(name, fmt, shape, key) for shape, key in zip(sample.shapes, keys, strict=True)]
+        array_call = ArrayCall(case, context, name, name, tuple(sources), sample.shapes, sample.params)
+        args = [source.build() for source in sources]
+        outputs = structure.FUNCTIONS[op.function](*args, **sample.params)
+        if case.check == "forward":
+            expect = [(format_of(output.dtype), output.shape) for output in outputs]
+            yield array_call.trial(
+                array_call.call(args), expect, partial(score_outputs, array_call, outputs), partial(list, outputs)
+            )
+        elif outputs[0].size:
+            cotangent = shaped("weights", format_of(outputs[0].dtype), outputs[0].shape, keys[0])
+            array_call = replace(array_call, cotangent=cotangent, wrt=tuple(range(len(args))))
+            call = array_call.call(args)
+            judge, answer = partial(_score_gradients, op, array_call, call), partial(_gradients, op, array_call, call)
+            yield array_call.trial(call, [(fmt, shape) for shape in sample.shapes], judge, answer)
+
+
+def score_outputs(array_call: ArrayCall, outputs: list[Array], values: Outputs, _tally: Tally) -> list[Scored]:
+    """For results that must be the very values of `outputs`."""
+    found = []
+    for number, (got, want) in enumerate(zip(map(np.asarray, values), outputs, strict=True)):
+        message = f"output {number}" if len(outputs) > 1 else ""
+        found.append(array_call.scored(score_same(got, want, format_of(got.dtype)), got, want, number, message))
+    return found
+
+
+def _gradient(op: Structure, array_call: ArrayCall, call: Call, position: int) -> Array:
+    assert call.cotangent is not None
+    if op.gradient != "follows":
+        return np.zeros(array_call.shapes[position])
+    cotangent = format_of(call.cotangent.dtype).widen(call.cotangent)
+    return structure.pulled_back(op.function, array_call.shapes, array_call.params, cotangent, position)
+
+
+def _gradients(op: Structure, array_call: ArrayCall, call: Call) -> Outputs:
+    if op.gradient == "refused":
+        return [NoGradient("refused", refused=True) for _ in array_call.shapes]
+    return [array_call.case.fmt.array(_gradient(op, array_call, call, position)) for position in array_call.wrt]
+
+
+def _score_gradients(op: Structure, array_call: ArrayCall, call: Call, values: Outputs, tally: Tally) -> list[Scored]:
+    fmt, found = array_call.case.fmt, []
+    assert call.cotangent is not None
+    cotangent = format_of(call.cotangent.dtype).widen(call.cotangent)
+    for position, (value, shape) in enumerate(zip(values, array_call.shapes, strict=True)):
+        if op.gradient == "refused":
+            if isinstance(value, NoGradient) and value.refused:
+                found.append(Scored(score_discrete(np.ones(1), np.ones(1)), array_call.label))
+            else:
+                witness = Point(message="differentiating must raise an error, and did not")
+                tally.fail_call("property", array_call.label, witness, wrt=(position,))
+            continue
+        want = _gradient(op, array_call, call, position)
+        got = derivative(value, (position,), shape, fmt, tally, is_zero=not want.any())
+        if got is None:
+            continue
+        if not want.any():
+            tally.conventions[f"gradient for {op.arguments[position]}"] = "zeros" if got is value else "none"
+        if shape == call.cotangent.shape or len(values) == 1 or not want.any():
+            scores = score_same(got, want, fmt, signs=False)
+        else:
+            # A broadcast argument's gradient is a sum.
+            sizes = np.abs(cotangent.real) + 1j * np.abs(cotangent.imag)
+            scale = structure.pulled_back(op.function, array_call.shapes, array_call.params, sizes, position)
+            budget = array_call.bound().raw_ulp * fmt.ulp(scale) / fmt.ulp(want)
+            scores = score_same(got, want, fmt, budget.ravel(), signs=False)
+        found.append(array_call.scored(scores, got, fmt.array(want), position))
+    return found

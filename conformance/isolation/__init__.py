@@ -1,0 +1,1 @@
+"""Processes: workers for the judge, and backends whose crashes and hangs must not reach it."""

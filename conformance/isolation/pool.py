@@ -1,0 +1,76 @@
+"""Worker processes that take tasks one at a time."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from typing import Any, TypeVar
+
+from conformance.backends.user_code import search_path
+from conformance.errors import UsageError
+from conformance.isolation.child import Child, describe_exit
+from conformance.isolation.messages import Refusal
+
+T = TypeVar("T")
+# Makes what a worker keeps from task to task, such as an executor. It must pickle.
+SetUp = Callable[[], AbstractContextManager[Any]]
+# Runs in a worker, which passes what it keeps; each item that it yields comes back at once. It must pickle.
+Task = Callable[[Any], Iterable[T]]
+
+
+@dataclass(frozen=True)
+class WorkerDied:
+    how: str
+
+    def __str__(self) -> str:
+        return f"a worker of ours died: {self.how}"
+
+
+class TaskDone:
+    """Follows a task's last item."""
+
+
+class Pool(AbstractContextManager["Pool"]):
+    def __init__(self, set_up: SetUp, jobs: int) -> None:
+        self._set_up, self._jobs = set_up, jobs
+        self._workers: dict[Any, Child] = {}  # by connection
+
+    def __exit__(self, *error: object) -> None:
+        while self._workers:
+            self._workers.popitem()[1].kill()
+
+    def run(self, tasks: Iterable[Task[T]]) -> Iterator[tuple[Task[T], T | WorkerDied]]:
+        """Each item with its task, as they come. A worker that dies is replaced, and its task is given up."""
+        waiting = iter(tasks)
+        busy: dict[Any, Task[T]] = {}
+        idle = deque(self._workers)
+        while True:
+            while len(busy) < self._jobs and (task := next(waiting, None)) is not None:
+                connection = idle.popleft() if idle else self._spawn()
+                connection.send(task)
+                busy[connection] = task
+            if not busy:
+                return
+            for ready in wait(list(busy)):
+                try:
+                    message = self._workers[ready].connection.recv()
+                except (EOFError, OSError):
+                    worker = self._workers.pop(ready)
+                    died = WorkerDied(f"{describe_exit(worker.process.wait())} {worker.last_error_line()}".strip())
+                    worker.kill()
+                    yield busy.pop(ready), died
+                    continue
+                if isinstance(message, Refusal):
+                    raise UsageError(message.message)
+                if isinstance(message, TaskDone):
+                    del busy[ready]
+                    idle.append(ready)
+                else:
+                    yield busy[ready], message
+
+    def _spawn(self) -> Connection:
+        worker = Child("conformance.isolation.worker")
+        self._workers[worker.connection] = worker
+        worker.connection.send((self._set_up, search_path.callers()))
+        return worker.connection

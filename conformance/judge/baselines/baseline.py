@@ -1,0 +1,197 @@
+"""A baseline: what was judged, and what of it is known to be broken today."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from msgspec import structs
+
+from conformance.catalog.tables import load_catalog
+from conformance.errors import UsageError
+from conformance.files import FrozenRecord
+from conformance.judge.baselines.entries import Entry, entries_for, in_order, with_notes_of
+from conformance.judge.baselines.regression import regression
+from conformance.results import CHECKS, REVISION, Result, Run, params_text
+
+# The first revision whose baselines list what was judged.
+LISTS_JUDGED = 2
+
+Key = tuple[str, str, str]  # backend, mode, and "op dtype check params"
+
+
+class Recording(FrozenRecord, kw_only=True, frozen=True):
+    version: str = ""
+    device: str = "cpu"
+    cpu_path: str = ""
+    cpu: str = ""
+    seed: int = 0
+    profile: str = "default"
+    checks: tuple[str, ...] = CHECKS
+    revision: int = 1  # the oldest that any case was recorded by
+
+    def with_checks(self, more: Iterable[str]) -> "Recording":
+        together = {*self.checks, *more}
+        return structs.replace(self, checks=tuple(check for check in CHECKS if check in together))
+
+
+@dataclass(frozen=True)
+class Judged:
+    """Of a case that was judged."""
+
+    impl: str = ""  # the user's code, with at most one folder
+    refused: tuple[str, ...] = ()  # as a result's
+
+
+def key_of(result: Result) -> Key:
+    return (
+        result.backend,
+        result.mode,
+        f"{result.op} {result.dtype} {result.check} {params_text(result.params)}".strip(),
+    )
+
+
+def impl_name(impl: str) -> str:
+    return "/".join(PurePosixPath(impl.replace("\\", "/")).parts[-2:]).lstrip("/")
+
+
+def _likeness(one: str, other: str) -> int:
+    """How well two names of modules agree from their ends, as files or as imports. 0 if they name different ones."""
+    ours, theirs = (re.split("[./]", name.removesuffix(".py"))[::-1] for name in (one, other))
+    shared = min(len(ours), len(theirs))
+    return shared + (ours == theirs) if ours[:shared] == theirs[:shared] else 0
+
+
+@dataclass
+class Baseline:
+    recorded: dict[str, Recording] = field(default_factory=dict)
+    entries: dict[Key, list[Entry]] = field(default_factory=dict)
+    base: "tuple[Path, Baseline] | None" = None
+    judged: dict[Key, Judged] = field(default_factory=dict)
+    revision: int = REVISION  # of the backends that have no recording
+
+    def applying_to(self, result: Result) -> list[Entry]:
+        """A mode has its own entries and those of eager."""
+        backend, mode, case = key_of(result)
+        own = [
+            entry for name in dict.fromkeys((mode, "eager")) for entry in self.entries.get((backend, name, case), [])
+        ]
+        return own + (self.base[1].applying_to(result) if self.base else [])
+
+    def recording(self, backend: str) -> Recording | None:
+        return self.recorded.get(backend) or (self.base[1].recording(backend) if self.base else None)
+
+    def judged_as(self, key: Key) -> Judged | None:
+        return self.judged.get(key) or (self.base[1].judged_as(key) if self.base else None)
+
+    def revision_for(self, result: Result) -> int:
+        recording = self.recording(result.backend)
+        oldest = recording.revision if recording else self.revision
+        return max(oldest, LISTS_JUDGED) if self.judged_as(key_of(result)) else oldest
+
+    def _modules(self, backend: str) -> set[tuple[str, str]]:
+        """Each op that a whole module had, with that module."""
+        own = {(j.impl, case.split(" ")[0]) for (name, _, case), j in self.judged.items() if name == backend}
+        own = {(impl, op) for impl, op in own if impl and ":" not in impl}
+        return own | (self.base[1]._modules(backend) if self.base else set())
+
+    def ops_of(self, backend: str, impl: str, offered: Collection[str] | None = None) -> set[str]:
+        """Those that the module had.
+
+        It is the recorded one with the closest name, or the only one. One that had none of the `offered` ops must have
+        the very same name.
+        """
+        recorded, name = self._modules(backend), impl_name(impl)
+        likeness = {module: _likeness(module, name) for module, _ in recorded}
+        closest = [module for module in likeness if likeness[module] == max(*likeness.values(), len(likeness) > 1)]
+        ops = {op for module, op in recorded if closest == [module]}
+        return ops if offered is None or closest == [name] or ops & set(offered) else set()
+
+    def is_for(self, backend: str, profile: str) -> bool:
+        """Under other budgets, a finding may be gone with its fault still there."""
+        recording = self.recording(backend)
+        return recording is None or Path(recording.profile).name == Path(profile).name
+
+    def keep_the_rest_of(self, earlier: "Baseline", runs: Sequence[Run]) -> int:
+        """Takes over the notes, and the cases that were not tried again in full. Counts those cases' entries."""
+        again = {key_of(r) for run in runs if not run.quick for r in run.results if r.status != "error"}
+        again |= _left_their_module(earlier, runs)
+        for key, entries in self.entries.items():
+            self.entries[key] = in_order(with_notes_of(entry, earlier.entries.get(key, [])) for entry in entries)
+        judged_again = {key_of(r) for run in runs if not run.quick for r in run.results if r.was_judged}
+        rest = {key: entries for key, entries in earlier.entries.items() if key not in judged_again}
+        for key, entries in rest.items():
+            self.entries[key] = in_order({*entries, *self.entries.get(key, [])})
+        self._keep_judged(earlier, again)
+        for backend, then in earlier.recorded.items():
+            now = self.recorded.get(backend, then)
+            kept = any(key[0] == backend for key in rest)
+            if kept and (now.seed != then.seed or not earlier.is_for(backend, now.profile)):
+                raise UsageError(
+                    f"its other entries for {backend} are of seed {then.seed} and profile {then.profile}, not of seed "
+                    f"{now.seed} and profile {now.profile}; run with those, or write another file"
+                )
+            if kept or not set(then.checks) <= set(now.checks):
+                now = structs.replace(now, revision=min(now.revision, then.revision))
+            self.recorded[backend] = now.with_checks(then.checks)
+        return sum(map(len, rest.values()))
+
+    def _keep_judged(self, earlier: "Baseline", again: set[Key]) -> None:
+        for key, then in earlier.judged.items():
+            if key not in again:
+                now = self.judged.get(key, then)
+                self.judged[key] = Judged(now.impl, tuple(sorted({*now.refused, *then.refused})))
+
+    def stale(self, results: Iterable[Result]) -> Iterator[tuple[Key, Entry]]:
+        """Entries of cases that were judged and no longer show them."""
+        for result in results:
+            if result.was_judged:
+                for entry in self.entries.get(key_of(result), []):
+                    cells = (cell for f in result.findings if entry.concerns(f) for cell in f.cells or [f.region])
+                    if not any(map(entry.reaches, cells)):
+                        yield key_of(result), entry
+
+
+def _left_their_module(earlier: Baseline, runs: Sequence[Run]) -> set[Key]:
+    """The cases of ops for which a module that was run again has no function any more."""
+    spellings, gone = load_catalog().spellings, set()
+    for run in runs:
+        for backend, info in run.environment.backends.items():
+            if info.functions is not None:
+                offered = {spellings[name].name if name in spellings else name for name in info.functions}
+                lost = earlier.ops_of(backend, info.impl, offered) - offered
+                gone |= {key for key in earlier.judged if key[0] == backend and key[2].split(" ")[0] in lost}
+    return gone
+
+
+def record(runs: Iterable[Run], base: tuple[Path, Baseline] | None = None) -> Baseline:
+    """Accepts every finding that the profile does not tolerate, but for those that eager or `base` has."""
+    baseline = Baseline(base=base)
+    results: dict[Key, Result] = {}
+    for run in runs:
+        results |= {key_of(result): result for result in run.results}
+        for backend in {result.backend for result in run.results}:
+            recording = _recording(run, backend)
+            if baseline.recorded.setdefault(backend, recording) != recording:
+                raise UsageError(f"these runs of {backend} differ in version, device, CPU, seed, profile or release")
+        for result in run.results if run.revision >= LISTS_JUDGED else ():
+            info = run.environment.backends.get(result.backend)
+            judged = Judged(impl_name(info.impl) if info else "", tuple(result.refused))
+            if result.was_judged and baseline.judged_as(key_of(result)) != judged:
+                baseline.judged[key_of(result)] = judged
+    for backend, recording in baseline.recorded.items():
+        baseline.recorded[backend] = recording.with_checks(r.check for r in results.values() if r.backend == backend)
+    for key, result in sorted(results.items(), key=lambda item: item[1].mode != "eager"):
+        inherited = baseline.applying_to(result)
+        faults = (f for f in result.findings if not f.tolerated and f.kind != "not_judged")
+        tailed = baseline.recorded[result.backend].revision >= LISTS_JUDGED and not result.exhaustive
+        if new := {e for f in faults if regression(f, inherited) for e in entries_for(f, result, tailed=tailed)}:
+            baseline.entries[key] = in_order(new)
+    return baseline
+
+
+def _recording(run: Run, backend: str) -> Recording:
+    recording = Recording(cpu=run.environment.cpu, seed=run.seed, profile=run.profile, checks=(), revision=run.revision)
+    if info := run.environment.backends.get(backend):
+        return structs.replace(recording, version=info.version, device=info.device, cpu_path=info.cpu_path)
+    return recording

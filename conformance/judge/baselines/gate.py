@@ -1,0 +1,181 @@
+"""Decides, against a baseline, which findings fail."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from conformance.errors import require_known
+from conformance.files import shipped
+from conformance.inputs.elementwise import QUICK_SHARE
+from conformance.judge.baselines.baseline import Baseline, Recording, key_of
+from conformance.judge.baselines.entries import Entry, in_budgets, notes
+from conformance.judge.baselines.file import load_baseline
+from conformance.judge.baselines.regression import Leniency, Regression, regression
+from conformance.judge.baselines.revisions import as_of
+from conformance.judge.scores import SLACK
+from conformance.results import REVISION, BackendInfo, Environment, Finding, Result
+
+SHIPPED = "shipped"
+_WRONG = Finding(kind="not_judged", severity="wrong")
+WITHIN_SLACK = f"but within the {SLACK} times that another seed or CPU is allowed"
+NEWER = "but the release of conformance that recorded the baseline could not find it"
+
+
+def fail_unjudged(result: Result, message: str, why: str, region: str = "any") -> None:
+    result.findings.append(
+        Finding(kind="not_judged", severity="wrong", region=region, message=message, standing_why=why)
+    )
+    result.status = "fail"
+
+
+def _in_words(worse: Regression, finding: Finding, entries: Sequence[Entry]) -> str:
+    if worse.how == "error":
+        unit = "budgets" if in_budgets(finding) else "ULP"
+        return f"its error of {worse.size:.3g} {unit} is over the baseline's cap of {worse.entries[0].cap:.3g}"
+    causes = sorted({entry.cause for entry in entries if entry.kind == finding.kind and entry.cause})
+    return {
+        "new": "not in the baseline" + f", which has only {', '.join(causes)}" * bool(causes),
+        "spread": "in a region that the baseline does not list",
+        "severity": f"now {finding.severity}, which is worse than in the baseline",
+        "share": worse.words,
+    }[worse.how]
+
+
+def _why_known(finding: Finding, entries: Sequence[Entry], leniency: Leniency) -> str:
+    """Empty if an entry plainly covers it."""
+    if regression(finding, entries, leniency):
+        return "in the place of a graver fault of the baseline's, which is gone"
+    spared = regression(finding, entries, Leniency(thinning=leniency.thinning)) if leniency.moved else None
+    return f"{_in_words(spared, finding, entries)}, {WITHIN_SLACK}" if spared else ""
+
+
+def _needs_this_seed(finding: Finding, entries: Sequence[Entry]) -> bool:
+    """Whether the points that every seed has are covered, so that nothing got worse: a known fault reaches further."""
+    fixed = {cell: worst for cell, worst in (finding.cells | finding.seed_cells).items() if worst}
+    at_any_seed = replace(finding, cells=fixed, severity="wrong" if finding.plainly_wrong else "minor")
+    return bool(finding.seed_cells) and not (fixed and regression(at_any_seed, entries, Leniency(moved=True)))
+
+
+def _gates(finding: Finding, recorded: Recording, info: BackendInfo) -> bool:
+    """Whether a shipped baseline can speak for this library on this CPU."""
+    same_release = (_release(recorded.version), recorded.device) == (_release(info.version), info.device)
+    same_kernels = (recorded.version, recorded.cpu_path) == (info.version, info.cpu_path)
+    return same_release and (same_kernels or finding.severity == "wrong")
+
+
+def _release(version: str) -> str:
+    """Without the label of a build, as in `2.13.0+cu130`."""
+    return version.partition("+")[0]
+
+
+class Gate:
+    """`baseline` is a user's file, `SHIPPED`, or None for no baseline."""
+
+    def __init__(self, baseline: Path | str | None = SHIPPED, *, strict: bool = False) -> None:
+        self.name = str(baseline or "")
+        self.strict = strict
+        self._own = load_baseline(baseline) if isinstance(baseline, Path) else None
+        self._shipped: dict[str, Baseline | None] = {}
+
+    def check_modes(self, modes: Mapping[str, Collection[str]]) -> None:
+        """Refuses a user's file that names a mode which its backend lacks."""
+        for backend, mode, _ in self._own.entries if self._own else ():
+            require_known(f"mode in {self.name}, known.{backend}:", mode, modes.get(backend, [mode]))
+
+    def _baseline(self, result: Result, environment: Environment) -> Baseline | None:
+        if self._own or not self.name or environment.backends.get(result.backend, BackendInfo()).impl:
+            return self._own
+        return self._named(f"{result.backend}-{result.mode}") or self._named(result.backend)
+
+    def _named(self, stem: str) -> Baseline | None:
+        if stem not in self._shipped:
+            path = next((path for path in shipped("known").glob("*.toml") if path.stem == stem), None)
+            self._shipped[stem] = load_baseline(path) if path else None
+        return self._shipped[stem]
+
+    def _known_on(self, cpu_path: str, result: Result) -> list[Entry]:
+        """The shipped entries of faults that only this instruction set's kernels have."""
+        stems = [] if self._own else [result.backend, f"{result.backend}-{result.mode}"]
+        files = [self._named(f"{stem}.{cpu_path}") for stem in stems]
+        return [entry for file in files if file for entry in file.applying_to(result)]
+
+    def apply(self, result: Result, environment: Environment, seed: int, profile: str, *, quick: bool = False) -> None:
+        """Sets each finding's standing, and the result's status. A second call changes nothing."""
+        if (baseline := self._baseline(result, environment)) is None or result.status == "error":
+            return
+        info = environment.backends.get(result.backend, BackendInfo())
+        recorded = baseline.recording(result.backend) or Recording(
+            seed=seed, cpu=environment.cpu, cpu_path=info.cpu_path
+        )
+        moved = (recorded.seed, recorded.cpu, recorded.cpu_path) != (seed, environment.cpu, info.cpu_path)
+        # A baseline shows which errors lie near its own budgets, and says nothing of others.
+        leniency = Leniency(moved and baseline.is_for(result.backend, profile), QUICK_SHARE if quick else 1)
+        entries = baseline.applying_to(result) + self._known_on(info.cpu_path, result)
+
+        def gates(finding: Finding) -> bool:
+            return bool(self._own) or (result.check in recorded.checks and _gates(finding, recorded, info))
+
+        result.findings = [finding for finding in result.findings if finding.kind != "not_judged"]
+        counted = [finding for finding in result.findings if not finding.tolerated]
+        for finding in counted:
+            cells = finding.cells or [finding.region]
+            noted = [e for e in entries if (e.reason or e.url) and e.concerns(finding) and any(map(e.reaches, cells))]
+            finding.reason, finding.url = notes(noted).values()
+            if not (worse := regression(finding, entries, leniency, counted)):
+                finding.standing, finding.standing_why = "known", _why_known(finding, entries, leniency)
+                continue
+            reason = _in_words(worse, finding, entries)
+            excuse = ""
+            if (revision := baseline.revision_for(result)) < REVISION:
+                earlier = as_of(revision, finding, result)
+                excuse = "" if earlier and regression(earlier, entries, leniency, counted) else NEWER
+            if not excuse and entries and recorded.seed != seed and _needs_this_seed(finding, entries):
+                excuse = "at inputs that the baseline's seed did not try"
+            finding.standing = "new" if self.strict or (gates(finding) and not excuse) else "unreviewed"
+            finding.standing_why = f"{reason}, {excuse}" if excuse else reason
+        if standings := {finding.standing for finding in counted}:
+            result.status = "fail" if "new" in standings else "unreviewed" if "unreviewed" in standings else "known"
+        if self.strict or gates(_WRONG):
+            _require_what_was_judged(result, baseline, info)
+
+    def ungated(self, results: Sequence[Result], environment: Environment) -> list[str]:
+        """Why a shipped baseline did not gate in full, per backend."""
+        reasons: dict[str, str] = {}
+        for result in [] if self._own or self.strict else {(r.backend, r.mode, r.check): r for r in results}.values():
+            baseline, info = self._baseline(result, environment), environment.backends.get(result.backend)
+            if baseline and info and (recorded := baseline.recording(result.backend)):
+                if result.check not in recorded.checks:
+                    reasons[result.backend] = f"{result.backend}:{result.mode}'s baseline lacks {result.check}"
+                for what in ("cpu_path", "device", "version"):
+                    if (then := getattr(recorded, what)) != (now := getattr(info, what)):
+                        noun = what.replace("cpu_path", "CPU path")
+                        partly = _gates(_WRONG, recorded, info) * ", so only wrong findings gate"
+                        reasons[result.backend] = f"{result.backend}'s baseline is for {noun} {then}, not {now}{partly}"
+        return list(reasons.values())
+
+    def applies(self, results: Sequence[Result], environment: Environment) -> bool:
+        return bool(self._own) or any(self._baseline(result, environment) for result in results)
+
+    def stale(self, results: Sequence[Result], environment: Environment, profile: str) -> list[str]:
+        found = []
+        for result in results:
+            if not (baseline := self._baseline(result, environment)) or not baseline.is_for(result.backend, profile):
+                continue
+            recorded, info = baseline.recording(result.backend), environment.backends.get(result.backend)
+            # A shipped fault that another instruction set lacks is still there.
+            if self._own or not (recorded and info) or recorded.cpu_path == info.cpu_path:
+                found += [f"{' '.join(key_of(result))}: {entry}" for _, entry in baseline.stale([result])]
+        return found
+
+
+def _require_what_was_judged(result: Result, baseline: Baseline, info: BackendInfo) -> None:
+    before = baseline.judged_as(key_of(result))
+    # What a library supports says nothing of the user's code, nor the reverse.
+    if before is None or bool(before.impl) != bool(info.impl):
+        return
+    if not result.was_judged:
+        fail_unjudged(result, result.reason, "the baseline lists this case as judged")
+    elif lost := [part for part in result.refused if part not in before.refused]:
+        message = next((why for why in result.not_judged_why if why.startswith("refused")), result.reason)
+        fail_unjudged(result, message, "the baseline lists no such refusal", " or ".join(lost))

@@ -1,0 +1,95 @@
+"""Did it get worse? The gate asks that of a baseline's entries, and `diff` of entries made from earlier results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from conformance.judge import shares
+from conformance.judge.baselines.entries import CAP_OVER_WORST, Entry, in_budgets
+from conformance.judge.scores import CORRECTLY_ROUNDED, SLACK
+from conformance.judge.together import EXPLAINED_FROM, TOGETHER_SLACK
+from conformance.results import ERROR_CAP, SEVERITIES, TOGETHER, Finding
+
+
+@dataclass(frozen=True)
+class Leniency:
+    """How a run differs from the recorded one."""
+
+    moved: bool = False  # another seed or CPU, under the same budgets
+    thinning: int = 1  # it tried one input in this many
+
+
+SAME = Leniency()
+
+
+@dataclass(frozen=True)
+class Regression:
+    how: Literal["new", "spread", "severity", "error", "share"]
+    entries: Sequence[Entry] = ()  # those that it is worse than
+    size: float = 0.0  # for an error, in the unit of their caps
+    words: str = ""  # for a share
+
+
+def regression(
+    finding: Finding, entries: Sequence[Entry], leniency: Leniency = SAME, beside: Sequence[Finding] | None = None
+) -> Regression | None:
+    """How the finding goes beyond what is known, or None if it does not.
+
+    Given all the findings `beside` it, a milder fault in the place of a graver one that is gone is no regression.
+    """
+    similar = [entry for entry in entries if entry.concerns(finding)]
+    cells = finding.cells or {finding.region: _of_the_witness(finding)}
+    gone = [] if beside is None else [entry for entry in entries if _is_graver_and_gone(entry, finding, beside)]
+    replaced = {cell for cell in cells if any(entry.reaches(cell) for entry in gone)}
+    together = finding.kind in TOGETHER
+    lenient = leniency != SAME if together else leniency.moved and finding.kind == "accuracy"
+    matched, grown = [], None
+    for cell, (error, excess) in cells.items():
+        here = [entry for entry in similar if entry.reaches(cell)]
+        matched += here
+        if lenient and excess <= (TOGETHER_SLACK if together else SLACK) and finding.severity != "wrong":
+            continue
+        if cell in replaced or (together and _failed_one_by_one(finding, cell, entries)):
+            continue
+        if not here:
+            return Regression("spread" if similar else "new", similar)
+        widest = max(here, key=lambda entry: ERROR_CAP if entry.cap is None else entry.cap)
+        size = excess if in_budgets(finding) else error
+        if widest.cap is not None and size > widest.cap * (SLACK / CAP_OVER_WORST if lenient else 1):
+            return Regression("error", [widest], size)
+        if cell in finding.tails and all(entry.shares for entry in here):
+            recorded = [entry.shares for entry in here if entry.shares_in in ("", finding.tails_in)] or [(0.0,)]
+            grown = grown or shares.growth(
+                finding.tails[cell], recorded, lenient=leniency.moved, thinning=leniency.thinning
+            )
+    severer = all(_rank(entry) < _rank(finding) for entry in matched) and len(replaced) < len(cells)
+    if severer and not together and (finding.plainly_wrong or not lenient):
+        return Regression("severity", matched)
+    return Regression("share", words=grown) if grown else None
+
+
+def _rank(fault: Entry | Finding) -> int:
+    return SEVERITIES.index(fault.severity)
+
+
+def _of_the_witness(finding: Finding) -> tuple[float, float]:
+    if finding.error is None:
+        return 0.0, ERROR_CAP
+    return finding.error, finding.error / max(finding.budget or 0.0, CORRECTLY_ROUNDED)
+
+
+def _is_graver_and_gone(entry: Entry, finding: Finding, beside: Sequence[Finding]) -> bool:
+    # A call that failed outright hid every derivative.
+    hid_it = entry.wrt in ((), finding.derivative) and _rank(entry) > _rank(finding)
+    return hid_it and all(other.kind != entry.kind for other in beside)
+
+
+def _failed_one_by_one(finding: Finding, cell: str, entries: Sequence[Entry]) -> bool:
+    """Points that failed alone, and now fail only together, have got better."""
+    return any(
+        entry.kind == "accuracy"
+        and entry.wrt == finding.derivative
+        and entry.reaches(cell)
+        and (entry.shares[0] >= EXPLAINED_FROM[finding.kind] if entry.shares else entry.cap is None)
+        for entry in entries
+    )

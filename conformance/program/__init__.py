@@ -1,0 +1,1 @@
+"""The graph of a formula: its primitives, its evaluation and its derivatives."""

@@ -1,0 +1,130 @@
+"""The primitives that take more than a line in Arb. NaN marks what is undefined or out of reach."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from flint import acb, arb, ctx
+
+from conformance.program import identities
+
+NAN = arb.nan()
+ZERO, HALF, ONE, TWO = arb(0), arb(0.5), arb(1), arb(2)
+# From these on, Arb's own sums take far longer than ours.
+STEEP_ZETA_ORDER = 500
+LONG_GAMMA_SERIES = 1000
+
+
+@contextmanager
+def precision(bits: int) -> Iterator[None]:
+    before, ctx.prec = ctx.prec, bits
+    try:
+        yield
+    finally:
+        ctx.prec = before
+
+
+def power(x: Any, y: Any) -> Any:
+    if not x < 0 or abs(y) < 2**62:
+        return x**y
+    return (-x) ** y * (1 if (y / 2).is_integer() else -1) if y.is_integer() else NAN
+
+
+def rint(x: Any) -> Any:
+    if x.is_integer():
+        return x
+    return 2 * (x / 2 + HALF).floor() if (x + HALF).is_integer() else (x + HALF).floor()
+
+
+def binade(x: Any) -> Any:
+    if x.is_zero() or not x.is_exact():
+        return x if x.is_zero() else NAN
+    mantissa, exponent = x.man_exp()
+    return TWO ** (int(exponent) + int(mantissa).bit_length() - 1)
+
+
+def erfcx(x: Any) -> Any:
+    return (x * x).hypgeom_u(HALF, HALF) / arb.pi().sqrt() if x > 64 else (x * x).exp() * x.erfc()
+
+
+def bessel_i(order: int, scaled: bool, x: Any) -> Any:
+    return abs(x).bessel_i(order, scaled=scaled) * (-1 if order and x < 0 else 1)
+
+
+def with_guard_bits(function: Callable[[Any], Any], per_unit: float, x: Any) -> Any:
+    """Arb sums a cancelling series until the asymptotic one is good enough; this pays for that at once."""
+    size = float(abs(x))
+    with precision(ctx.prec + (int(per_unit * size) + 8 if size < 0.36 * ctx.prec else 0)):
+        return function(x)
+
+
+def polygamma(n: Any, x: Any) -> Any:
+    if not (n.is_integer() and 0 <= n <= identities.MAX_POLYGAMMA_ORDER):
+        return NAN
+    order = int(n.unique_fmpz())
+    if x < 0:
+        return identities.reflect_polygamma(order, polygamma(n, 1 - x), x.cot_pi(), arb.pi())
+    return (-1) ** (order + 1) * n.fac() * (n + 1).zeta(x) if order else x.digamma()
+
+
+def zeta(s: Any, q: Any) -> Any:
+    if not (s > 1 and q > 0):
+        return NAN
+    if s < STEEP_ZETA_ORDER:
+        return s.zeta(q)
+    # The sum itself, scaled by its first term. Where these terms are too few, the value is below every float.
+    count = int(min(float(q * (3 * ctx.prec / s).expm1()), 63)) + 1
+    *terms, following = ((-s * (k / q).log1p()).exp() for k in range(count + 1))
+    return q**-s * (sum(terms) + ZERO.union(following * (1 + (q + count) / (s - 1))))
+
+
+def incomplete_gamma(upper: bool, a: Any, x: Any) -> Any:
+    if not (a > 0 and x >= 0):
+        return NAN
+    if x.is_zero():
+        return arb(int(upper))
+    right_tail = x > a
+    if (decay := identities.gamma_tail_decay(a, x, arb.log)) > identities.NEGLIGIBLE_DECAY:
+        tail = arb(0, (-decay.lower().min(2**20)).exp())
+    elif not a < identities.MAX_GAMMA_SHAPE:
+        return NAN
+    elif x > ctx.prec + 2 * a:
+        tail = x.gamma_upper(a, regularized=1)
+    else:
+        # The upper function is the series' complement, which cancels by about this many bits.
+        lost = float((decay if x > a else ZERO) - a.min(ONE).log()) * 1.5 if upper else 0
+        with precision(ctx.prec + 32 + int(min(lost, 10**4))):
+            return 1 - _lower_gamma(a, x) if upper else _lower_gamma(a, x)
+    return tail if upper == right_tail else 1 - tail
+
+
+def _lower_gamma(a: Any, x: Any) -> Any:
+    """By its series. Left to choose, Arb integrates numerically near x = a and for tiny a, which takes seconds."""
+    shape, size, log_size = float(a), float(x), float(x.log())
+
+    def log_term(n: float) -> float:
+        return n * log_size - math.lgamma(shape + 1 + n)
+
+    peak = max(size - shape, 0.0)
+    terms, negligible = int(peak) + 8, log_term(peak) - math.log(2) * (ctx.prec + 16)
+    while log_term(terms) > negligible:
+        terms += terms // 8
+    if size < LONG_GAMMA_SERIES:
+        # However small the terms, Arb's bound on the rest is infinite short of about 2x of them.
+        series = acb(x).hypgeom([1], [a + 1], n=max(terms, int(2 * size) + 8)).real
+    else:
+        # From the far end, where the rest is less than a geometric series.
+        series = ONE.union(1 / (1 - x / (a + terms + 1)))
+        for n in range(terms, 0, -1):
+            series = series * x / (a + n) + 1
+    return series * (a * x.log() - x - (a + 1).lgamma()).exp()
+
+
+def lgamma(x: Any) -> Any:
+    return x.lgamma() if x > 0 else (arb.pi() / abs(x.sin_pi())).log() - (1 - x).lgamma()
+
+
+def complex_part(name: str, z: Any) -> Any:
+    """Arb's 1 / 0 has an imaginary part of exactly zero, which is no part of any value."""
+    return acb(getattr(z, name) if z.is_finite() else NAN)

@@ -1,0 +1,26 @@
+"""The helpers that tests import, and the two ways that a backend's process is started."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+sys.path += [str(Path(__file__).with_name(folder)) for folder in ("support", "shared_kernels")]
+
+# What Windows lacks. Every Python that a test starts runs this first.
+WITHOUT_POSIX = """
+import os, signal, socket
+del os.fork, os.killpg, os.sched_getaffinity, signal.setitimer, signal.SIGPROF, socket.send_fds
+"""
+
+
+@pytest.fixture(scope="module", params=["fork", "no fork"])
+def both_ways(request, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "no fork":
+            folder = tmp_path_factory.mktemp("site")
+            (folder / "sitecustomize.py").write_text(WITHOUT_POSIX)
+            patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+            patch.delattr(os, "fork", raising=False)
+        yield request.param
