@@ -69,7 +69,9 @@ def test_an_op_is_left_out_only_if_the_library_lacks_it(backend):
     for op in catalog().ops.values():
         if op.composition or not (reason := backend.missing(name_of(op.name), "forward")):
             continue
-        assert reason == lacks.get(op.name, scope), f"{op.name} is left out, and no reason is on record"
+        assert reason == lacks.get(op.name, scope.format(op=op.name)), (
+            f"{op.name} is left out, and no reason is on record"
+        )
         if found := present & {plain(name) for name in (op.name, *op.aliases)}:
             explained = op.name in lacks and not reason.endswith(f" has no {op.name}")
             assert explained, f"the library has {found}"
@@ -228,3 +230,24 @@ def test_a_plug_in_is_found_by_its_entry_point(tmp_path, monkeypatch):
         ("exp", "float32"): "this adapter covers only erf and hypot",
         ("exp", "float64"): "this adapter covers only erf and hypot",
     }
+    conformance(tmp_path, "run --backend stdlib:all --op erf --dtype float64 --check forward --jobs 1", 1)
+    assert {r["mode"]: r["status"] for r in saved(tmp_path)["results"]} == {"eager": "pass", "single": "fail"}
+
+
+@pytest.mark.parametrize(("device", "jobs"), [("small", 1), ("unknown", 1), ("large", 3)])
+def test_the_workers_fit_in_the_devices_memory(tmp_path, monkeypatch, device, jobs):
+    record = tmp_path / "conformance_stdlib-1.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: conformance-stdlib\nVersion: 1\n")
+    (record / "entry_points.txt").write_text("[conformance.backends]\nstdlib = conformance_stdlib:ADAPTER\n")
+    shutil.copy(Path(__file__).parents[1] / "shared_kernels/plugin_package/conformance_stdlib.py", tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    script = f"""
+import os
+from conformance.backends.protocol import Target
+from conformance.isolation import capacity
+os.sched_getaffinity = lambda pid: range(64)
+capacity.WORKER_BYTES = 2**20
+print(capacity.default_jobs([Target("stdlib", device="{device}")]))
+"""
+    assert int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout) == jobs

@@ -1,15 +1,20 @@
 """What `conformance diff` calls worse, and how it says so."""
 
 import re
+from copy import deepcopy
+from itertools import permutations
 
 import pytest
 from report_samples import MINIMAL, SWEEP, finding, flush, hostile_run, result, run, unjudged
 from shell import conformance
 
 from conformance.errors import UsageError
+from conformance.judge.baselines.baseline import record
+from conformance.judge.baselines.file import write_baseline
+from conformance.judge.baselines.gate import Gate
 from conformance.report.diff import compare
 from conformance.report.diff_text import render
-from conformance.results import Finding, read_run
+from conformance.results import REVISION, Finding, read_run
 
 
 def sized(error, cell="x:10", **changes):
@@ -49,6 +54,19 @@ def test_what_is_worse_one_way_is_better_the_other(old, new):
     assert category(old, new) == "worse"
     assert category(new, old) == "better"
     assert category(new, new) is None
+
+
+# A baseline joins neighbouring cells under one cap, and a diff has each cell's own error.
+JOINED = "a larger error beside a much larger one"
+
+
+@pytest.mark.parametrize("name", [name for name in WORSE if name != JOINED])
+def test_the_gate_agrees_with_the_diff(tmp_path, name):
+    for old, new in permutations(deepcopy(WORSE[name])):
+        earlier, later = run(old, revision=REVISION), run(deepcopy(new), revision=REVISION)
+        write_baseline(record([earlier]), tmp_path / "known.toml")
+        Gate(tmp_path / "known.toml").apply(later.results[0], later.environment, 0, "default")
+        assert (later.results[0].status == "fail") == (category(old, new) == "worse")
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,10 @@ import platform
 
 import numpy as np
 
-from conformance.backends import Adapter, Backend, Unsupported, Vocabulary
+from conformance.backends import Adapter, Backend, Traits, Unsupported, Vocabulary
 
-ADAPTER = Adapter("conformance_stdlib:Stdlib", requires=("math",))
+ADAPTER = Adapter("conformance_stdlib:Stdlib", requires=("math",), modes={"eager": Traits(), "single": Traits()})
+FREE_BYTES = {"small": 2**19, "large": 3 * 2**20}
 
 
 class Stdlib(Backend):
@@ -22,6 +23,17 @@ class Stdlib(Backend):
 
     def version(self):
         return platform.python_version()
+
+    def configure(self):
+        """Any name will do for a device."""
+
+    def free_memory(self):
+        return FREE_BYTES.get(self.target.device)
+
+    def transform(self, staged):
+        if self.target.mode == "eager":
+            return staged
+        return lambda *given: [value.astype(np.float32).astype(object) for value in staged(*given)]
 
     def dtype_source(self, name):
         if name != "float64":
