@@ -173,9 +173,9 @@ def fill(name: str, fmt: Format, lanes: int, n: int, key: str) -> Recipe:
         return _discrete(name, fmt, draw)
     chosen = FILLS[name]
     if not callable(chosen.make):
-        return apply(
-            np.full, draw.shape, complex(chosen.make, -chosen.make) if fmt.kind == "complex" else chosen.make, fmt
-        )
+        # A complex zero is negative in both parts.
+        value = (complex(chosen.make, -chosen.make) or -0j) if fmt.kind == "complex" else chosen.make
+        return apply(np.full, draw.shape, value, fmt)
     values = chosen.make(draw)
     if fmt.kind == "complex":
         values += 1j * (chosen.imaginary or chosen.make)(draw)

@@ -80,6 +80,8 @@ def constant(value: object) -> Recipe:
         return value
     if isinstance(value, Format):
         return Recipe(dtype_text(value), lambda: value.dtype)
+    if isinstance(value, complex) and not value:  # its repr loses the signs
+        return Recipe(f"complex({value.real}, {value.imag})", lambda: value)
     return Recipe(repr(value), lambda: value)
 
 
