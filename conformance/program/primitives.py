@@ -26,7 +26,7 @@ class Trait(Flag):
 
     NONE = 0
     COMPLEX = auto()  # it takes complex values too
-    INTEGER_ONLY = auto()
+    INTEGER_ONLY = auto()  # it takes no floats
     OPERATOR = auto()  # IEEE 754 rounds it correctly
     EXACT = auto()  # it never rounds, and moves no further than its argument
     STEP = auto()  # it is constant between jumps
@@ -34,7 +34,7 @@ class Trait(Flag):
     HAS_CUT = auto()  # in the complex plane
     OVERFLOWS = auto()  # an infinity at a finite argument stands for a huge value, not for a pole
     KEEPS_SIGN = auto()  # in float64, a result that underflows still has the right sign
-    OSCILLATES = auto()
+    OSCILLATES = auto()  # it swings up and down without end, as the sine does
     CALM_ABOVE_ZERO = auto()  # it oscillates only below zero
     POLES_BELOW_ZERO = auto()  # at the integers
     BACKWARD_STABLE = auto()  # libraries are only as accurate as if its argument had been rounded, as beside a zero

@@ -81,7 +81,7 @@ def searchable(cases: Sequence[Case]) -> list[Case]:
 def search_cases(
     cases: Sequence[Case], session: Session, seconds: float, jobs: int, on_result: Callable[[Result], None]
 ) -> tuple[Run, list[SearchOutcome]]:
-    """Each case gets an even share of the time that is left to climber. Ctrl-C gives the cases that have ended."""
+    """Each case gets an even share of the time that is left to search. Ctrl-C gives the cases that have ended."""
     deadline = time.monotonic() + seconds
 
     def tasks() -> Iterator[Search]:

@@ -69,9 +69,7 @@ def test_an_op_is_left_out_only_if_the_library_lacks_it(backend):
     for op in catalog().ops.values():
         if op.composition or not (reason := backend.missing(name_of(op.name), "forward")):
             continue
-        assert reason == lacks.get(op.name, scope.format(op=op.name)), (
-            f"{op.name} is left out, and no reason is on record"
-        )
+        assert reason == lacks.get(op.name, scope.format(op=op.name)), f"{op.name} is left out for no recorded reason"
         if found := present & {plain(name) for name in (op.name, *op.aliases)}:
             explained = op.name in lacks and not reason.endswith(f" has no {op.name}")
             assert explained, f"the library has {found}"

@@ -18,15 +18,21 @@ def test_saved_and_merged_tallies_give_the_findings_of_one(tmp_path):
     (case,) = request.cases()
     with Executor(request.settings) as executor, np.errstate(all="ignore"):
         context = executor.context(case.target)
-        attempt = Attempt(case, context)
-        attempt.make(family_of(case.op).trials(case, context))
-    saved = msgspec.msgpack.encode(attempt.tally)
-    once, twice = (msgspec.msgpack.decode(saved, type=Tally) for _ in range(2))
-    twice.absorb(msgspec.msgpack.decode(saved, type=Tally))
+        trials = list(family_of(case.op).trials(case, context))
+        whole, first, second = (tally_of(case, context, part) for part in (trials, trials[:1], trials[1:]))
+    merged, later = (msgspec.msgpack.decode(msgspec.msgpack.encode(each), type=Tally) for each in (first, second))
+    assert accuracy_findings(merged) == accuracy_findings(first) != []
+    merged.absorb(later)
+    assert merged.points == whole.points > first.points
+    assert merged.worst.error == whole.worst.error
+    assert accuracy_findings(merged) == accuracy_findings(whole)
 
-    def found(tally):
-        return {(f.kind, f.region, f.error): f.count for f, _ in findings(tally, ()) if f.kind == "accuracy"}
 
-    assert found(once) == found(attempt.tally) != {}
-    assert twice.points == 2 * once.points
-    assert found(twice).keys() == found(once).keys()
+def tally_of(case, context, trials):
+    attempt = Attempt(case, context)
+    attempt.make(trials)
+    return attempt.tally
+
+
+def accuracy_findings(tally):
+    return [(f.region, f.error, f.count) for f, _ in findings(tally, ()) if f.kind == "accuracy"]

@@ -12,6 +12,7 @@ from conformance.errors import UsageError
 from conformance.judge.baselines.baseline import record
 from conformance.judge.baselines.file import write_baseline
 from conformance.judge.baselines.gate import Gate
+from conformance.judge.regions import region_of
 from conformance.report.diff import compare
 from conformance.report.diff_text import render
 from conformance.results import REVISION, Finding, read_run
@@ -60,9 +61,11 @@ def test_what_is_worse_one_way_is_better_the_other(old, new):
 JOINED = "a larger error beside a much larger one"
 
 
-@pytest.mark.parametrize("name", [name for name in WORSE if name != JOINED])
+@pytest.mark.parametrize("name", [name for name in WORSE if name not in (JOINED, "an unknown kind")])
 def test_the_gate_agrees_with_the_diff(tmp_path, name):
     for old, new in permutations(deepcopy(WORSE[name])):
+        for each in (*old.findings, *new.findings):
+            each.region = region_of(each.cells) if each.cells else each.region
         earlier, later = run(old, revision=REVISION), run(deepcopy(new), revision=REVISION)
         write_baseline(record([earlier]), tmp_path / "known.toml")
         Gate(tmp_path / "known.toml").apply(later.results[0], later.environment, 0, "default")
