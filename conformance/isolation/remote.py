@@ -41,9 +41,10 @@ class RemoteBackend(AbstractContextManager["RemoteBackend"]):
         self.close()
 
     def close(self) -> None:
+        # First, because a process that sees its connection close exits, and leaves what it started with no parent.
+        self._processes.close()
         if self._channel:
             self._channel.connection.close()
-        self._processes.close()
 
     @property
     def info(self) -> BackendInfo:

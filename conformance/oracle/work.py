@@ -13,10 +13,9 @@ from flint import arb, ctx
 
 from conformance.formats import Array, Format
 from conformance.oracle.balls import Balls
-from conformance.oracle.structure import FUNCTIONS
 from conformance.program.evaluation import evaluate
 from conformance.program.graph import Expr
-from conformance.program.primitives import PRIMITIVES, is_series
+from conformance.program.primitives import FUNCTIONS, PRIMITIVES, is_series
 
 # Enough for one point at every precision, so that a witness is settled again when it is asked for alone.
 PER_BATCH = 2_000_000
