@@ -7,12 +7,11 @@ import cloudpickle
 import numpy as np
 import pytest
 from array_runs import needs
-from backend_calls import call, failing, reproduced, results, same_number
+from backend_calls import call, failing, replay, reproduced, results, same_number
 from mode_kernels import is_transformed, run_kernel, run_with_own_gradient
 
 from conformance.backends import registry
 from conformance.backends.protocol import NoGradient
-from conformance.cli.options import replay
 from conformance.isolation import messages
 from conformance.isolation.remote import RemoteBackend
 from conformance.runner.executor import Executor
