@@ -1,7 +1,9 @@
 """The public functions."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -13,9 +15,16 @@ from conformance.backends.foreign import as_numpy, dtype_name
 from conformance.backends.user_code import live
 from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.tables import load_catalog
+from conformance.comparing import options as comparison
+from conformance.comparing.driver import Comparison, gated
+from conformance.comparing.isolated import run_isolated, unpacked
 from conformance.errors import UsageError
 from conformance.formats import FORMATS, Array, Format, format_of
+from conformance.judge.baselines.gate import Gate
 from conformance.oracle.elementwise import Quantity
+from conformance.report.findings import case_name
+from conformance.report.output import write_reports
+from conformance.report.previous import set_aside
 from conformance.report.terminal import finding_text
 from conformance.results import Result, Run
 from conformance.runner.request import Options, resolve
@@ -178,9 +187,75 @@ def check(
 def assert_conforms(fn: Callable[..., Any], op: str, **options: Any) -> None:
     """Like `check`, but raises `AssertionError` if a finding fails or if nothing could be compared."""
     __tracebackhide__ = True
-    run = _run(fn, op, **options)
+    _require_a_pass(_run(fn, op, **options))
+
+
+def _require_a_pass(run: Run) -> None:
+    __tracebackhide__ = True
     if run.exit_status:
         failures = [finding_text(r, f, run.environment) for r in run.results for f in r.findings if f.standing == "new"]
         failures += [f"{r.id}: {r.status}: {r.reason}" for r in run.results if r.status == "error"]
-        reasons = "; ".join(dict.fromkeys(result.reason for result in run.results))
+        reasons = "; ".join(dict.fromkeys(filter(None, [*run.unmet, *(result.reason for result in run.results)])))
         raise AssertionError("\n\n".join(failures) or f"nothing was compared: {reasons}")
+
+
+def _compare(
+    kernel: Callable[..., Any], reference: Callable[..., Any], args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None, *, check: Names | None = None, vary: Any = None, seed: int = 0,
+    examples: Sequence[Sequence[Any]] = (), ranges: Mapping[Any, tuple[float, float]] | None = None,
+    layouts: bool = True, isolate: bool = False, timeout: float = comparison.DEFAULT_TIMEOUT,
+    baseline: File | None = None, out: File | None = None, replay: File | None = None,
+) -> Run:  # fmt: skip
+    if out:
+        set_aside(Path(out))
+    subject = comparison.Subject(kernel, reference, [args, *examples], {} if kwargs is None else kwargs)
+    options = comparison.Options(
+        tuple(check.split(",") if isinstance(check, str) else check or ()),
+        None if vary is None else (vary,) if isinstance(vary, int | str) else tuple(vary),
+        ranges or {}, layouts, seed, Path(replay) if replay else None, Path(out, "inputs") if out else None,
+    )  # fmt: skip
+    gate = Gate(Path(baseline) if baseline else None)
+    if isolate:
+        try:
+            packed = live.pack(subject)
+        except Exception as error:
+            raise UsageError(
+                f"the kernel, the reference or the arguments cannot be sent to a worker: {error}"
+            ) from None
+        outcome = run_isolated(partial(unpacked, packed), options, timeout)
+    else:
+        outcome = Comparison(subject, options).run()
+    run = gated(outcome, gate, options)
+    if out:
+        write_reports(run, Path(out))
+    for result in run.results:
+        for warning in result.compared.warnings if result.compared else ():
+            warnings.warn(f"{case_name(result)}: {warning}", stacklevel=3)
+    return run
+
+
+def compare(
+    kernel: Callable[..., Any], reference: Callable[..., Any], args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None, *, check: Names | None = None, vary: Any = None, seed: int = 0,
+    examples: Sequence[Sequence[Any]] = (), ranges: Mapping[Any, tuple[float, float]] | None = None,
+    layouts: bool = True, isolate: bool = False, timeout: float = comparison.DEFAULT_TIMEOUT,
+    baseline: File | None = None, out: File | None = None, replay: File | None = None,
+) -> list[Result]:  # fmt: skip
+    """Checks `kernel` against `reference` on the example `args`, and on harder inputs that are made from it.
+
+    The allowance comes from the reference's own dtypes. There is one result for each output and each gradient.
+    docs/compare.md describes the options.
+    """
+    return _compare(
+        kernel, reference, args, kwargs, check=check, vary=vary, seed=seed, examples=examples, ranges=ranges,
+        layouts=layouts, isolate=isolate, timeout=timeout, baseline=baseline, out=out, replay=replay,
+    ).results  # fmt: skip
+
+
+def assert_matches(
+    kernel: Callable[..., Any], reference: Callable[..., Any], args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None, **options: Any,
+) -> None:  # fmt: skip
+    """Like `compare`, but raises `AssertionError` if a finding fails or if nothing could be compared."""
+    __tracebackhide__ = True
+    _require_a_pass(_compare(kernel, reference, args, kwargs, **options))

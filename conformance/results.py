@@ -30,6 +30,8 @@ KINDS = (
 )
 # These are found in many points together, each of which passes alone.
 TOGETHER = ("bias", "spread")
+# The upper ends of the levels of an `ErrorMap`, as an error over its limit. One more level lies beyond them.
+RATIO_EDGES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1e4)
 
 
 class ArrayWitness(Record, omit_defaults=True):
@@ -128,6 +130,28 @@ class Exhaustive(Record, kw_only=True, omit_defaults=True):
     histogram: list[tuple[float, int]]  # upper bound in ULP, points
 
 
+class ErrorMap(Record):
+    """One output's errors on one kind of input, by the levels of `RATIO_EDGES`."""
+
+    inputs: str
+    shape: list[int]
+    # The last axis runs along a row, and all the others down the rows. A cell is a level's digit, or "." if unjudged.
+    rows: list[str]
+    histogram: list[int]  # elements at each level
+
+
+class Compared(Record, kw_only=True, omit_defaults=True):
+    """What `compare` adds to a result. Errors are on the example, in norm, and relative to the truth."""
+
+    inputs: list[str] = []  # the kinds that were judged
+    error: float | None = None
+    reference_error: float | None = None  # of the reference as written
+    rounding_error: float | None = None  # of the truth, correctly rounded
+    fallbacks: list[str] = []  # the calls whose truth is the library's own float64
+    warnings: list[str] = []
+    map: ErrorMap | None = None
+
+
 class Result(Record, kw_only=True):
     """The verdict on one op, in one dtype, on one backend."""
 
@@ -153,6 +177,7 @@ class Result(Record, kw_only=True):
     plot: Curve | Plane | None = None
     digest: str = ""  # of everything that the backend returned
     exhaustive: Exhaustive | None = None
+    compared: Compared | None = None
 
     @property
     def id(self) -> str:

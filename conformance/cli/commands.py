@@ -2,12 +2,13 @@
 
 import click
 
-from conformance.cli import audit, baseline, evaluate, listing, reports, run, search, sweep
+from conformance.cli import audit, baseline, compare, evaluate, listing, reports, run, search, sweep
 
 
 @click.group(
     commands=[
         run.run,
+        compare.compare,
         search.search,
         evaluate.evaluate,
         listing.list_ops,

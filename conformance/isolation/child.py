@@ -59,7 +59,7 @@ def _inheriting(handles: Sequence[int]) -> dict[str, Any]:
 class Child:
     """Runs a module of ours, which calls `attach`. Whatever it prints stays out of our output."""
 
-    def __init__(self, module: str, stdin: IO[bytes] | None = None) -> None:
+    def __init__(self, module: str, stdin: IO[bytes] | None = None, *, one_thread: bool = True) -> None:
         self.connection, theirs = Pipe()
         watched, self._lifeline = Pipe(duplex=False)
         self._stderr = tempfile.TemporaryFile("a+b")  # noqa: SIM115
@@ -71,7 +71,7 @@ class Child:
                 stdin=stdin or subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._stderr,
-                env=os.environ | ONE_THREAD,
+                env=os.environ | (ONE_THREAD if one_thread else {}),
                 **_inheriting(handles),
             )
 

@@ -12,17 +12,14 @@ from conformance.program import in_float64
 from conformance.program.derivatives import partial
 from conformance.program.evaluation import TRUE, UNDECIDED, evaluate
 from conformance.program.graph import COMPARISONS, Expr, argument, node
-from conformance.program.primitives import PRIMITIVES, Trait, has, is_series
+from conformance.program.primitives import PRIMITIVES, Trait, has, in_numpy, is_series
 
 _NAMED = {"pi": np.pi, "e": np.e, "j": 1j, "inf": np.inf, "nan": np.nan}
 
 
 @cache
 def function(name: str) -> Callable[..., Any]:
-    if "'" in name:
-        return in_float64.unavailable
-    own = PRIMITIVES[name]
-    return own.float64 or (in_float64.special(name) if own.series else getattr(np, name))
+    return in_float64.unavailable if "'" in name else in_numpy(name)
 
 
 def _nearest(value: Fraction | str) -> complex:

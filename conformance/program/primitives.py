@@ -246,3 +246,8 @@ def has(op: str, traits: Trait) -> bool:
 
 def is_series(op: str) -> bool:
     return op in PRIMITIVES and PRIMITIVES[op].series is not None
+
+
+def in_numpy(op: str) -> Function:
+    own = PRIMITIVES[op]
+    return own.float64 or (in_float64.special(op) if own.series else getattr(np, op))

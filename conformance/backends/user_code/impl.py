@@ -103,7 +103,7 @@ def _load_module(place: str) -> tuple[ModuleType, str]:
         if not is_file:
             here = "import sys\nsys.path.insert(0, '.')\n" if local else ""
             return import_module(place), f"{here}import {place} as impl"
-        return _run_file(Path(place)), (
+        return run_file(Path(place)), (
             f"import runpy, sys, types\nsys.path.insert(0, {str(Path(place).parent)!r})\n"
             f"impl = types.SimpleNamespace(**runpy.run_path({place!r}))"
         )
@@ -115,7 +115,7 @@ def _is_taken(name: str, file: str) -> bool:
     return name in sys.modules and Path(getattr(sys.modules[name], "__file__", "") or "").resolve() != Path(file)
 
 
-def _run_file(path: Path) -> ModuleType:
+def run_file(path: Path) -> ModuleType:
     # Under a name of its own: the file may be called numpy.py.
     name = "_impl_" + re.sub(r"\W", "_", path.stem)
     spec = spec_from_file_location(name, path.resolve())

@@ -1,0 +1,49 @@
+"""Sorts what a call gave into values to judge, and faults of the call itself."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from conformance.backends.refusals import describe
+from conformance.comparing.libraries.base import Called
+from conformance.comparing.reference import Quantity, Reference
+from conformance.formats import FORMATS, Array
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    message: str
+
+
+def answer_for(quantity: Quantity, called: Called | Fault, reference: Reference) -> tuple[Array | None, Fault | None]:
+    """The flat values, if they can be judged, and what else is wrong."""
+    if isinstance(called, Fault):
+        return None, called
+    outputs = list(reference.trace.outputs.values())
+    if len(called.outputs) != len(outputs):
+        return None, Fault("shape", f"gave {len(called.outputs)} output(s), not {len(outputs)}")
+    wanted = reference.model.program.outputs[reference.quantities.index(quantity)]
+    if quantity.check == "forward":
+        got = called.outputs[quantity.position]
+    elif called.backward_error:
+        return None, Fault("exception", f"{describe(called.backward_error)} (in the backward pass)")
+    elif misshapen := [at for at in reference.cotangents if np.shape(called.outputs[at]) != outputs[at].shape]:
+        return None, Fault("shape", f"output {misshapen[0]} has the wrong shape, so no gradient was taken")
+    elif (got := called.gradients.get(quantity.position)) is None:
+        if wanted.exact_value is None:
+            advice = "; if it is not meant to have any, check only `forward`" * (not called.gradients)
+            return None, Fault(
+                "no_gradient", f"the reference has a gradient for {quantity.name}, and the kernel has none{advice}"
+            )
+        got = np.zeros(wanted.shape, wanted.fmt.dtype)
+    if not isinstance(got, np.ndarray):  # a Python number has no dtype to get wrong
+        got = wanted.fmt.array(got) if wanted.fmt.inexact or not isinstance(got, float) else np.asarray(got)
+    if got.shape != wanted.shape:
+        return None, Fault("shape", f"gave the shape {got.shape}, not {wanted.shape}")
+    if got.dtype == wanted.fmt.dtype:
+        return got.reshape(-1), None
+    fault, given = Fault("dtype", f"gave {got.dtype.name}, not {wanted.fmt.name}"), FORMATS.get(got.dtype.name)
+    if given and given.kind == wanted.fmt.kind and given.inexact and given.bits > wanted.fmt.bits:
+        return wanted.fmt.array(given.widen(got)).reshape(-1), fault
+    return None, fault

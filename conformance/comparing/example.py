@@ -1,0 +1,130 @@
+"""The user's example, taken apart into named arrays."""
+
+import inspect
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from conformance.comparing.libraries.base import Call, Function, Leaf, Library, require_dtype
+from conformance.comparing.options import Options
+from conformance.errors import UsageError, unknown
+from conformance.formats import Array, format_of
+from conformance.inputs.harder import Varied
+
+
+def plain_name(text: str) -> str:
+    """Fit for a result's key and for a region's label."""
+    return re.sub(r"[^\w.]+", "_", text).strip("_") or "_"
+
+
+def name_of(function: Function) -> str:
+    function = getattr(function, "func", function)
+    owner = getattr(function, "__self__", None) if getattr(function, "__name__", "") == "forward" else None
+    return plain_name(getattr(owner or function, "__name__", type(owner or function).__name__))
+
+
+def _argument_names(reference: Function, count: int) -> list[str]:
+    try:
+        parameters = inspect.signature(getattr(reference, "forward", reference)).parameters.values()
+    except (TypeError, ValueError):  # one that is written in C
+        parameters = {}.values()
+    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    return [names[at] if at < len(names) else f"arg{at}" for at in range(count)]
+
+
+def _is_float(leaf: Leaf) -> bool:
+    return format_of(leaf.values.dtype).inexact
+
+
+class Example:
+    def __init__(
+        self, library: Library, reference: Function, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options
+    ) -> None:
+        self.library, self._positional = library, _argument_names(reference, len(args))
+        self._found, self._rebuild = library.flatten((tuple(args), dict(kwargs)))
+        self._places = [at for at, (_, value) in enumerate(self._found) if library.is_array(value)]
+        # Of every leaf of the arguments, arrays or not, so that in flat arguments an array's place is its position.
+        self.names = [self._name(path) for path, _ in self._found]
+        self.leaves = [
+            self._leaf(self.names[at], self._name(self._found[at][0][:2]), self._found[at][1]) for at in self._places
+        ]
+        for name, parameter in library.parameters(reference).items():
+            self._places.append(len(self.names))
+            self.names.append(plain_name(name) + ".parameter" * (plain_name(name) in self.names))
+            self.leaves.append(self._leaf(self.names[-1], "", parameter))
+        self._choose_gradients(options.checks)
+        self._bounds = {
+            leaf.name: ends for key, ends in options.ranges.items() for leaf in self._named([key], "ranges")
+        }
+        self._choose_varied(options.vary)
+
+    def _name(self, path: Sequence[str]) -> str:
+        kind, key, *rest = path
+        return plain_name(".".join([self._positional[int(key)] if kind == "0" else key, *rest]))
+
+    def _leaf(self, name: str, argument: str, array: Any) -> Leaf:
+        require_dtype(name, array.dtype)
+        return Leaf(name, argument, array, self.library.to_numpy(array))
+
+    def _choose_gradients(self, checks: Sequence[str]) -> None:
+        floats = [leaf for leaf in self.leaves if _is_float(leaf)]
+        wanted = [leaf for leaf in floats if self.library.wants_gradient(leaf.original)]
+        if "grad" in checks and not (self.library.has_gradients and floats):
+            raise UsageError("there is no gradient to check: that takes a float array of PyTorch or JAX")
+        if "grad" in checks and not wanted:
+            wanted = [leaf for leaf in floats if leaf.argument]
+        for leaf in wanted if "grad" in checks or not checks else ():
+            leaf.has_gradient = True
+
+    def _choose_varied(self, vary: Iterable[int | str] | None) -> None:
+        floats = [leaf for leaf in self.leaves if leaf.argument and _is_float(leaf)]
+        default = [leaf for leaf in floats if leaf.has_gradient] or floats
+        for leaf in default if vary is None else self._named(vary, "vary"):
+            leaf.is_varied = True
+        for leaf in self.leaves:
+            low, high = self._bounds.get(leaf.name, (-np.inf, np.inf))
+            values = format_of(leaf.values.dtype).widen(leaf.values) if leaf.name in self._bounds else np.zeros(0)
+            if np.iscomplexobj(values):
+                raise UsageError(f"{leaf.name} is complex, so it cannot have a range")
+            if values.size and not format_of(leaf.values.dtype).round(low) <= values.min() <= values.max() <= format_of(
+                leaf.values.dtype
+            ).round(high):
+                raise UsageError(
+                    f"the example's {leaf.name} runs from {values.min():g} to {values.max():g}, outside its range"
+                )
+
+    def _named(self, keys: Iterable[int | str], option: str) -> list[Leaf]:
+        found = []
+        for key in keys:
+            if isinstance(key, int) and not -len(self._positional) <= key < len(self._positional):
+                raise UsageError(
+                    f"{option}: there is no argument at position {key}; the example has {len(self._positional)}"
+                )
+            name = self._positional[key] if isinstance(key, int) else str(key)
+            known = {*self.names, *self._positional, *(leaf.argument for leaf in self.leaves)} - {""}
+            if name not in known:
+                raise unknown(f"argument in {option}:", name, known)
+            if not (floats := [leaf for leaf in self.leaves if name in (leaf.name, leaf.argument) and _is_float(leaf)]):
+                raise UsageError(f"{option}: {name} is no float array")
+            found += floats
+        return found
+
+    def place_of(self, leaf: int) -> int:
+        """Its index in `names`."""
+        return self._places[leaf]
+
+    @property
+    def varied(self) -> list[Varied]:
+        return [
+            Varied(at, x.name, x.values, self._bounds.get(x.name)) for at, x in enumerate(self.leaves) if x.is_varied
+        ]
+
+    def call(self, changed: Mapping[int, Array]) -> Call:
+        return Call(self.leaves, [changed.get(at, leaf.values) for at, leaf in enumerate(self.leaves)], self._arguments)
+
+    def _arguments(self, arrays: Sequence[Any]) -> tuple[Any, Any]:
+        given = dict(zip(self._places, arrays, strict=True))
+        args, kwargs = self._rebuild([given.get(at, value) for at, (_, value) in enumerate(self._found)])
+        return args, kwargs

@@ -1,0 +1,104 @@
+"""Puts a failure into words: where it is, how large, and what it looks like."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from conformance.comparing.verdict import Answer
+from conformance.formats import Array
+from conformance.judge.compared import patterns
+from conformance.judge.compared.places import places
+from conformance.judge.compared.scores import ratios, score, wrong_from
+from conformance.oracle.rounding.allowance import Allowance
+from conformance.oracle.rounding.probes import OperandsAlone, SumsAlone
+from conformance.oracle.rounding.runs import Runs
+from conformance.results import ERROR_CAP, TOGETHER, ArrayWitness, Finding
+
+_PROBE_RUNS = 4
+
+
+class Explainer:
+    """For the failures on one set of inputs."""
+
+    def __init__(self, runs: Runs, as_written: Callable[[], list[Array | None]], witness: ArrayWitness) -> None:
+        self._runs, self._as_written, self._witness = runs, as_written, witness
+
+    def finding(self, answer: Answer, kind: str) -> Finding:
+        truth, found = self._runs.truths[answer.quantity], answer.score
+        ratio = ratios(truth, answer.got)
+        at, failing = int(np.nanargmax(ratio)), ratio > 1
+        fmt, want, got = truth.fmt, truth.value[at], answer.got[at]
+        with np.errstate(all="ignore"):
+            distance = abs(fmt.widen(got) - want) if fmt.inexact else abs(int(got) - int(want))
+            error = float(
+                np.nan_to_num(distance / (fmt.ulp(abs(want)) if fmt.inexact else 1), nan=ERROR_CAP, posinf=ERROR_CAP)
+            )
+        is_wrong = not fmt.inexact or (kind not in TOGETHER and not distance <= wrong_from(fmt, abs(want)))
+        index = [int(each) for each in np.unravel_index(at, truth.shape)]
+        has_budget = 0 < ratio[at] < np.inf and isinstance(truth, Allowance)
+        return Finding(
+            kind=kind, severity="minor" if kind == "small_part" else "wrong" if is_wrong else "inaccurate",
+            count=found.failing or found.judged, got=fmt.encode(got), want=fmt.encode(fmt.array(want)),
+            error=min(error, ERROR_CAP), budget=error / ratio[at] if has_budget else None,
+            why="from the reference's dtypes", message="\n".join(filter(None, self._sentences(answer, failing, ratio))),
+            array=ArrayWitness(self._witness.generator, self._witness.shapes, self._witness.seed, index),
+        )  # fmt: skip
+
+    def _sentences(self, answer: Answer, failing: Array, ratio: Array) -> list[str]:
+        truth, found = self._runs.truths[answer.quantity], answer.score
+        is_local = found.failing and not self._is_general(answer, failing)
+        if found.failing and not is_local:
+            first = f"the errors are too large all over the array, and {found.failing:,} elements are over their limit"
+        elif found.failing:
+            first = f"the errors are {places(failing.reshape(truth.shape))}" if truth.shape else ""
+        elif found.fault == "spread":
+            first = f"the errors' root mean square is {found.excess:.2g} times its limit"
+        else:
+            side = "away from" if found.bias > 0 else "toward"
+            first = f"the errors lean {side} zero, by {found.excess:.2g} times the limit of their mean"
+        if not isinstance(truth, Allowance) or found.nonfinite:
+            return [first]
+        with np.errstate(all="ignore"):
+            errors = patterns.Errors.at(truth, answer.got, failing if is_local else ~np.isnan(ratio))
+            looks = patterns.plain_pattern(errors, truth) or patterns.narrow_result(errors, truth.fmt.precision)
+            sentences = [first, patterns.bits(errors, truth.fmt.precision), looks]
+        answer.has_pattern = bool(looks)
+        if (own := self._as_written()[answer.quantity]) is not None and score(truth, own).fault:
+            sentences.append(
+                "the reference as written fails here too, so the fault may be in the library that both use"
+            )
+        return sentences
+
+    def _is_general(self, answer: Answer, failing: Array) -> bool:
+        """Whether the failing elements are only the tail of errors that are too large everywhere."""
+        truth = self._runs.truths[answer.quantity]
+        if not isinstance(truth, Allowance) or answer.score.nonfinite or failing.mean() > 0.5:
+            return False
+        with np.errstate(all="ignore"):
+            rest = patterns.Errors.at(truth, answer.got, ~failing & (truth.value != 0))
+            return rest.got.size > 0 and bool(np.median(np.abs(rest.got - rest.truth) / rest.deviation) > 0.8)
+
+    @cached_property
+    def _probes(self) -> list[list[list[Array]]]:
+        """By explanation, run and quantity: the errors."""
+        runs = self._runs
+        return [
+            [
+                [
+                    value - truth.value if truth.fmt.inexact else value
+                    for value, truth in zip(runs.run(kind(runs.model.sites, (run,))), runs.truths, strict=True)
+                ]
+                for run in range(_PROBE_RUNS)
+            ]
+            for kind in (SumsAlone, OperandsAlone)
+        ]
+
+    def widths(self, answer: Answer) -> tuple[patterns.Errors, list[float]] | None:
+        """The errors, and the bits of accumulators and of operands that would each explain them."""
+        truth = self._runs.truths[answer.quantity]
+        if not isinstance(truth, Allowance) or answer.score.nonfinite:
+            return None
+        with np.errstate(all="ignore"):
+            errors = patterns.Errors.at(truth, answer.got, ~np.isnan(ratios(truth, answer.got)))
+            return errors, [patterns.width(errors, [run[answer.quantity] for run in kind]) for kind in self._probes]

@@ -1,0 +1,76 @@
+"""JAX's arrays, in any of its pytrees."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from conformance.backends import cpu
+from conformance.comparing.libraries.base import Call, Called, Function, Library, Path
+from conformance.program.arrays.node import Node
+from conformance.results import BackendInfo
+from conformance.tracing.jax.tracer import path_names, trace
+from conformance.tracing.trace import Trace
+
+
+class Jax(Library):
+    name = "jax"
+    layouts = ()
+
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, jax.Array) and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+    def wants_gradient(self, array: Any) -> bool:
+        return True
+
+    def info(self, array: Any) -> BackendInfo:
+        device = next(iter(array.devices()))
+        name = "" if device.platform == "cpu" else str(device.device_kind)
+        path = cpu.hardware(cpu.xla_cap())
+        return BackendInfo(version=jax.__version__, device=device.platform, device_name=name, cpu_path=path)
+
+    def flatten(self, value: Any) -> tuple[list[tuple[Path, Any]], Callable[[Sequence[Any]], Any]]:
+        found, structure = jax.tree_util.tree_flatten_with_path(value)
+        return [(path_names(path), leaf) for path, leaf in found], structure.unflatten
+
+    def trace(self, reference: Function, call: Call, inputs: Sequence[Node]) -> Trace:
+        return trace(lambda *arrays: call.apply(reference, arrays), call.values, inputs)
+
+    def call(self, function: Function, call: Call, reference: Function) -> Called:
+        def arrays() -> list[Any]:
+            """New ones, since a kernel may donate them."""
+            return [
+                jax.device_put(x.copy(), leaf.original.sharding)
+                for leaf, x in zip(call.leaves, call.values, strict=True)
+            ]
+
+        def outputs(given: Sequence[Any]) -> list[Any]:
+            return call.select(self.flatten(call.apply(function, given))[0], given)
+
+        called = Called(list(map(self.output, outputs(arrays()))))
+        wrt = [at for at, leaf in enumerate(call.leaves) if leaf.has_gradient]
+        if not call.cotangents or len(called.outputs) != len(call.outputs):
+            return called
+        given = arrays()
+
+        def differentiated(*varied: Any) -> list[Any]:
+            chosen = dict(zip(wrt, varied, strict=True))
+            results = outputs([chosen.get(at, x) for at, x in enumerate(given)])
+            return [results[at] for at in call.cotangents]
+
+        try:
+            results, pull_back = jax.vjp(differentiated, *(given[at] for at in wrt))
+            # JAX's convention for complex values is the conjugate of ours.
+            cotangents = [_conjugate(x).astype(y.dtype) for x, y in zip(call.cotangents.values(), results, strict=True)]
+            called.gradients = {at: _conjugate(np.array(x)) for at, x in zip(wrt, pull_back(cotangents), strict=True)}
+        except Exception as error:
+            called.backward_error = error
+        return called
+
+
+def _conjugate(array: Any) -> Any:
+    return array.conj() if np.iscomplexobj(array) else array
+
+
+LIBRARY = Jax()

@@ -1,0 +1,57 @@
+"""What a comparison is asked to do."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from conformance.errors import UsageError, require_known
+
+CHECKS = ("forward", "grad")
+DEFAULT_TIMEOUT = 600.0
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The user's side: two functions, and the examples to call them with."""
+
+    kernel: Callable[..., Any]
+    reference: Callable[..., Any]
+    examples: Sequence[Sequence[Any]]
+    kwargs: Mapping[str, Any]
+    kernel_name: str = ""  # by default its own, as is the reference's
+    reference_name: str = ""
+
+    def __post_init__(self) -> None:
+        for role in ("kernel", "reference"):
+            if not callable(function := getattr(self, role)):
+                raise UsageError(f"the {role} must be a function, not {type(function).__name__}")
+        for args in self.examples:
+            if not isinstance(args, tuple | list):
+                raise UsageError(f"an example's arguments must be a tuple, such as (x,), not {type(args).__name__}")
+        if not isinstance(self.kwargs, Mapping):
+            raise UsageError(f"kwargs must be a dict, not {type(self.kwargs).__name__}")
+
+
+@dataclass(frozen=True)
+class Options:
+    checks: tuple[str, ...] = ()
+    vary: tuple[int | str, ...] | None = None
+    ranges: Mapping[int | str, tuple[float, float]] = field(default_factory=dict)
+    layouts: bool = True
+    seed: int = 0
+    replay: Path | None = None
+    inputs_folder: Path | None = None  # for the inputs that fail; by default in the cache
+    command: str = ""  # that a replay adds its option to; without it, a replay is a call in Python
+
+    def __post_init__(self) -> None:
+        require_known("check", self.checks, CHECKS)
+        if not isinstance(self.seed, int):
+            raise UsageError(f"the seed must be an integer, not {self.seed!r}")
+        for name, ends in self.ranges.items():
+            is_pair = (
+                isinstance(ends, tuple | list) and len(ends) == 2 and all(isinstance(end, int | float) for end in ends)
+            )
+            if not is_pair or math.isnan(ends[0]) or not ends[0] <= ends[1]:
+                raise UsageError(f"the range of {name} must be two numbers, the lower one first, not {ends!r}")

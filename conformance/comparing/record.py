@@ -1,0 +1,87 @@
+"""Gathers all that is found about one quantity into its result."""
+
+import hashlib
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from conformance.inputs.harder import Variant
+from conformance.judge.compared.patterns import Errors
+from conformance.judge.compared.scores import Score
+from conformance.results import ERROR_CAP, SEVERITIES, Compared, Finding, Result
+
+BLIND = "zeros would pass"
+
+
+@dataclass
+class Record:
+    result: Result
+    wrt: int | None = None
+    compared: Compared = field(default_factory=Compared)
+    findings: dict[tuple[str, bool], Finding] = field(default_factory=dict)  # by kind, and whether it is tolerated
+    left_out: Counter[str] = field(default_factory=Counter)
+    cannot_tell: str = ""  # why a failure on the example itself could not be laid at the kernel's door
+    zeros: int = 0  # elements on inputs where the whole truth is zero, and the kernel agrees
+    # For saying what the errors look like: those on the example, and `Explainer.widths` on the ordinary inputs.
+    errors: Errors | None = None
+    studied: Variant | None = None  # the inputs that those errors are from
+    widths: list[list[float]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._digest = hashlib.sha256()
+
+    def saw(self, content: bytes) -> None:
+        self._digest.update(content)
+
+    @property
+    def fails(self) -> bool:
+        return any(not tolerated for _, tolerated in self.findings)
+
+    def count(self, label: str, found: Score) -> None:
+        self.result.points += found.judged
+        self.result.max_ulp = min(max(self.result.max_ulp or 0.0, found.max_ulp), ERROR_CAP)
+        self.compared.inputs.append(label)
+
+    def extends(self, kind: str, label: str, found: Score | None = None, *, tolerated: bool = False) -> bool:
+        """Adds these inputs to the finding of their kind, if there is one. Its witness stays the first and mildest."""
+        if finding := self.findings.get((kind, tolerated)):
+            finding.cells[label] = (
+                (min(found.max_ulp, ERROR_CAP), min(found.excess, ERROR_CAP)) if found else (0.0, 0.0)
+            )
+            finding.region = " or ".join(finding.cells)
+            finding.count += (found.failing or found.judged) if found else 1
+        return bool(finding)
+
+    def add(self, finding: Finding, label: str, found: Score | None = None) -> None:
+        finding.standing = "tolerated" if finding.tolerated else "new"
+        known = self.findings.setdefault((finding.kind, finding.tolerated), finding)
+        known.count -= known.count * (known is finding)
+        known.severity = max(known.severity, finding.severity, key=SEVERITIES.index)
+        self.extends(finding.kind, label, found, tolerated=finding.tolerated)
+
+    def remark(self, sentence: str) -> None:
+        """On the first finding that fails."""
+        if sentence and (first := next((each for each in self.findings.values() if not each.tolerated), None)):
+            first.message = f"{first.message}\n{sentence}".strip()
+
+    def finish(self) -> Result:
+        result = self.result
+        if self.zeros and not result.points and result.check == "grad":  # zeros are its right value
+            result.points, result.max_ulp = self.zeros, 0.0
+            self.left_out[BLIND] -= self.zeros
+            self.compared.warnings.clear()
+        result.not_judged_why = dict(+self.left_out)
+        result.not_judged, result.digest = sum(result.not_judged_why.values()), self._digest.hexdigest()[:16]
+        result.findings, result.compared = list(self.findings.values()), self.compared
+        if self.fails:
+            result.status, result.resolution = "fail", None
+        elif self.cannot_tell:
+            result.status, result.reason, result.points, result.findings = "error", self.cannot_tell, 0, []
+        elif not result.points:
+            reasons = "; ".join(result.not_judged_why) or "it has no elements"
+            result.status, result.reason, result.findings = "unsupported", f"nothing could be judged: {reasons}", []
+        return result
+
+
+def finite(value: float) -> float | None:
+    return min(value, ERROR_CAP) if not math.isnan(value) else None

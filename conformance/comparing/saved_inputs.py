@@ -1,0 +1,96 @@
+"""The inputs that a kernel failed on, as a file that `replay` reads: an .npz archive, with each array as its bytes."""
+
+import hashlib
+import io
+import zipfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from conformance.errors import UsageError
+from conformance.files import Record, naming, require_format, validate, write_atomically
+from conformance.formats import Array, format_of
+from conformance.oracle import cache
+
+FORMAT = 1
+MOST_IN_THE_CACHE = 2**30
+
+
+class _Stored(Record):
+    name: str
+    dtype: str
+    shape: list[int]
+
+
+class _Contents(Record):
+    format: int
+    label: str
+    is_hard: bool
+    example: int
+    seed: int
+    arrays: list[_Stored]
+
+
+@dataclass(frozen=True)
+class SavedInputs:
+    label: str
+    is_hard: bool
+    example: int  # from 0
+    seed: int  # of the cotangents
+    arrays: Mapping[str, Array]
+
+    def for_leaves(self, names: Sequence[str], values: Sequence[Array]) -> dict[int, Array]:
+        def summary(arrays: Mapping[str, Array]) -> str:
+            return ", ".join(f"{name} {x.dtype.name}{list(x.shape)}" for name, x in arrays.items())
+
+        if (saved := summary(self.arrays)) != (given := summary(dict(zip(names, values, strict=True)))):
+            raise UsageError(f"the saved inputs are {saved}, but the example's are {given}")
+        return dict(enumerate(self.arrays.values()))
+
+
+def save(inputs: SavedInputs, stem: str, folder: Path | None) -> Path:
+    stored = [_Stored(name, x.dtype.name, list(x.shape)) for name, x in inputs.arrays.items()]
+    contents = msgspec.json.encode(_Contents(FORMAT, inputs.label, inputs.is_hard, inputs.example, inputs.seed, stored))
+    parts = [contents, *(x.tobytes() for x in inputs.arrays.values())]
+    digest, file = hashlib.sha256(), io.BytesIO()
+    for part in parts:
+        digest.update(part)
+    np.savez(file, *(np.frombuffer(part, np.uint8) for part in parts))
+    place = folder or cache.directory().with_name("inputs")
+    if not folder:
+        _prune(place)
+    path = place / f"{stem[:60]}-{digest.hexdigest()[:12]}.npz"
+    write_atomically(path, file.getvalue(), durable=False)
+    return path
+
+
+def _prune(folder: Path) -> None:
+    room = MOST_IN_THE_CACHE
+    with suppress(OSError):
+        for path in sorted(folder.glob(f"*-{'[0-9a-f]' * 12}.npz"), key=lambda path: -path.stat().st_mtime):
+            if (room := room - path.stat().st_size) < 0:
+                path.unlink()
+
+
+def load(path: Path) -> SavedInputs:
+    with naming(path):
+        try:
+            with np.load(path) as archive:
+                found = msgspec.json.decode(archive["arr_0"].tobytes())
+                require_format(found["format"], FORMAT)
+                contents = validate(found, _Contents)
+                arrays = {
+                    each.name: archive[f"arr_{at}"].view(format_of(each.dtype).dtype).reshape(each.shape)
+                    for at, each in enumerate(contents.arrays, 1)
+                }
+        except OSError as error:
+            raise UsageError(error.strerror or str(error)) from None
+        except UsageError:
+            raise
+        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, msgspec.DecodeError):
+            raise UsageError("not a file of inputs that `compare` saved") from None
+    return SavedInputs(contents.label, contents.is_hard, contents.example, contents.seed, arrays)

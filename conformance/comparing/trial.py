@@ -1,0 +1,250 @@
+"""One set of inputs: the kernel's calls on it, their verdicts, and what goes on record."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+
+import numpy as np
+
+from conformance.comparing import saved_inputs
+from conformance.comparing.answers import Fault, answer_for
+from conformance.comparing.example import Example
+from conformance.comparing.explain import Explainer
+from conformance.comparing.libraries.base import Call, Called, Function
+from conformance.comparing.options import Options
+from conformance.comparing.record import BLIND, Record, finite
+from conformance.comparing.reference import Reference
+from conformance.comparing.verdict import STEADY, Answer, settle
+from conformance.errors import UsageError
+from conformance.formats import Array
+from conformance.inputs.harder import EXAMPLE, ONE_SIGN, Variant, slightly_scaled
+from conformance.judge.compared.places import error_map
+from conformance.judge.compared.scores import Score, ratios, score, small_part
+from conformance.oracle.rounding.allowance import Allowance
+from conformance.oracle.rounding.runs import Runs
+from conformance.results import ArrayWitness, Finding
+from conformance.tracing.trace import Guard
+
+AGAIN = "called again"
+# On a hard input, a failed test counts only if the result is also off by this much in norm.
+HARD_TOLERANCE = 1e-3
+_SHAPES_SHOWN = 6
+
+# Calls the kernel. The text names the call, for whoever watches over it.
+CallKernel = Callable[[Call, str], Called | Fault]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all the trials of one example share."""
+
+    function: Function  # the reference
+    name: str
+    example: Example
+    number: int  # of the example, from 0
+    options: Options
+    call_kernel: CallKernel
+
+
+def _as_written(setting: Setting, reference: Reference, call: Call) -> list[Array | None]:
+    """What the reference itself gives for each quantity, in its own dtypes."""
+    try:
+        called: Called | Fault = setting.example.library.call(setting.function, call, setting.function)
+    except Exception:
+        called = Fault("exception", "")
+    return [answer_for(quantity, called, reference)[0] for quantity in reference.quantities]
+
+
+class Trial:
+    def __init__(self, setting: Setting, reference: Reference, variant: Variant, *, scaled: bool = False) -> None:
+        self._setting, self._reference, self._variant = setting, reference, variant
+        self.label = (
+            f"example {setting.number + 1}, {variant.label}".removesuffix(f", {EXAMPLE}")
+            if setting.number
+            else variant.label
+        )
+        self._call = reference.completed(setting.example.call(variant.changed), positive=variant.label == ONE_SIGN)
+        if scaled:
+            self.label += ", slightly scaled"
+            self._call.cotangents = {at: slightly_scaled(x) for at, x in self._call.cotangents.items()}
+        self._runs = Runs(reference.model, reference.inputs(self._call), (setting.options.seed,))
+        self._as_written = cache(partial(_as_written, setting, reference, self._call))
+        self._is_example = variant.label == EXAMPLE
+        if self._is_example and any(np.isnan(x).any() for x in self._call.values):
+            for quantity, truth in zip(reference.quantities, self._runs.truths, strict=True):
+                truth.nan_is_meant = quantity.check == "forward"
+
+    def errors(self) -> list[Array | None]:
+        """The kernel's, with nothing judged."""
+        called = self._setting.call_kernel(self._call, self.label)
+        given = (answer_for(quantity, called, self._reference)[0] for quantity in self._reference.quantities)
+        pairs = zip(given, self._runs.truths, strict=True)
+        return [
+            None if got is None or not truth.fmt.inexact else truth.fmt.widen(got) - truth.value for got, truth in pairs
+        ]
+
+    def run(self, records: list[Record]) -> bool:
+        """`records` has one for each of the reference's quantities. Says whether there was anything to judge."""
+        answers = self._answers(records, "", self._call)
+        if self._is_example and answers:
+            first = {answer.quantity: answer.got.tobytes() for answer in answers}
+            others = {AGAIN: replace(self._call, spoils_memory=True)}
+            if self._setting.options.layouts and self._setting.example.varied:
+                others |= {
+                    layout: replace(self._call, layout=layout) for layout in self._setting.example.library.layouts
+                }
+            for name, call in others.items():
+                answers += [a for a in self._answers(records, name, call) if a.got.tobytes() != first.get(a.quantity)]
+        settle(self._runs, answers, self._as_written, fewest=STEADY if self._is_example else 1)
+        failed = {answer.quantity for answer in answers if answer.score.fault and not answer.call}
+        for answer in answers:
+            # What fails in the first call is not the fault of a layout or of a second call.
+            if not answer.call or (answer.score.fault and answer.quantity not in failed):
+                self._put_on_record(answer, records[answer.quantity])
+        return bool(answers)
+
+    def _label(self, call: str) -> str:
+        return f"{self.label}, {call}" if call else self.label
+
+    def _answers(self, records: list[Record], name: str, call: Call) -> list[Answer]:
+        called, answers = self._setting.call_kernel(call, self._label(name)), []
+        for at, (quantity, record) in enumerate(zip(self._reference.quantities, records, strict=True)):
+            got, fault = answer_for(quantity, called, self._reference)
+            if fault and fault.kind == "exception" and call.layout:
+                record.result.refused = sorted({*record.result.refused, call.layout})
+            elif fault and (not name or fault.kind in ("exception", "crash", "hang")):
+                finding = Finding(kind=fault.kind, severity="wrong", message=fault.message, array=self._witness(name))
+                self._add(record, finding, name)
+            if got is not None:
+                answers.append(Answer(at, got, name))
+                record.saw(got.tobytes() if self._is_example and not name else b"")
+        written = {call.leaves[at].name for at in call.written}
+        if (
+            isinstance(called, Called)
+            and (changed := [each for each in called.changed if each not in written])
+            and not name
+        ):
+            message = f"the call wrote into {', '.join(changed)}"
+            records[0].add(Finding(kind="mutation", severity="minor", tolerated=True, message=message), self.label)
+        return answers
+
+    def _witness(self, call: str) -> ArrayWitness:
+        shapes = [list(leaf.values.shape) for leaf in self._call.leaves if leaf.argument]
+        return ArrayWitness(self._label(call), shapes[:_SHAPES_SHOWN], self._setting.options.seed)
+
+    def _put_on_record(self, answer: Answer, record: Record) -> None:
+        truth, found = self._runs.truths[answer.quantity], answer.score
+        raised = (
+            score(truth, answer.got, small_part(truth))
+            if isinstance(truth, Allowance) and (found.fault or self._is_example)
+            else found
+        )
+        if raised.fault and (excuse := self._unsteady(found)):
+            record.left_out[excuse] += answer.got.size
+            record.cannot_tell = record.cannot_tell or excuse * self._is_example
+            return
+        if not answer.call:
+            self._count(answer, raised, record)
+        if not found.fault:
+            return
+        is_slight = (
+            self._variant.is_hard and not found.nonfinite and found.in_norm(found.error_squares) <= HARD_TOLERANCE
+        )
+        kind = "small_part" if not raised.fault else "nondeterminism" if answer.call == AGAIN else found.fault
+        tolerated = not raised.fault or (is_slight and isinstance(truth, Allowance))
+        if not tolerated:
+            self._study(answer, record)
+        if not record.extends(kind, self._label(answer.call), found, tolerated=tolerated):
+            finding = self._explainer.finding(answer, kind)
+            finding.tolerated, finding.array.generator = tolerated, self._label(answer.call)  # type: ignore[union-attr]
+            if kind == "nondeterminism":
+                finding.message = (
+                    f"only a second call fails, as when memory is read before it is written\n{finding.message}"
+                )
+            if answer.has_pattern:
+                record.errors = None
+            self._add(record, finding, answer.call, found)
+
+    def _study(self, answer: Answer, record: Record) -> None:
+        if not record.fails:
+            self._draw(answer, record)
+        if (
+            self._variant.label in (EXAMPLE, ONE_SIGN)
+            and not answer.call
+            and not self._setting.number
+            and (studied := self._explainer.widths(answer))
+        ):
+            record.widths.append(studied[1])
+            record.errors = studied[0] if not record.fails else record.errors
+            record.studied = record.studied or self._variant
+
+    def _draw(self, answer: Answer, record: Record) -> None:
+        truth = self._runs.truths[answer.quantity]
+        if answer.got.size:
+            record.compared.map = error_map(ratios(truth, answer.got), truth.shape, self._label(answer.call))
+
+    def _count(self, answer: Answer, found: Score, record: Record) -> None:
+        truth, compared = self._runs.truths[answer.quantity], record.compared
+        overflowed = 0 if truth.left_out is None else int(truth.left_out.sum())
+        record.left_out["the reference is at fault: as written, it overflows"] += overflowed
+        record.left_out["the reference has no steady finite value"] += answer.got.size - found.judged - overflowed
+        if found.zeros_would_pass and not answer.score.fault:
+            record.left_out[BLIND] += found.judged
+            record.zeros += found.judged * (found.truth_squares <= 1e-12 * found.variances)
+            if self._is_example and found.judged:
+                compared.warnings.append(f"{self.label} is so weak that zeros would pass")
+        elif found.judged:
+            record.count(self.label, answer.score)
+        if self._is_example and not self._setting.number:
+            compared.fallbacks = self._reference.fallbacks(self._reference.quantities[answer.quantity])
+            self._draw(answer, record)
+            if truth.fmt.inexact and found.truth_squares:
+                compared.error = None if found.nonfinite else finite(found.in_norm(found.error_squares))
+                if (own := self._as_written()[answer.quantity]) is not None and not (
+                    theirs := score(truth, own)
+                ).nonfinite:
+                    compared.reference_error = finite(theirs.in_norm(theirs.error_squares))
+            if isinstance(truth, Allowance) and not found.zeros_would_pass:
+                compared.rounding_error = finite(found.in_norm(found.rounding_squares))
+                record.result.resolution = float(f"{found.resolution:.2g}") if found.resolution < 1 else None
+
+    def _unsteady(self, found: Score) -> str:
+        if (guard := self._guard) is None:
+            return ""
+        # A float that went through Python is only a little off, and excuses no gross error.
+        if guard.node.fmt.inexact and (found.nonfinite or found.in_norm(found.error_squares) > 64 * guard.node.fmt.eps):
+            return ""
+        return (
+            f"the kernel differs, but {guard.source} takes a value into Python that depends on rounding, so a sound "
+            "kernel might too; keep it in an array, as `where` does"
+        )
+
+    @cached_property
+    def _guard(self) -> Guard | None:
+        return self._reference.unsteady_guard(self._call)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self._runs, self._as_written, self._witness(""))
+
+    def _add(self, record: Record, finding: Finding, call: str, found: Score | None = None) -> None:
+        if not finding.tolerated and (finding.kind, False) not in record.findings:
+            finding.rerun = self._replay_line
+        finding.wrt = record.wrt
+        record.add(finding, self._label(call), found)
+
+    @cached_property
+    def _replay_line(self) -> str:
+        setting, options = self._setting, self._setting.options
+        arrays = {leaf.name: x for leaf, x in zip(self._call.leaves, self._call.values, strict=True)}
+        inputs = saved_inputs.SavedInputs(
+            self._variant.label, self._variant.is_hard, setting.number, options.seed, arrays
+        )
+        try:
+            path = str(options.replay or saved_inputs.save(inputs, setting.name, options.inputs_folder))
+        except UsageError as error:
+            return f"the inputs could not be saved: {error}"
+        if options.command:
+            return f"{options.command} --replay {shlex.quote(path)}"
+        return f"conformance.assert_matches(kernel, reference, args, replay={path!r})  # with the same other options"

@@ -1,0 +1,166 @@
+"""One run of a graph with random noise in the place of each rounding."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from conformance.formats import Array, Format
+from conformance.oracle.rounding.sites import ORDERINGS, PRODUCTS, Sites
+from conformance.program.arrays.evaluation import Place, Rounding
+from conformance.program.arrays.node import Node
+from conformance.program.arrays.operations import SUMS
+from conformance.program.arrays.schedule import BLOCK
+
+# The noise is this many times as large as rounding, so that a run also crosses the kinks and jumps nearby.
+AMPLIFIED = 3
+_STARTS = 2**16
+_CORRECTLY_ROUNDED = frozenset({"+", "-", "*", "/", "square", "sqrt", "cast", *SUMS})
+
+Key = tuple[int, ...]
+
+
+@cache
+def _pool(dtype: Any, scale: float, centre: float = 0.0) -> Array:
+    """Normal values, and in a second row their mirror images. Drawing them anew would cost more than all the rest."""
+    values = np.random.Generator(np.random.PCG64(0)).standard_normal(_STARTS + BLOCK)
+    return np.stack([centre + scale * values, centre - scale * values]).astype(dtype)
+
+
+def unit_of_sums(fmt: Format) -> float:
+    """Sums are kept in float32 at least."""
+    return min(fmt.eps / 2, 2.0**-24)
+
+
+class Noise(Rounding):
+    """`mirrored` gives the opposite of the same seed's noise."""
+
+    def __init__(self, sites: Sites, seed: Key, *, mirrored: bool = False) -> None:
+        self.sites, self._seed, self._mirrored = sites, hash(seed), mirrored
+
+    def _key(self, node: Node, purpose: int, place: Place) -> Key:
+        return self._seed, self.sites.number[node], purpose, place.number
+
+    def _draw(self, pool: Array, key: Key, like: Array) -> Array:
+        parts = []
+        for start in range(0, max(like.size, 1), BLOCK):
+            mixed = hash((*key, start)) >> 8
+            at = (mixed >> 1) % _STARTS
+            parts.append(pool[(mixed ^ self._mirrored) & 1, at : at + min(like.size - start, BLOCK)])
+        return (np.concatenate(parts) if parts[1:] else parts[0]).reshape(like.shape)
+
+    def added(self, value: Array, deviation: Array | float, key: Key) -> Array:
+        noise = self._draw(_pool(value.real.dtype, AMPLIFIED), key, value)
+        if np.iscomplexobj(value):
+            noise = noise + 1j * self._draw(_pool(value.real.dtype, AMPLIFIED), (*key, 1), value)
+        noisy = np.asarray(value + deviation * noise, value.dtype)
+        return noisy if np.isfinite(noisy).all() else np.where(np.isfinite(value), noisy, value)
+
+    def rounded(self, value: Array, unit: float, key: Key, underflows_in: Format | None = None) -> Array:
+        if np.iscomplexobj(value):
+            return self.added(value, unit * np.abs(value), key)
+        noisy = value * self._draw(_pool(value.real.dtype, AMPLIFIED * unit, 1.0), key, value)
+        if underflows_in and underflows_in.emin > -100:
+            noisy += np.sign(value) * self._draw(
+                _pool(value.real.dtype, AMPLIFIED * underflows_in.least / 2), (*key, 2), value
+            )
+        return np.asarray(noisy)
+
+    def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
+        if grain := self.sites.grain_of_reading(node, position):
+            key = self._key(node, position, place)
+            return self.rounded(value, grain.eps / 2, key, grain if node.op in PRODUCTS else None)
+        if node.op in ORDERINGS and value.dtype.kind == "f":  # equal values may come in any order
+            wide = value.astype(float)
+            return self.added(wide, np.abs(wide) * 2.0**-44 + 2.0**-1000, self._key(node, position, place))
+        return value
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        if node in self.sites.rounding:
+            return value if node in self.sites.negligible else self._of_rounding(node, operands, value, place)
+        key = self._key(node, -3, place)
+        if node.op == "kink" and operands[0].any():
+            # A kernel takes the same side at every kink, so a part of the noise is common to them all.
+            common = self.added(np.zeros(()), 1.0, self._key(node, -4, Place()))
+            return self.added(value + operands[0] * common, operands[0], key)
+        if node.op == "via_logarithm":
+            return self.added(value, np.abs(value * operands[1]) * unit_of_sums(node.fmt), key)
+        if slack := node.params.get("slack"):
+            return self.added(value, slack * np.abs(value), key)
+        return value
+
+    def _of_rounding(self, node: Node, operands: Sequence[Array], exact: Array, place: Place) -> Array:
+        fmt, value, unit = node.fmt.part, exact, node.fmt.eps / 2
+        if node.op in SUMS:
+            value = self.summed(node, operands, value, place)
+        elif node.op in ("fourier", "library") and value.size:
+            value = self.added(value, unit * _spread_over_the_whole(node, value), self._key(node, -5, place))
+        elif not fmt.narrow and node.op not in _CORRECTLY_ROUNDED:
+            unit *= 2  # libraries' functions are off by an ULP or two
+        value = self.rounded(value, unit, self._key(node, -3, place), fmt)
+        if node.params.get("sparse"):
+            return np.where((operands[0] == 0) | (operands[1] == 0), exact, value)
+        if node.op == "cast" and not node.operands[0].fmt.inexact:
+            return np.where(np.abs(exact) <= 2**fmt.precision, exact, value)
+        return value
+
+    def summed(
+        self, node: Node, operands: Sequence[Array], value: Array, place: Place, *, alone: bool = False
+    ) -> Array:
+        """With the noise of adding its terms in any order. `alone` says that the run has no other noise."""
+        unit, size = unit_of_sums(node.fmt), np.abs(value)
+        variance = size * size / 3
+        grain = self.sites.grain.get(node.operands[0])
+        # Noise of 16 bits in the terms dwarfs this part.
+        if alone or not (grain and grain.narrow):
+            squared = [np.square(np.abs(x)) if x.dtype.kind in "fc" else x for x in operands]
+            variance = variance + node.compute(squared, node.shape, size.dtype).real / 2
+        value = self.added(value, unit * np.sqrt(count_terms(node, operands) * variance), self._key(node, -5, place))
+        if node.op == "cumsum":  # each running total inherits the errors of those before it
+            steps = self.added(np.zeros_like(value), unit * np.nan_to_num(size, posinf=0), self._key(node, -6, place))
+            value = value + steps.cumsum(node.params["axis"])
+        return value
+
+
+def count_terms(node: Node, operands: Sequence[Array]) -> Array | int:
+    first = node.operands[0]
+    if node.op == "scatter_add":
+        return node.compute([np.ones(first.shape), *operands[1:]], node.shape).real
+    if node.op == "cumsum":
+        return np.ones([size if axis == node.params["axis"] else 1 for axis, size in enumerate(node.shape)]).cumsum(
+            node.params["axis"]
+        )
+    if node.op == "convolve":
+        return int(node.params["convolution"].terms(node.params["wanted"]))
+    return first.shape[-1] if node.op == "matmul" else first.size // max(node.size, 1)
+
+
+def _spread_over_the_whole(node: Node, value: Array) -> Array:
+    """The errors of a transform or a factorisation go with the size of the whole result, not of each element."""
+    squares = np.square(np.nan_to_num(np.abs(value), posinf=0))
+    if node.op == "fourier":
+        axis = node.params["axis"]
+        return np.asarray(np.sqrt(squares.mean(axis, keepdims=True) * math.log2(2 * node.shape[axis])))
+    longest = max((size for operand in node.operands for size in operand.shape), default=1)
+    return np.asarray(np.sqrt((squares + squares.mean()) * (1 if node.fmt.narrow else 16 * longest)))
+
+
+class WatchedNoise(Noise):
+    """Notes whether a decision differs from the exact run's. If `held`, every decision is made as it was there."""
+
+    def __init__(self, sites: Sites, seed: Key, decided: Mapping[Node, Array], *, mirrored: bool, held: bool) -> None:
+        super().__init__(sites, seed, mirrored=mirrored)
+        self._decided, self._held = decided, held
+        self.jumped = False
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        if node not in self._decided:
+            return super().result(node, operands, value, place)
+        exact = place.of(self._decided[node])
+        if self._held:
+            return exact.astype(value.dtype, copy=False)
+        if not np.array_equal(value, exact):
+            self.jumped = True
+        return value

@@ -1,0 +1,87 @@
+"""Runs of a graph that answer one question each, when a kernel is in doubt."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from conformance.formats import Array, Format
+from conformance.oracle.rounding.noise import Key, Noise
+from conformance.oracle.rounding.sites import PRODUCTS, Sites
+from conformance.program.arrays.evaluation import Place, Rounding
+from conformance.program.arrays.node import Node
+from conformance.program.arrays.operations import SUMS
+
+PROBE_BITS = 24
+
+
+class Overflowing(Rounding):
+    """Exact, but with the range of each dtype as written. Does the reference itself overflow?"""
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        if node.op == "cast" and node.fmt.kind == "int" and operands[0].dtype.kind == "f":
+            lowest, largest = node.fmt.integer_range
+            fits = (operands[0] > lowest - 1) & (operands[0] < largest + 1)
+            return np.where(fits, value, largest // 2).astype(value.dtype)
+        if not node.rounds:
+            return value
+        return np.where(np.abs(value) > node.fmt.largest, value * np.inf, value)
+
+
+class WithoutNewInfinities(Rounding):
+    """Is an infinity meant, as that of a mask is? One that arises on the way may be an accident of float64."""
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        if not node.rounds or any(np.isinf(operand).any() for operand in operands):
+            return value
+        return np.where(np.isinf(value), np.nan, value)
+
+
+class ShiftedGrid(Rounding):
+    """Real rounding, to a grid that is moved at random. Unlike noise, it rounds equal values the same way."""
+
+    def __init__(self, sites: Sites, seed: Key) -> None:
+        self._sites, self._seed = sites, seed
+
+    def _rounded(self, value: Array, fmt: Format, node: Node, purpose: int) -> Array:
+        if np.iscomplexobj(value):
+            return value
+        scale = 1 + (hash((*self._seed, self._sites.number[node], purpose)) >> 8) % 2**30 / 2**30
+        fraction, exponent = np.frexp(value * scale)
+        return np.asarray(np.ldexp(np.rint(fraction * 2.0**fmt.precision), exponent - fmt.precision) / scale)
+
+    def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
+        grain = self._sites.grain_of_reading(node, position)
+        return self._rounded(value, grain, node, position) if grain else value
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        # The judge takes the last rounding out itself.
+        if node in self._sites.rounding and node in self._sites.feeds_rounding:
+            return self._rounded(value, node.fmt, node, -3)
+        return value
+
+
+class SumsAlone(Noise):
+    """What accumulators of `PROBE_BITS` bits would do, with nothing else rounded."""
+
+    def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
+        return value
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        if node.op not in SUMS or not node.rounds:
+            return value
+        scale = 2.0 ** max(node.fmt.precision - PROBE_BITS, 0)
+        return np.asarray(value + scale * (self.summed(node, operands, value, place, alone=True) - value))
+
+
+class OperandsAlone(Noise):
+    """What rounding the factors of products to `PROBE_BITS` bits would do; or the inputs, if there is no product."""
+
+    def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
+        if node.op in PRODUCTS and node.rounds:
+            return self.rounded(value, 2.0**-PROBE_BITS, self._key(node, position, place))
+        return value
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        if node.op == "input" and node.fmt.inexact and not any(x.op in PRODUCTS for x in self.sites.rounding):
+            return self.rounded(value, 2.0**-PROBE_BITS, self._key(node, -3, place))
+        return value

@@ -1,0 +1,80 @@
+"""The exact run of a graph on one set of inputs, and as many noise runs as the judge asks for."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from conformance.formats import Array
+from conformance.oracle.rounding.allowance import Allowance, Choices
+from conformance.oracle.rounding.noise import Key, WatchedNoise
+from conformance.oracle.rounding.sites import ORDERINGS, Sites
+from conformance.program.arrays.elementwise import in_float64
+from conformance.program.arrays.evaluation import Program, Rounding
+from conformance.program.arrays.node import Node, in_order
+
+# Later runs come in such batches too, and every other batch mirrors the one before it.
+INDEPENDENT_RUNS = 16
+# The first runs, which settle most kernels, are made in float32 if they can be. It rounds less than the noise.
+_QUICK_RUNS = 8
+
+
+class Model:
+    """What is the same for all inputs."""
+
+    def __init__(self, outputs: Sequence[Node]) -> None:
+        self.program = Program(outputs)
+        self.sites = Sites(self.program)
+        self.with_decisions = Program([*outputs, *self.sites.decisions]) if self.sites.decisions else self.program
+        self.is_wide = any(output.fmt.inexact and output.fmt.precision == 53 for output in outputs)
+        self.fits_float32 = all(not node.fmt.inexact or node.fmt.precision <= 24 for node in self.program.nodes)
+        self.is_index = [x.fmt.kind == "int" and any(node.op in ORDERINGS for node in in_order([x])) for x in outputs]
+
+
+class Runs:
+    def __init__(self, model: Model, inputs: Mapping[Node, Array], seed: Key) -> None:
+        self.model, self.inputs, self.seed, self.count = model, inputs, seed, 0
+        outputs = model.program.outputs
+        exact = model.with_decisions.run(inputs, real=np.longdouble if model.is_wide else np.float64)
+        self._decided = dict(zip(model.sites.decisions, exact[len(outputs) :], strict=True))
+        self._is_quick = model.fits_float32
+        self.truths = [_truth(*each) for each in zip(outputs, exact, model.is_index, strict=False)]
+
+    def run(self, rounding: Rounding, real: Any = np.float64) -> list[Array]:
+        return [value.reshape(-1) for value in self.model.program.run(self.inputs, rounding, real)]
+
+    def extend(self, count: int, outputs: Collection[int]) -> None:
+        """Up to this many noise runs, which only these outputs need."""
+        while self.count < count:
+            is_quick = self._is_quick and self.count < _QUICK_RUNS
+            noisy, smooth = self._noise_run(np.float32 if is_quick else np.float64)
+            if is_quick and any(_has_overflowed(noisy[at], self.truths[at].value) for at in outputs):
+                self._is_quick = False
+                continue
+            with np.errstate(all="ignore"):
+                for at in outputs:
+                    self.truths[at].add(noisy[at], smooth[at])
+            self.count += 1
+
+    def _noise_run(self, real: Any) -> tuple[list[Array], list[Array]]:
+        """The outputs, and what they would be with every decision made as in the exact run."""
+        batch, within = divmod(self.count, INDEPENDENT_RUNS)
+        seed, mirrored = (*self.seed, batch // 2, within), bool(batch % 2)
+        noise = partial(WatchedNoise, self.model.sites, seed, self._decided, mirrored=mirrored)
+        noisy = self.run(free := noise(held=False), real)
+        return noisy, self.run(noise(held=True), real) if free.jumped else noisy
+
+
+def _has_overflowed(noisy: Array, truth: Array) -> bool:
+    finite = np.isfinite(noisy)
+    return not finite.all() and bool(np.isfinite(truth[~finite]).any())
+
+
+def _truth(node: Node, exact: Array, is_index: bool) -> Allowance | Choices:
+    with np.errstate(all="ignore"):
+        value = in_float64(exact.reshape(-1))
+        if not node.fmt.inexact or node.fmt.bits <= 8:
+            return Choices(node.fmt, node.shape, value, is_index=is_index)
+        excess = None if value.dtype == exact.dtype else (exact.reshape(-1) - value).astype(value.dtype)
+    return Allowance(node.fmt, node.shape, value, excess=excess)

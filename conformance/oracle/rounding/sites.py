@@ -1,0 +1,77 @@
+"""Where a graph rounds, and how coarsely. docs/compare-rules.md gives the reasons."""
+
+from conformance.formats import Format
+from conformance.program.arrays.evaluation import Program
+from conformance.program.arrays.node import Node
+from conformance.program.arrays.operations import SELECTS, STEPS
+
+PRODUCTS = ("matmul", "convolve")
+ORDERINGS = ("argmax", "argsort")
+_KEEP_RELATIVE_ERRORS = ("*", "/", "neg", "square", "cast")
+
+
+def _is_given(node: Node) -> bool:
+    return node.op == "input" or bool(node.params.get("is_data"))
+
+
+def _is_continuous(node: Node) -> bool:
+    return node.fmt.inexact and node.op not in (*STEPS, "bitcast") and (node.fmt.bits > 8 or node.op in SELECTS)
+
+
+class Sites:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.number = {node: number for number, node in enumerate(program.nodes)}
+        self.rounding = {node for node in program.nodes if node.rounds}
+        # The coarsest float dtype that a value came from.
+        self.grain: dict[Node, Format] = {}
+        # Inputs, and values that several nodes read. Each reading by a node that rounds gets noise of its own.
+        self._shared: set[Node] = set()
+        self._noisy: set[Node] = set()
+        # Nodes that jump: comparisons, orderings, and the roundings that are part of the maths.
+        self.decisions: list[Node] = []
+        # Roundings in float32 of a value whose every element has noise of 16 bits already.
+        self.negligible: set[Node] = set()
+        self._coarse: set[Node] = set()
+        for node in program.nodes:
+            self._add(node)
+        self.feeds_rounding: set[Node] = set()
+        for node in reversed(program.nodes):
+            if node in self.rounding or node in self.feeds_rounding:
+                self.feeds_rounding.update(node.operands)
+
+    def _add(self, node: Node) -> None:
+        floats = [operand for operand in node.operands if operand.fmt.inexact]
+        rounds = node in self.rounding
+        if rounds or node.op == "kink" or node.params.get("slack") or not self._noisy.isdisjoint(node.operands):
+            self._noisy.add(node)
+        if not _is_continuous(node):
+            if floats and (node.op in ORDERINGS or not self._noisy.isdisjoint(floats)):
+                self.decisions.append(node)
+                self._noisy.add(node)
+            return
+        grains = [self.grain[x] for x in floats if x in self.grain] + [node.fmt.part] * (rounds or _is_given(node))
+        if grains:
+            self.grain[node] = min(grains, key=lambda fmt: fmt.precision)
+            passed_on = not rounds and not self._shared.isdisjoint(floats)
+            if _is_given(node) or self.program.readings[node] > 1 or passed_on:
+                self._shared.add(node)
+        self._follow_coarse_noise(node)
+
+    def _follow_coarse_noise(self, node: Node) -> None:
+        coarse = [
+            operand.shape == node.shape
+            and (operand in self._coarse or bool((grain := self.grain_of_reading(node, at)) and grain.narrow))
+            for at, operand in enumerate(node.operands)
+        ]
+        inherits = all(coarse) if node.op in ("+", "-") else node.op in _KEEP_RELATIVE_ERRORS and any(coarse)
+        if inherits or (node in self.rounding and node.fmt.narrow and node.op in _KEEP_RELATIVE_ERRORS):
+            self._coarse.add(node)
+        if inherits and not node.fmt.narrow:
+            self.negligible.add(node)
+
+    def grain_of_reading(self, node: Node, position: int) -> Format | None:
+        operand = node.operands[position]
+        if node in self.rounding and (operand in self._shared or node.op in PRODUCTS):
+            return self.grain.get(operand)
+        return None

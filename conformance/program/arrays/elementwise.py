@@ -1,0 +1,110 @@
+"""The elementwise operations on NumPy arrays: the formulas' primitives, and a few that only array code needs.
+
+Floats all have one dtype, usually float64, whatever the reference is written in. Integers keep their dtype, and wrap.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from flint import arb
+
+from conformance.formats import Array, Format
+from conformance.program.graph import COMPARISONS, PREDICATES
+from conformance.program.in_arb import precision
+from conformance.program.in_float64 import special as in_scipy
+from conformance.program.primitives import PRIMITIVES, in_numpy, is_series
+
+# Arb takes microseconds for each value. A larger array gets SciPy's float64.
+MOST_THROUGH_ARB = 2**16
+# A cast to a format with no infinity saturates up to here, so that noise at its largest value does no harm.
+_SATURATES_UP_TO = 1.25
+
+
+def join(real: Array, imag: Array) -> Array:
+    joined = np.empty(np.broadcast(real, imag).shape, np.result_type(real, 1j))
+    joined.real, joined.imag = real, imag
+    return joined
+
+
+_OWN: dict[str, Callable[..., Any]] = {
+    **COMPARISONS,
+    **{name: getattr(np, name) for name in (*PREDICATES, "maximum", "minimum", "square", "where")},
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "complex": join,
+    "stop_gradient": lambda x: x,
+    "via_logarithm": lambda total, peak: total,
+    "kink": lambda at_kink, slope: at_kink * slope,
+    "//": np.floor_divide,
+    "%": np.remainder,
+    "<<": np.left_shift,
+    ">>": np.right_shift,
+    "&": np.bitwise_and,
+    "|": np.bitwise_or,
+    "^": np.bitwise_xor,
+    "~": np.invert,
+    "popcount": lambda x: np.bitwise_count(x.view(f"u{x.itemsize}")).astype(x.dtype),
+    "pow": lambda x, y: np.power(x, y) if x.dtype.kind in "fc" else _integer_power(x, y),
+    "polygamma": lambda n, x: in_scipy("polygamma")(n.astype(int), x),
+    **{name: in_scipy(name) for name in ("zeta", "gammainc", "gammaincc")},
+}
+NAMES = frozenset({*_OWN, *PRIMITIVES, "cast"})
+
+
+def _integer_power(x: Array, y: Array) -> Array:
+    return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.abs(y))).astype(x.dtype)
+
+
+@cache
+def function(name: str) -> Callable[..., Any]:
+    plain = _OWN.get(name) or in_numpy(name)
+    if not is_series(name):
+        return plain
+
+    def special(*operands: Array) -> Any:
+        if operands[0].dtype.char not in "gG":
+            return plain(*operands)
+        narrow = plain(*map(in_float64, operands))
+        value = np.asarray(narrow).astype(operands[0].dtype)
+        return value if np.iscomplexobj(value) or value.size > MOST_THROUGH_ARB else _refined(name, operands, value)
+
+    return special
+
+
+def _refined(name: str, operands: tuple[Array, ...], value: Array) -> Array:
+    """SciPy's special functions stop at float64."""
+    exact = PRIMITIVES[name].arb or getattr(arb, name)
+    columns = np.broadcast_arrays(*operands)
+    with precision(160):
+        for at in map(tuple, np.argwhere(np.isfinite(value) & (value != 0))):
+            ball = exact(*(arb(float(x[at])) + float(x[at] - float(x[at])) for x in columns))
+            if ball.rel_accuracy_bits() > 64:
+                value[at] = np.longdouble(float(ball)) + float(ball - float(ball))
+    return value
+
+
+def wide_dtype(fmt: Format, real: Any = np.float64) -> Any:
+    """What holds a format's values while a graph runs with this float dtype."""
+    return np.promote_types(real, np.complex64) if fmt.kind == "complex" else real if fmt.inexact else fmt.dtype
+
+
+def in_float64(value: Array) -> Array:
+    return value.astype({"f": float, "c": complex}.get(value.dtype.kind, value.dtype), copy=False)
+
+
+def cast(value: Array, fmt: Format, real: Any) -> Array:
+    """Only the roundings that are part of the maths: those to an integer, and to 8 bits or fewer."""
+    if fmt.kind == "int" and value.dtype.kind == "f":
+        lowest, largest = fmt.integer_range
+        value = np.clip(
+            np.nan_to_num(value.astype(np.promote_types(value.dtype, float))),
+            lowest,
+            largest if fmt.bits < 64 else np.nextafter(float(largest), 0),
+        )
+    elif fmt.kind == "float" and fmt.bits <= 8:
+        if not fmt.has_infinity:
+            beyond = fmt.has_nan & (np.abs(value) > _SATURATES_UP_TO * fmt.largest)
+            value = np.where(beyond, np.nan, np.clip(value, -fmt.largest, fmt.largest))
+        value = fmt.round(value)
+    return np.asarray(value).astype(wide_dtype(fmt, real), copy=False)

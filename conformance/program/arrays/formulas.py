@@ -1,0 +1,102 @@
+"""Puts a scalar formula into the graph of whole arrays, and defines the functions that all libraries share."""
+
+import math
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+
+from conformance.formats import Format
+from conformance.program.arrays.node import BOOL, FLOAT32, Node, Operand, apply, cast, promoted, stop_gradient, where
+from conformance.program.arrays.reducing import reduce, via_logarithm
+from conformance.program.formula import parse
+from conformance.program.graph import Expr, argument
+
+_NAMED: dict[object, complex] = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan, "j": 1j}
+_LOGIC = {"and": "&", "or": "|", "not": "~"}
+
+
+def from_expr(expr: Expr, known: dict[Expr, Node], fmt: Format) -> Node:
+    """`known` has the nodes of its arguments, and of any part that has been computed already."""
+    if expr not in known:
+        operands = [from_expr(operand, known, fmt) for operand in expr.operands]
+        if expr.value is not None:
+            known[expr] = cast(float(expr.value) if isinstance(expr.value, Fraction) else _NAMED[expr.value], fmt)
+        elif expr.op in ("if", "pick"):
+            known[expr] = where(*operands)
+        elif "'" in expr.op:  # a slope with no closed form is not judged
+            known[expr] = operands[0] * math.nan
+        else:
+            known[expr] = apply(_LOGIC.get(expr.op, expr.op), *operands)
+    return known[expr]
+
+
+def formula(text: str, values: Mapping[str, Node]) -> Node:
+    known = {argument(name): value for name, value in values.items()}
+    return from_expr(parse(text, list(values)), known, promoted(*values.values()).part)
+
+
+def widened(x: Node) -> Node:
+    """A library computes one call in float32 at least, and rounds once."""
+    return cast(x, FLOAT32) if x.fmt.narrow else x
+
+
+def power(x: Operand, y: Operand) -> Node:
+    exponent = y.exact_value if isinstance(y, Node) and not y.shape else y
+    if isinstance(x, Node) and not isinstance(exponent, Node) and exponent in (0, 1, 2, 3, 4, -1, -2):
+        whole = int(complex(exponent).real)
+        if whole in (0, 1, 2):
+            return where(cast(True, BOOL), 1, x) if not whole else x if whole == 1 else apply("square", x)
+        if whole > 0 or x.fmt.inexact:
+            wide = widened(x)
+            return cast(1 / power(wide, -whole) if whole < 0 else apply("square", wide) * power(wide, whole - 2), x.fmt)
+    return apply("pow", x, y)
+
+
+def clip(x: Node, low: Operand | None, high: Operand | None) -> Node:
+    x = x if low is None else apply("maximum", x, low)
+    return x if high is None else apply("minimum", x, high)
+
+
+def floor_divide(x: Node, y: Node) -> Node:
+    return apply("floor", widened(x) / y) if x.fmt.inexact else apply("//", x, y)
+
+
+def remainder(x: Node, y: Node) -> Node:
+    """With the sign of y."""
+    return widened(x) - floor_divide(x, y) * y if x.fmt.inexact else apply("%", x, y)
+
+
+def truncated_divide(x: Node, y: Node) -> Node:
+    if x.fmt.inexact:
+        return apply("trunc", widened(x) / y)
+    return apply("//", x, y) + (apply("!=", apply("%", x, y), 0) & apply("!=", x < 0, y < 0))
+
+
+def truncated_remainder(x: Node, y: Node) -> Node:
+    """With the sign of x."""
+    return widened(x) - truncated_divide(x, y) * y
+
+
+def _finite_peak(peak: Node) -> Node:
+    """What is taken out before `exp`. It cancels, so it needs no gradient."""
+    peak = stop_gradient(peak)
+    return where(apply("isinf", peak), 0, peak)
+
+
+def logaddexp(x: Node, y: Node) -> Node:
+    x, y = widened(x), widened(y)
+    peak = _finite_peak(apply("maximum", x, y))
+    return apply("log", via_logarithm(apply("exp", x - peak) + apply("exp", y - peak), peak)) + peak
+
+
+def less_peak(x: Node, axes: Sequence[int]) -> Node:
+    x = widened(x)
+    return x - stop_gradient(reduce("max", x, axes))
+
+
+def mean(x: Node, axes: Sequence[int], correction: float = 0) -> Node:
+    return reduce("sum", widened(x), axes) / float(max(math.prod(x.shape[axis] for axis in axes) - correction, 0))
+
+
+def variance(x: Node, axes: Sequence[int], correction: float) -> Node:
+    centred = widened(x) - stop_gradient(mean(x, axes))
+    return mean(apply("square", apply("abs", centred) if x.fmt.kind == "complex" else centred), axes, correction)

@@ -1,0 +1,55 @@
+"""Views of a flat array, which stand for slices, diagonals, windows and the like."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from conformance.formats import Array
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Strides:
+    """Element `i` of the view is element `offset + dot(i, steps)` of the flat array."""
+
+    shape: Shape
+    steps: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def dense(cls, shape: Shape) -> "Strides":
+        return cls(shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    def of(self, flat: Array) -> Array:
+        if not math.prod(self.shape):
+            return np.empty(self.shape, flat.dtype)
+        return np.asarray(as_strided(flat[self.offset :], self.shape, [step * flat.strides[0] for step in self.steps]))
+
+    def sliced(self, slices: tuple[slice, ...]) -> "Strides":
+        ranges = [range(*part.indices(size)) for part, size in zip(slices, self.shape, strict=True)]
+        pairs = list(zip(ranges, self.steps, strict=True))
+        offset = self.offset + sum(kept.start * step for kept, step in pairs)
+        return Strides(tuple(map(len, ranges)), tuple(kept.step * step for kept, step in pairs), offset)
+
+    @property
+    def slowest_first(self) -> tuple[int, ...]:
+        """The axes in the order of memory."""
+        return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.steps[axis])))
+
+    def covers(self, size: int) -> bool:
+        """Whether it is a reshaping and a transposition of the whole flat array."""
+        order = [axis for axis in self.slowest_first if self.shape[axis] != 1]
+        dense = Strides.dense(tuple(self.shape[axis] for axis in order))
+        return math.prod(self.shape) == size and dense.steps == tuple(self.steps[axis] for axis in order)
+
+    @property
+    def may_overlap(self) -> bool:
+        reach = 0
+        for axis in reversed(self.slowest_first):
+            if self.shape[axis] > 1 and abs(self.steps[axis]) <= reach:
+                return True
+            reach += abs(self.steps[axis]) * (self.shape[axis] - 1)
+        return False

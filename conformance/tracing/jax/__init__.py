@@ -1,0 +1,1 @@
+"""Traces JAX code by translating its jaxpr."""

@@ -1,0 +1,1 @@
+"""Traces NumPy code by giving it arrays that record what is done to them."""

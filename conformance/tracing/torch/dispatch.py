@@ -1,0 +1,236 @@
+"""Runs each operator for real, and builds the nodes of its results."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch._decomp import decomposition_table
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from conformance.program.arrays import moving
+from conformance.program.arrays.node import (
+    BOOL,
+    Node,
+    cast,
+    constant,
+    data,
+    made_at,
+    placeholder,
+    stop_gradient,
+)
+from conformance.tracing.functions import ELEMENTWISE, elementwise
+from conformance.tracing.torch import operators, windows
+from conformance.tracing.torch.fallback import fallback
+from conformance.tracing.torch.tensors import Tensor, Tensors, format_in, is_supported, to_array, whole_storage
+from conformance.tracing.trace import RANDOM, Trace, Untraceable, callers_line, fitted, with_own_gradient
+
+_RULES = operators.RULES | windows.RULES
+_FILLS = {"empty": math.nan, "zeros": 0, "ones": 1, "full": None, "scalar_tensor": None}
+_IN_PLACE_NAMES = {"__iand__": "bitwise_and", "__ior__": "bitwise_or", "__ixor__": "bitwise_xor"}
+_IN_PLACE_NAMES |= {"__ilshift__": "__lshift__", "__irshift__": "__rshift__"}
+_INDEXING = ("index", "_unsafe_index", "index_put", "_unsafe_index_put", "_index_put_impl")
+# They are tagged as random for the sake of a dropout, which has been applied or turned off before they are reached.
+_NOT_RANDOM = ("mkldnn_rnn_layer", "_cudnn_rnn", "rrelu_with_noise")
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def _named(operator: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    named = {}
+    for at, argument in enumerate(operator._schema.arguments):
+        value = args[at] if at < len(args) else kwargs.get(argument.name, argument.default_value)
+        named["x" if argument.name in ("self", "input") else argument.name] = value
+    return named
+
+
+class Dispatch(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self.trace, self.tensors = trace, Tensors()
+        self._open: list[Any] = []  # the operators whose decompositions are running
+
+    def read(self, tensor: Tensor) -> Node:
+        """Inside a decomposition autograd is off, so there `requires_grad` says nothing."""
+        node = self.tensors.read(tensor)
+        keeps_gradient = tensor.requires_grad or self._open or self.tensors.buffer(tensor).is_below_autograd
+        return node if keeps_gradient else stop_gradient(node)
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._open:
+            return self._run(operator, args, kwargs or {})
+        with made_at(callers_line(str(operator.overloadpacket))):
+            return self._run(operator, args, kwargs or {})
+
+    def _run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = operator.overloadpacket.__name__
+        if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), "CompositeImplicitAutograd"):
+            with self:
+                return operator.decompose(*args, **kwargs)
+        if torch.Tag.nondeterministic_seeded in operator.tags and (
+            name not in _NOT_RANDOM or _trains(operator, args, kwargs)
+        ):
+            raise Untraceable(f"{operator.overloadpacket} {RANDOM}")
+        if hasattr(operator, "impl_aten"):  # one of the `prims` that decompositions are written in
+            with self:
+                return operator.impl_aten(*args, **kwargs)
+        if torch.Tag.inplace_view in operator.tags:
+            return self._in_place_view(operator, args, kwargs)
+        if operator._schema.is_mutable and (name.endswith("_") or any(a.is_out for a in operator._schema.arguments)):
+            return self._in_place(operator, args, kwargs)
+        if name in _INDEXING and operator.namespace == "aten":
+            args = (args[0], self._without_masks(_named(operator, args, kwargs)), *args[2:])
+        real = operator(*args, **kwargs)
+        given, results = tensors_in((args, kwargs)), tensors_in(real)
+        storages = [tensor.untyped_storage() for tensor in given if is_supported(tensor)]
+        if results and all(format_in(result) and result.untyped_storage() in storages for result in results):
+            return real
+        if not results:
+            self._escape(name, given, real)
+        elif not self._factory(operator, given, results[0], _named(operator, args, kwargs)):
+            self._bind(results, self._nodes(operator, args, kwargs, results))
+            if name == "clone" and not self._open and (given[0].is_conj() or given[0].is_neg()):
+                self.tensors.buffer(real).is_below_autograd = given[0].requires_grad
+        return real
+
+    def _bind(self, results: list[Tensor], nodes: list[Node]) -> None:
+        for at, real in enumerate(results):
+            shape, fmt = tuple(real.shape), format_in(real)
+            # Scratch results, which only a backward pass of PyTorch's own would read, differ between implementations.
+            is_there = at < len(nodes) and (not at or nodes[at].size == real.numel())
+            self.tensors.bind(
+                real, fitted(nodes[at] if is_there else cast(math.nan if fmt.inexact else 0, fmt), shape, fmt)
+            )
+
+    def _nodes(self, operator: Any, args: Any, kwargs: Any, results: list[Tensor]) -> list[Node]:
+        name, out = operator.overloadpacket.__name__, placeholder(tuple(results[0].shape), format_in(results[0]))
+        if not any(real.numel() for real in results) and name != "nonzero":
+            return []
+        if operator.namespace == "aten":
+            if name == "nonzero":
+                self.trace.guard(cast(self.read(args[0]), BOOL), to_array(args[0]) != 0)
+                return [constant(to_array(results[0]), out.fmt)]
+            if name == "masked_select":
+                return self._decomposed(operator, _masked_select, args, kwargs)
+            named = tree_map_only(torch.Tensor, self.read, _named(operator, args, kwargs))
+            if name in _RULES and (found := _RULES[name](out, name=name, **named)):
+                return [found] if isinstance(found, Node) else list(found)
+            if (plain := name.removeprefix("special_")) in ELEMENTWISE:
+                return [elementwise(plain, list(named.values()), out.fmt)]
+        if operator in decomposition_table and operator not in self._open:
+            try:
+                return self._decomposed(operator, decomposition_table[operator], args, kwargs)
+            except Untraceable:
+                raise
+            except Exception:  # many decompositions cover only some forms of their operator
+                pass
+        if torch.Tag.dynamic_output_shape in operator.tags:
+            self.trace.depends_on_values = True
+        return fallback(operator, args, kwargs, results, self.read)
+
+    def _detached_copy(self, tensor: Tensor) -> Tensor:
+        """A decomposition cannot tell which of its arguments are detached, so it gets copies that have no gradient."""
+        if (node := self.read(tensor)) is self.tensors.read(tensor):
+            return tensor
+        copy = tensor.clone()
+        self.tensors.bind(copy, node)
+        return copy
+
+    def _decomposed(self, operator: Any, decomposition: Any, args: Any, kwargs: Any) -> list[Node]:
+        args, kwargs = tree_map_only(torch.Tensor, self._detached_copy, (args, kwargs))
+        self._open.append(operator)
+        try:
+            with self:
+                parts = decomposition(*args, **kwargs)
+            if parts is NotImplemented:
+                raise NotImplementedError
+            return list(map(self.read, tensors_in(parts)))
+        finally:
+            self._open.pop()
+
+    def _in_place(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name, outs = operator.overloadpacket.__name__, [a.name for a in operator._schema.arguments if a.is_out]
+        targets = tensors_in([kwargs[out] for out in outs] if outs else args[0])
+        pure = getattr(
+            getattr(torch.ops, operator.namespace), name if outs else _IN_PLACE_NAMES.get(name, name[:-1]), None
+        )
+        if pure is None:
+            raise Untraceable(f"{operator.overloadpacket} works in place, and has no form that does not")
+        nodes = self._decomposed(operator, pure, args, {key: kwargs[key] for key in kwargs if key not in outs})
+        before = [(target.untyped_storage().nbytes(), self.tensors.read(target)) for target in targets]
+        real = operator(*args, **kwargs)
+        for target, node, (size, old) in zip(targets, nodes, before, strict=True):
+            node = fitted(node, tuple(target.shape), format_in(target))
+            is_unseen = not self._open and not (torch.is_grad_enabled() and target.requires_grad)
+            if is_unseen and old.has_gradient:  # autograd goes on as if the old value were still there
+                node = with_own_gradient(node, [old], lambda cotangent: [cotangent])
+            self.tensors.write(target, node) if size == target.untyped_storage().nbytes() else self.tensors.bind(
+                target, node
+            )
+        return real
+
+    def _in_place_view(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        size, flat = args[0].untyped_storage().nbytes(), self.tensors.read(whole_storage(args[0]))
+        real = operator(*args, **kwargs)
+        if operator.overloadpacket.__name__.startswith("resize") and args[0].untyped_storage().nbytes() != size:
+            whole = whole_storage(args[0])
+            self.tensors.bind(
+                whole, moving.pad(flat, [(0, whole.numel() - flat.size)], math.nan if flat.fmt.inexact else 0)
+            )
+        return real
+
+    def _without_masks(self, named: dict[str, Any]) -> list[Tensor | None]:
+        """Filling under one mask needs no count of its elements, so that mask stays."""
+        indices, values = named["indices"], named.get("values")
+        if (
+            len(indices) == 1
+            and indices[0].dtype == torch.bool
+            and values is not None
+            and not values.ndim
+            and not named["accumulate"]
+        ):
+            return list(indices)
+        plain: list[Tensor | None] = []
+        for index in indices:
+            with self:
+                is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
+                plain += index.nonzero().unbind(1) if is_mask else [index]
+        return plain
+
+    def _factory(self, operator: Any, given: list[Tensor], real: Tensor, named: dict[str, Any]) -> bool:
+        """Binds the result of an operator that reads no tensor's values, and says whether this is one."""
+        name, fmt = operator.overloadpacket.__name__, format_in(real)
+        plain = name.removeprefix("new_").removesuffix("_like").removesuffix("_strided").removesuffix("_permuted")
+        if plain in _FILLS:
+            value: Any = named.get("fill_value", named.get("s", _FILLS[plain]))
+            if plain == "empty":
+                whole_storage(real).fill_(value := value if fmt.inexact else 0)
+            self.tensors.bind(real, moving.full(tuple(real.shape), value, fmt), value)
+        elif not given:
+            values = to_array(real)
+            is_whole = fmt.kind != "complex" and np.array_equal(np.rint(values.astype(float)), values.astype(float))
+            self.tensors.bind(real, constant(values, fmt) if is_whole else data(values))
+        return plain in _FILLS or not given
+
+    def _escape(self, name: str, given: list[Tensor], real: Any) -> None:
+        """An operator that gives Python a value which depends on a tensor's."""
+        if real is not None and name not in ("is_same_size", "is_set_to", "is_pinned"):
+            if name == "equal" and given[0].shape == given[1].shape:
+                with self:
+                    bool((given[0] == given[1]).all())
+                return
+            for tensor in given:
+                self.trace.guard(self.read(tensor), to_array(tensor))
+
+
+def _trains(operator: Any, args: Any, kwargs: Any) -> bool:
+    named = _named(operator, args, kwargs)
+    return bool(named.get("training") or (named.get("train") and named.get("dropout")))
+
+
+def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x.reshape(-1)[mask.reshape(-1)]

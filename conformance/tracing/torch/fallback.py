@@ -1,0 +1,51 @@
+"""An operator that has no rule and no decomposition: PyTorch computes it, and its gradient, in float64."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from conformance.formats import Array
+from conformance.program.arrays.node import Node
+from conformance.tracing.torch.tensors import Tensor, format_in, to_array, to_tensor
+from conformance.tracing.trace import by_the_library
+
+
+def _in_float64(setting: Any) -> Any:
+    if isinstance(setting, torch.dtype) and (setting.is_floating_point or setting.is_complex):
+        return torch.complex128 if setting.is_complex else torch.float64
+    return torch.device("cpu") if isinstance(setting, torch.device) else setting
+
+
+def fallback(
+    operator: Any, args: Any, kwargs: Any, results: list[Tensor], read: Callable[[Tensor], Node]
+) -> list[Node]:
+    leaves, structure = tree_flatten((args, kwargs))
+    places = [at for at, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+    operands = [read(leaves[at]) for at in places]
+    settings = [None if at in places else _in_float64(leaf) for at, leaf in enumerate(leaves)]
+
+    def call(output: int, tensors: list[Tensor]) -> Tensor:
+        given = dict(zip(places, tensors, strict=True))
+        args, kwargs = tree_unflatten([given.get(at, leaf) for at, leaf in enumerate(settings)], structure)
+        return [leaf for leaf in tree_leaves(operator(*args, **kwargs)) if isinstance(leaf, torch.Tensor)][output]
+
+    def value(output: int, *arrays: Array) -> Array:
+        return to_array(call(output, list(map(to_tensor, arrays))))
+
+    def gradient(output: int, at: int, cotangent: Array, *arrays: Array) -> Array:
+        with torch.inference_mode(False), torch.enable_grad():
+            tensors = list(map(to_tensor, arrays))
+            tensors[at].requires_grad_()
+            if (result := call(output, tensors)).requires_grad:
+                (found,) = torch.autograd.grad(result, tensors[at], to_tensor(cotangent), materialize_grads=True)
+                return to_array(found.to_dense())
+        return np.zeros_like(arrays[at])
+
+    return [
+        by_the_library(operands, tuple(real.shape), format_in(real), partial(value, at), partial(gradient, at))
+        for at, real in enumerate(results)
+    ]
