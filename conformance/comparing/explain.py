@@ -40,7 +40,7 @@ class Explainer:
         return Finding(
             kind=kind, severity="minor" if kind == "small_part" else "wrong" if is_wrong else "inaccurate",
             count=found.failing or found.judged, got=fmt.encode(got), want=fmt.encode(fmt.array(want)),
-            error=min(error, ERROR_CAP), budget=error / ratio[at] if has_budget else None,
+            error=min(error, ERROR_CAP), budget=error / float(ratio[at]) if has_budget else None,
             why="from the reference's dtypes", message="\n".join(filter(None, self._sentences(answer, failing, ratio))),
             array=ArrayWitness(self._witness.generator, self._witness.shapes, self._witness.seed, index),
         )  # fmt: skip
@@ -52,6 +52,8 @@ class Explainer:
             first = f"the errors are too large all over the array, and {found.failing:,} elements are over their limit"
         elif found.failing:
             first = f"the errors are {places(failing.reshape(truth.shape))}" if truth.shape else ""
+        elif found.truncates:
+            first = "the errors all lean toward zero"
         elif found.fault == "spread":
             first = f"the errors' root mean square is {found.excess:.2g} times its limit"
         else:
