@@ -48,6 +48,8 @@ class Record:
             finding.cells[label] = (
                 (min(found.max_ulp, ERROR_CAP), min(found.excess, ERROR_CAP)) if found else (0.0, 0.0)
             )
+            if found and found.failing:
+                finding.tails[label] = [found.judged, found.failing]
             finding.region = " or ".join(finding.cells)
             finding.count += (found.failing or found.judged) if found else 1
         return bool(finding)
