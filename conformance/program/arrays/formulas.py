@@ -4,14 +4,29 @@ import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
+import numpy as np
+
 from conformance.formats import Format
 from conformance.program.arrays.node import BOOL, FLOAT32, Node, Operand, apply, cast, promoted, stop_gradient, where
 from conformance.program.arrays.reducing import reduce, via_logarithm
 from conformance.program.formula import parse
 from conformance.program.graph import Expr, argument
 
-_NAMED: dict[object, complex] = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan, "j": 1j}
+_NAMED: dict[object, complex] = {"inf": math.inf, "nan": math.nan, "j": 1j}
+_DIGITS: dict[object, Fraction] = {
+    "pi": Fraction("3.14159265358979323846264338327950288"),
+    "e": Fraction("2.71828182845904523536028747135266250"),
+}
 _LOGIC = {"and": "&", "or": "|", "not": "~"}
+
+
+def _number(value: Fraction, fmt: Format) -> Node:
+    """It keeps the digits beyond float64, which the exact answer for a float64 kernel needs."""
+    node = cast(float(value), fmt)
+    if not node.params.get("slack"):
+        return node
+    wide = np.longdouble(float(value)) + float(value - Fraction(float(value)))
+    return Node("constant", (), (), fmt, value=np.asarray(wide), slack=node.params["slack"])
 
 
 def from_expr(expr: Expr, known: dict[Expr, Node], fmt: Format) -> Node:
@@ -19,7 +34,8 @@ def from_expr(expr: Expr, known: dict[Expr, Node], fmt: Format) -> Node:
     if expr not in known:
         operands = [from_expr(operand, known, fmt) for operand in expr.operands]
         if expr.value is not None:
-            known[expr] = cast(float(expr.value) if isinstance(expr.value, Fraction) else _NAMED[expr.value], fmt)
+            value = _DIGITS.get(expr.value, expr.value)
+            known[expr] = _number(value, fmt) if isinstance(value, Fraction) else cast(_NAMED[value], fmt)
         elif expr.op in ("if", "pick"):
             known[expr] = where(*operands)
         elif "'" in expr.op:  # a slope with no closed form is not judged

@@ -18,6 +18,8 @@ Tangents = Sequence[Node | None]
 _LINEAR = MOVES | {"neg", "real", "imag", "conj", "complex", "cast", "sum", "cumsum", "scatter_add", "fourier"}
 # As kernels write them, from the result `f`. These forms cancel, and the allowance has to know that.
 _USUAL_SLOPES = {"tanh": "1 - f * f", "sigmoid": "f * (1 - f)", "expm1": "f + 1", "square": "2 * x"}
+# Their formulas are 0/0 at zero, where the slope is a half.
+_BESSEL_OF_ORDER_ONE = ("i1", "i1e", "j1")
 
 
 def push_forward(outputs: Sequence[Node], tangents: Mapping[Node, Node]) -> list[Node | None]:
@@ -77,15 +79,34 @@ def _of_arithmetic(node: Node, given: Tangents) -> Node | None:
             return total([dx and dx / y, dy and -(dy / y * node)])
         case "abs" if dx and x.fmt.kind == "float":
             return dx * apply("+", apply("sign", x), _kink(apply("==", x, 0), 0.0, x), sparse=True)
+        case "abs" if dx:
+            return apply("real", apply("conj", x) * dx) / where(apply("==", node, 0), 1.0, node)
         case op if dx and op in _USUAL_SLOPES:
             return dx * formula(_USUAL_SLOPES[op], {"x": x, "f": node})
         case op if dx and x.fmt.kind == "complex" and PRIMITIVES[op].along:
             return formula(PRIMITIVES[op].along, {"x": x, "f": node, "d": dx})
+    return _of_primitive(node, given)
+
+
+def _of_primitive(node: Node, given: Tangents) -> Node | None:
     names = [argument(name) for name in "xy"[: len(given)]]
     expr = scalar(node.op, *names)
     known = {expr: node, **dict(zip(names, node.operands, strict=True))}
-    slopes = [(tangent, partial(expr, at)) for at, tangent in enumerate(given) if tangent]
-    return total(tangent * from_expr(slope, known, node.fmt.part) for tangent, slope in slopes if slope is not ZERO)
+    return total(
+        tangent * _defined_at_zero(node, at, from_expr(slope, known, node.fmt.part))
+        for at, tangent in enumerate(given)
+        if tangent and (slope := partial(expr, at)) is not ZERO
+    )
+
+
+def _defined_at_zero(node: Node, at: int, slope: Node) -> Node:
+    """Fills in the points where a slope's formula has no value, though the function is smooth."""
+    x, y = node.operands[0], node.operands[-1]
+    if node.op in _BESSEL_OF_ORDER_ONE:
+        return where(apply("==", x, 0), 0.5, slope)
+    if node.op == "pow" and at == 0 and not (y.op == "constant" and y.params["value"].all()):
+        return where(apply("==", x, 0) & apply("==", y, 0), 0.0, slope)
+    return slope
 
 
 def _kink(at_kink: Node, slope: Operand, like: Node) -> Node:
@@ -100,7 +121,9 @@ def _of_where(node: Node, if_true: Operand, if_false: Operand) -> Node:
         return chosen
     branches_meet = apply("==", *condition.operands) & apply("==", a, b)
     other = where(condition, if_false, if_true)
-    return apply("+", chosen, (other - chosen) * _kink(branches_meet, 0.0, node), sparse=True)
+    # Away from the kink, the slope of the unused side may be infinite.
+    change = apply("*", _kink(branches_meet, 0.0, node), other - chosen, zero_wins=True)
+    return apply("+", chosen, change, sparse=True)
 
 
 def _of_the_larger(node: Node, given: Tangents) -> Node | None:
