@@ -15,17 +15,20 @@ KINDS = {
     "special": "special values against the formula's limits",
     "spoiled": "spoiled copies of the exact answer against the judge",
 }
+# The graph of whole arrays has no ops of the catalogue, so it is reported apart.
+GRAPH_KINDS = {name: f"the graph in {name} against mpmath" for name in ("float64", "longdouble")}
 
 
 @dataclass(frozen=True)
 class Comparison:
-    kind: str  # of KINDS
+    kind: str  # of KINDS or GRAPH_KINDS
     subject: str  # the dtype and the check
     points: int
     disagreements: int = 0
     example: str = ""
     not_judged: int = 0  # regions in which a spoiled copy passes, and which results count as not judged
     resolution: float = 0.0  # set only where the usual uniform error passes
+    worst: float = 0.0  # the graph's largest error, in eps
 
 
 def compared(kind: str, subject: str, judged: Array, agrees: Array, explain: Callable[[int], str]) -> Comparison:

@@ -8,6 +8,7 @@ import numpy as np
 
 from conformance.audit import arrays
 from conformance.audit.comparison import Comparison
+from conformance.audit.graph.task import GraphAudit
 from conformance.audit.slopes import derivatives_against_differences
 from conformance.audit.special import special_values_against_limits
 from conformance.audit.spoiled import spoil
@@ -45,6 +46,10 @@ class Audit:
     points: int = DEFAULT_POINTS
     seed: int = 0
     cache: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.op.name
 
     def __call__(self, executor: object = None) -> Iterator[list[Comparison]]:
         with np.errstate(all="ignore"):
@@ -105,6 +110,10 @@ class Spoiling:
     cases: tuple[Case, ...]
     is_users: bool = False
 
+    @property
+    def name(self) -> str:
+        return self.op.name
+
     def __call__(self, executor: Executor) -> Iterator[list[Comparison]]:
         with np.errstate(all="ignore"):
             yield [comparison for case in self.cases for comparison in self._of(case, executor.settings)]
@@ -128,6 +137,9 @@ class Spoiling:
         return listed or self.is_users or settings.profile.name != "default"
 
 
+Task = Audit | Spoiling | GraphAudit
+
+
 def spoilings(cases: Sequence[Case], users_ops: Collection[str]) -> list[Spoiling]:
     floats = (case for case in cases if case.fmt.inexact)
     return [Spoiling(op, tuple(own), op.name in users_ops) for op, own in groupby(floats, lambda case: case.op)]
@@ -143,14 +155,14 @@ def audits(cases: Sequence[Case], settings: Settings, points: int) -> list[Audit
 
 
 def run_audits(
-    tasks: Sequence[Audit | Spoiling], settings: Settings, jobs: int, on_done: Callable[[str], None]
+    tasks: Sequence[Task], settings: Settings, jobs: int, on_done: Callable[[str], None]
 ) -> dict[str, list[Comparison]]:
-    found: dict[str, list[Comparison]] = {task.op.name: [] for task in tasks}
+    found: dict[str, list[Comparison]] = {task.name: [] for task in tasks}
     with Pool(executors(settings), jobs) as pool:
         for task, item in pool.run(tasks):
-            assert isinstance(task, Audit | Spoiling)
+            assert isinstance(task, Task)
             if isinstance(item, WorkerDied):
-                raise OracleError(f"the audit of {task.op.name} did not finish: {item.how}")
-            found[task.op.name] += item
-            on_done(task.op.name)
+                raise OracleError(f"the audit of {task.name} did not finish: {item.how}")
+            found[task.name] += item
+            on_done(task.name)
     return found

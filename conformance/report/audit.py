@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from conformance.audit.comparison import KINDS, Comparison
-from conformance.report.text import columns, counted, printable
+from conformance.audit.comparison import GRAPH_KINDS, KINDS, Comparison
+from conformance.report.text import amount, columns, counted, printable
 
 
 def audit_text(found: Mapping[str, Sequence[Comparison]]) -> str:
@@ -40,6 +40,34 @@ def audit_text(found: Mapping[str, Sequence[Comparison]]) -> str:
         claims = [f"the oracle agrees with itself at {total:,} points"] * bool(total)
         claims += [f"the judge catches all of {copies:,} spoiled copies"] * bool(copies)
         lines.append(f"PASS: on {counted(len(audited), 'op')}, {', and '.join(claims)}.")
+    return "\n".join(lines)
+
+
+def graph_text(found: Mapping[str, Sequence[Comparison]]) -> str:
+    """A row for each group of the graph's operations, each disagreement, then the verdict."""
+    every = [comparison for made in found.values() for comparison in made]
+    failed = [comparison for comparison in every if comparison.disagreements]
+    rows = [
+        [
+            name,
+            "FAIL" if any(comparison.disagreements for comparison in made) else "ok",
+            f"{sum(comparison.points for comparison in made):,}",
+            *(amount(max(each.worst for each in made if each.kind == kind)) for kind in GRAPH_KINDS),
+        ]
+        for name, made in found.items()
+        if made
+    ]
+    header = ["the graph of `compare`", "", "values", *(f"worst eps, {kind}" for kind in GRAPH_KINDS)]
+    lines = [*columns([header, *rows], left=2), ""]
+    for comparison in failed:
+        lines += [
+            f"FAIL {comparison.subject}: {GRAPH_KINDS[comparison.kind]}",
+            f"  {comparison.disagreements:,} of {counted(comparison.points, 'value')}; {printable(comparison.example)}",
+        ]
+    if failed:
+        lines += ["", f"FAIL: the graph is at fault in {len(failed):,} of {counted(len(every), 'comparison')}."]
+    else:
+        lines.append(f"PASS: the graph agrees with mpmath on {sum(each.points for each in every):,} values.")
     return "\n".join(lines)
 
 

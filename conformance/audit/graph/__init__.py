@@ -1,0 +1,1 @@
+"""Holds the graph of whole arrays, which `compare` evaluates, to mpmath."""
