@@ -49,7 +49,7 @@ class Explainer:
         truth, found = self._runs.truths[answer.quantity], answer.score
         is_local = found.failing and not self._is_general(answer, failing)
         if found.failing and not is_local:
-            first = f"the errors are too large all over the array, and {found.failing:,} elements are over their limit"
+            first = f"the errors are too large in most elements, and over the limit in {found.failing:,} of them"
         elif found.failing:
             first = f"the errors are {places(failing.reshape(truth.shape))}" if truth.shape else ""
         elif found.truncates:
@@ -103,4 +103,5 @@ class Explainer:
             return None
         with np.errstate(all="ignore"):
             errors = patterns.Errors.at(truth, answer.got, ~np.isnan(ratios(truth, answer.got)))
-            return errors, [patterns.width(errors, [run[answer.quantity] for run in kind]) for kind in self._probes]
+            of_sums, of_operands = ([run[answer.quantity] for run in kind] for kind in self._probes)
+            return errors, [patterns.width(errors, of_sums), patterns.width(errors.less_a_factor(), of_operands)]

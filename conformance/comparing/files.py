@@ -1,7 +1,9 @@
 """Finds the kernel, the reference and the example in two files, which may be laid out as KernelBench's are."""
 
+import os
 import random
 import sys
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from conformance.backends.refusals import describe
-from conformance.backends.user_code import search_path
-from conformance.backends.user_code.impl import run_file
 from conformance.comparing.example import plain_name
+from conformance.comparing.importing import import_libraries, imported, keep_apart
 from conformance.comparing.libraries import library_for
 from conformance.comparing.options import Subject
 from conformance.errors import UsageError, unknown
 from conformance.formats import FORMATS, format_of
+from conformance.tracing.trace import first_of_the_users
 
 _KERNEL_NAMES, _REFERENCE_NAMES = ("ModelNew", "kernel"), ("Model", "reference")
 _HELPERS = ("get_inputs", "get_init_inputs", "main")
@@ -25,9 +27,13 @@ _HELPERS = ("get_inputs", "get_init_inputs", "main")
 
 def split(target: str) -> tuple[Path, str]:
     """`FILE.py` or `FILE.py:NAME`"""
-    place, _, name = target.rpartition(":") if ".py:" in target else (target, "", "")
-    if not Path(place).is_file():
-        raise UsageError(f"{place}: no such file")
+    place, _, name = target.rpartition(":")
+    if not place.endswith(".py") or os.path.isfile(target):
+        place, name = target, ""
+    if not os.path.isfile(place):
+        raise UsageError(f"{place}: {'it is a folder' if os.path.isdir(place) else 'no such file'}")
+    if not place.endswith(".py"):
+        raise UsageError(f"{place}: expected FILE.py or FILE.py:NAME")
     return Path(place), name
 
 
@@ -41,30 +47,34 @@ class Files:
 
     def __call__(self) -> Subject:
         (kernel_path, kernel_name), (reference_path, reference_name) = split(self.kernel), split(self.reference)
-        theirs = self._seeded(f"{reference_path} cannot be imported", _imported, reference_path)
-        same_file = kernel_path.samefile(reference_path)
-        ours = theirs if same_file else self._seeded(f"{kernel_path} cannot be imported", _imported, kernel_path)
+        import_libraries([reference_path, kernel_path])
+        ours = theirs = self._seeded(f"{reference_path} cannot be imported", imported, reference_path, "_reference_")
+        if not kernel_path.samefile(reference_path):
+            keep_apart(reference_path, kernel_path)
+            ours = self._seeded(f"{kernel_path} cannot be imported", imported, kernel_path, "_kernel_")
         reference_name = reference_name or _default(theirs, reference_path, _REFERENCE_NAMES)
-        kernel_name = kernel_name or _default(
-            ours, kernel_path, _KERNEL_NAMES if same_file else (*_KERNEL_NAMES, reference_name)
-        )
+        kernel_name = kernel_name or _default_kernel(ours, kernel_path, reference_path, reference_name)
         if not callable(get_inputs := getattr(theirs, "get_inputs", None)):
             raise UsageError(f"{reference_path} needs a function get_inputs() that returns the example's arguments")
+        if self.dtype == "float64" and (jax := sys.modules.get("jax")):
+            jax.config.update("jax_enable_x64", True)
         args = self._seeded("get_inputs raised", get_inputs)
         kernel, reference = self._built(ours, kernel_name, theirs), self._built(theirs, reference_name, theirs)
         op = reference_path.stem if reference_name in _REFERENCE_NAMES else reference_name
         example = self._converted(args if isinstance(args, tuple | list) else (args,))
-        return Subject(kernel, reference, [example], {}, f"{kernel_path.as_posix()}:{kernel_name}", plain_name(op))
+        # A file's name need not be UTF-8, and results.json must be.
+        shown = f"{kernel_path.as_posix()}:{kernel_name}".encode(errors="backslashreplace").decode()
+        return Subject(kernel, reference, [example], {}, shown, plain_name(op))
 
     def _seeded(self, failure: str, function: Callable[..., Any], *args: Any) -> Any:
         random.seed(self.seed)
         np.random.seed(self.seed % 2**32)
         if torch := sys.modules.get("torch"):
-            torch.manual_seed(self.seed)
+            torch.manual_seed(self.seed % 2**64)
         try:
             return function(*args)
         except (Exception, SystemExit) as error:
-            raise UsageError(f"{failure}: {describe(error)}") from None
+            raise UsageError(f"{failure}: {describe(error)}{_where(error)}") from None
 
     def _built(self, module: ModuleType, name: str, reference: ModuleType) -> Any:
         if not hasattr(module, name):
@@ -72,6 +82,8 @@ class Files:
         found = getattr(module, name)
         if isinstance(found, type):
             settings = self._seeded("get_init_inputs raised", getattr(reference, "get_init_inputs", list))
+            if not isinstance(settings, tuple | list):
+                raise UsageError(f"get_init_inputs must return a list of arguments, not {type(settings).__name__}")
             found = self._seeded(f"{name} cannot be built", found, *settings)
         if (torch := sys.modules.get("torch")) and isinstance(found, torch.nn.Module):
             found = self._seeded(f"{name} cannot be converted", lambda: found.to(**self._for_torch(floats=True)))
@@ -92,17 +104,16 @@ class Files:
             is_float = (fmt := FORMATS.get(str(value.dtype).removeprefix("torch."))) is not None and fmt.kind == "float"
             if library.name == "torch":
                 return value.detach().to(**self._for_torch(floats=is_float)).requires_grad_(value.requires_grad)
-            if self.dtype == "float64" and library.name == "jax":
-                sys.modules["jax"].config.update("jax_enable_x64", True)
             return value.astype(format_of(self.dtype).dtype) if self.dtype and is_float else value
 
         found, rebuild = library.flatten(tuple(args))
         return self._seeded("the example cannot be converted", lambda: rebuild([convert(value) for _, value in found]))
 
 
-def _imported(path: Path) -> ModuleType:
-    search_path.put_first(str(path.resolve().parent))
-    return run_file(path)
+def _where(error: BaseException) -> str:
+    lines = [(frame.filename, frame.lineno or 0) for frame in reversed(traceback.extract_tb(error.__traceback__))]
+    source = first_of_the_users(lines, "")
+    return f" (at {source})" if source.file else ""
 
 
 def _own_names(module: ModuleType) -> list[str]:
@@ -114,8 +125,18 @@ def _own_names(module: ModuleType) -> list[str]:
     ]
 
 
-def _default(module: ModuleType, path: Path, usual: tuple[str, ...]) -> str:
-    own = _own_names(module)
+def _default_kernel(module: ModuleType, path: Path, reference_path: Path, reference_name: str) -> str:
+    """It may have the reference's name. It is never the reference itself, which would pass whatever the kernel does."""
+    namesake = getattr(module, reference_name, None)
+    home = sys.modules.get(getattr(namesake, "__module__", None) or "")
+    file = getattr(home, "__file__", None) or ""
+    if getattr(home, reference_name, None) is namesake and Path(file).resolve() == reference_path.resolve():
+        return _default(module, path, _KERNEL_NAMES, but=reference_name)
+    return _default(module, path, (*_KERNEL_NAMES, reference_name))
+
+
+def _default(module: ModuleType, path: Path, usual: tuple[str, ...], but: str = "") -> str:
+    own = [name for name in _own_names(module) if name != but]
     if name := next((name for name in usual if callable(getattr(module, name, None))), own[0] if len(own) == 1 else ""):
         return name
     found = f"; it has {', '.join(own)}" * bool(own)

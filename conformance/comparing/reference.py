@@ -59,7 +59,7 @@ class Reference:
         gradients = pull_back([(outputs[at], seed_node) for at, seed_node in self._seeds.items()], list(wrt.values()))
         for (at, x), gradient in zip(wrt.items(), gradients, strict=True):
             found[Quantity("grad", call.leaves[at].name, at, x.fmt)] = gradient or full(x.shape, 0, x.fmt)
-        self.quantities, self.model = list(found), Model(list(found.values()))
+        self.quantities, self.model = list(found), Model(list(found.values()), outputs)
         self.picks_indices = any(node.op in ORDERINGS and node.is_variable for node in in_order(outputs))
 
     def fallbacks(self, quantity: Quantity) -> list[str]:

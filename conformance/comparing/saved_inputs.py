@@ -2,6 +2,8 @@
 
 import hashlib
 import io
+import os
+import shlex
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -63,9 +65,18 @@ def save(inputs: SavedInputs, stem: str, folder: Path | None) -> Path:
     place = folder or cache.directory().with_name("inputs")
     if not folder:
         _prune(place)
-    path = place / f"{stem[:60]}-{digest.hexdigest()[:12]}.npz"
+    # A file's name is limited in bytes.
+    path = place / f"{stem.encode()[:60].decode(errors='ignore')}-{digest.hexdigest()[:12]}.npz"
     write_atomically(path, file.getvalue(), durable=False)
     return path
+
+
+def shell_word(text: str) -> str:
+    """For a replay line, which must be printable on one line, and valid UTF-8 in the results."""
+    if text.isprintable():
+        return shlex.quote(text)
+    plain = {byte for byte in range(32, 127) if chr(byte) not in "'\\"}
+    return "$'" + "".join(chr(byte) if byte in plain else f"\\{byte:03o}" for byte in os.fsencode(text)) + "'"
 
 
 def _prune(folder: Path) -> None:
@@ -91,6 +102,6 @@ def load(path: Path) -> SavedInputs:
             raise UsageError(error.strerror or str(error)) from None
         except UsageError:
             raise
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, msgspec.DecodeError):
+        except (ValueError, KeyError, IndexError, TypeError, EOFError, zipfile.BadZipFile, msgspec.DecodeError):
             raise UsageError("not a file of inputs that `compare` saved") from None
     return SavedInputs(contents.label, contents.is_hard, contents.example, contents.seed, arrays)

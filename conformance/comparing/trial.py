@@ -27,8 +27,8 @@ from conformance.results import ArrayWitness, Finding
 from conformance.tracing.trace import Guard
 
 AGAIN = "called again"
-# On a hard input, a failed test counts only if the result is also off by this much in norm.
-HARD_TOLERANCE = 1e-3
+# On a hard input, a failed test counts only if the result is also off by this much in norm, and so far past a limit.
+HARD_TOLERANCE, HARD_FACTOR = 1e-3, 3
 _SHAPES_SHOWN = 6
 
 # Calls the kernel. The text names the call, for whoever watches over it.
@@ -54,6 +54,11 @@ def _as_written(setting: Setting, reference: Reference, call: Call) -> list[Arra
     except Exception:
         called = Fault("exception", "")
     return [answer_for(quantity, called, reference)[0] for quantity in reference.quantities]
+
+
+def _is_slight(found: Score) -> bool:
+    is_near_the_limits = max(found.worst, found.spread / found.spread_limit) <= HARD_FACTOR
+    return not found.nonfinite and (is_near_the_limits or found.in_norm(found.error_squares) <= HARD_TOLERANCE)
 
 
 class Trial:
@@ -148,9 +153,7 @@ class Trial:
             self._count(answer, raised, record)
         if not found.fault:
             return
-        is_slight = (
-            self._variant.is_hard and not found.nonfinite and found.in_norm(found.error_squares) <= HARD_TOLERANCE
-        )
+        is_slight = self._variant.is_hard and _is_slight(found)
         kind = "small_part" if not raised.fault else "nondeterminism" if answer.call == AGAIN else found.fault
         tolerated = not raised.fault or (is_slight and isinstance(truth, Allowance))
         if not tolerated:

@@ -1,6 +1,7 @@
 """JAX's arrays, in any of its pytrees."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,9 +9,11 @@ import numpy as np
 
 from conformance.backends import cpu
 from conformance.comparing.libraries.base import Call, Called, Function, Library, Path
+from conformance.formats import Array
 from conformance.program.arrays.node import Node
 from conformance.results import BackendInfo
 from conformance.tracing.jax.tracer import path_names, trace
+from conformance.tracing.repeatable import repeatable
 from conformance.tracing.trace import Trace
 
 
@@ -35,15 +38,15 @@ class Jax(Library):
         return [(path_names(path), leaf) for path, leaf in found], structure.unflatten
 
     def trace(self, reference: Function, call: Call, inputs: Sequence[Node]) -> Trace:
-        return trace(lambda *arrays: call.apply(reference, arrays), call.values, inputs)
+        weak = [leaf.original.weak_type for leaf in call.leaves]
+        once = partial(trace, lambda *arrays: call.apply(reference, arrays), call.values, inputs, weak)
+        is_example = all(x is leaf.values for leaf, x in zip(call.leaves, call.values, strict=True))
+        return repeatable(once, reference) if is_example else once()
 
     def call(self, function: Function, call: Call, reference: Function) -> Called:
         def arrays() -> list[Any]:
             """New ones, since a kernel may donate them."""
-            return [
-                jax.device_put(x.copy(), leaf.original.sharding)
-                for leaf, x in zip(call.leaves, call.values, strict=True)
-            ]
+            return [_like(leaf.original, x) for leaf, x in zip(call.leaves, call.values, strict=True)]
 
         def outputs(given: Sequence[Any]) -> list[Any]:
             return call.select(self.flatten(call.apply(function, given))[0], given)
@@ -67,6 +70,13 @@ class Jax(Library):
         except Exception as error:
             called.backward_error = error
         return called
+
+
+def _like(original: Any, values: Array) -> Any:
+    array = jax.device_put(values.copy(), original.sharding)
+    if original.weak_type:  # converting to one of Python's types is how JAX makes a dtype weak
+        return jax.lax.convert_element_type(array, type(values.dtype.type(0).item()))
+    return array
 
 
 def _conjugate(array: Any) -> Any:

@@ -1,6 +1,7 @@
 """NumPy's arrays, for kernels in Numba, C, ONNX Runtime and the like."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from conformance.program.arrays.node import Node
 from conformance.results import BackendInfo
 from conformance.tracing.containers import leaves
 from conformance.tracing.numpy.tracer import trace
+from conformance.tracing.repeatable import repeatable
 from conformance.tracing.trace import Trace
 
 
@@ -45,7 +47,13 @@ class NumPy(Library):
         return BackendInfo(version=np.__version__, cpu_path=cpu.numpy_path())
 
     def trace(self, reference: Function, call: Call, inputs: Sequence[Node]) -> Trace:
-        return trace(lambda *arrays: call.apply(reference, arrays), call.values, inputs)
+        once = partial(trace, lambda *arrays: call.apply(reference, arrays), call.values, inputs, reference)
+        if any(x is not leaf.values for leaf, x in zip(call.leaves, call.values, strict=True)):
+            return once()
+        # A plain call first, so that whatever the reference caches or imports holds no traced array.
+        with np.errstate(all="ignore"):
+            call.apply(reference, [x.copy() for x in call.values])
+        return repeatable(once, reference)
 
     def call(self, function: Function, call: Call, reference: Function) -> Called:
         pairs = list(zip(call.leaves, call.values, strict=True))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,11 @@ class Errors:
         values = got[index].astype(allowance.value.dtype)
         kept = np.isfinite(deviation) & np.isfinite(values)
         return cls(index[kept], allowance.value[index[kept]], values[kept], deviation[kept])
+
+    def less_a_factor(self) -> "Errors":
+        """Without their part that goes with the truth. Operands that are truncated, as for TF32, add such a part."""
+        error, size = self.got - self.truth, np.vdot(self.truth, self.truth)
+        return replace(self, got=self.got - self.truth * np.vdot(self.truth, error) / size) if size else self
 
 
 def bits(errors: Errors, precision: int) -> str:
@@ -86,9 +91,13 @@ def narrow_result(errors: Errors, precision: int) -> str:
 
 def are_like_noise(errors: Errors, other: Array) -> bool:
     """`other` has the errors at slightly scaled inputs. A wrong formula repeats itself there, and rounding does not."""
-    pairs = np.array([errors.got - errors.truth, other[errors.index]]).real
-    signs = np.sign(pairs[:, np.isfinite(pairs).all(0) & pairs.all(0)])
-    return signs.shape[1] >= _FEWEST and bool(np.mean(signs[0] * signs[1]) < 0.5)
+    both = errors, replace(errors, got=errors.truth + other[errors.index])
+    pairs = np.array([each.less_a_factor().got - errors.truth for each in both]).real
+    pairs = pairs[:, np.isfinite(pairs).all(0) & (np.abs(pairs[0]) > errors.deviation)]
+    if pairs.shape[1] < max(_FEWEST, errors.index.size / 4):
+        return False
+    sizes = np.linalg.norm(pairs, axis=1)
+    return bool(np.mean(np.sign(pairs[0] * pairs[1])) < 0.5 and sizes[0] / 5 < sizes[1] < sizes[0] * 1.5)
 
 
 def width(errors: Errors, probes: Sequence[Array]) -> float:

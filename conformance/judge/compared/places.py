@@ -18,20 +18,15 @@ def places(failing: Array) -> str:
         return "everywhere"
     if count <= 2:
         return "only at " + " and ".join(str(index) for index in np.argwhere(failing).tolist())
-    phrases = []
+    phrases, nearly_whole = [], []
     for axis in long:
         hit = np.flatnonzero(failing.any(tuple(other for other in range(failing.ndim) if other != axis)))
         if phrase := _along(hit, failing.shape[axis], count, _nouns(axis, failing.ndim)):
-            phrases.append(phrase)
-    return (
-        "only in " + ", and ".join(phrases)
-        if phrases
-        else f"all over the array, in {_share(count, failing.size)} of it"
-    )
-
-
-def _share(part: int, whole: int) -> str:
-    return f"{100 * part / whole:.2g}%" if part < 0.995 * whole else "nearly all"
+            (nearly_whole if len(hit) > 0.95 * failing.shape[axis] else phrases).append(phrase)
+    if phrases or nearly_whole:
+        return "only in " + ", and ".join(phrases or nearly_whole)
+    share = count / failing.size
+    return f"scattered over {100 * share:.2g}% of the array" if share < 0.995 else "nearly everywhere"
 
 
 def _nouns(axis: int, ndim: int) -> tuple[str, str, str]:

@@ -13,6 +13,7 @@ from conformance.program.arrays.elementwise import wide_dtype
 from conformance.program.arrays.evaluation import in_parallel
 
 FEWEST_FOR_SPREAD = 32
+_FEWEST_FOR_TRUNCATION = 32
 BIAS_LIMIT, BIAS_DEVIATIONS = 0.15, 4
 # An error of up to this many float32 roundings of a typical element is small beside the whole output.
 SMALL_PART = 16
@@ -42,6 +43,7 @@ class Score(_Sums):
     sharpest: float = 0.0  # the largest truth over its limit
     spread_limit: float = 1.0
     bias_limit: float = math.inf
+    truncates: bool = False
     over: Array = field(default_factory=lambda: np.zeros(0, np.intp))  # the indices of the finite failing elements
 
     @property
@@ -59,12 +61,14 @@ class Score(_Sums):
 
     @property
     def fault_together(self) -> str:
-        return "spread" if self.spread > self.spread_limit else "bias" if abs(self.bias) > self.bias_limit else ""
+        if self.spread > self.spread_limit:
+            return "spread"
+        return "bias" if self.truncates or abs(self.bias) > self.bias_limit else ""
 
     @property
     def excess(self) -> float:
         """How many times its limit the failed test is."""
-        together = {"spread": self.spread / self.spread_limit, "bias": abs(self.bias) / self.bias_limit}
+        together = {"spread": self.spread / self.spread_limit, "bias": max(abs(self.bias) / self.bias_limit, 1)}
         return together.get(self.fault, self.worst)
 
     def in_norm(self, squares: float) -> float:
@@ -117,7 +121,24 @@ def score(truth: Allowance | Choices, got: Array, raised: float = 0.0) -> Score:
     one_rounding = unit_of_sums(truth.fmt) * whole.scaled_truth / count
     whole.bias_limit = BIAS_LIMIT + BIAS_DEVIATIONS * max(of_runs, truth.common_bias, count**-0.5) + one_rounding
     whole.spread_limit = max(1.0, truth.common_spread)
+    # Where the runs have a bias of their own, as from a rounded constant, that may look like truncation.
+    whole.truncates = of_runs < BIAS_LIMIT and _truncates(truth, got)
     return whole
+
+
+def _truncates(allowance: Allowance, got: Array) -> bool:
+    """Rounding toward zero is a bias too slight for a wide allowance to show, but it leaves no doubt."""
+    if not allowance.fmt.narrow:
+        return False
+    step = got.size // 2**12 * 2 + 1
+    with np.errstate(all="ignore"):
+        truth, got = allowance.value[::step], got[::step].astype(float)
+        spacing = _spacing(np.abs(truth), allowance.fmt)
+        toward_zero = np.trunc(truth / spacing) * spacing
+        usable = np.isfinite(toward_zero) & (np.abs(truth) >= allowance.fmt.tiny)
+        telling = usable & (toward_zero != np.rint(truth / spacing) * spacing)
+    agrees = got == toward_zero
+    return len(set(toward_zero[telling])) >= _FEWEST_FOR_TRUNCATION and bool(agrees[usable].mean() >= 0.99)
 
 
 def still_over(allowance: Allowance, got: Array, index: Array) -> Array:

@@ -23,9 +23,10 @@ _QUICK_RUNS = 8
 class Model:
     """What is the same for all inputs."""
 
-    def __init__(self, outputs: Sequence[Node]) -> None:
+    def __init__(self, outputs: Sequence[Node], forward: Sequence[Node] | None = None) -> None:
+        """If there are gradients among the outputs, `forward` has the function's own."""
         self.program = Program(outputs)
-        self.sites = Sites(self.program)
+        self.sites = Sites(self.program, forward or outputs)
         self.with_decisions = Program([*outputs, *self.sites.decisions]) if self.sites.decisions else self.program
         self.is_wide = any(output.fmt.inexact and output.fmt.precision == 53 for output in outputs)
         self.fits_float32 = all(not node.fmt.inexact or node.fmt.precision <= 24 for node in self.program.nodes)

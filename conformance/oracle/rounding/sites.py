@@ -1,8 +1,11 @@
 """Where a graph rounds, and how coarsely. docs/compare-rules.md gives the reasons."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from conformance.formats import Format
 from conformance.program.arrays.evaluation import Program
-from conformance.program.arrays.node import Node
+from conformance.program.arrays.node import Node, in_order
 from conformance.program.arrays.operations import SELECTS, STEPS
 
 PRODUCTS = ("matmul", "convolve")
@@ -19,8 +22,13 @@ def _is_continuous(node: Node) -> bool:
 
 
 class Sites:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, forward: Iterable[Node]) -> None:
+        """`forward` are the function's own outputs, as opposed to its gradients."""
         self.program = program
+        # Taking gradients must not widen the allowance of the values, so their readings are counted apart.
+        self._forward = set(in_order(forward))
+        self._forward_readings = Counter(operand for node in self._forward for operand in node.operands)
+        self._shared_in_forward: set[Node] = set()
         self.number = {node: number for number, node in enumerate(program.nodes)}
         self.rounding = {node for node in program.nodes if node.rounds}
         # The coarsest float dtype that a value came from.
@@ -53,9 +61,12 @@ class Sites:
         grains = [self.grain[x] for x in floats if x in self.grain] + [node.fmt.part] * (rounds or _is_given(node))
         if grains:
             self.grain[node] = min(grains, key=lambda fmt: fmt.precision)
-            passed_on = not rounds and not self._shared.isdisjoint(floats)
-            if _is_given(node) or self.program.readings[node] > 1 or passed_on:
-                self._shared.add(node)
+            for shared, readings in (
+                (self._shared, self.program.readings),
+                (self._shared_in_forward, self._forward_readings),
+            ):
+                if _is_given(node) or readings[node] > 1 or not (rounds or shared.isdisjoint(floats)):
+                    shared.add(node)
         self._follow_coarse_noise(node)
 
     def _follow_coarse_noise(self, node: Node) -> None:
@@ -71,7 +82,7 @@ class Sites:
             self.negligible.add(node)
 
     def grain_of_reading(self, node: Node, position: int) -> Format | None:
-        operand = node.operands[position]
-        if node in self.rounding and (operand in self._shared or node.op in PRODUCTS):
+        operand, shared = node.operands[position], self._shared_in_forward if node in self._forward else self._shared
+        if node in self.rounding and (operand in shared or node.op in PRODUCTS):
             return self.grain.get(operand)
         return None
