@@ -23,8 +23,6 @@ from conformance.report.audit import graph_text
 
 ENTRIES = {entry.name: entry for entries in GROUPS.values() for entry in entries}
 KINDS, CHECKS = ("float", "complex", "int"), ("forward", "jvp", "grad")
-# The audit fails on these, and rightly: in longdouble they have only float64's digits, or they raise on complex values.
-FAULTY = {"sinpi", "cospi", "erf", "erfc", "gamma", "digamma"}
 has_longdouble = pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="longdouble is float64 here")
 
 
@@ -57,14 +55,8 @@ def spoil_elementwise(monkeypatch):
 
 @pytest.mark.parametrize("group", GROUPS)
 def test_the_graph_agrees_with_mpmath(group):
-    found = [made for entry in GROUPS[group] if entry.name not in FAULTY for made in audit(entry.name)]
+    found = [made for entry in GROUPS[group] for made in audit(entry.name)]
     assert found and not any(made.disagreements for made in found), graph_text({group: found})
-
-
-@pytest.mark.xfail(strict=True, reason="a fault of conformance/program/arrays/elementwise.py")
-@pytest.mark.parametrize("name", sorted(FAULTY))
-def test_a_known_fault_of_the_graph(name):
-    assert not any(made.disagreements for made in audit(name))
 
 
 def test_every_operation_and_every_builder_has_an_entry():

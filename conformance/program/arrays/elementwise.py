@@ -3,12 +3,13 @@
 Floats all have one dtype, usually float64, whatever the reference is written in. Integers keep their dtype, and wrap.
 """
 
+import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from flint import arb
+from flint import acb, arb
 
 from conformance.formats import Array, Format
 from conformance.program.graph import COMPARISONS, PREDICATES
@@ -16,16 +17,33 @@ from conformance.program.in_arb import precision
 from conformance.program.in_float64 import special as in_scipy
 from conformance.program.primitives import PRIMITIVES, in_numpy, is_series
 
-# Arb takes microseconds for each value. A larger array gets SciPy's float64.
-MOST_THROUGH_ARB = 2**16
 # A cast to a format with no infinity saturates up to here, so that noise at its largest value does no harm.
 _SATURATES_UP_TO = 1.25
+# Arb's precision is the whole process's, and blocks are computed in threads.
+_ARB_IN_USE = threading.Lock()
 
 
 def join(real: Array, imag: Array) -> Array:
     joined = np.empty(np.broadcast(real, imag).shape, np.result_type(real, 1j))
     joined.real, joined.imag = real, imag
     return joined
+
+
+def _of_half_turns(x: Array, *, is_cosine: bool) -> Array:
+    """The sine or cosine of pi times x, real or complex, with all the digits of pi that its dtype holds."""
+    whole, pi = np.rint(x.real), np.arccos(x.real.dtype.type(-1))
+    part = x - whole
+    if is_cosine:
+        part = 0.5 - np.where(part.real < 0, -part, part)
+    return np.asarray(np.sin(pi * part) * (1 - 2 * np.abs(np.fmod(whole, 2))))
+
+
+def _polygamma(n: Array, x: Array) -> Array:
+    if not np.iscomplexobj(x):
+        return np.asarray(in_scipy("polygamma")(n.astype(int), x))
+    # SciPy has none for complex values.
+    with _ARB_IN_USE, precision(160):
+        return np.asarray(np.vectorize(lambda n, z: complex(acb(z).polygamma(acb(n))), [x.dtype])(n, x))
 
 
 _OWN: dict[str, Callable[..., Any]] = {
@@ -46,7 +64,9 @@ _OWN: dict[str, Callable[..., Any]] = {
     "~": np.invert,
     "popcount": lambda x: np.bitwise_count(x.view(f"u{x.itemsize}")).astype(x.dtype),
     "pow": lambda x, y: np.power(x, y) if x.dtype.kind in "fc" else _integer_power(x, y),
-    "polygamma": lambda n, x: in_scipy("polygamma")(n.astype(int), x),
+    "polygamma": _polygamma,
+    "sinpi": partial(_of_half_turns, is_cosine=False),
+    "cospi": partial(_of_half_turns, is_cosine=True),
     **{name: in_scipy(name) for name in ("zeta", "gammainc", "gammaincc")},
 }
 NAMES = frozenset({*_OWN, *PRIMITIVES, "cast"})
@@ -66,22 +86,30 @@ def function(name: str) -> Callable[..., Any]:
         if operands[0].dtype.char not in "gG":
             return plain(*operands)
         narrow = plain(*map(in_float64, operands))
-        value = np.asarray(narrow).astype(operands[0].dtype)
-        return value if np.iscomplexobj(value) or value.size > MOST_THROUGH_ARB else _refined(name, operands, value)
+        return _refined(name, operands, np.asarray(narrow).astype(operands[0].dtype))
 
     return special
 
 
 def _refined(name: str, operands: tuple[Array, ...], value: Array) -> Array:
     """SciPy's special functions stop at float64."""
-    exact = PRIMITIVES[name].arb or getattr(arb, name)
+    is_complex = np.iscomplexobj(value)
+    exact = (PRIMITIVES[name].acb or getattr(acb, name)) if is_complex else PRIMITIVES[name].arb or getattr(arb, name)
     columns = np.broadcast_arrays(*operands)
-    with precision(160):
+    with _ARB_IN_USE, precision(160):
         for at in map(tuple, np.argwhere(np.isfinite(value) & (value != 0))):
-            ball = exact(*(arb(float(x[at])) + float(x[at] - float(x[at])) for x in columns))
+            ball = exact(*(acb(_ball(x[at].real), _ball(x[at].imag)) if is_complex else _ball(x[at]) for x in columns))
             if ball.rel_accuracy_bits() > 64:
-                value[at] = np.longdouble(float(ball)) + float(ball - float(ball))
+                value[at] = _longdouble(ball.real) + 1j * _longdouble(ball.imag) if is_complex else _longdouble(ball)
     return value
+
+
+def _ball(x: Any) -> Any:
+    return arb(float(x)) + float(x - float(x))
+
+
+def _longdouble(ball: Any) -> Any:
+    return np.longdouble(float(ball)) + float(ball - float(ball))
 
 
 def wide_dtype(fmt: Format, real: Any = np.float64) -> Any:
