@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Var, jaxpr_as_fun
 
 from conformance.formats import Array, format_of
-from conformance.program.arrays.node import Node
+from conformance.program.arrays.node import BOOL, Node, constant, where
 from conformance.tracing.trace import by_the_library
 
 
@@ -22,7 +22,25 @@ def as_function(equation: Any) -> Callable[..., Any]:
     return jaxpr_as_fun(ClosedJaxpr(jaxpr, []))  # type: ignore[no-any-return]
 
 
+def is_differentiable(equation: Any, operands: Sequence[Node]) -> bool:
+    def backward(*given: Any) -> Any:
+        def call(varied: dict[int, Any]) -> list[Any]:
+            results = as_function(equation)(*(varied.get(at, x) for at, x in enumerate(given)))
+            return [y for y in results if format_of(y.dtype).inexact]
+
+        results, pull_back = jax.vjp(call, {at: x for at, x in enumerate(given) if operands[at].has_gradient})
+        return pull_back(results)
+
+    try:
+        jax.eval_shape(backward, *(jax.ShapeDtypeStruct(x.shape, x.fmt.dtype) for x in operands))
+    except (NotImplementedError, TypeError, ValueError):
+        return False
+    return True
+
+
 def fallback(equation: Any, operands: Sequence[Node]) -> list[Node]:
+    if equation.params.get("preferred_element_type") and format_of(equation.outvars[0].aval.dtype).inexact:
+        equation = equation.replace(params={**equation.params, "preferred_element_type": None})
     call = as_function(equation)
 
     def value(output: int, *arrays: Array) -> Array:
@@ -36,7 +54,20 @@ def fallback(equation: Any, operands: Sequence[Node]) -> list[Node]:
             return np.asarray(pull_back(cotangent.conj())[0]).conj()
 
     results = [(each.aval.shape, format_of(each.aval.dtype)) for each in equation.outvars]
-    return [
+    nodes = [
         by_the_library(operands, *result, partial(value, at), partial(gradient, at))
         for at, result in enumerate(results)
     ]
+    if equation.primitive.name == "lu":
+        # One array holds L, whose size is 1, and U, whose size is the matrix's. Each needs an allowance of its own.
+        below = np.tril(np.ones(nodes[0].shape[-2:], bool), -1)
+        halves = [
+            by_the_library(operands, *results[0], partial(_masked, value, mask), partial(gradient, 0))
+            for mask in (below, ~below)
+        ]
+        nodes[0] = where(constant(below, BOOL), *halves)
+    return nodes
+
+
+def _masked(value: Callable[..., Array], mask: Array, *arrays: Array) -> Array:
+    return np.where(mask, value(0, *arrays), 0)

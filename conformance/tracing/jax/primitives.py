@@ -15,8 +15,10 @@ from conformance.program.arrays.node import BOOL, INDEX, Node, apply, cast, make
 from conformance.program.arrays.operations import lowest
 from conformance.program.arrays.strides import Shape
 from conformance.tracing import indexing
+from conformance.tracing.trace import Untraceable
 
 Rule = Callable[..., Node | Sequence[Node] | None]
+_COMBINED_BY = {"add": "+", "sub": "-", "mul": "*", "max": "maximum", "min": "minimum"}
 
 
 def _broadcast(out: Node, x: Node, *, broadcast_dimensions: Sequence[int], **_: Any) -> Node:
@@ -158,10 +160,14 @@ def _gather(out: Node, x: Node, starts: Node, *, dimension_numbers: Any, mode: A
 
 
 def _scatter(
-    how: str, out: Node, x: Node, starts: Node, values: Node, *, dimension_numbers: Any, mode: Any, **_: Any
+    how: str, out: Node, x: Node, starts: Node, values: Node, *, dimension_numbers: Any, mode: Any, **params: Any
 ) -> Node:
+    if how == "set" and params["update_jaxpr"] is not None:
+        raise Untraceable(".at[].apply is not supported; use .at[].set")
+    if how == "mul" and not params["unique_indices"]:
+        raise Untraceable(".at[].multiply is supported only with unique_indices=True")
     if not x.ndim:
-        return _scatter_scalar(how, x, values)
+        return values if how == "set" else apply(_COMBINED_BY[how], x, values)
     (first, *rest), inside = _places(x, starts, values.shape, dimension_numbers)
     # What falls outside goes to one more row, which is then cut off.
     indices = [first if mode.name == "CLIP" else where(inside, first, x.shape[0]), *rest]
@@ -171,13 +177,11 @@ def _scatter(
         new = turned(
             apply("maximum", turned(longer), moving.scatter("scatter_max", longer.shape, indices, turned(values)))
         )
+    elif how in ("add", "sub"):
+        new = indexing.added_at(longer, indices, values if how == "add" else -values)
     else:
-        new = moving.put(longer, indices, values) if how == "set" else indexing.added_at(longer, indices, values)
+        new = moving.put(longer, indices, values if how == "set" else moving.gather(longer, indices) * values)
     return moving.along(new, 0, 0, -1)
-
-
-def _scatter_scalar(how: str, x: Node, values: Node) -> Node:
-    return values if how == "set" else apply({"add": "+", "max": "maximum", "min": "minimum"}[how], x, values)
 
 
 def _reduction(op: str) -> Rule:
@@ -221,7 +225,7 @@ RULES: dict[str, Rule] = {
     ),
     "gather": _gather,
     "scatter": partial(_scatter, "set"),
-    **{f"scatter{mark}{how}": partial(_scatter, how) for how in ("add", "max", "min") for mark in "-_"},
+    **{f"scatter{mark}{how}": partial(_scatter, how) for how in _COMBINED_BY for mark in "-_"},
     **{f"reduce_{op}": _reduction(op) for op in ("sum", "max", "min")},
     "reduce_or": lambda out, x, *, axes, **_: reducing.reduce("max", x, axes) if x.fmt is BOOL else None,
     "reduce_and": lambda out, x, *, axes, **_: reducing.reduce("min", x, axes) if x.fmt is BOOL else None,

@@ -1,5 +1,6 @@
 """Walks a jaxpr: its calls, its control flow and its custom gradients."""
 
+import re
 import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,20 +10,23 @@ import jax
 import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
+from conformance.backends.refusals import describe
 from conformance.formats import FORMATS, Array, Format
 from conformance.program.arrays import moving
-from conformance.program.arrays.evaluation import Program
+from conformance.program.arrays.elementwise import wide_dtype
 from conformance.program.arrays.node import (
     Node,
+    Source,
     apply,
     current_source,
     data,
     made_at,
     number,
     placeholder,
+    where,
 )
 from conformance.tracing.functions import ELEMENTWISE, elementwise
-from conformance.tracing.jax.fallback import as_function, fallback
+from conformance.tracing.jax.fallback import as_function, fallback, is_differentiable
 from conformance.tracing.jax.primitives import RULES
 from conformance.tracing.trace import (
     RANDOM,
@@ -38,6 +42,11 @@ from conformance.tracing.trace import (
 MOST_ITERATIONS = 10_000
 _CALLS = ("jit", "pjit", "closed_call", "core_call", "call", "checkpoint", "remat", "remat2")
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
+# The custom rules in these files of JAX are plain derivatives, so the graph's own are used, and can judge them.
+_PLAIN_RULES = re.compile(r"jax._src.(nn.functions|lax.other)\.py$")
+_FORWARD_ONLY = "pass check='forward' to leave gradients out"
+
+_Run = Callable[[Any, Sequence[Node]], list[Node]]  # walks a jaxpr
 
 
 def path_names(path: Sequence[Any]) -> tuple[str, ...]:
@@ -45,6 +54,8 @@ def path_names(path: Sequence[Any]) -> tuple[str, ...]:
 
 
 def _format(aval: Any) -> Format:
+    if not isinstance(aval, jax.core.ShapedArray):
+        raise Untraceable(f"{aval} is not a plain array")
     if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
         raise Untraceable(f"it {RANDOM}")
     if str(aval.dtype) not in FORMATS:
@@ -60,9 +71,12 @@ def _constant(value: Any, aval: Any) -> Node:
 
 class _Walk:
     def __init__(self, trace: Trace, example: dict[Node, Array]) -> None:
-        self._trace, self._example = trace, example
+        self._trace = trace
+        self._example = example
+        self._values: dict[Node, Array] = {}  # on the example, of the nodes that control flow has needed
 
-    def closed(self, closed: Any, operands: Sequence[Node]) -> list[Node]:
+    def closed(self, closed: Any, operands: Sequence[Node], *, at_callers_line: bool = False) -> list[Node]:
+        """JAX keeps the jaxprs of its own functions, and their lines are those of whoever called them first."""
         jaxpr = getattr(closed, "jaxpr", closed)
         known = dict(zip(jaxpr.invars, operands, strict=True))
         constants = dict(zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True))
@@ -75,57 +89,67 @@ class _Walk:
             return known[atom]
 
         for equation in jaxpr.eqns:
-            if not equation.outvars:  # such as a print
+            # A print has no result, and float0 is the dtype of an integer's gradient, which nothing reads.
+            if all(getattr(out.aval, "dtype", None) == jax.dtypes.float0 for out in equation.outvars):
                 continue
-            frames = equation.source_info.traceback.frames if equation.source_info.traceback else ()
-            source = first_of_the_users(((f.file_name, f.line_num) for f in frames), equation.primitive.name)
-            # The frames inside one of JAX's own jitted functions are those of whoever called it first.
-            outer = current_source()
-            with made_at(
-                type(source)(outer.file, outer.line, source.call) if outer.file and not _is_users(jaxpr) else source
-            ):
-                shapes = [(out.aval.shape, _format(out.aval)) for out in equation.outvars]
-                found = self._equation(equation, list(map(read, equation.invars)), placeholder(*shapes[0]))
+            with made_at(_source_of(equation, at_callers_line)):
+                formats = [_format(out.aval) for out in equation.outvars]
+                shapes = [(out.aval.shape, fmt) for out, fmt in zip(equation.outvars, formats, strict=True)]
+                given = list(map(read, equation.invars))
+                found = self._with_jaxprs(equation, given, at_callers_line)
+                found = _primitive(equation, given, placeholder(*shapes[0])) if found is None else found
                 for out, node, shape in zip(equation.outvars, found, shapes, strict=True):
                     known[out] = fitted(node, *shape)
         return list(map(read, jaxpr.outvars))
 
-    def _equation(self, equation: Any, operands: list[Node], out: Node) -> Sequence[Node]:
+    def _with_jaxprs(self, equation: Any, operands: list[Node], at_callers_line: bool) -> list[Node] | None:
+        """Calls and control flow. None for any other equation."""
         name, params = equation.primitive.name, equation.params
+        run = partial(self.closed, at_callers_line=at_callers_line)
         if name in _CALLS or name in _CUSTOM:
             inner = params.get("jaxpr") or params["call_jaxpr"]
-            results = self.closed(inner, operands)
-            if name in _CALLS or not _is_users(inner.jaxpr):  # JAX's own custom rules are plain derivatives
+            file = _file_of(getattr(inner, "jaxpr", inner))
+            results = self.closed(inner, operands, at_callers_line=not is_users(file))
+            if name in _CALLS or (name == "custom_jvp_call" and _has_plain_rule(file, params)):
                 return results
-            return [
-                with_own_gradient(x, operands, partial(self._gradients, equation, operands, at))
-                for at, x in enumerate(results)
-            ]
-        if name == "scan":
-            return self._scan(operands, **params)
-        if name == "while":
-            return self._while(operands, **params)
-        if name == "cond":
-            return self.closed(params["branches"][int(self._value(operands[0]))], operands[1:])
-        if name == "platform_index":
-            return [number(int(as_function(equation)()[0]), out.fmt)]
+            return self._with_jaxs_gradient(results, equation, operands)
         if name == "custom_linear_solve":
-            return self._linear_solve(operands, **params)
-        if name.startswith(("random_", "rng_", "threefry")):
-            raise Untraceable(f"it {RANDOM}")
-        if name in RULES and (found := RULES[name](out, *operands, **params)):
-            return [found] if isinstance(found, Node) else found
-        if name in ELEMENTWISE:
-            return [elementwise(name, operands, out.fmt)]
-        if "callback" in name or any(jaxprs_in_params(params)):
-            raise Untraceable(f"{name} runs code that cannot be followed")
-        return fallback(equation, operands)
+            lengths = params["const_lengths"]
+            fixed = operands[lengths.matvec + lengths.vecmat :][: lengths.solve]
+            results = run(params["jaxprs"].solve, [*fixed, *operands[sum(lengths) :]])
+            return self._with_jaxs_gradient(results, equation, operands)
+        if name == "scan":
+            return _scan(run, operands, **params)
+        if name == "while":
+            return [_without_gradient(x, "a while loop") for x in self._while(run, operands, **params)]
+        if name == "cond":
+            return run(params["branches"][int(self._value(operands[0]))], operands[1:])
+        return None
 
     def _value(self, node: Node) -> Array:
-        """On the inputs at hand, which the trace then depends on."""
-        (value,) = Program([node]).run(self._example)
-        self._trace.guard(node, value)
-        return value
+        """On the inputs at hand, which the trace then depends on. A loop's earlier steps are not computed again."""
+        needed, waiting = set(), [node]
+        while waiting:
+            if (each := waiting.pop()) not in self._values and each not in needed:
+                needed.add(each)
+                waiting += each.operands
+        for each in sorted(needed, key=lambda each: each.serial):
+            if each.operands:
+                with np.errstate(all="ignore"):
+                    self._values[each] = each.compute([self._values[x] for x in each.operands], each.shape)
+            elif each.op == "constant" or each in self._example:
+                stored = each.params["value"] if each.op == "constant" else self._example[each]
+                self._values[each] = stored.astype(wide_dtype(each.fmt))
+            else:
+                raise Untraceable(f"its backward pass branches or loops on the gradient's values; {_FORWARD_ONLY}")
+        self._trace.guard(node, self._values[node])
+        return self._values[node]
+
+    def _with_jaxs_gradient(self, results: list[Node], equation: Any, operands: list[Node]) -> list[Node]:
+        return [
+            with_own_gradient(x, operands, partial(self._gradients, equation, operands, at))
+            for at, x in enumerate(results)
+        ]
 
     def _gradients(self, equation: Any, operands: list[Node], output: int, cotangent: Node) -> list[Node | None]:
         wrt = [at for at, operand in enumerate(operands) if operand.has_gradient]
@@ -138,63 +162,104 @@ class _Walk:
             return jax.vjp(call, *(given[at] for at in wrt))[1](cotangent)
 
         nodes = [apply("conj", cotangent), *operands]
-        found = dict(zip(wrt, self.closed(jax.make_jaxpr(pull_back)(*map(_abstract, nodes)), nodes), strict=True))
+        try:
+            backward = jax.make_jaxpr(pull_back)(*map(_abstract, nodes))
+        except Exception as error:
+            raise Untraceable(f"JAX cannot differentiate it ({describe(error)}); {_FORWARD_ONLY}") from error
+        is_jaxs = equation.primitive.name != "custom_vjp_call"
+        found = dict(zip(wrt, self.closed(backward, nodes, at_callers_line=is_jaxs), strict=True))
         return [apply("conj", found[at]) if at in found else None for at in range(len(operands))]
 
-    def _scan(
-        self, operands: list[Node], *, jaxpr: Any, num_consts: int, num_carry: int, length: int, reverse: bool, **_: Any
-    ) -> list[Node]:
-        fixed, carry, sequences = (
-            operands[:num_consts],
-            operands[num_consts:][:num_carry],
-            operands[num_consts + num_carry :],
-        )
-        if not 0 < length <= MOST_ITERATIONS:
-            raise Untraceable(f"a loop must have from 1 to {MOST_ITERATIONS:,} steps")
-        emitted = {}
-        for step in reversed(range(length)) if reverse else range(length):
-            items = [moving.reshape(moving.along(x, 0, step, step + 1), x.shape[1:]) for x in sequences]
-            results = self.closed(jaxpr, [*fixed, *carry, *items])
-            carry, emitted[step] = results[:num_carry], results[num_carry:]
-        return [
-            *carry,
-            *(moving.stack(items, 0) for items in zip(*(emitted[step] for step in range(length)), strict=True)),
-        ]
-
     def _while(
-        self, operands: list[Node], *, cond_jaxpr: Any, cond_nconsts: int, body_jaxpr: Any, body_nconsts: int
+        self, run: _Run, operands: list[Node], *, cond_jaxpr: Any, cond_nconsts: int, body_jaxpr: Any, body_nconsts: int
     ) -> list[Node]:
         fixed, carry = operands[cond_nconsts:][:body_nconsts], operands[cond_nconsts + body_nconsts :]
-        for _ in range(MOST_ITERATIONS):
-            (going,) = self.closed(cond_jaxpr, [*operands[:cond_nconsts], *carry])
-            if going.shape:
-                raise Untraceable("a while loop under vmap is not supported")
-            if not self._value(going):
+        for _ in range(MOST_ITERATIONS + 1):
+            (going,) = run(cond_jaxpr, [*operands[:cond_nconsts], *carry])
+            if not self._value(going).any():
                 return carry
-            carry = self.closed(body_jaxpr, [*fixed, *carry])
+            after = run(body_jaxpr, [*fixed, *carry])
+            if going.shape:  # under vmap, the rows that are done wait for the others
+                masks = [moving.reshape(going, going.shape + (1,) * (x.ndim - going.ndim)) for x in carry]
+                after = list(map(where, masks, after, carry))
+            carry = after
         raise Untraceable(f"a loop must have at most {MOST_ITERATIONS:,} steps")
 
-    def _linear_solve(self, operands: list[Node], *, const_lengths: Any, jaxprs: Any) -> list[Node]:
-        if any(operand.has_gradient for operand in operands):
-            raise Untraceable("the gradient of a linear solve is not supported; check the forward pass alone")
-        start = const_lengths.matvec + const_lengths.vecmat
-        return self.closed(
-            jaxprs.solve, [*operands[start : start + const_lengths.solve], *operands[sum(const_lengths) :]]
-        )
+
+def _scan(
+    run: _Run, operands: list[Node], *, jaxpr: Any, num_consts: int, num_carry: int, length: int, reverse: bool,
+    **_: Any,
+) -> list[Node]:  # fmt: skip
+    fixed, carry = operands[:num_consts], operands[num_consts:][:num_carry]
+    if length > MOST_ITERATIONS:
+        raise Untraceable(f"a loop must have at most {MOST_ITERATIONS:,} steps")
+    if not length:
+        return [*carry, *(moving.full((0, *aval.shape), 0, _format(aval)) for aval in jaxpr.out_avals[num_carry:])]
+    emitted = {}
+    for step in reversed(range(length)) if reverse else range(length):
+        items = [
+            moving.reshape(moving.along(x, 0, step, step + 1), x.shape[1:]) for x in operands[num_consts + num_carry :]
+        ]
+        results = run(jaxpr, [*fixed, *carry, *items])
+        carry, emitted[step] = results[:num_carry], results[num_carry:]
+    in_order = [emitted[step] for step in range(length)]
+    return [*carry, *(moving.stack(items, 0) for items in zip(*in_order, strict=True))]
 
 
-def _is_users(jaxpr: Any) -> bool:
-    return is_users((jaxpr.debug_info.func_src_info or "").partition(" at ")[2].rpartition(":")[0])
+def _primitive(equation: Any, operands: list[Node], out: Node) -> list[Node]:
+    name, params = equation.primitive.name, equation.params
+    if name == "platform_index":
+        return [number(int(as_function(equation)()[0]), out.fmt)]
+    if name.startswith(("random_", "rng_", "threefry")):
+        raise Untraceable(f"it {RANDOM}")
+    if name in RULES and (found := RULES[name](out, *operands, **params)):
+        return [found] if isinstance(found, Node) else list(found)
+    if name in ELEMENTWISE:
+        return [elementwise(name, operands, out.fmt)]
+    if "callback" in name or name == "ffi_call" or any(jaxprs_in_params(params)):
+        raise Untraceable(f"{name} runs code that cannot be followed")
+    results = fallback(equation, operands)
+    if any(x.has_gradient for x in results) and not is_differentiable(equation, operands):
+        return [_without_gradient(x, name) for x in results]
+    return results
 
 
-def _abstract(node: Node) -> Any:
-    return jax.ShapeDtypeStruct(node.shape, node.fmt.dtype)
+def _without_gradient(x: Node, what: str) -> Node:
+    """Refused only if an output's gradient goes through it."""
+
+    def refuse(cotangent: Node) -> list[Node]:
+        raise Untraceable(f"JAX has no gradient of {what}; {_FORWARD_ONLY}")
+
+    return with_own_gradient(x, [x], refuse) if x.has_gradient else x
 
 
-def trace(call: Callable[..., Any], values: Sequence[Array], inputs: Sequence[Node]) -> Trace:
-    """`call` takes an array for each input."""
+def _source_of(equation: Any, at_callers_line: bool) -> Source:
+    name, outer = equation.primitive.name, current_source()
+    if not (at_callers_line and outer.file):
+        frames = equation.source_info.traceback.frames if equation.source_info.traceback else ()
+        if (own := first_of_the_users(((frame.file_name, frame.line_num) for frame in frames), name)).file:
+            return own
+    return Source(outer.file, outer.line, name)
+
+
+def _file_of(traced: Any) -> str:
+    """Of the function that a jaxpr, or a rule, was made from."""
+    return str((traced.debug_info.func_src_info or "").partition(" at ")[2].rpartition(":")[0])
+
+
+def _has_plain_rule(file: str, params: dict[str, Any]) -> bool:
+    return bool(_PLAIN_RULES.search(file)) and not is_users(_file_of(params["jvp_jaxpr_fun"]))
+
+
+def _abstract(node: Node, weak_type: bool = False) -> Any:
+    return jax.ShapeDtypeStruct(node.shape, node.fmt.dtype, weak_type=weak_type)
+
+
+def trace(call: Callable[..., Any], values: Sequence[Array], inputs: Sequence[Node], weak: Sequence[bool]) -> Trace:
+    """`call` takes an array for each input. `weak` says which have a weak dtype, as a Python number has."""
     try:
-        closed, shapes = jax.make_jaxpr(call, return_shape=True)(*map(_abstract, inputs))
+        # A new function each time, since JAX would otherwise reuse an earlier trace.
+        closed, shapes = jax.make_jaxpr(lambda *x: call(*x), return_shape=True)(*map(_abstract, inputs, weak))
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         lines = [(frame.filename, frame.lineno or 0) for frame in reversed(traceback.extract_tb(error.__traceback__))]
         reason = "it needs an array's values in Python, which jax.jit does not allow either; use jnp.where or lax.cond"

@@ -152,7 +152,8 @@ def _round(out: Node, a: Node, decimals: int = 0) -> Node | None:
 
 
 def _pad(out: Node, array: Node, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Node | None:
-    if mode != "constant" or np.ndim(constant_values):
+    is_one_value = constant_values.ndim == 0 if isinstance(constant_values, Node) else np.ndim(constant_values) == 0
+    if mode != "constant" or not is_one_value:
         return None
     return moving.pad(array, np.broadcast_to(pad_width, (array.ndim, 2)).tolist(), constant_values)
 
@@ -167,7 +168,9 @@ def _take_along(out: Node, arr: Node, indices: Node, axis: int | None = -1) -> N
     return moving.gather(x, [indices if at == axis else moving.positions(x.shape, at) for at in range(x.ndim)])
 
 
-def _nan_to_num(out: Node, x: Node, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Node | None:
+def _nan_to_num(
+    out: Node, x: Node, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
+) -> Node | None:
     if x.fmt.kind != "float":
         return None
     ends = where(
@@ -176,16 +179,18 @@ def _nan_to_num(out: Node, x: Node, *, nan: float = 0.0, posinf: Any = None, neg
     return where(apply("isnan", x), nan, where(apply("isinf", x), ends, x))
 
 
-def _filled(out: Node, a: Any, fill_value: Operand, dtype: Any = None, **_: Any) -> Node:
-    return cast(fill_value, out.fmt)
+def _filled(out: Node, a: Any, fill_value: Any, dtype: Any = None, **_: Any) -> Node | None:
+    return None if isinstance(fill_value, list | tuple) else cast(fill_value, out.fmt)
 
 
-def _same(out: Node, a: Node, *_: Any, order: str = "C", **__: Any) -> Node | None:
-    return a if order != "F" or out.shape == a.shape else None
+def _reshaped(out: Node, a: Node, *settings: Any, order: str = "C", **_: Any) -> Node | None:
+    return a if all(each == "C" for each in (*settings, order) if isinstance(each, str)) else None
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(("copy", "astype", "reshape", "ravel"), _same),
+    **dict.fromkeys(("copy", "astype", "real"), lambda out, a, *_, **__: a),
+    **dict.fromkeys(("reshape", "ravel"), _reshaped),
+    "imag": lambda out, a: apply("imag", a) if a.fmt.kind == "complex" else cast(0, out.fmt),
     **{name: partial(_total, name) for name in ("sum", "mean", "prod", "max", "min")},
     **{name: partial(_total, op) for name, op in {"amax": "max", "amin": "min", "any": "max", "all": "min"}.items()},
     "count_nonzero": lambda out, a, axis=None, *, keepdims=False: _total("sum", out, cast(cast(a, BOOL), INDEX), axis),
@@ -222,10 +227,11 @@ RULES: dict[str, Rule] = {
     "zeros_like": lambda out, a, *_, **__: cast(0, out.fmt),
     "ones_like": lambda out, a, *_, **__: cast(1, out.fmt),
     "empty_like": lambda out, a, *_, **__: cast(math.nan if out.fmt.inexact else 0, out.fmt),
+    "full": _filled,
     "full_like": _filled,
 }
 # These only move the elements of their first argument, or put zeros, so running them on numbered elements shows how.
 MOVERS = frozenset(
     "reshape ravel roll tile repeat triu tril diag diagflat pad take hstack vstack dstack column_stack concatenate "  # noqa: SIM905
-    "delete resize fftshift ifftshift array".split()
+    "delete resize fftshift ifftshift block".split()
 )

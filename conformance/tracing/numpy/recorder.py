@@ -1,8 +1,9 @@
 """Runs each NumPy call for real, and builds the node of its result."""
 
-import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,14 +12,49 @@ import numpy as np
 
 from conformance.formats import FORMATS, Array, Format
 from conformance.program.arrays import moving
-from conformance.program.arrays.node import BOOL, INDEX, Node, cast, constant, data, number, placeholder, where
+from conformance.program.arrays.node import BOOL, INDEX, Node, cast, constant, data, made_at, number, placeholder, where
 from conformance.program.arrays.strides import Strides
 from conformance.tracing import indexing
 from conformance.tracing.containers import leaves, mapped
 from conformance.tracing.functions import ELEMENTWISE, elementwise
 from conformance.tracing.memory import Memory
+from conformance.tracing.numpy.composed import COMPOSED
 from conformance.tracing.numpy.functions import MOVERS, RULES
-from conformance.tracing.trace import Trace, Untraceable, by_the_library, fitted
+from conformance.tracing.trace import Trace, Untraceable, by_the_library, callers_line, fitted
+
+_ABOUT_THE_TYPE = ("shape", "ndim", "size", "result_type", "iscomplexobj", "isrealobj", "can_cast")
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+
+
+@dataclass
+class Recording(Trace):
+    refusal: Untraceable | None = None
+    reads: int = 0  # of any traced array
+    last_float: tuple[float, Node] | None = None  # the last that went from an array to Python
+
+
+active: ContextVar[Recording | None] = ContextVar("active", default=None)
+
+
+@contextmanager
+def recording(trace: Recording | None) -> Iterator[None]:
+    token = active.set(trace)
+    try:
+        yield
+    finally:
+        active.reset(token)
+
+
+@contextmanager
+def at_callers_line(call: str) -> Iterator[None]:
+    """For the nodes that are made within. A refusal is kept, so that catching it does not hide it."""
+    try:
+        with made_at(callers_line(call)):
+            yield
+    except Untraceable as refusal:
+        if (trace := active.get()) and not trace.refusal:
+            trace.refusal = refusal
+        raise
 
 
 def format_in(real: Array) -> Format:
@@ -38,7 +74,8 @@ class Recorded:
     value: Array
     memory: Memory
     start: int  # the buffer's address
-    trace: Trace
+    trace: Recording
+    is_scalar: bool = False  # the reference sees one of NumPy's scalars, which are never written into
 
     @property
     def _strides(self) -> Strides:
@@ -47,6 +84,7 @@ class Recorded:
         return Strides(self.value.shape, steps, (_address(self.value) - self.start) // size)
 
     def read(self) -> Node:
+        self.trace.reads += 1
         return self.memory.read(self._strides, format_in(self.value))
 
     def write(self, node: Node) -> None:
@@ -65,16 +103,20 @@ class Holder:
     recorded: Recorded
 
 
-def fresh(value: Any, node: Node, trace: Trace) -> Recorded:
+def fresh(value: Any, node: Node, trace: Recording) -> Recorded:
     real = np.array(value, order="K")
     strides = Strides(real.shape, tuple(step // real.itemsize for step in real.strides))
-    return Recorded(
-        real, Memory.holding(fitted(node, real.shape, format_in(real)), strides, real.size), _address(real), trace
-    )
+    memory = Memory.holding(fitted(node, real.shape, format_in(real)), strides, real.size)
+    return Recorded(real, memory, _address(real), trace, isinstance(value, np.generic))
 
 
 def real_values(value: Any) -> Any:
-    return mapped(lambda leaf: leaf.recorded.value if isinstance(leaf, Holder) else leaf, value)
+    def real(leaf: Any) -> Any:
+        if not isinstance(leaf, Holder):
+            return leaf
+        return leaf.recorded.value[()] if leaf.recorded.is_scalar else leaf.recorded.value
+
+    return mapped(real, value)
 
 
 def as_node(leaf: Any) -> Any:
@@ -83,9 +125,11 @@ def as_node(leaf: Any) -> Any:
         return leaf.recorded.read()
     if isinstance(leaf, np.generic) and format_in(np.asarray(leaf)).inexact:
         return number(format_in(np.asarray(leaf)).widen(leaf).item(), format_in(np.asarray(leaf)), was_rounded=True)
+    if isinstance(leaf, np.ma.MaskedArray | np.matrix):
+        raise Untraceable(f"a {type(leaf).__name__} is not supported")
     if isinstance(leaf, np.ndarray):
         format_in(leaf)
-        return data(leaf.copy())
+        return data(np.array(leaf))
     return leaf.item() if isinstance(leaf, np.generic) else leaf
 
 
@@ -105,19 +149,19 @@ def recorded_in(value: Any) -> list[Recorded]:
 
 def record(name: str, function: Callable[..., Any], args: Any, kwargs: Any, wrap: Callable[[Recorded], Any]) -> Any:
     """`wrap` makes an array of the tracer's from each array that the call gives."""
-    given = recorded_in((args, kwargs))
-    trace, real = given[0].trace, function(*real_values(args), **real_values(kwargs))
-    if name in ("nonzero", "flatnonzero", "argwhere") or (name == "where" and len(args) == 1):
-        trace.guard(cast(given[0].read(), BOOL), given[0].value != 0)
+    given, short = recorded_in((args, kwargs)), name.rpartition(".")[2]
+    trace, real = given[0].trace, _for_real(name, function, args, kwargs)
+    if short in ("nonzero", "flatnonzero", "argwhere") or (short == "where" and len(args) == 1):
+        mask = cast(as_operand(args[0] if args else kwargs["a"]), BOOL)
+        trace.guard(mask, np.asarray(real_values(args[0] if args else kwargs["a"])) != 0)
         return real
     count = iter(range(len(list(leaves(real)))))
 
     def result(value: Any) -> Any:
         at = next(count)
         if not isinstance(value, np.ndarray | np.generic):
-            if name not in ("shape", "ndim", "size", "result_type", "iscomplexobj", "isrealobj", "can_cast"):
-                for each in given:
-                    each.known()
+            for each in given if short not in _ABOUT_THE_TYPE else ():
+                each.known()
             return value
         if base := next((each for each in given if np.may_share_memory(each.value, value)), None):
             return wrap(Recorded(np.asarray(value), base.memory, base.start, trace))
@@ -128,46 +172,94 @@ def record(name: str, function: Callable[..., Any], args: Any, kwargs: Any, wrap
     return mapped(result, real)
 
 
+def _for_real(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Calls it on the real arrays. Whatever it does besides giving a result would be lost, so that is refused."""
+    given = recorded_in((args, kwargs))
+    args, kwargs = real_values(args), real_values(kwargs)
+    if name == "numpy.spacing":
+        raise Untraceable(f"{name} has no exact value, since it depends on the dtype")
+    if isinstance(function, np.ufunc):
+        return function(*args, **kwargs)
+    before, reads = [each.value.tobytes() for each in given], given[0].trace.reads
+    with recording(None):
+        real = function(*args, **kwargs)
+    if given[0].trace.reads != reads:
+        raise Untraceable(f"{name} calls a function that uses traced arrays, which cannot be followed")
+    if isinstance(real, np.ndarray) and any(real is each for each in (*args[1:], *kwargs.values())):
+        raise Untraceable(f"{name} writes its result into an argument; pass that as `out=`, or assign the result")
+    if before != [each.value.tobytes() for each in given]:
+        raise Untraceable(f"{name} writes into an argument, which cannot be followed")
+    return real
+
+
+def _attempt(rule: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    try:
+        return rule(*args, **{key: value for key, value in kwargs.items() if value is not np._NoValue})
+    except (TypeError, AttributeError):  # a form that the rule does not take, such as a list for an array
+        return None
+
+
 def _by_rule(name: str, function: Callable[..., Any], out: Node, args: Any, kwargs: Any) -> Node | None:
-    if isinstance(function, np.ufunc) and name in ELEMENTWISE and set(kwargs) <= {"dtype", "casting", "order"}:
-        return elementwise(name, list(map(as_operand, args)), out.fmt)
-    if name in RULES:
-        is_list = name in ("concatenate", "stack")
-        first = list(map(as_operand, args[0])) if is_list else as_operand(args[0]) if args else None
-        nodes = [first, *(as_node(arg) for arg in args[1:])] if args else []
-        named = {key: as_node(value) for key, value in kwargs.items() if value is not np._NoValue}
-        try:
-            inspect.signature(RULES[name]).bind(out, *nodes, **named)
-            node = RULES[name](out, *nodes, **named)
-        except (TypeError, AttributeError):  # a form that the rule does not take, such as a list for an array
-            node = None
-        if node:
-            return node
-    mode = kwargs.get("mode", args[2] if args[2:] else "") if name == "pad" else "edge"
-    if name in MOVERS and mode in ("edge", "reflect", "symmetric", "wrap") and not recorded_in((args[1:], kwargs)):
+    module, _, short = name.rpartition(".")
+    if isinstance(function, np.ufunc) and short in ELEMENTWISE and set(kwargs) <= {"dtype", "casting", "order"}:
+        operands = list(map(as_operand, args))
+        if short in _COMPARISONS and any(isinstance(each, int) for each in operands):
+            # NumPy compares with a Python integer even where the array's dtype cannot hold it.
+            operands = [cast(x, INDEX) if _is_short_integer(x) else x for x in operands]
+        return elementwise(short, operands, out.fmt)
+    if name in COMPOSED:
+        composed = _attempt(COMPOSED[name], *args, **kwargs)
+        return as_node(composed) if isinstance(composed, Holder) else None
+    if module not in ("numpy", "numpy.fft", "numpy.linalg") or not args:
+        return None
+    if short in RULES:
+        is_list = short in ("concatenate", "stack")
+        first = list(map(as_operand, args[0])) if is_list else as_operand(args[0])
+        named = {key: as_node(value) for key, value in kwargs.items()}
+        if node := _attempt(RULES[short], out, first, *map(as_node, args[1:]), **named):
+            return node  # type: ignore[no-any-return]
+    if short in MOVERS and (short != "pad" or _pads_with_copies(*args[2:], **kwargs)):
         return _moved(function, out, args, kwargs)
     return None
 
 
+def _is_short_integer(x: Any) -> bool:
+    return isinstance(x, Node) and x.fmt.kind == "int" and x.fmt.bits < 64
+
+
+def _pads_with_copies(mode: Any = "constant", *, reflect_type: str = "even", **_: Any) -> bool:
+    return mode in ("edge", "reflect", "symmetric", "wrap") and reflect_type == "even"
+
+
 def _moved(function: Callable[..., Any], out: Node, args: Any, kwargs: Any) -> Node:
+    for counts in recorded_in((args[1:], kwargs)):
+        counts.known()
+    rest, named = real_values(args[1:]), real_values({key: kwargs[key] for key in kwargs if key != "dtype"})
+    # The orders "A" and "K" read an array as it lies in memory.
+    order: Any = "A" if any(isinstance(x, str) and x == "A" for x in (*rest, *named.values())) else "K"
     parts = [moving.full([1], 0, out.fmt)]
 
     def numbered(leaf: Any) -> Array:
         node, start = cast(as_node(leaf), out.fmt), sum(part.size for part in parts)
         parts.append(moving.flatten(node))
-        return np.arange(start, start + node.size).reshape(node.shape)
+        numbers = np.empty_like(real_values(leaf), np.int64, order)
+        numbers[...] = np.arange(start, start + node.size).reshape(node.shape)
+        return numbers
 
-    places = function(mapped(numbered, args[0]), *args[1:], **{key: kwargs[key] for key in kwargs if key != "dtype"})
+    places = function(mapped(numbered, args[0]), *rest, **named)
     return moving.gather(moving.concatenate(parts, 0), [constant(places, INDEX)])
 
 
 def _by_numpy(function: Callable[..., Any], output: int, out: Node, args: Any, kwargs: Any, trace: Trace) -> Node:
-    operands = [each.read() for each in recorded_in((args, kwargs))]
-    template = mapped(lambda leaf: Holder() if isinstance(leaf, Holder) else leaf, (args, kwargs))
+    def is_array(leaf: Any) -> bool:
+        return isinstance(leaf, Holder) or (isinstance(leaf, np.ndarray) and leaf.dtype.name in FORMATS)
+
+    operands = [as_node(leaf) for _, leaf in leaves((args, kwargs)) if is_array(leaf)]
+    template = mapped(lambda leaf: Holder() if is_array(leaf) else leaf, (args, kwargs))
     trace.depends_on_values = True  # its shape may
 
     def value(*arrays: Array) -> Array:
-        given = iter(arrays)
+        given = map(np.array, arrays)  # copies, which it may overwrite
         args, kwargs = mapped(lambda leaf: next(given) if isinstance(leaf, Holder) else _in_float64(leaf), template)
         return np.asarray(list(leaves(function(*args, **kwargs)))[output][1])
 
@@ -181,17 +273,23 @@ def _in_float64(setting: Any) -> Any:
     return setting
 
 
-def split_key(x: Recorded, key: Any) -> tuple[Recorded, list[Node | None], bool]:
+def split_key(x: Recorded, key: Any, *, may_be_view: bool = False) -> tuple[Recorded, list[Node | None], bool]:
     """The view that the slices in a key make, the arrays that then index it, and whether those stood apart."""
     parts: list[Any] = []
     for part in key if isinstance(key, tuple) else (key,):
         real = real_values(part)
+        if isinstance(real, bool | np.bool_):
+            raise Untraceable("a single True or False as an index is not supported")
         if isinstance(real, np.ndarray | list) and np.asarray(real).dtype == bool:
-            parts += map(
-                partial(constant, fmt=INDEX), np.nonzero(part.recorded.known() if isinstance(part, Holder) else real)
-            )
+            for mask in recorded_in(part):
+                mask.known()
+            parts += map(partial(constant, fmt=INDEX), np.nonzero(real))
+        elif isinstance(part, Holder) and part.recorded.is_scalar and may_be_view:
+            parts.append(int(part.recorded.known()))
+        elif isinstance(part, Holder) or isinstance(real, np.ndarray | list | tuple | range):
+            parts.append(cast(as_operand(list(part) if isinstance(part, range) else part), INDEX))
         else:
-            parts.append(cast(as_operand(part), INDEX) if isinstance(real, np.ndarray | list | tuple) else part)
+            parts.append(part)
     if any(isinstance(part, Node) for part in parts):
         parts = [cast(int(part), INDEX) if isinstance(part, int | np.integer) else part for part in parts]
     arrays = [at for at, part in enumerate(parts) if isinstance(part, Node)]
