@@ -11,7 +11,7 @@ from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError
 from conformance.files import FrozenRecord
 from conformance.judge.baselines.entries import Entry, entries_for, in_order, with_notes_of
-from conformance.judge.baselines.regression import regression
+from conformance.judge.baselines.regression import BY_SIZE, regression
 from conformance.results import CHECKS, REVISION, Result, Run, params_text
 
 # The first revision whose baselines list what was judged.
@@ -77,6 +77,16 @@ class Baseline:
             entry for name in dict.fromkeys((mode, "eager")) for entry in self.entries.get((backend, name, case), [])
         ]
         return own + (self.base[1].applying_to(result) if self.base else [])
+
+    def knows_a_fault_of(self, result: Result) -> bool:
+        """Whether errors are known to be too large in any output or gradient of its op and dtype."""
+        own = any(
+            entry.kind in BY_SIZE
+            for (backend, _, case), entries in self.entries.items()
+            if backend == result.backend and case.startswith(f"{result.op} {result.dtype} ")
+            for entry in entries
+        )
+        return own or bool(self.base and self.base[1].knows_a_fault_of(result))
 
     def recording(self, backend: str) -> Recording | None:
         return self.recorded.get(backend) or (self.base[1].recording(backend) if self.base else None)
@@ -148,8 +158,18 @@ class Baseline:
             if result.was_judged:
                 for entry in self.entries.get(key_of(result), []):
                     cells = (cell for f in result.findings if entry.concerns(f) for cell in f.cells or [f.region])
-                    if not any(map(entry.reaches, cells)):
+                    if not any(map(entry.reaches, cells)) and _was_tried(entry, result):
                         yield key_of(result), entry
+
+
+def _was_tried(entry: Entry, result: Result) -> bool:
+    """`compare` can be told to make fewer kinds of input. A further call on one has that kind's name in front."""
+    if not result.compared:
+        return True
+    return any(
+        entry.reaches(kind) or any(part.startswith(f"{kind}, ") for part in entry.region.split(" or "))
+        for kind in result.compared.inputs
+    )
 
 
 def _left_their_module(earlier: Baseline, runs: Sequence[Run]) -> set[Key]:

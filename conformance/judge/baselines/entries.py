@@ -1,5 +1,6 @@
 """A baseline's entries: how they are made from a finding."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Annotated
@@ -14,6 +15,8 @@ from conformance.judge.scores import round_up
 from conformance.results import TOGETHER, Finding, Result, Severity
 
 CAP_OVER_WORST = 2
+# The kinds of input of `compare` share an entry only if their errors are within this factor of each other.
+SIZES_APART = 4
 
 _region = lru_cache(1024)(Region)
 
@@ -55,9 +58,11 @@ def entries_for(finding: Finding, result: Result, *, tailed: bool) -> list[Entry
 
     `tailed` says that the result is of a run that counts its failing points by cell.
     """
-    classes: dict[int, list[str]] = {}
-    for cell in finding.cells:
-        classes.setdefault(shares.commonness(finding.tails[cell]) if cell in finding.tails else 0, []).append(cell)
+    classes: dict[tuple[int, int], list[str]] = {}
+    for cell, (_, excess) in finding.cells.items():
+        commonness = shares.commonness(finding.tails[cell]) if cell in finding.tails else 0
+        size = int(math.log(max(excess, 1), SIZES_APART)) if result.compared else 0
+        classes.setdefault((commonness, size), []).append(cell)
     if len(classes) < 2:
         return [entry_for(finding, result, list(finding.cells), finding.region, tailed=tailed)]
     return [entry_for(finding, result, cells, region_of(cells), tailed=tailed) for cells in classes.values()]

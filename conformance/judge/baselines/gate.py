@@ -1,5 +1,6 @@
 """Decides, against a baseline, which findings fail."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -8,10 +9,11 @@ from msgspec.structs import replace
 from conformance.errors import require_known
 from conformance.files import shipped
 from conformance.inputs.elementwise import QUICK_SHARE
+from conformance.inputs.harder import EXAMPLE
 from conformance.judge.baselines.baseline import Baseline, Recording, key_of
 from conformance.judge.baselines.entries import Entry, in_budgets, notes
 from conformance.judge.baselines.file import load_baseline
-from conformance.judge.baselines.regression import Leniency, Regression, regression
+from conformance.judge.baselines.regression import BY_SIZE, Leniency, Regression, regression
 from conformance.judge.baselines.revisions import as_of
 from conformance.judge.scores import SLACK
 from conformance.results import REVISION, BackendInfo, Environment, Finding, Result
@@ -20,6 +22,9 @@ SHIPPED = "shipped"
 _WRONG = Finding(kind="not_judged", severity="wrong")
 WITHIN_SLACK = f"but within the {SLACK} times that another seed or CPU is allowed"
 NEWER = "but the release of conformance that recorded the baseline could not find it"
+_AN_EXAMPLE = re.compile(rf"{EXAMPLE}(, .*)?|example \d+")
+# Whether so small a part of an array overflows depends on its few largest inputs.
+RARE = 1 / 16
 
 
 def fail_unjudged(result: Result, message: str, why: str, region: str = "any") -> None:
@@ -46,7 +51,11 @@ def _why_known(finding: Finding, entries: Sequence[Entry], leniency: Leniency) -
     """Empty if an entry plainly covers it."""
     if regression(finding, entries, leniency):
         return "in the place of a graver fault of the baseline's, which is gone"
-    spared = regression(finding, entries, Leniency(thinning=leniency.thinning)) if leniency.moved else None
+    spared = (
+        regression(finding, entries, Leniency(thinning=leniency.thinning, compared=leniency.compared))
+        if leniency.moved
+        else None
+    )
     return f"{_in_words(spared, finding, entries)}, {WITHIN_SLACK}" if spared else ""
 
 
@@ -55,6 +64,24 @@ def _needs_this_seed(finding: Finding, entries: Sequence[Entry]) -> bool:
     fixed = {cell: worst for cell, worst in (finding.cells | finding.seed_cells).items() if worst}
     at_any_seed = replace(finding, cells=fixed, severity="wrong" if finding.plainly_wrong else "minor")
     return bool(finding.seed_cells) and not (fixed and regression(at_any_seed, entries, Leniency(moved=True)))
+
+
+def _needs_these_harder_inputs(finding: Finding, entries: Sequence[Entry]) -> bool:
+    """The same for `compare`, all of whose inputs move with the seed.
+
+    Which harder inputs show a known fault, and by how much, is a matter of chance. So only the example can show that
+    its errors have grown.
+    """
+
+    def is_by_chance(cell: str) -> bool:
+        judged, failing = finding.tails.get(cell, [1, 1])[:2]
+        is_rare_overflow = finding.kind == "nonfinite" and failing <= RARE * judged
+        return not _AN_EXAMPLE.fullmatch(cell) and (finding.kind in BY_SIZE or is_rare_overflow)
+
+    if not any(entry.kind in (*BY_SIZE, "nonfinite") for entry in entries):
+        return False
+    steady = {cell: worst for cell, worst in finding.cells.items() if not is_by_chance(cell)}
+    return not (steady and regression(replace(finding, cells=steady), entries, Leniency(moved=True, compared=True)))
 
 
 def _gates(finding: Finding, recorded: Recording, info: BackendInfo) -> bool:
@@ -111,6 +138,9 @@ class Gate:
         moved = (recorded.seed, recorded.cpu, recorded.cpu_path) != (seed, environment.cpu, info.cpu_path)
         # A baseline shows which errors lie near its own budgets, and says nothing of others.
         leniency = Leniency(moved and baseline.is_for(result.backend, profile), QUICK_SHARE if quick else 1)
+        if result.compared:
+            # Its limits hold for every seed, so only a kernel that is known to be over them gets any slack.
+            leniency = Leniency(moved and baseline.knows_a_fault_of(result), compared=True)
         entries = baseline.applying_to(result) + self._known_on(info.cpu_path, result)
 
         def gates(finding: Finding) -> bool:
@@ -130,7 +160,8 @@ class Gate:
             if (revision := baseline.revision_for(result)) < REVISION:
                 earlier = as_of(revision, finding, result)
                 excuse = "" if earlier and regression(earlier, entries, leniency, counted) else NEWER
-            if not excuse and entries and recorded.seed != seed and _needs_this_seed(finding, entries):
+            needs_this_seed = _needs_these_harder_inputs if result.compared else _needs_this_seed
+            if not excuse and entries and recorded.seed != seed and needs_this_seed(finding, entries):
                 excuse = "at inputs that the baseline's seed did not try"
             finding.standing = "new" if self.strict or (gates(finding) and not excuse) else "unreviewed"
             finding.standing_why = f"{reason}, {excuse}" if excuse else reason

@@ -17,9 +17,12 @@ class Leniency:
 
     moved: bool = False  # another seed or CPU, under the same budgets
     thinning: int = 1  # it tried one input in this many
+    compared: bool = False  # the result is one of `compare`
 
 
 SAME = Leniency()
+# The kinds that say only that errors are too large. Near its limits, `compare` finds one or another by chance.
+BY_SIZE = ("accuracy", *TOGETHER)
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,19 @@ def regression(
     replaced = {cell for cell in cells if any(entry.reaches(cell) for entry in gone)}
     together = finding.kind in TOGETHER
     lenient = leniency != SAME if together else leniency.moved and finding.kind == "accuracy"
+    near_the_limit = (TOGETHER_SLACK if together else SLACK) if finding.severity != "wrong" else -1.0
+    if leniency.compared:
+        # All of its inputs move with the seed, and in 16 bits an error that is just over its limit is `wrong`.
+        lenient, near_the_limit = leniency.moved and finding.kind in BY_SIZE, SLACK
     matched, grown = [], None
     for cell, (error, excess) in cells.items():
         here = [entry for entry in similar if entry.reaches(cell)]
         matched += here
-        if lenient and excess <= (TOGETHER_SLACK if together else SLACK) and finding.severity != "wrong":
+        if lenient and excess <= near_the_limit:
             continue
         if cell in replaced or (together and _failed_one_by_one(finding, cell, entries)):
+            continue
+        if leniency.compared and lenient and not here and _is_known_by_another_kind(finding, cell, entries):
             continue
         if not here:
             return Regression("spread" if similar else "new", similar)
@@ -82,6 +91,14 @@ def _is_graver_and_gone(entry: Entry, finding: Finding, beside: Sequence[Finding
     # A call that failed outright hid every derivative.
     hid_it = entry.wrt in ((), finding.derivative) and _rank(entry) > _rank(finding)
     return hid_it and all(other.kind != entry.kind for other in beside)
+
+
+def _is_known_by_another_kind(finding: Finding, cell: str, entries: Sequence[Entry]) -> bool:
+    """`compare` reports the spread and the bias only if no single element fails, which may go either way."""
+    return finding.kind in TOGETHER and any(
+        entry.kind in BY_SIZE and entry.wrt == finding.derivative and entry.reaches(cell) and entry.kind != "bias"
+        for entry in entries
+    )
 
 
 def _failed_one_by_one(finding: Finding, cell: str, entries: Sequence[Entry]) -> bool:
