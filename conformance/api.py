@@ -25,7 +25,7 @@ from conformance.oracle.elementwise import Quantity
 from conformance.report.findings import case_name
 from conformance.report.output import write_reports
 from conformance.report.previous import set_aside
-from conformance.report.terminal import finding_text
+from conformance.report.terminal import failure_texts
 from conformance.results import Result, Run
 from conformance.runner.request import Options, resolve
 from conformance.runner.session import run_cases
@@ -193,7 +193,7 @@ def assert_conforms(fn: Callable[..., Any], op: str, **options: Any) -> None:
 def _require_a_pass(run: Run) -> None:
     __tracebackhide__ = True
     if run.exit_status:
-        failures = [finding_text(r, f, run.environment) for r in run.results for f in r.findings if f.standing == "new"]
+        failures = failure_texts(run)
         failures += [f"{r.id}: {r.status}: {r.reason}" for r in run.results if r.status == "error"]
         reasons = "; ".join(dict.fromkeys(filter(None, [*run.unmet, *(result.reason for result in run.results)])))
         raise AssertionError("\n\n".join(failures) or f"nothing was compared: {reasons}")

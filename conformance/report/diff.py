@@ -8,11 +8,12 @@ from typing import Literal, get_args
 from conformance.catalog.tables import load_catalog
 from conformance.inputs.elementwise import QUICK_SHARE
 from conformance.judge.baselines.entries import CAP_OVER_WORST, entry_for, in_budgets
-from conformance.judge.baselines.regression import Leniency, Regression, regression
+from conformance.judge.baselines.regression import BY_SIZE, Leniency, Regression, regression
 from conformance.judge.baselines.revisions import result_as_of
 from conformance.judge.scores import SLACK
+from conformance.report import compared
 from conformance.report.findings import gist, gravity, standing
-from conformance.report.text import amount, shorten
+from conformance.report.text import amount, listed, shorten
 from conformance.results import SEVERITIES, BackendInfo, Finding, Result, Run
 
 Category = Literal["worse", "unreviewed", "better", "drifted", "appeared", "vanished", "bits"]
@@ -55,14 +56,18 @@ class Diff:
 def compare(old: Run, new: Run) -> Diff:
     before, after = ({result.id: result for result in run.results} for run in (old, new))
     changes, any_loose = [], False
+    inaccurate = {(r.backend, r.op, r.dtype) for r in old.results if any(f.kind in BY_SIZE for f in _faults(r))}
     for key, result in after.items():
         if key not in before:
             changes.append(Change("appeared", result, (_state(result),)))
             continue
         same_inputs = _inputs(old, before[key]) == _inputs(new, result)
         loose = not same_inputs or _machine(old, result.backend) != _machine(new, result.backend)
-        any_loose |= loose
-        between = partial(compare_results, same_inputs=same_inputs, loose=loose, thinned=old.quick != new.quick)
+        was_sound = (result.backend, result.op, result.dtype) not in inaccurate
+        any_loose |= loose and not (result.compared and was_sound)
+        between = partial(
+            compare_results, same_inputs=same_inputs, loose=loose, thinned=old.quick != new.quick, was_sound=was_sound
+        )
         change = between(before[key], result)
         if old.revision != new.revision:
             common = min(old.revision, new.revision)
@@ -98,13 +103,22 @@ def _has_function(run: Run, result: Result) -> bool | None:
 
 
 def compare_results(
-    old: Result, new: Result, *, same_inputs: bool = True, loose: bool = False, thinned: bool = False
-) -> Change | None:
-    """How one case changed, or None if it did not. `thinned` says that one run was quick, and the other not."""
+    old: Result, new: Result, *, same_inputs: bool = True, loose: bool = False, thinned: bool = False,
+    was_sound: bool = False,
+) -> Change | None:  # fmt: skip
+    """How one case changed, or None if it did not.
+
+    `thinned` says that one run was quick, and the other not. `was_sound` says that no error of the op was too large.
+    """
     if not (_judged(old) and _judged(new)):
         return _support_change(old, new)
     leniency = Leniency(loose, QUICK_SHARE if thinned else 1)
+    if new.compared:  # As in the gate, only a kernel that was over its limits gets any slack.
+        leniency = Leniency(loose and not was_sound, compared=True)
     worse, better = (list(_regressions(*pair, leniency)) for pair in ((old, new), (new, old)))
+    if new.compared:  # A fault is not gone just because its inputs were not made.
+        tried = tuple(new.compared.inputs)
+        better = [each for each in better if all(kind.startswith(tried) for kind in each[0].cells)]
     gains = [f"{_GAINS[how]}; was {gist(old, finding)}" for finding, how, _ in better]
     gating = [(finding, f"{what}: {gist(new, finding)}") for finding, _, what in worse if not finding.tolerated]
     gating.sort(key=lambda pair: gravity(new, pair[0])[1:], reverse=True)
@@ -113,9 +127,9 @@ def compare_results(
         return Change("worse", new, (*losses, *gains), gating[0][0] if gating else None)
     drift = [f"{what}, tolerated: {gist(new, finding)}" for finding, _, what in worse]
     factor = LOOSE_CAP if loose else DRIFT
-    if _grew(old.max_ulp, new.max_ulp, factor):
+    if _error_grew(old, new, factor):
         drift.append(_worst_error(old, new) + ("" if _faults(new) else ", within budget"))
-    elif _grew(new.max_ulp, old.max_ulp, factor):
+    elif _error_grew(new, old, factor):
         gains.append(_worst_error(old, new))
     if not loose and (counts := [sum(f.count for f in _faults(r)) for r in (old, new)])[1] > CAP * counts[0]:
         drift.append(f"failing points {counts[0]:,} -> {counts[1]:,}")
@@ -187,10 +201,13 @@ def _regressions(old: Result, new: Result, leniency: Leniency) -> Iterator[tuple
         entries = [entry for entry, peer in known.items() if not peer.tolerated or peer.kind == finding.kind]
         worse = None if finding.kind == "not_judged" else regression(finding, entries, leniency, new.findings)
         if worse and not (worse.how == "error" and finding.tolerated):
-            yield finding, worse.how, _in_words(worse, finding, [known[entry] for entry in worse.entries])
+            yield finding, worse.how, _in_words(worse, finding, [known[entry] for entry in worse.entries], new)
 
 
-def _in_words(worse: Regression, finding: Finding, peers: list[Finding]) -> str:
+def _in_words(worse: Regression, finding: Finding, peers: list[Finding], result: Result) -> str:
+    if worse.how == "spread" and result.compared:
+        earlier = {kind for peer in peers for kind in compared.kinds_of_input(peer)}
+        return f"now also on {listed([kind for kind in compared.kinds_of_input(finding) if kind not in earlier], 3)}"
     if worse.how == "spread":
         before = " or ".join(dict.fromkeys(peer.region for peer in peers))
         return f"spread from {shorten(before, 80)} to {shorten(finding.region, 80)}"
@@ -222,7 +239,18 @@ def _grew(old: float | None, new: float | None, factor: float) -> bool:
     return old is not None and new is not None and new > max(factor * max(old, 0.5), old + LEAST_DRIFT)
 
 
+def _error_grew(old: Result, new: Result, factor: float) -> bool:
+    """Where a compared output cancels, its error in ULP is a matter of chance. So its error in norm counts."""
+    if not (old.compared and new.compared):
+        return _grew(old.max_ulp, new.max_ulp, factor)
+    before, after = old.compared.error, new.compared.error
+    return before is not None and after is not None and after > factor * max(before, old.compared.rounding_error or 0)
+
+
 def _worst_error(old: Result, new: Result) -> str:
+    if old.compared and new.compared:
+        before, after = (compared.figures(result).get("kernel", "none") for result in (old, new))
+        return "error on the example " + (f"{before} -> {after}" if before != after else f"still {after}")
     before, after = ("none" if r.max_ulp is None else amount(r.max_ulp) for r in (old, new))
     return f"worst error {before} -> {after} ULP" if before != after else f"worst error still {after} ULP"
 

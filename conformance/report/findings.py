@@ -6,6 +6,7 @@ Nothing here is escaped: each format does that in its own way.
 import math
 
 from conformance.formats import FORMATS
+from conformance.report import compared
 from conformance.report.text import amount, counted, decimal, percent, scalar, shorten
 from conformance.results import (
     ERROR_CAP,
@@ -191,13 +192,24 @@ def _cotangent(result: Result, finding: Finding) -> str:
 
 def finding_rows(result: Result, finding: Finding) -> list[Row]:
     """The labelled lines under the heading."""
+    rows = [
+        *(compared.finding_rows if result.compared else _witness_rows)(result, finding),
+        ("gate", finding.standing_why),
+        ("reason", finding.reason),
+        ("url", finding.url),
+        ("rerun", finding.rerun),
+    ]
+    return [(label, text) for label, text in rows if text]
+
+
+def _witness_rows(result: Result, finding: Finding) -> list[Row]:
     names = argument_names(result, len(finding.inputs))
     outputs = [("got", finding.got), ("want", finding.want)]
     size, budget, extent = _size(result, finding), _budget(finding), _extent(result, finding)
     cotangent = _cotangent(result, finding)
     # An op of one argument leaves no doubt what a derivative is taken in.
     variables = "" if len(finding.inputs) == 1 and not cotangent else _variables(result, finding)
-    rows = [
+    return [
         *((name, scalar(value, result.dtype)) for name, value in zip(names, finding.inputs, strict=True)),
         ("input", _array(finding)),
         ("wrt", "; ".join(filter(None, [variables, cotangent]))),
@@ -205,12 +217,7 @@ def finding_rows(result: Result, finding: Finding) -> list[Row]:
         *((name, scalar(value, _output_dtype(result))) for name, value in outputs if value is not None),
         ("note", finding.message),
         ("error", "; ".join(filter(None, [size, budget, extent]))) if size else ("where", extent),
-        ("gate", finding.standing_why),
-        ("reason", finding.reason),
-        ("url", finding.url),
-        ("rerun", finding.rerun),
     ]
-    return [(label, text) for label, text in rows if text]
 
 
 def _point(result: Result, inputs: list[Scalar]) -> str:
@@ -226,6 +233,8 @@ def gist(result: Result, finding: Finding) -> str:
 
 def _gist(result: Result, finding: Finding) -> str:
     text = fault_name(finding)
+    if result.compared:
+        return text + compared.gist(finding)
     if variables := _variables(result, finding):
         text += f" wrt {variables}" * (len(finding.inputs) != 1)
     if finding.kind in TOGETHER:

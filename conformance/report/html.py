@@ -7,9 +7,10 @@ from urllib.parse import urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from conformance.report import overview
+from conformance.report import compared, overview
+from conformance.report.findings import gist
 from conformance.report.payload import card, payload
-from conformance.report.text import printable
+from conformance.report.text import counted, printable
 from conformance.results import Result, Run, params_text
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -49,7 +50,7 @@ def report_html(run: Run) -> str:
     index, details = payload(run, MAX_DATA_BYTES)
     word, sentence = overview.verdict(run)
     counts = overview.status_counts(run)
-    worst = overview.varied(overview.findings_of(run, ["new", "unreviewed", "known"]), WORST)
+    worst = overview.leading(run, ["new", "unreviewed", "known"], WORST)
     errors = [result for result in run.results if result.status == "error"]
     return render_page(
         "report.html",
@@ -66,10 +67,28 @@ def report_html(run: Run) -> str:
         worst=[(_link(result), card(result, finding, run.environment)) for result, finding in worst],
         errors=[(_link(result), result) for result in errors[:LISTED_ERRORS]],
         error_count=len(errors),
+        comparison=_comparison(compared.results_of(run)),
         # Base64 has nothing to escape.
         index=Markup(index),
         details=[Markup(chunk) for chunk in details],
     )
+
+
+def _comparison(results: list[Result]) -> dict[str, object] | None:
+    if not results:
+        return None
+    left_out = overview.not_judged_reasons(results).most_common(LISTED_ERRORS)
+    tolerated = [(r, f) for r in results for f in r.findings if f.tolerated][:LISTED_ERRORS]
+    return {
+        "columns": compared.FIGURES,
+        "rows": [(_link(r), compared.label(r, results), r.status, compared.figure_cells(r)) for r in results],
+        "legend": compared.FIGURES_LEGEND,
+        "notes": [
+            *compared.caveats(results),
+            *(f"Not judged: {counted(count, 'value')}: {why}." for why, count in left_out),
+            *(f"Tolerated ({compared.label(r, results)}): {gist(r, f)}." for r, f in tolerated),
+        ],
+    }
 
 
 def _link(result: Result) -> str:

@@ -4,7 +4,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from conformance.report import overview
 from conformance.report.findings import gravity
-from conformance.report.terminal import finding_line, finding_text
+from conformance.report.terminal import compared_text, finding_line, finding_text
 from conformance.report.text import printable, printable_lines, shorten
 from conformance.results import Environment, Result, Run
 
@@ -20,6 +20,8 @@ def junit_xml(run: Run) -> bytes:
             suites[name] = SubElement(root, "testsuite", name=name)
         case = SubElement(suites[name], "testcase", classname=name, name=printable(result.id))
         _add_outcome(case, result, run.environment)
+        if result.compared and (seen := compared_text(result)):
+            SubElement(case, "system-out").text = seen
     word, sentence = overview.verdict(run)
     # Without this, a reader of the XML alone would take such a run for a pass.
     if word in ("INCOMPLETE", "NOTHING COMPARED") or run.unmet:

@@ -7,6 +7,7 @@ from typing import get_args
 
 from conformance.formats import GROUPS
 from conformance.judge.tally import NO_REFERENCE
+from conformance.report import compared
 from conformance.report.findings import gravity, op_name, standing, target_name
 from conformance.report.text import counted, shorten
 from conformance.results import BackendInfo, Finding, Result, Run, Status
@@ -74,7 +75,7 @@ def not_judged_reasons(results: Iterable[Result]) -> Counter[str]:
 
 def resolutions(run: Run) -> dict[str, Result]:
     """For each dtype, the passing case that was least able to see an error."""
-    passes = [result for result in run.results if result.status == "pass" and result.resolution]
+    passes = [result for result in run.results if result.status == "pass" and result.resolution and not result.compared]
     ordered = sorted(passes, key=lambda result: result.resolution or 0.0)
     coarsest = {result.result_dtype or result.dtype: result for result in ordered}
     return {dtype: coarsest[dtype] for dtype in (*GROUPS["real"], *GROUPS["complex"]) if dtype in coarsest}
@@ -96,6 +97,8 @@ def backends(run: Run) -> list[str]:
 
 def settings(run: Run) -> str:
     baseline = {"": "no baseline", "shipped": "shipped baseline"}.get(run.baseline, f"baseline {run.baseline}")
+    if compared.is_comparison(run):  # It has no profile, and only a replay has fewer inputs.
+        return f"{baseline}, seed {run.seed}" + ", only the replayed inputs" * run.quick
     # A search and a sweep have inputs of their own, not fewer.
     quick = run.quick and not run.command.startswith(("conformance search", "conformance sweep"))
     return f"profile {run.profile}, {baseline}, seed {run.seed}" + ", quick (fewer inputs)" * quick
@@ -123,6 +126,13 @@ def findings_of(run: Run, standings: Collection[str]) -> list[tuple[Result, Find
     """The worst first."""
     pairs = [(r, f) for r in run.results for f in r.findings if standing(r, f) in standings]
     return sorted(pairs, key=lambda pair: gravity(*pair), reverse=True)
+
+
+def leading(run: Run, standings: list[str], limit: int) -> list[tuple[Result, Finding]]:
+    """The few findings to show first. `standings` has the gravest first."""
+    if not compared.is_comparison(run):
+        return varied(findings_of(run, standings), limit)
+    return [pair for name in standings for pair in compared.in_reading_order(findings_of(run, [name]), run)][:limit]
 
 
 def varied(pairs: list[tuple[Result, Finding]], limit: int) -> list[tuple[Result, Finding]]:

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from conformance.formats import FORMATS, Array
-from conformance.report import overview
+from conformance.report import compared, overview
 from conformance.report.diff import compare_results
 from conformance.report.findings import (
     WORDS,
@@ -23,7 +23,7 @@ from conformance.report.findings import (
     target_name,
 )
 from conformance.report.text import amount, printable, printable_lines, shorten
-from conformance.results import CHECKS, Curve, Environment, Finding, Result, Run, case_id, params_text
+from conformance.results import CHECKS, Curve, Environment, ErrorMap, Finding, Result, Run, case_id, params_text
 
 # Curves travel as rounded logarithms, which compress well. plots.js reverses this.
 ERROR_STEPS = 40  # per decade
@@ -111,7 +111,8 @@ def _entry(result: Result, by_id: dict[str, Result], places: dict[int, int]) -> 
     names = [result.backend, result.mode, target_name(result), result.dtype, result.check]
     return [
         *_texts([*names, params_text(result.params), result.status, shorten(result.reason, 400)]),
-        result.max_ulp is not None and amount(result.max_ulp),
+        # A compared output may cancel to nearly nothing, where an error in ULP is a matter of chance.
+        result.max_ulp is not None and not result.compared and amount(result.max_ulp),
         [
             [standing(result, f), f.severity, printable(f.kind), printable(gist(result, f)), places[id(f)]]
             for f in _worst_first(result)
@@ -131,7 +132,8 @@ def card(result: Result, finding: Finding, environment: Environment) -> dict[str
         "word": WORDS[standing(result, finding)],
         "title": printable(heading(result, finding, environment)),
         "rows": [(printable(label), "\n".join(printable_lines(text))) for label, text in rows],
-        "region": printable(finding.region),
+        "region": "any" if result.compared else printable(finding.region),
+        **({"kinds": _texts(compared.kinds_of_input(finding))} if result.compared else {}),
         "reproducer": "\n".join(printable_lines(finding.reproducer)),
     }
 
@@ -146,8 +148,25 @@ def _details(result: Result, environment: Environment) -> dict[str, object]:
         "conventions": [_texts(pair) for pair in result.conventions.items()],
         "cards": [card(result, finding, environment) for finding in _worst_first(result)],
         "sweep": sweep and {"rows": [*map(_texts, sweep_rows(result, sweep))], "bins": histogram(sweep)},
+        "compared": result.compared and _compared(result, result.compared.map),
     }
     return {key: value for key, value in details.items() if value}
+
+
+def _compared(result: Result, error_map: ErrorMap | None) -> dict[str, object]:
+    details: dict[str, object] = {
+        "quantity": printable(compared.quantity(result)),
+        "rows": [*map(_texts, compared.result_rows(result))],
+        "kinds": _texts(compared.kinds_judged([result])),
+    }
+    if error_map and error_map.rows and all(error_map.rows):
+        details["map"] = {
+            "inputs": printable(error_map.inputs),
+            "shape": error_map.shape,
+            "rows": error_map.rows,
+            "levels": compared.levels(error_map),
+        }
+    return details
 
 
 def _curve(curve: Curve, limit: int) -> dict[str, object] | None:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from conformance.formats import FORMATS
-from conformance.report import overview
-from conformance.report.findings import op_name, standing, sweep_rows, target_name
-from conformance.report.text import amount, markdown, markdown_code, markdown_table
+from conformance.report import compared, overview
+from conformance.report.findings import gist, op_name, standing, sweep_rows, target_name
+from conformance.report.text import amount, counted, markdown, markdown_code, markdown_table
 from conformance.results import CHECKS, SEVERITIES, Result, Run
 
 _MARKS = {"minor": "m", "inaccurate": "i", "wrong": "w"}
@@ -23,13 +23,34 @@ _LEGEND = (
 def accuracy_markdown(run: Run) -> str:
     groups: dict[tuple[str, str, bool], list[Result]] = {}
     for result in run.results:
-        if result.status != "unsupported":
+        if result.status != "unsupported" and not result.compared:
             groups.setdefault((target_name(result), result.check, bool(result.exhaustive)), []).append(result)
-    blocks = ["# Accuracy", _provenance(run), _LEGEND]
+    blocks = ["# Accuracy", _provenance(run), *[_LEGEND] * (not compared.is_comparison(run))]
     for (target, check, swept), results in sorted(groups.items(), key=lambda group: _group_order(*group[0])):
         blocks.append(f"## {markdown(target)}, {markdown(check)} ({'exhaustive' if swept else 'sampled'})")
         blocks.append(_sweep_table(results) if swept else _sampled_table(results))
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join([*blocks, *_comparison(compared.results_of(run))]) + "\n"
+
+
+def _comparison(results: list[Result]) -> list[str]:
+    if not results:
+        return []
+    rows = [
+        [*map(markdown, [r.op, r.dtype, compared.label(r, [])]), r.status, *compared.figure_cells(r)] for r in results
+    ]
+    notes = [
+        *(f"{compared.label(r, results)}, {standing(r, f)}: {gist(r, f)}" for r in results for f in r.findings),
+        *(f"{compared.label(r, results)}, error: {r.reason}" for r in results if r.status == "error"),
+        *compared.caveats(results),
+        *(f"Not judged: {counted(n, 'value')}: {why}" for why, n in overview.not_judged_reasons(results).items()),
+    ]
+    blocks = [
+        "## Against a reference function",
+        markdown_table(["against", "dtype", "result", "status", *compared.FIGURES], rows),
+        "  \n".join(compared.FIGURES_LEGEND),
+        "\n".join(f"- {markdown(note)}" for note in notes),
+    ]
+    return list(filter(None, blocks))
 
 
 def conventions_markdown(run: Run) -> str:
@@ -47,12 +68,13 @@ def _group_order(target: str, check: str, swept: bool) -> tuple[str, int, bool]:
 
 def _provenance(run: Run) -> str:
     environment = run.environment
+    settings = f"profile {run.profile}, seed {run.seed}" + ", quick" * run.quick
     facts = {
         "Command": markdown_code(run.command) if run.command else "",
         "Libraries": markdown(", ".join(overview.backends(run))),
         "Machine": markdown(", ".join(filter(None, [environment.cpu, environment.platform]))),
         "Python": markdown(environment.python),
-        "Settings": markdown(f"profile {run.profile}, seed {run.seed}" + ", quick" * run.quick),
+        "Settings": markdown(overview.settings(run) if compared.is_comparison(run) else settings),
         "Incomplete": "" if run.complete else "the run was interrupted",
     }
     return "\n".join(f"- {name}: {value}" for name, value in facts.items() if value)

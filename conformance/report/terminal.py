@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from conformance.judge.baselines.gate import NEWER, WITHIN_SLACK
-from conformance.report import overview
+from conformance.report import compared, overview
 from conformance.report.findings import (
     WORDS,
     Row,
@@ -25,6 +25,8 @@ LISTED = 3
 SWEEPS_IN_FULL = 8
 MAX_NOTE_LINES = 12
 BAR_WIDTH = 30
+# Of a comparison, whose module may have hundreds of parameters.
+RESULTS_LISTED = 12
 
 
 def finding_text(result: Result, finding: Finding, environment: Environment) -> str:
@@ -37,20 +39,31 @@ def finding_line(result: Result, finding: Finding) -> str:
     return printable(f"{case_on_target(result)}: {gist(result, finding)}")
 
 
+def failure_texts(run: Run) -> list[str]:
+    """The paragraphs of an assertion's message."""
+    if compared.is_comparison(run):
+        return ["\n".join(map(printable, lines)) for lines in _failures_compared(run)]
+    return [finding_text(r, f, run.environment) for r in run.results for f in r.findings if f.standing == "new"]
+
+
+def compared_text(result: Result) -> str:
+    """How much a comparison saw of one output or gradient."""
+    tolerated = [("tolerated", gist(result, finding)) for finding in result.findings if finding.tolerated]
+    return "\n".join(_labelled([*compared.result_rows(result), *tolerated]))
+
+
 def summary(run: Run, report_path: Path | None) -> str:
     saved = shlex.quote(str(report_path.with_name("results.json"))) if report_path else "RESULTS.json"
     word, sentence = overview.verdict(run)
     if run.ungated:
         sentence += f": record a local baseline with `conformance baseline {saved} --out FILE`"
+    if compared.is_comparison(run):
+        body = [_what_was_compared(run), _figures(run), *_findings_compared(run), _errors(run), _notes_compared(run)]
+    else:
+        body = [_what_ran(run), _counts(run), *_sweeps(run), *_worst(run), _errors(run), _resolutions(run), _notes(run)]
     sections = [
         [f"{word}: {sentence}", *(f"  {reason}" for reason in (*run.ungated, *_unmet(run, sentence)))],
-        _what_ran(run),
-        _counts(run),
-        *_sweeps(run),
-        *_worst(run),
-        _errors(run),
-        _resolutions(run),
-        _notes(run),
+        *body,
         _newer(run, saved),
         _stale(run, saved),
         [f"Report: {report_path}"] if report_path else [],
@@ -100,10 +113,11 @@ def _what_ran(run: Run) -> list[str]:
     dtypes = counted(len({result.dtype for result in run.results}), "dtype")
     checks = ", ".join(dict.fromkeys(result.check for result in run.results))
     points = counted(sum(result.points for result in run.results), "point")
-    return [
-        f"Ran {', '.join(overview.backends(run))}" + (f" on {run.environment.cpu}" * bool(run.environment.cpu)),
-        f"{ops}, {dtypes}, {checks}; {points} judged; {overview.settings(run)}",
-    ]
+    return [_ran_on(run), f"{ops}, {dtypes}, {checks}; {points} judged; {overview.settings(run)}"]
+
+
+def _ran_on(run: Run) -> str:
+    return f"Ran {', '.join(overview.backends(run))}" + (f" on {run.environment.cpu}" * bool(run.environment.cpu))
 
 
 def _counts(run: Run) -> list[str]:
@@ -159,8 +173,7 @@ def _notes(run: Run) -> list[str]:
         lines.append(f"Subnormals are flushed to zero by {', '.join(names)}.")
     if tolerated := sum(standing(r, f) == "tolerated" for r in run.results for f in r.findings):
         lines.append(f"The profile tolerates {counted(tolerated, 'finding')}.")
-    if spared := sum(f.standing == "known" and WITHIN_SLACK in f.standing_why for r in run.results for f in r.findings):
-        lines.append(f"The baseline is of another seed or CPU, and only that lets {counted(spared, 'finding')} pass.")
+    lines += _spared(run)
     reasons = overview.unsupported_reasons(run)
     skipped = [(sum(r.not_judged for r in run.results), "point"), (reasons.total(), "unsupported case")]
     if parts := [counted(count, noun) for count, noun in skipped if count]:
@@ -169,6 +182,65 @@ def _notes(run: Run) -> list[str]:
     lines += [f"  {counted(count, 'point')}: {shorten(reason, 100)}" for reason, count in left_out]
     lines += [f"  {count:,} x {shorten(reason, 100)}" for reason, count in reasons.most_common(LISTED)]
     return lines
+
+
+def _spared(run: Run) -> list[str]:
+    count = sum(f.standing == "known" and WITHIN_SLACK in f.standing_why for r in run.results for f in r.findings)
+    return [f"The baseline is of another seed or CPU, and only that lets {counted(count, 'finding')} pass."] * bool(
+        count
+    )
+
+
+def _what_was_compared(run: Run) -> list[str]:
+    references = ", ".join(dict.fromkeys(f"{result.op} in {result.dtype}" for result in run.results))
+    values = counted(sum(result.points for result in run.results), "value")
+    kinds = counted(len(compared.kinds_judged(run.results)), "kind")
+    judged = f"{values} judged, on {kinds} of input" if any(r.points for r in run.results) else "no value judged"
+    return [_ran_on(run), f"against {references}; {judged}; {overview.settings(run)}"]
+
+
+def _figures(run: Run) -> list[str]:
+    if not any(map(compared.figures, run.results)):
+        return []
+    # Where there are too many, those stay that do not pass or that saw the least.
+    telling = sorted(run.results, key=lambda r: (r.check != "forward", r.status == "pass", -(r.resolution or 1)))
+    kept = {id(result) for result in telling[:RESULTS_LISTED]}
+    rows = [[compared.label(r, run.results), r.status, *compared.figure_cells(r)] for r in run.results if id(r) in kept]
+    rest = len(run.results) - len(rows)
+    lines = [*columns([["", "status", *compared.FIGURES], *rows], left=2), *[f"and {rest:,} more"] * bool(rest)]
+    return [f"  {line}" for line in (*lines, *compared.FIGURES_LEGEND)]
+
+
+def _one_line_each(run: Run, title: str, pairs: Sequence[tuple[Result, Finding]]) -> list[str]:
+    lines = [f"  {compared.label(r, run.results)}: {gist(r, f)}" for r, f in pairs[:RESULTS_LISTED]]
+    rest = len(pairs) - len(lines)
+    return [f"{counted(len(pairs), title)}:", *lines, *[f"  and {rest:,} more"] * bool(rest)] if pairs else []
+
+
+def _failures_compared(run: Run) -> list[list[str]]:
+    pairs = compared.in_reading_order(overview.findings_of(run, ["new"]), run)
+    # A result's further findings are mostly the same fault, as other inputs show it.
+    shown = min(IN_FULL, len({id(result) for result, _ in pairs}))
+    sections = [finding_text(*pair, run.environment).split("\n") for pair in pairs[:shown]]
+    return [*sections, *filter(None, [_one_line_each(run, "more failing finding", pairs[shown:])])]
+
+
+def _findings_compared(run: Run) -> list[list[str]]:
+    return _failures_compared(run) + [
+        _one_line_each(run, f"{name} finding", compared.in_reading_order(overview.findings_of(run, [name]), run))
+        for name in ("unreviewed", "known", "tolerated")
+    ]
+
+
+def _notes_compared(run: Run) -> list[str]:
+    reasons = overview.not_judged_reasons(result for result in run.results if result.status != "unsupported")
+    left_out = [f"{counted(count, 'value')}: {shorten(reason, 200)}" for reason, count in reasons.most_common(LISTED)]
+    return [
+        *compared.caveats(run.results),
+        *_spared(run),
+        *["Not judged:"] * bool(reasons),
+        *_some(left_out, len(reasons)),
+    ]
 
 
 def _stale(run: Run, saved: str) -> list[str]:

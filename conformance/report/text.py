@@ -63,6 +63,12 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def listed(names: Sequence[str], limit: int, between: str = "; ", total: int = 0) -> str:
+    """`a; b; and 3 more`. `total` is for names that are only the first of more."""
+    rest = max(total, len(names)) - limit
+    return between.join([*(shorten(name, 80) for name in names[:limit]), *[f"and {rest:,} more"] * (rest > 0)])
+
+
 def amount(value: float) -> str:
     """An error or a budget: `0.503`, `68.5`, `1,024`, `9.3e6`."""
     if value >= ERROR_CAP:

@@ -21,8 +21,10 @@ from conformance.results import (
     KINDS,
     ArrayWitness,
     BackendInfo,
+    Compared,
     Curve,
     Environment,
+    ErrorMap,
     Exhaustive,
     Finding,
     Plane,
@@ -313,7 +315,8 @@ def test_a_minimal_results_file_is_enough(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "record", [Run, Environment, BackendInfo, Result, Finding, ArrayWitness, Curve, Plane, Exhaustive]
+    "record",
+    [Run, Environment, BackendInfo, Result, Finding, ArrayWitness, Curve, Plane, Exhaustive, Compared, ErrorMap],
 )
 def test_the_manual_names_every_field_of_the_results(record):
     manual = (Path(__file__).parents[2] / "docs/reports.md").read_text(encoding="utf-8")

@@ -6,7 +6,20 @@ import shutil
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from report_samples import HOSTILE, MINIMAL, SWEEP, finding, flush, hostile_run, result, run, unjudged
+from report_samples import (
+    HOSTILE,
+    MINIMAL,
+    SWEEP,
+    compared_finding,
+    compared_result,
+    finding,
+    flush,
+    hostile_comparison,
+    hostile_run,
+    result,
+    run,
+    unjudged,
+)
 
 from conformance.report import html
 from conformance.report.diff import compare
@@ -220,3 +233,30 @@ def test_curves_are_thinned_to_fit_and_keep_their_faults(visit, monkeypatch):
     page = visit(sample, "#tanh")
     expect(page.locator(".curve .mark")).to_have_count(16)
     expect(page.locator(".curve .over")).to_have_count(1)
+
+
+def test_a_comparison_leads_from_its_figures_to_a_map_and_a_histogram(visit):
+    page = visit(
+        run(compared_result(seen={"fallbacks": ["aten.lgamma"]}), compared_result(compared_finding(), wrt="x"))
+    )
+    page.set_viewport_size({"width": 390, "height": 800})
+    expect(page.locator(".comparison tbody tr").first).to_have_text(
+        re.compile(r"pass\s*2.1e-3\s*3.4e-3\s*1.7e-3\s*1.4e-2")
+    )
+    expect(page.locator(".notes")).to_contain_text("Fallback (output): for aten.lgamma")
+    page.get_by_role("link", name="gradient of x").click()
+    expect(page.get_by_role("img")).to_have_accessible_name(re.compile("lie within row 2 to 3, column 300 to 399$"))
+    expect(page.locator(".error-map title").last).to_have_text("row 3, column 300 to 399: over 10,000 times the limit")
+    expect(page.locator(".levels .limit + tr")).to_have_text(re.compile("1 to 3150"))
+    expect(page.locator(".pictures .legend")).to_have_text("not judged")
+    expect(page.locator("#op .card li").last).to_have_text("x times 524288")
+    assert not re.search("rtol|worst ULP| or x times", page.locator("#op").inner_text())
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_users_text_stays_text_in_a_comparison(visit):
+    page = visit(hostile_comparison())
+    expect(page.locator(".comparison")).to_contain_text(printable(HOSTILE))
+    page.locator(".comparison a").first.click()
+    expect(page.locator("figcaption")).to_contain_text(printable(HOSTILE))
+    assert page.locator("img").count() == 0

@@ -2,7 +2,17 @@
 
 from msgspec.structs import replace
 
-from conformance.results import BackendInfo, Environment, Exhaustive, Finding, Result, Run
+from conformance.results import (
+    ArrayWitness,
+    BackendInfo,
+    Compared,
+    Environment,
+    ErrorMap,
+    Exhaustive,
+    Finding,
+    Result,
+    Run,
+)
 
 HOSTILE = "</script><img src=x onerror=alert(1)>\"'&amp;|`*[a](b)\x1b[31m\x00\u202e\uffff"
 
@@ -70,6 +80,43 @@ def unjudged(status="unsupported", reason="no such kernel", **changes):
 def run(*results, version="2.13.0", cpu="Test CPU", **changes):
     environment = Environment(cpu=cpu, backends={r.backend: BackendInfo(version=version) for r in results})
     return Run(results=list(results), environment=environment, **changes)
+
+
+KINDS_OF_INPUT = ["the example", "all of one sign", *(f"x times {2**power}" for power in range(20))]
+# Of 4 rows and 400 columns. The last quarter of the last two rows fails.
+ERROR_MAP = ErrorMap("the example", [4, 400], ["0120", "00.3", "0004", "0018"], [1200, 60, 30, 10, 150, 0, 0, 0, 50])
+
+
+def compared_finding(kinds=KINDS_OF_INPUT, **changes):
+    usual = finding(
+        region=" or ".join(kinds),
+        cells=dict.fromkeys(kinds, (10.0, 2.5)),
+        span=None,
+        inputs=[],
+        why="from the reference's dtypes",
+        message="the errors are only in the last 2 rows\nabout 3.3 bits are right there, and at least 7.0 should be",
+        array=ArrayWitness(kinds[0], [[4, 400], [400]], 0, [3, 399]),
+        rerun="conformance compare k.py ref.py --replay inputs/a.npz",
+    )
+    return replace(usual, **changes)
+
+
+def compared_result(*findings, wrt="", seen=None, **changes):
+    """`seen` has changes to its `compared`."""
+    found = Compared(inputs=KINDS_OF_INPUT, error=0.0021, reference_error=0.0034, rounding_error=0.0017, map=ERROR_MAP)
+    usual = result(*findings, op="norm", arguments=["x", "weight"], compared=replace(found, **seen or {}))
+    usual.resolution = 0.014 if usual.status == "pass" else None
+    return replace(usual, **({"check": "grad", "params": {"wrt": wrt}} if wrt else {}), **changes)
+
+
+def hostile_comparison():
+    seen = {"inputs": [HOSTILE], "fallbacks": [HOSTILE], "warnings": [HOSTILE]}
+    seen["map"] = replace(ERROR_MAP, inputs=HOSTILE, rows=[HOSTILE])
+    faults = [
+        compared_finding([HOSTILE, f"{HOSTILE}2"], message=HOSTILE, rerun=HOSTILE, tolerated=t) for t in (False, True)
+    ]
+    texts = {"op": HOSTILE, "refused": [HOSTILE], "not_judged_why": {HOSTILE: 1}}
+    return run(compared_result(*faults, wrt=HOSTILE, seen=seen, **texts), compared_result(params={"output": HOSTILE}))
 
 
 def hostile_run():

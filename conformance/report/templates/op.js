@@ -74,13 +74,14 @@ async function caseDetails(ofOp, chosen) {
     const title = el("h3", {}, `Findings on ${result.target} (${details.cards.length})`);
     return [title, el("div", { class: "stack" }, details.cards.map(findingCard))];
   });
+  const ofOps = entries.filter(({ details }) => !details.compared);
   return el(
     "div",
     { class: "case" },
     el("h3", {}, caseName(chosen)),
     plots(chosenFirst),
-    el("h3", {}, "Errors and tolerances"),
-    figuresTable(entries),
+    chosenFirst.filter(({ details }) => details.compared).map(comparedDetails),
+    ofOps.length > 0 && [el("h3", {}, "Errors and tolerances"), figuresTable(ofOps)],
     sweeps.length > 0 && [el("h3", {}, "Every input"), el("div", { class: "stack" }, sweeps)],
     findings,
   );

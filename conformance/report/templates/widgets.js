@@ -123,6 +123,10 @@ function pairs(rows) {
   return el("dl", {}, rows.map(([label, content]) => [el("dt", {}, label), el("dd", {}, content)]));
 }
 
+function kindsOfInput(title, kinds) {
+  return el("details", {}, el("summary", {}, title), el("ul", {}, kinds.map((kind) => el("li", {}, kind))));
+}
+
 function findingCard(card) {
   const rows = card.rows.filter(([label]) => label !== "rerun");
   if (card.region !== "any" && !rows.some(([, text]) => text.endsWith(card.region))) rows.push(["region", card.region]);
@@ -136,6 +140,7 @@ function findingCard(card) {
     { class: `card ${card.standing} ${card.severity}` },
     el("h3", {}, el("span", { class: "badge" }, card.word), " ", card.title),
     pairs(rows),
+    card.kinds?.length > 1 && kindsOfInput("Every kind of input that shows it", card.kinds),
     code && el("details", {}, el("summary", {}, "Reproduce with the library alone"), code, copyButton(code, "code")),
   );
 }

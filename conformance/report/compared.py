@@ -1,0 +1,196 @@
+"""What there is to say about the results of `compare`, for every output format. Nothing here is escaped."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from conformance.report.text import amount, counted, listed, percent, scalar, shorten
+from conformance.results import ERROR_CAP, RATIO_EDGES, TOGETHER, Compared, ErrorMap, Finding, Result, Run
+
+Row = tuple[str, str]
+
+KINDS_LISTED = 3
+FIGURES = ("kernel", "reference", "rounding", "resolution")
+FIGURES_LEGEND = (
+    "kernel, reference (as written) and rounding (the best possible): the relative error on the example, in norm.",
+    "resolution: the kernel would have failed, had all its values been off by this relative error.",
+)
+# One call that ends so gives each of its outputs and gradients the same finding.
+_OF_THE_CALL = ("exception", "crash", "hang", "mutation")
+
+
+def results_of(run: Run) -> list[Result]:
+    return [result for result in run.results if result.compared]
+
+
+def is_comparison(run: Run) -> bool:
+    return bool(run.results) and all(result.compared for result in run.results)
+
+
+def quantity(result: Result) -> str:
+    """`the output`, `output 1`, `the gradient of x`"""
+    if result.check == "grad":
+        return f"the gradient of {result.params['wrt']}" if "wrt" in result.params else "the gradient"
+    return f"output {result.params['output']}" if "output" in result.params else "the output"
+
+
+def label(result: Result, among: Sequence[Result]) -> str:
+    """As short a name as tells it from the others."""
+    name = quantity(result).removeprefix("the ")
+    if any(other.dtype != result.dtype for other in among):
+        name = f"{name}, {result.dtype}"
+    return f"{result.op}: {name}" if any(other.op != result.op for other in among) else name
+
+
+def kinds_of_input(finding: Finding) -> list[str]:
+    """Those that fail, with the witness's first."""
+    kinds = list(finding.cells) or [kind for kind in finding.region.split(" or ") if kind != "any"]
+    return list(dict.fromkeys([finding.array.generator, *kinds] if finding.array else kinds))
+
+
+def _input(finding: Finding) -> str:
+    first = "".join(kinds_of_input(finding)[:1])
+    if not (array := finding.array) or not array.shapes:
+        return first
+    return f"{first} (shape{'s' * (len(array.shapes) > 1)} {', '.join(map(str, array.shapes))}; seed {array.seed})"
+
+
+def _also(finding: Finding) -> str:
+    if not (others := kinds_of_input(finding)[1:]):
+        return ""
+    return f"on {counted(len(others), 'more kind')} of input: {listed(others, KINDS_LISTED)}"
+
+
+def _has_witness(finding: Finding) -> bool:
+    """Where the elements fail only together, the worst one passes and shows nothing."""
+    return finding.got is not None and finding.want is not None and finding.kind not in TOGETHER
+
+
+def _error(finding: Finding) -> str:
+    # Integers and other exact choices have no budget, and `got` and `want` say it all.
+    if finding.error is None or finding.error >= ERROR_CAP or finding.budget is None:
+        return ""
+    return f"{amount(finding.error)} ULP; budget {amount(finding.budget)}" + f" ({finding.why})" * bool(finding.why)
+
+
+def finding_rows(result: Result, finding: Finding) -> list[Row]:
+    """What the finding itself says. Some rows may be empty."""
+    if finding.kind == "not_judged":
+        return [("in", quantity(result)), ("layout", "; ".join(kinds_of_input(finding))), ("note", finding.message)]
+    rows = [
+        ("in", "" if finding.kind in _OF_THE_CALL else quantity(result)),
+        ("input", _input(finding)),
+        ("note", finding.message),
+    ]
+    if _has_witness(finding):
+        dtype, index = result.result_dtype or result.dtype, finding.array and finding.array.index
+        rows += [
+            ("worst", f"element {index}" if index else ""),
+            ("got", scalar(finding.got or "", dtype)),
+            ("want", scalar(finding.want or "", dtype)),
+            ("error", _error(finding)),
+        ]
+    return [*rows, ("also", _also(finding))]
+
+
+def gist(finding: Finding) -> str:
+    """What follows the fault's name on one line."""
+    first, *others = kinds_of_input(finding) or [""]
+    where = f" on {first}" * bool(first) + f" and {counted(len(others), 'more kind')} of input" * bool(others)
+    said = shorten("; ".join(finding.message.splitlines()), 240)
+    if not said and _has_witness(finding):
+        said = _error(finding)
+    return where + f": {said}" * bool(said)
+
+
+def in_reading_order(pairs: Sequence[tuple[Result, Finding]], run: Run) -> list[tuple[Result, Finding]]:
+    """Each result's first finding leads, and outputs lead gradients, whose faults often follow from theirs.
+
+    A call that failed as a whole is there once.
+    """
+    chosen = {id(finding) for _, finding in pairs}
+    ranked = [
+        (rank, result, finding)
+        for result in run.results
+        for rank, finding in enumerate(each for each in result.findings if id(each) in chosen)
+    ]
+    distinct: dict[object, tuple[Result, Finding]] = {}
+    for _, result, finding in sorted(ranked, key=lambda each: each[0]):
+        call = (result.op, result.dtype, finding.kind, finding.region, finding.message)
+        distinct.setdefault(call if finding.kind in _OF_THE_CALL else id(finding), (result, finding))
+    return list(distinct.values())
+
+
+def figures(result: Result) -> dict[str, str]:
+    """By the names in `FIGURES`, without those that were not measured."""
+    found = result.compared or Compared()
+    values = (found.error, found.reference_error, found.rounding_error, result.resolution)
+    return {name: _relative(value) for name, value in zip(FIGURES, values, strict=True) if value is not None}
+
+
+def _relative(value: float) -> str:
+    """Always as a power of ten, so that a column's figures can be told apart at a glance."""
+    if not 0 < value < ERROR_CAP:
+        return amount(value)
+    digits, _, power = f"{value:.1e}".partition("e")
+    return f"{digits}e{int(power)}"
+
+
+def figure_cells(result: Result) -> list[str]:
+    found = figures(result)
+    return [found.get(name, "-") for name in FIGURES]
+
+
+def kinds_judged(results: Sequence[Result]) -> list[str]:
+    return list(dict.fromkeys(kind for result in results if result.compared for kind in result.compared.inputs))
+
+
+def caveats(results: Sequence[Result]) -> list[str]:
+    """Sentences on what makes a verdict say less than it seems to. Each is there once, however many it holds for."""
+    concerned: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        found = result.compared or Compared()
+        said = [("Warning", shorten(warning, 300)) for warning in found.warnings]
+        if found.fallbacks:
+            calls = listed(found.fallbacks, 8, ", ")
+            said.append(("Fallback", f"for {calls}, the truth is the library's own float64"))
+        if result.refused:
+            layouts = listed(result.refused, 4, " or ")
+            said.append(("Refused", f"the kernel raises on inputs that are {layouts}, so those are not judged"))
+        if result.status == "unsupported":
+            said.append(("Not judged", shorten(result.reason, 300)))
+        for each in dict.fromkeys(said):
+            concerned.setdefault(each, []).append(result)
+    sentences = []
+    for (word, text), some in concerned.items():
+        names = listed([label(result, results) for result in some[:KINDS_LISTED]], KINDS_LISTED, total=len(some))
+        sentences.append(word + f" ({names})" * (len(some) < len(results)) + f": {text}.")
+    return sentences
+
+
+def result_rows(result: Result) -> list[Row]:
+    """How much was seen of one output or gradient."""
+    found, kinds = figures(result), kinds_judged([result])
+    sources = {"kernel": "the kernel", "reference": "the reference as written", "rounding": "correct rounding"}
+    errors = ", ".join(f"{found[name]} for {source}" for name, source in sources.items() if name in found)
+    rows = [
+        ("error", errors and f"{errors} (relative, in norm, on the example)"),
+        ("resolution", f"a uniform relative error of {found.get('resolution')} would fail" * ("resolution" in found)),
+        ("judged", f"{counted(result.points, 'value')}, on {counted(len(kinds), 'kind')} of input" * bool(kinds)),
+        *(("not judged", f"{counted(count, 'value')}: {why}") for why, count in result.not_judged_why.items()),
+        *(("note", sentence) for sentence in caveats([result])),
+    ]
+    return [(name, text) for name, text in rows if text]
+
+
+def levels(error_map: ErrorMap) -> list[tuple[str, int, str, bool]]:
+    """For each level of an error over its limit: its name, its elements, their share, and whether they fail."""
+    names = [
+        f"up to {amount(RATIO_EDGES[0])}",
+        *(f"{amount(low)} to {amount(high)}" for low, high in pairwise(RATIO_EDGES)),
+        f"over {amount(RATIO_EDGES[-1])}",
+    ]
+    counts = [*error_map.histogram, *[0] * len(names)][: len(names)]
+    return [
+        (name, count, percent(count, sum(counts)), low >= 1)
+        for name, count, low in zip(names, counts, (0, *RATIO_EDGES), strict=True)
+    ]
