@@ -1,6 +1,5 @@
 """`conformance compare`."""
 
-import shlex
 from pathlib import Path
 
 import click
@@ -53,6 +52,7 @@ def compare(
 
     KERNEL and REFERENCE are FILE.py or FILE.py:NAME. The reference's file has get_inputs(), which returns an example.
     """
+    from conformance.comparing import saved_inputs
     from conformance.comparing.driver import gated
     from conformance.comparing.files import Files, split
     from conformance.comparing.isolated import run_isolated
@@ -65,13 +65,21 @@ def compare(
 
     split(kernel), split(reference)
     require_known("float dtype", [dtype] if dtype else [], (*GROUPS["real"], *GROUPS["small"]))
+    if replay:  # The models must be built as they were then.
+        seed = saved_inputs.load(Path(replay)).seed
     kept = {"--dtype": dtype, "--device": device, "--check": ",".join(check), "--seed": seed, "--timeout": timeout}
-    again = ["conformance", "compare", kernel, reference, *(f"{flag}={value}" for flag, value in kept.items() if value)]
+    again = [
+        *("conformance", "compare", *("./" * file.startswith("-") + file for file in (kernel, reference))),
+        *(f"{flag}={value}" for flag, value in kept.items() if value),
+        *[f"--vary={','.join(vary)}"] * bool(vary),
+        *(str(word) for bounds in ranges for word in ("--range", *bounds)),
+        *["--no-layouts"] * no_layouts,
+    ]
     folder, gate = out_folder(out), Gate(Path(baseline) if baseline else None, strict=strict)
     chosen = Options(
         tuple(_names(check)), tuple(map(_key, _names(vary))) if vary else None,
         {_key(name): (low, high) for name, low, high in ranges}, not no_layouts, seed, Path(replay) if replay else None,
-        folder / "inputs", shlex.join(again),
+        folder / "inputs", " ".join(map(saved_inputs.shell_word, again)),
     )  # fmt: skip
     require_writable(folder)
     outcome = run_isolated(
@@ -85,4 +93,4 @@ def _names(given: tuple[str, ...]) -> list[str]:
 
 
 def _key(name: str) -> int | str:
-    return int(name) if name.isdecimal() else name
+    return int(name) if name.removeprefix("-").isdecimal() else name

@@ -115,9 +115,9 @@ def _is_taken(name: str, file: str) -> bool:
     return name in sys.modules and Path(getattr(sys.modules[name], "__file__", "") or "").resolve() != Path(file)
 
 
-def run_file(path: Path) -> ModuleType:
+def run_file(path: Path, prefix: str = "_impl_") -> ModuleType:
     # Under a name of its own: the file may be called numpy.py.
-    name = "_impl_" + re.sub(r"\W", "_", path.stem)
+    name = prefix + re.sub(r"\W", "_", path.stem)
     spec = spec_from_file_location(name, path.resolve())
     assert spec is not None
     module = sys.modules[name] = module_from_spec(spec)

@@ -1,0 +1,76 @@
+"""Imports the kernel's file and the reference's into one process, each with its own neighbours."""
+
+import ast
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib import import_module
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
+
+from conformance.backends.user_code import search_path
+from conformance.backends.user_code.impl import run_file
+from conformance.errors import UsageError
+
+
+def import_libraries(paths: Iterable[Path]) -> None:
+    """PyTorch can be seeded only once it is imported, and a file may draw its weights as soon as it runs."""
+    if any("torch" in _imports([_parsed(path)]) for path in paths):
+        with suppress(Exception):  # the file's own import will say what is wrong
+            import_module("torch")
+
+
+def imported(path: Path, prefix: str) -> ModuleType:
+    """As `python FILE.py` would run it, but not as `__main__`. `prefix` keeps two files of one name apart."""
+    search_path.put_first(str(path.resolve().parent))
+    sys.argv[:] = [str(path)]
+    return run_file(path, prefix)
+
+
+def keep_apart(first: Path, second: Path) -> None:
+    """Before the second is imported. If each has a `utils.py` beside it, it must not get that of the first."""
+    here, there = (str(path.resolve().parent) for path in (first, second))
+    if here == there:
+        return
+
+    def is_in_both(name: str) -> bool:
+        return all(PathFinder.find_spec(name, [folder]) for folder in (here, there))
+
+    beside = [name for name in list(sys.modules) if _is_from(here, name)]
+    for path in (first, *(Path(file) for name in beside if (file := sys.modules[name].__file__))):
+        functions = [node for node in ast.walk(_parsed(path)) if isinstance(node, ast.FunctionDef)]
+        if late := sorted(filter(is_in_both, _imports(functions))):
+            raise UsageError(
+                f"{path} imports {late[0]} inside a function, where it would get the one beside {second}; "
+                "import it at the top of the file"
+            )
+    for name in beside:
+        if is_in_both(name.partition(".")[0]):
+            del sys.modules[name]
+
+
+def _is_from(folder: str, name: str) -> bool:
+    """Whether the module of this name was found in the folder itself, and not in an environment inside it."""
+    if search_path.is_library(name) or not (spec := getattr(sys.modules[name], "__spec__", None)):
+        return False
+    places = [spec.origin] if spec.origin else spec.submodule_search_locations or []
+    return any(place.startswith(str(Path(folder, name.partition(".")[0]))) for place in places)
+
+
+def _parsed(path: Path) -> ast.AST:
+    """Empty if it cannot be read, which importing it will report."""
+    with suppress(OSError, SyntaxError, ValueError):
+        return ast.parse(path.read_bytes())
+    return ast.Module([], [])
+
+
+def _imports(trees: Iterable[ast.AST]) -> set[str]:
+    """The top-level modules that this code names."""
+    names = set()
+    for node in (node for tree in trees for node in ast.walk(tree)):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.add(node.module)
+    return {name.partition(".")[0] for name in names}
