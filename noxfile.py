@@ -82,6 +82,14 @@ def slow(session: nox.Session) -> None:
 
 
 @nox.session
+def liger(session: nox.Session) -> None:
+    """`compare` on Liger's Triton kernels, under Triton's interpreter."""
+    install(session, "--editable", ".[torch,pytest]")
+    install(session, "--no-deps", "liger-kernel", "triton")
+    session.run("pytest", "tests/liger", "-q", *session.posargs)
+
+
+@nox.session
 def oldest(session: nox.Session) -> None:
     """A plain install, as the README has it, with the oldest version of each dependency that we allow."""
     session.install("--quiet", "--no-compile", "--constraint", "constraints-oldest.txt", ".[pytest]")

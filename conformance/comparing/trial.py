@@ -1,6 +1,5 @@
 """One set of inputs: the kernel's calls on it, their verdicts, and what goes on record."""
 
-import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -249,5 +248,5 @@ class Trial:
         except UsageError as error:
             return f"the inputs could not be saved: {error}"
         if options.command:
-            return f"{options.command} --replay {shlex.quote(path)}"
+            return f"{options.command} --replay {saved_inputs.shell_word(path)}"
         return f"conformance.assert_matches(kernel, reference, args, replay={path!r})  # with the same other options"

@@ -18,7 +18,8 @@ def places(failing: Array) -> str:
         return "everywhere"
     if count <= 2:
         return "only at " + " and ".join(str(index) for index in np.argwhere(failing).tolist())
-    phrases, nearly_whole = [], []
+    phrases: list[str] = []
+    nearly_whole: list[str] = []
     for axis in long:
         hit = np.flatnonzero(failing.any(tuple(other for other in range(failing.ndim) if other != axis)))
         if phrase := _along(hit, failing.shape[axis], count, _nouns(axis, failing.ndim)):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from conformance.formats import Array, Format
-from conformance.oracle.rounding.sites import ORDERINGS, PRODUCTS, Sites
+from conformance.oracle.rounding.sites import ORDERINGS, PRODUCTS, Sites, terms_of_product
 from conformance.program.arrays.evaluation import Place, Rounding
 from conformance.program.arrays.node import Node
 from conformance.program.arrays.operations import SUMS
@@ -16,6 +16,8 @@ from conformance.program.arrays.schedule import BLOCK
 
 # The noise is this many times as large as rounding, so that a run also crosses the kinks and jumps nearby.
 AMPLIFIED = 3
+# A value that is computed anew differs by this share of the errors that it has in a noise run.
+_RECOMPUTED = 0.5
 _STARTS = 2**16
 _CORRECTLY_ROUNDED = frozenset({"+", "-", "*", "/", "square", "sqrt", "cast", *SUMS})
 
@@ -86,7 +88,9 @@ class Noise(Rounding):
             common = self.added(np.zeros(()), 1.0, self._key(node, -4, Place()))
             return self.added(value + operands[0] * common, operands[0], key)
         if node.op == "via_logarithm":
-            return self.added(value, np.abs(value * operands[1]) * unit_of_sums(node.fmt), key)
+            # The logarithm rounds, and the peak that it is taken from again may have been summed in another order.
+            roundings = 1 + _RECOMPUTED * math.sqrt(self.sites.from_products.get(node.operands[1], 0) / 3)
+            return self.added(value, np.abs(value * operands[1]) * (roundings * unit_of_sums(node.fmt)), key)
         if slack := node.params.get("slack"):
             return self.added(value, slack * np.abs(value), key)
         return value
@@ -132,9 +136,7 @@ def count_terms(node: Node, operands: Sequence[Array]) -> Array | int:
         return np.ones([size if axis == node.params["axis"] else 1 for axis, size in enumerate(node.shape)]).cumsum(
             node.params["axis"]
         )
-    if node.op == "convolve":
-        return int(node.params["convolution"].terms(node.params["wanted"]))
-    return first.shape[-1] if node.op == "matmul" else first.size // max(node.size, 1)
+    return terms_of_product(node) if node.op in PRODUCTS else first.size // max(node.size, 1)
 
 
 def _spread_over_the_whole(node: Node, value: Array) -> Array:
@@ -148,17 +150,27 @@ def _spread_over_the_whole(node: Node, value: Array) -> Array:
 
 
 class WatchedNoise(Noise):
-    """Notes whether a decision differs from the exact run's. If `held`, every decision is made as it was there."""
+    """Knows the exact run's values of the sites' `decisions` and `recomputed` nodes.
 
-    def __init__(self, sites: Sites, seed: Key, decided: Mapping[Node, Array], *, mirrored: bool, held: bool) -> None:
+    It notes whether a decision differs from the one there. If `held`, every decision is made as it was there.
+    """
+
+    def __init__(self, sites: Sites, seed: Key, exact: Mapping[Node, Array], *, mirrored: bool, held: bool) -> None:
         super().__init__(sites, seed, mirrored=mirrored)
-        self._decided, self._held = decided, held
+        self._exact, self._decisions, self._held = exact, set(sites.decisions), held
         self.jumped = False
 
+    def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
+        if self.sites.recomputes(node, position):
+            error = np.abs(value - place.of(self._exact[node.operands[position]])) * (_RECOMPUTED / AMPLIFIED)
+            error = error if np.isfinite(error).all() else np.nan_to_num(error, posinf=0)
+            value = self.added(value, error, (*self._key(node, position, place), 3))
+        return super().read(node, position, value, place)
+
     def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
-        if node not in self._decided:
+        if node not in self._decisions:
             return super().result(node, operands, value, place)
-        exact = place.of(self._decided[node])
+        exact = place.of(self._exact[node])
         if self._held:
             return exact.astype(value.dtype, copy=False)
         if not np.array_equal(value, exact):

@@ -10,7 +10,7 @@ from conformance.formats import Array
 from conformance.oracle.rounding.allowance import Allowance, Choices
 from conformance.oracle.rounding.noise import Key, WatchedNoise
 from conformance.oracle.rounding.sites import ORDERINGS, Sites
-from conformance.program.arrays.elementwise import in_float64
+from conformance.program.arrays.elementwise import in_float64, wide_dtype
 from conformance.program.arrays.evaluation import Program, Rounding
 from conformance.program.arrays.node import Node, in_order
 
@@ -27,9 +27,11 @@ class Model:
         """If there are gradients among the outputs, `forward` has the function's own."""
         self.program = Program(outputs)
         self.sites = Sites(self.program, forward or outputs)
-        self.with_decisions = Program([*outputs, *self.sites.decisions]) if self.sites.decisions else self.program
+        self.watched = [*self.sites.decisions, *self.sites.recomputed]
+        self.with_watched = Program([*outputs, *self.watched]) if self.watched else self.program
         self.is_wide = any(output.fmt.inexact and output.fmt.precision == 53 for output in outputs)
-        self.fits_float32 = all(not node.fmt.inexact or node.fmt.precision <= 24 for node in self.program.nodes)
+        fits_float32 = all(not node.fmt.inexact or node.fmt.precision <= 24 for node in self.program.nodes)
+        self.quickest = np.float32 if fits_float32 else np.float64
         self.is_index = [x.fmt.kind == "int" and any(node.op in ORDERINGS for node in in_order([x])) for x in outputs]
 
 
@@ -37,9 +39,12 @@ class Runs:
     def __init__(self, model: Model, inputs: Mapping[Node, Array], seed: Key) -> None:
         self.model, self.inputs, self.seed, self.count = model, inputs, seed, 0
         outputs = model.program.outputs
-        exact = model.with_decisions.run(inputs, real=np.longdouble if model.is_wide else np.float64)
-        self._decided = dict(zip(model.sites.decisions, exact[len(outputs) :], strict=True))
-        self._is_quick = model.fits_float32
+        exact = model.with_watched.run(inputs, real=np.longdouble if model.is_wide else np.float64)
+        self._exact = dict(zip(model.watched, exact[len(outputs) :], strict=True))
+        with np.errstate(all="ignore"):
+            for node in model.sites.recomputed:  # they only give a size, so half the digits will do
+                self._exact[node] = self._exact[node].astype(wide_dtype(node.fmt, model.quickest))
+        self._is_quick = model.quickest is np.float32
         self.truths = [_truth(*each) for each in zip(outputs, exact, model.is_index, strict=False)]
 
     def run(self, rounding: Rounding, real: Any = np.float64) -> list[Array]:
@@ -62,7 +67,7 @@ class Runs:
         """The outputs, and what they would be with every decision made as in the exact run."""
         batch, within = divmod(self.count, INDEPENDENT_RUNS)
         seed, mirrored = (*self.seed, batch // 2, within), bool(batch % 2)
-        noise = partial(WatchedNoise, self.model.sites, seed, self._decided, mirrored=mirrored)
+        noise = partial(WatchedNoise, self.model.sites, seed, self._exact, mirrored=mirrored)
         noisy = self.run(free := noise(held=False), real)
         return noisy, self.run(noise(held=True), real) if free.jumped else noisy
 

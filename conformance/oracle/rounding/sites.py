@@ -21,6 +21,12 @@ def _is_continuous(node: Node) -> bool:
     return node.fmt.inexact and node.op not in (*STEPS, "bitcast") and (node.fmt.bits > 8 or node.op in SELECTS)
 
 
+def terms_of_product(node: Node) -> int:
+    if node.op == "convolve":
+        return int(node.params["convolution"].terms(node.params["wanted"]))
+    return node.operands[0].shape[-1]
+
+
 class Sites:
     def __init__(self, program: Program, forward: Iterable[Node]) -> None:
         """`forward` are the function's own outputs, as opposed to its gradients."""
@@ -41,12 +47,17 @@ class Sites:
         # Roundings in float32 of a value whose every element has noise of 16 bits already.
         self.negligible: set[Node] = set()
         self._coarse: set[Node] = set()
+        # Values that a backward pass may well compute anew, or in another way, because a product went into them.
+        # Each has the number of terms in the last such product.
+        self.from_products: dict[Node, int] = {}
         for node in program.nodes:
             self._add(node)
         self.feeds_rounding: set[Node] = set()
         for node in reversed(program.nodes):
             if node in self.rounding or node in self.feeds_rounding:
                 self.feeds_rounding.update(node.operands)
+        readings = ((node, at) for node in program.nodes for at in range(len(node.operands)))
+        self.recomputed = list(dict.fromkeys(node.operands[at] for node, at in readings if self.recomputes(node, at)))
 
     def _add(self, node: Node) -> None:
         floats = [operand for operand in node.operands if operand.fmt.inexact]
@@ -68,6 +79,13 @@ class Sites:
                 if _is_given(node) or readings[node] > 1 or not (rounds or shared.isdisjoint(floats)):
                     shared.add(node)
         self._follow_coarse_noise(node)
+        # Errors grow at each such reading, so in the backward pass only a product's own result is followed.
+        follows = node in self._forward or node.op in SELECTS or node.op in _KEEP_RELATIVE_ERRORS
+        sources = floats if node in self._forward else [x for x in floats if x not in self._forward]
+        if node.op in PRODUCTS:
+            self.from_products[node] = terms_of_product(node)
+        elif follows and (terms := max((self.from_products.get(x, 0) for x in sources), default=0)):
+            self.from_products[node] = terms
 
     def _follow_coarse_noise(self, node: Node) -> None:
         coarse = [
@@ -80,6 +98,12 @@ class Sites:
             self._coarse.add(node)
         if inherits and not node.fmt.narrow:
             self.negligible.add(node)
+
+    def recomputes(self, node: Node, position: int) -> bool:
+        """Whether the errors that this reading inherits may differ from those that another one does."""
+        operand = node.operands[position]
+        is_backward = node in self.rounding and node not in self._forward
+        return is_backward and operand in self.from_products and operand in self._shared
 
     def grain_of_reading(self, node: Node, position: int) -> Format | None:
         operand, shared = node.operands[position], self._shared_in_forward if node in self._forward else self._shared
