@@ -73,10 +73,9 @@ class Jax(Library):
 
 
 def _like(original: Any, values: Array) -> Any:
-    array = jax.device_put(values.copy(), original.sharding)
-    if original.weak_type:  # converting to one of Python's types is how JAX makes a dtype weak
-        return jax.lax.convert_element_type(array, type(values.dtype.type(0).item()))
-    return array
+    if original.weak_type:  # an update keeps a dtype weak, which no conversion does
+        return original.at[...].set(values).copy()
+    return jax.device_put(values.copy(), original.sharding)
 
 
 def _conjugate(array: Any) -> Any:

@@ -1,5 +1,6 @@
 """NumPy's arrays, for kernels in Numba, C, ONNX Runtime and the like."""
 
+import traceback
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -8,14 +9,16 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from conformance.backends import cpu
+from conformance.backends.refusals import describe
 from conformance.comparing.libraries.base import Call, Called, Function, Library, same_bits, steps_for
+from conformance.errors import UsageError
 from conformance.formats import Array
 from conformance.program.arrays.node import Node
 from conformance.results import BackendInfo
 from conformance.tracing.containers import leaves
 from conformance.tracing.numpy.tracer import trace
 from conformance.tracing.repeatable import repeatable
-from conformance.tracing.trace import Trace
+from conformance.tracing.trace import Trace, Untraceable, first_of_the_users
 
 
 def _spoiled(size: int, dtype: Any) -> Array:
@@ -47,13 +50,25 @@ class NumPy(Library):
         return BackendInfo(version=np.__version__, cpu_path=cpu.numpy_path())
 
     def trace(self, reference: Function, call: Call, inputs: Sequence[Node]) -> Trace:
-        once = partial(trace, lambda *arrays: call.apply(reference, arrays), call.values, inputs, reference)
+        once = partial(trace, reference, call.apply, call.values, inputs)
         if any(x is not leaf.values for leaf, x in zip(call.leaves, call.values, strict=True)):
             return once()
+        for leaf in call.leaves:
+            if isinstance(leaf.original, np.ma.MaskedArray | np.matrix):
+                raise UsageError(
+                    f"{leaf.name} is a {type(leaf.original).__name__}, and only plain arrays are supported"
+                )
         # A plain call first, so that whatever the reference caches or imports holds no traced array.
         with np.errstate(all="ignore"):
             call.apply(reference, [x.copy() for x in call.values])
-        return repeatable(once, reference)
+        try:
+            return repeatable(once, reference)
+        except UsageError:
+            raise
+        except Exception as error:
+            lines = [(frame.filename, frame.lineno or 0) for frame in traceback.extract_tb(error.__traceback__)]
+            reason = f"it needs real arrays here, as compiled code does ({describe(error)})"
+            raise Untraceable(reason, first_of_the_users(reversed(lines), "")) from error
 
     def call(self, function: Function, call: Call, reference: Function) -> Called:
         pairs = list(zip(call.leaves, call.values, strict=True))

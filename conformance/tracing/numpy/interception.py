@@ -49,7 +49,8 @@ def _wants_stand_in(frame: FrameType, value: Any) -> bool:
 
 def _namespaces(reference: Callable[..., Any]) -> list[dict[str, Any]]:
     """Those in which the user may have imported a function by name."""
-    found = [getattr(function_behind(reference), "__globals__", {})]
+    function = function_behind(reference)
+    found = [function.__globals__] if inspect.isfunction(function) and is_users(function.__code__.co_filename) else []
     for module in list(sys.modules.values()):
         file = vars(module).get("__file__") if type(module) is ModuleType else None
         if isinstance(file, str) and "-packages" not in file and is_users(file):

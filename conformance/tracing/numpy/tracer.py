@@ -119,15 +119,23 @@ def _output(leaf: Any, trace: Recording) -> Any:
     return leaf
 
 
+def _followed(reference: Any) -> Any:
+    """The reference may itself be one of SciPy's functions."""
+    if isinstance(reference, partial):
+        return partial(_followed(reference.func), *reference.args, **reference.keywords)
+    return _stand_in(reference) or reference
+
+
 def trace(
-    call: Callable[..., Any], values: Sequence[Array], inputs: Sequence[Node], reference: Callable[..., Any]
-) -> Trace:
-    """`call` takes an array for each input, and calls the reference."""
+    reference: Callable[..., Any], apply: Callable[[Any, Sequence[Any]], Any], values: Sequence[Array],
+    inputs: Sequence[Node],
+) -> Trace:  # fmt: skip
+    """`apply` calls a function as the reference is called, given an array for each input."""
     found = Recording()
     arrays = [Traced(fresh(value, node, found)) for value, node in zip(values, inputs, strict=True)]
     try:
         with intercepting(reference, _stand_in), recording(found), np.errstate(all="ignore"):
-            returned = call(*arrays)
+            returned = apply(_followed(reference), arrays)
     finally:
         if found.refusal:  # which the reference, or NumPy, may have caught
             raise found.refusal
