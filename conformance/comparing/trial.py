@@ -113,6 +113,10 @@ class Trial:
 
     def _answers(self, records: list[Record], name: str, call: Call) -> list[Answer]:
         called, answers = self._setting.call_kernel(call, self._label(name)), []
+        if self._is_outside_the_domain(called):
+            for record, truth in zip(records, self._runs.truths, strict=True):
+                record.left_out["the reference raises on these inputs too"] += truth.value.size
+            return []
         for at, (quantity, record) in enumerate(zip(self._reference.quantities, records, strict=True)):
             got, fault = answer_for(quantity, called, self._reference)
             if fault and fault.kind == "exception" and call.layout:
@@ -123,7 +127,7 @@ class Trial:
             if got is not None:
                 answers.append(Answer(at, got, name))
                 record.saw(got.tobytes() if self._is_example and not name else b"")
-        written = {call.leaves[at].name for at in call.written}
+        written = {call.leaves[at].name for at in (*call.written, *self._reference.trace.unchecked)}
         if (
             isinstance(called, Called)
             and (changed := [each for each in called.changed if each not in written])
@@ -132,6 +136,11 @@ class Trial:
             message = f"the call wrote into {', '.join(changed)}"
             records[0].add(Finding(kind="mutation", severity="minor", tolerated=True, message=message), self.label)
         return answers
+
+    def _is_outside_the_domain(self, called: Called | Fault) -> bool:
+        """A harder input may be one that the op does not take, such as a probability above 1."""
+        has_raised = isinstance(called, Fault) and called.kind == "exception"
+        return has_raised and not self._is_example and all(own is None for own in self._as_written())
 
     def _witness(self, call: str) -> ArrayWitness:
         shapes = [list(leaf.values.shape) for leaf in self._call.leaves if leaf.argument]
@@ -152,7 +161,7 @@ class Trial:
             self._count(answer, raised, record)
         if not found.fault:
             return
-        is_slight = self._variant.is_hard and _is_slight(found)
+        is_slight = self._variant.is_hard and (_is_slight(found) or self._is_no_worse_than_the_reference(answer))
         kind = "small_part" if not raised.fault else "nondeterminism" if answer.call == AGAIN else found.fault
         tolerated = not raised.fault or (is_slight and isinstance(truth, Allowance))
         if not tolerated:
@@ -167,6 +176,12 @@ class Trial:
             if answer.has_pattern:
                 record.errors = None
             self._add(record, finding, answer.call, found)
+
+    def _is_no_worse_than_the_reference(self, answer: Answer) -> bool:
+        if (own := self._as_written()[answer.quantity]) is None:
+            return False
+        theirs, found = score(self._runs.truths[answer.quantity], own), answer.score
+        return bool(theirs.fault) and found.nonfinite <= theirs.nonfinite and found.worst <= 2 * theirs.worst
 
     def _study(self, answer: Answer, record: Record) -> None:
         if not record.fails:
@@ -200,6 +215,9 @@ class Trial:
             record.count(self.label, answer.score)
         if self._is_example and not self._setting.number:
             compared.fallbacks = self._reference.fallbacks(self._reference.quantities[answer.quantity])
+            for at in self._reference.trace.unchecked if not answer.quantity else ():
+                name = self._call.leaves[at].name
+                compared.warnings.append(f"the reference also writes into {name}, which is checked only if returned")
             self._draw(answer, record)
             if truth.fmt.inexact and found.truth_squares:
                 compared.error = None if found.nonfinite else finite(found.in_norm(found.error_squares))
@@ -215,7 +233,9 @@ class Trial:
         if (guard := self._guard) is None:
             return ""
         # A float that went through Python is only a little off, and excuses no gross error.
-        if guard.node.fmt.inexact and (found.nonfinite or found.in_norm(found.error_squares) > 64 * guard.node.fmt.eps):
+        if guard.node.fmt.inexact and (
+            found.nonfinite or found.in_norm(found.error_squares) > min(64 * guard.node.fmt.eps, 0.05)
+        ):
             return ""
         return (
             f"the kernel differs, but {guard.source} takes a value into Python that depends on rounding, so a sound "

@@ -48,6 +48,7 @@ class Trace:
     guards: list[Guard] = field(default_factory=list)
     # It returned nothing, so the outputs are the arguments that it wrote into. These are their positions.
     written: list[int] = field(default_factory=list)
+    unchecked: list[int] = field(default_factory=list)  # those that it wrote into beside what it returned
     depends_on_values: bool = False  # it has to be made anew for other inputs
 
     def guard(self, node: Node, value: Array) -> None:
@@ -97,23 +98,23 @@ def with_own_gradient(
 
 def by_the_library(
     operands: Sequence[Node], shape: Shape, fmt: Format, value: Callable[..., Array],
-    gradient: Callable[..., Array] | None = None,
+    gradient: Callable[..., Array] | None = None, *, is_elementwise: bool = False,
 ) -> Node:  # fmt: skip
     """A call that the graph has no operation for. Both functions take the operands' values in float64.
 
     Before those, `gradient` takes the position of the operand that it is for, and the cotangent.
     """
-    name = current_source().call
+    about = {"name": current_source().call, "is_elementwise": is_elementwise}
 
     def pull_back(node: Node, cotangent: Node, wrt: Sequence[int]) -> list[Node]:
         assert gradient is not None
         return [
-            make("library", [cotangent, *operands], x.shape, x.fmt, name=name, function=partial(gradient, at))
+            make("library", [cotangent, *operands], x.shape, x.fmt, function=partial(gradient, at), **about)
             for at in wrt
             for x in [operands[at]]
         ]
 
-    return make("library", operands, shape, fmt, name=name, function=value, pull_back=pull_back)
+    return make("library", operands, shape, fmt, function=value, pull_back=pull_back, **about)
 
 
 def outputs_of(
@@ -127,8 +128,9 @@ def outputs_of(
             raise UsageError(
                 f"the reference returns a {type(leaf).__name__}; it must return arrays of the arguments' library"
             )
+    written = [at for at, (old, new) in enumerate(zip(before, after, strict=True)) if old is not new]
     if not trace.outputs:
-        trace.written = [at for at, (old, new) in enumerate(zip(before, after, strict=True)) if old is not new]
-        trace.outputs = {str(at): after[at] for at in trace.written}
+        trace.written, trace.outputs = written, {str(at): after[at] for at in written}
+    trace.unchecked = [at for at in written if after[at] not in trace.outputs.values()]
     if not trace.outputs:
         raise UsageError("the reference returns no array, and writes into none of its arguments")

@@ -65,6 +65,14 @@ def test_a_reference_that_returns_nothing_is_judged_by_what_it_writes():
     assert statuses(conformance.compare(forgets_the_last, reference, args)) == {"out": "fail"}
 
 
+def test_a_write_beside_the_returned_value_gives_a_warning():
+    def adds_to_the_residual(x, residual):
+        return residual.add_(x) * 2
+
+    with pytest.warns(UserWarning, match="also writes into residual"):
+        conformance.assert_matches(adds_to_the_residual, adds_to_the_residual, normal(9, 9, requires_grad=False))
+
+
 def test_memory_that_is_never_written_fails_although_it_happens_to_hold_zeros():
     def leaves_negatives_unwritten(x):
         result = torch.empty_like(x)

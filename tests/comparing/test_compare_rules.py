@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from scipy import special
 from torch.nn import functional
 from torch_comparisons import faults, normal, statuses, tolerated
 
@@ -117,6 +118,23 @@ def test_where_the_reference_overflows_the_kernel_is_not_judged():
     assert statuses(conformance.compare(naive, lambda x: x.softmax(-1), example())) == {"": "fail"}
 
 
+def test_an_exception_on_a_harder_input_fails_unless_the_reference_raises_too():
+    def loss(p):
+        return functional.binary_cross_entropy(p, torch.ones_like(p), reduction="none")
+
+    args = (example()[0].sigmoid(),)
+    conformance.assert_matches(loss, loss, args)
+    assert [each.kind for each in faults(conformance.compare(loss, lambda p: -p.log(), args))] == ["exception"]
+
+
+def test_a_fallback_that_is_elementwise_is_judged_element_by_element():
+    def bessel(x):
+        return special.iv(1, 10 * x)
+
+    args = (example(shape=(64,))[0].numpy(),)
+    assert faults(conformance.compare(lambda x: bessel(x) * (abs(x) > 0.3), bessel, args, vary=()))
+
+
 def test_near_a_tie_either_neighbour_is_right():
     x = torch.arange(1.0, 400.0) * 0.35
     assert not torch.equal(torch.round(x / 0.7), torch.round(x * (1 / 0.7)))
@@ -151,3 +169,4 @@ def test_at_a_kink_either_slope_is_right():
     x = torch.tensor([-1.0, 0.0, 2.0], requires_grad=True)
     conformance.assert_matches(lambda x: x * (x >= 0), torch.relu, (x,))
     conformance.assert_matches(lambda x: x * (x > 0), torch.relu, (x,))
+    conformance.assert_matches(torch.xlogy, torch.xlogy, (x, torch.full((3,), 5.0)))

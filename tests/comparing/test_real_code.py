@@ -35,6 +35,12 @@ def test_pytorchs_attention_matches_plain_attention(dtype, length, is_causal):
     conformance.assert_matches(functional.scaled_dot_product_attention, attention, args, {"is_causal": is_causal})
 
 
+def test_pytorchs_attention_matches_itself_when_scores_are_large():
+    args = tuple(5 * x for x in normal(torch.float32, *[(4, 4, 6, 8)] * 3))
+    kernel = functional.scaled_dot_product_attention
+    conformance.assert_matches(kernel, kernel, args)
+
+
 class Block(nn.Module):
     def __init__(self, width=32, heads=4):
         super().__init__()

@@ -115,10 +115,7 @@ def test_other_dtypes(dtype, error):
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize("name", ["softmax", "logsumexp", "activations", "standardize", "einsum"])
-def test_harder_inputs(name, dtype, request):
-    if (name, dtype) == ("standardize", "bfloat16"):
-        reason = "a variance that cancels to exactly 0 sits on the kink of a clip, which no noise run lands on"
-        request.applymarker(pytest.mark.xfail(reason=reason))
+def test_harder_inputs(name, dtype):
     assert_told_apart((WITH_GRADIENTS | MORE)[name], dtype, 1e-3 if dtype == "float32" else 0.5, vary=None)
 
 

@@ -121,6 +121,8 @@ def narrow_part(of_sums: Sequence[float], of_operands: Sequence[float], precisio
         if 8 <= bits_kept <= precision and bits_kept < max(precision, 12):
             # Summing in blocks or pairs loses less than the probe does, and a sum that stalls loses more.
             misfits = [abs(found - bits_kept) * 0.4 for found in of_sums]
-            candidates.append((np.mean(misfits) + (bits_kept != precision), f"a sum were kept in about {bits_kept} bits"))
+            candidates.append(
+                (np.mean(misfits) + (bits_kept != precision), f"a sum were kept in about {bits_kept} bits")
+            )
     misfit, words = min((each for each in candidates if each[0] == each[0]), default=(math.inf, ""))
     return f"they look as if {words}" if misfit < 1.6 else ""

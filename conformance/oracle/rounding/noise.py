@@ -99,7 +99,7 @@ class Noise(Rounding):
         fmt, value, unit = node.fmt.part, exact, node.fmt.eps / 2
         if node.op in SUMS:
             value = self.summed(node, operands, value, place)
-        elif node.op in ("fourier", "library") and value.size:
+        elif node.op in ("fourier", "library") and value.size and not node.params.get("is_elementwise"):
             value = self.added(value, unit * _spread_over_the_whole(node, value), self._key(node, -5, place))
         elif not fmt.narrow and node.op not in _CORRECTLY_ROUNDED:
             unit *= 2  # libraries' functions are off by an ULP or two

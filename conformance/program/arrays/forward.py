@@ -9,7 +9,7 @@ from conformance.program.arrays.node import INDEX, Node, Operand, apply, cast, i
 from conformance.program.arrays.operations import MOVES
 from conformance.program.arrays.reducing import reduce, sort
 from conformance.program.derivatives import ZERO, partial
-from conformance.program.graph import argument
+from conformance.program.graph import COMPARISONS, argument
 from conformance.program.graph import node as scalar
 from conformance.program.primitives import PRIMITIVES
 
@@ -117,7 +117,7 @@ def _kink(at_kink: Node, slope: Operand, like: Node) -> Node:
 def _of_where(node: Node, if_true: Operand, if_false: Operand) -> Node:
     condition, a, b = node.operands
     chosen = where(condition, if_true, if_false)
-    if condition.op not in ("<", "<=", ">", ">=") or not any(side.has_gradient for side in condition.operands):
+    if condition.op not in COMPARISONS or not any(side.has_gradient for side in condition.operands):
         return chosen
     branches_meet = apply("==", *condition.operands) & apply("==", a, b)
     other = where(condition, if_false, if_true)

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
-from conformance.backends.refusals import describe
 from conformance.formats import FORMATS, Array, Format
 from conformance.program.arrays import moving
 from conformance.program.arrays.elementwise import wide_dtype
@@ -165,7 +164,8 @@ class _Walk:
         try:
             backward = jax.make_jaxpr(pull_back)(*map(_abstract, nodes))
         except Exception as error:
-            raise Untraceable(f"JAX cannot differentiate it ({describe(error)}); {_FORWARD_ONLY}") from error
+            reason = str(error).partition("\n")[0][:300]
+            raise Untraceable(f"JAX cannot differentiate it ({reason}); {_FORWARD_ONLY}") from error
         is_jaxs = equation.primitive.name != "custom_vjp_call"
         found = dict(zip(wrt, self.closed(backward, nodes, at_callers_line=is_jaxs), strict=True))
         return [apply("conj", found[at]) if at in found else None for at in range(len(operands))]

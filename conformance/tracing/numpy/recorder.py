@@ -263,7 +263,8 @@ def _by_numpy(function: Callable[..., Any], output: int, out: Node, args: Any, k
         args, kwargs = mapped(lambda leaf: next(given) if isinstance(leaf, Holder) else _in_float64(leaf), template)
         return np.asarray(list(leaves(function(*args, **kwargs)))[output][1])
 
-    return by_the_library(operands, out.shape, out.fmt, value)
+    is_elementwise = isinstance(function, np.ufunc | np.vectorize) and not function.signature
+    return by_the_library(operands, out.shape, out.fmt, value, is_elementwise=is_elementwise)
 
 
 def _in_float64(setting: Any) -> Any:

@@ -45,7 +45,8 @@ def fallback(
                 return to_array(found.to_dense())
         return np.zeros_like(arrays[at])
 
+    node = partial(by_the_library, is_elementwise=torch.Tag.pointwise in operator.tags)
     return [
-        by_the_library(operands, tuple(real.shape), format_in(real), partial(value, at), partial(gradient, at))
+        node(operands, tuple(real.shape), format_in(real), partial(value, at), partial(gradient, at))
         for at, real in enumerate(results)
     ]

@@ -142,11 +142,10 @@ def _running(out: Node, x: Node, name: str, dim: int, **_: Any) -> Node:
 @rule("_softmax", "_safe_softmax", "_log_softmax")
 def _softmax(out: Node, x: Node, name: str, dim: int, **_: Any) -> Node:
     axes = _axes(x, dim)
-    shifted = formulas.less_peak(x, axes)
     if name == "_safe_softmax":  # a row that is wholly masked gives zeros
         masked = apply("==", reduce("max", x, axes), -math.inf)
-        weights = apply("exp", where(masked, 0, shifted))
-        return where(masked, 0, weights / reduce("sum", weights, axes))
+        return where(masked, 0, _softmax(out, where(masked, 0, x), "_softmax", dim))
+    shifted = formulas.less_peak(x, axes)
     weights = apply("exp", shifted)
     total = reduce("sum", weights, axes)
     return weights / total if name == "_softmax" else shifted - apply("log", total)
