@@ -144,7 +144,8 @@ def _softmax(out: Node, x: Node, name: str, dim: int, **_: Any) -> Node:
     axes = _axes(x, dim)
     if name == "_safe_softmax":  # a row that is wholly masked gives zeros
         masked = apply("==", reduce("max", x, axes), -math.inf)
-        return where(masked, 0, _softmax(out, where(masked, 0, x), "_softmax", dim))
+        weights = apply("exp", formulas.less_peak(where(masked, 0, x), axes))
+        return where(masked, 0, weights / reduce("sum", weights, axes))
     shifted = formulas.less_peak(x, axes)
     weights = apply("exp", shifted)
     total = reduce("sum", weights, axes)
