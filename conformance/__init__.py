@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from conformance.api import assert_conforms, assert_matches, check, compare, reference
+    from conformance.api import assert_conforms, assert_matches, check, compare, diagnose, reference
     from conformance.errors import UsageError
 
-__all__ = ["UsageError", "assert_conforms", "assert_matches", "check", "compare", "reference"]
+__all__ = ["UsageError", "assert_conforms", "assert_matches", "check", "compare", "diagnose", "reference"]
 
 
 def __getattr__(name: str) -> object:

@@ -18,6 +18,7 @@ from conformance.catalog.tables import load_catalog
 from conformance.comparing import options as comparison
 from conformance.comparing.driver import Comparison, gated
 from conformance.comparing.isolated import run_isolated, unpacked
+from conformance.diagnosing.driver import Diagnosis
 from conformance.errors import UsageError
 from conformance.formats import FORMATS, Array, Format, format_of
 from conformance.judge.baselines.gate import Gate
@@ -25,7 +26,7 @@ from conformance.oracle.elementwise import Quantity
 from conformance.report.findings import case_name
 from conformance.report.output import write_reports
 from conformance.report.previous import set_aside
-from conformance.report.terminal import failure_texts
+from conformance.report.terminal import failure_texts, summary
 from conformance.results import Result, Run
 from conformance.runner.request import Options, resolve
 from conformance.runner.session import run_cases
@@ -196,7 +197,9 @@ def _require_a_pass(run: Run) -> None:
         failures = failure_texts(run)
         failures += [f"{r.id}: {r.status}: {r.reason}" for r in run.results if r.status == "error"]
         reasons = "; ".join(dict.fromkeys(filter(None, [*run.unmet, *(result.reason for result in run.results)])))
-        raise AssertionError("\n\n".join(failures) or f"nothing was compared: {reasons}")
+        is_partial = any(result.compared and result.was_judged for result in run.results)
+        lead = "not everything was compared" if is_partial else "nothing was compared"
+        raise AssertionError("\n\n".join(failures) or f"{lead}: {'; '.join(run.unmet) if is_partial else reasons}")
 
 
 def _compare(
@@ -209,11 +212,7 @@ def _compare(
     if out:
         set_aside(Path(out))
     subject = comparison.Subject(kernel, reference, [args, *examples], {} if kwargs is None else kwargs)
-    options = comparison.Options(
-        tuple(check.split(",") if isinstance(check, str) else check or ()),
-        None if vary is None else (vary,) if isinstance(vary, int | str) else tuple(vary),
-        ranges or {}, layouts, seed, Path(replay) if replay else None, Path(out, "inputs") if out else None,
-    )  # fmt: skip
+    options = replace(_example_options(check, vary, seed, ranges, out, replay), layouts=layouts)
     gate = Gate(Path(baseline) if baseline else None)
     if isolate:
         try:
@@ -225,12 +224,25 @@ def _compare(
         outcome = run_isolated(partial(unpacked, packed), options, timeout)
     else:
         outcome = Comparison(subject, options).run()
-    run = gated(outcome, gate, options)
+    return _published(gated(outcome, gate, options), out, stacklevel=4)
+
+
+def _example_options(
+    check: Names | None, vary: Any, seed: int, ranges: Any, out: File | None, replay: File | None
+) -> comparison.Options:
+    return comparison.Options(
+        tuple(check.split(",") if isinstance(check, str) else check or ()),
+        None if vary is None else (vary,) if isinstance(vary, int | str) else tuple(vary),
+        ranges or {}, True, seed, Path(replay) if replay else None, Path(out, "inputs") if out else None,
+    )  # fmt: skip
+
+
+def _published(run: Run, out: File | None, stacklevel: int) -> Run:
     if out:
         write_reports(run, Path(out))
     for result in run.results:
         for warning in result.compared.warnings if result.compared else ():
-            warnings.warn(f"{case_name(result)}: {warning}", stacklevel=3)
+            warnings.warn(f"{case_name(result)}: {warning}", stacklevel=stacklevel)
     return run
 
 
@@ -259,3 +271,26 @@ def assert_matches(
     """Like `compare`, but raises `AssertionError` if a finding fails or if nothing could be compared."""
     __tracebackhide__ = True
     _require_a_pass(_compare(kernel, reference, args, kwargs, **options))
+
+
+def diagnose(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, *,
+    check: Names | None = None, vary: Any = None, seed: int = 0,
+    ranges: Mapping[Any, tuple[float, float]] | None = None, baseline: File | None = None, out: File | None = None,
+    replay: File | None = None, quiet: bool = False,
+) -> list[Result]:  # fmt: skip
+    """Checks that `fn` is numerically stable on the example `args`, and on harder inputs that are made from it.
+
+    There is one result for each output and each gradient, and a finding's `blame` names lines. Unless `quiet`, it
+    prints a summary. docs/diagnose.md describes the options.
+    """
+    if out:
+        set_aside(Path(out))
+    if not callable(fn):
+        raise UsageError(f"fn must be a function, not {type(fn).__name__}")
+    subject = comparison.Subject(fn, fn, [args], {} if kwargs is None else kwargs)
+    options, gate = _example_options(check, vary, seed, ranges, out, replay), Gate(Path(baseline) if baseline else None)
+    run = _published(gated(Diagnosis(fn, args, subject.kwargs, options).run(), gate, options), out, stacklevel=3)
+    if not quiet:
+        print(summary(run, Path(out, "index.html") if out else None))
+    return run.results

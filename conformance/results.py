@@ -44,6 +44,26 @@ class ArrayWitness(Record, omit_defaults=True):
     params: Params = {}
 
 
+class Blame(Record):
+    """One call in the user's code, and its share of an error."""
+
+    file: str  # empty, with a line of 0, if the call is made by a library's module
+    line: int
+    op: str
+    share: float
+    module: str = ""
+    code: str = ""  # the line's text
+    note: str = ""  # what the call does wrong
+
+
+class Diagnosis(Record, omit_defaults=True):
+    """What `diagnose` adds to a finding, beside its blame."""
+
+    cause: Literal["formula", "library", "problem"]
+    condition: str = ""  # on the input of the call that is blamed first
+    advice: list[str] = []
+
+
 class Finding(Record, kw_only=True):
     """Failing points of one kind in one region. The witness is the worst of them."""
 
@@ -81,6 +101,8 @@ class Finding(Record, kw_only=True):
     url: str = ""
     rerun: str = ""
     reproducer: str = ""
+    blame: list[Blame] = []  # the largest share first
+    diagnosis: Diagnosis | None = None
 
     @property
     def worst_error(self) -> float:
@@ -152,6 +174,34 @@ class Compared(Record, kw_only=True, omit_defaults=True):
     map: ErrorMap | None = None
 
 
+class Line(Record):
+    file: str
+    line: int
+    code: str
+    bits_lost: float | None  # None if it computes nothing
+
+
+class Layer(Record):
+    """The relative errors of its result, in norm."""
+
+    module: str
+    own: float
+    inherited: float
+
+
+class Losses(Record):
+    inputs: str
+    lines: list[Line]
+    layers: list[Layer]
+
+
+class Diagnosed(Record, kw_only=True, omit_defaults=True):
+    """What `diagnose` adds to a result, beside `Compared`."""
+
+    conditioning: float | None = None  # the relative error on the example that rounding the inputs would make
+    losses: Losses | None = None
+
+
 class Result(Record, kw_only=True):
     """The verdict on one op, in one dtype, on one backend."""
 
@@ -178,6 +228,7 @@ class Result(Record, kw_only=True):
     digest: str = ""  # of everything that the backend returned
     exhaustive: Exhaustive | None = None
     compared: Compared | None = None
+    diagnosed: Diagnosed | None = None
 
     @property
     def id(self) -> str:

@@ -2,13 +2,14 @@
 
 import click
 
-from conformance.cli import audit, baseline, compare, evaluate, listing, reports, run, search, sweep
+from conformance.cli import audit, baseline, compare, diagnose, evaluate, listing, reports, run, search, sweep
 
 
 @click.group(
     commands=[
         run.run,
         compare.compare,
+        diagnose.diagnose,
         search.search,
         evaluate.evaluate,
         listing.list_ops,

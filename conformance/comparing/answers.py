@@ -9,6 +9,8 @@ from conformance.comparing.libraries.base import Called
 from conformance.comparing.reference import Quantity, Reference
 from conformance.formats import FORMATS, Array
 
+_FORWARD_ONLY = "; if the kernel is not meant to have gradients, check only `forward`"
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -27,12 +29,12 @@ def answer_for(quantity: Quantity, called: Called | Fault, reference: Reference)
     if quantity.check == "forward":
         got = called.outputs[quantity.position]
     elif called.backward_error:
-        return None, Fault("exception", f"{describe(called.backward_error)} (in the backward pass)")
+        return None, Fault("exception", f"{describe(called.backward_error)} (in the backward pass{_FORWARD_ONLY})")
     elif misshapen := [at for at in reference.cotangents if np.shape(called.outputs[at]) != outputs[at].shape]:
         return None, Fault("shape", f"output {misshapen[0]} has the wrong shape, so no gradient was taken")
     elif (got := called.gradients.get(quantity.position)) is None:
         if wanted.exact_value is None:
-            advice = "; if it is not meant to have any, check only `forward`" * (not called.gradients)
+            advice = _FORWARD_ONLY * (not called.gradients)
             return None, Fault(
                 "no_gradient", f"the reference has a gradient for {quantity.name}, and the kernel has none{advice}"
             )

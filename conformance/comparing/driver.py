@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from conformance.backends.refusals import describe
-from conformance.comparing import saved_inputs
+from conformance.comparing import remarks, saved_inputs
 from conformance.comparing.answers import Fault
 from conformance.comparing.example import Example, name_of
 from conformance.comparing.libraries import library_for
-from conformance.comparing.libraries.base import Call, Called, same_bits
+from conformance.comparing.libraries.base import Call, Called
 from conformance.comparing.options import Options, Subject
 from conformance.comparing.record import Record
 from conformance.comparing.reference import Quantity, Reference
@@ -16,7 +17,7 @@ from conformance.comparing.trial import Setting, Trial
 from conformance.errors import UsageError
 from conformance.formats import format_of
 from conformance.inputs import harder
-from conformance.inputs.harder import EXAMPLE, ZERO_ROWS, Variant
+from conformance.inputs.harder import EXAMPLE, ZERO_ROWS, Variant, Varied
 from conformance.judge.baselines.gate import Gate
 from conformance.judge.compared import patterns
 from conformance.program.arrays.operations import NoValue
@@ -56,10 +57,15 @@ class Comparison:
                 )
         if "grad" in self._options.checks and not any(check == "grad" for _, check, _ in self._records):
             raise UsageError("there is no gradient to check: no output of the reference has one")
-        self._note_other_parameters()
+        records = list(self._records.values())
+        failing = [record for record in records if record.fails]
+        for sentence in remarks.on_failures(self._subject, self._examples[0], failing) if failing else ():
+            for record in failing:
+                record.remark(sentence)
         info = self._library.info(self._examples[0].leaves[0].original)
         info.impl = self._subject.kernel_name or name_of(self._subject.kernel)
-        return Outcome([record.finish() for record in self._records.values()], self._library.name, info)
+        is_judged = any(record.result.points for record in records)
+        return Outcome([record.finish(beside_others=is_judged) for record in records], self._library.name, info)
 
     def _call_kernel(self, call: Call, name: str) -> Called | Fault:
         def run() -> Called | Fault:
@@ -78,12 +84,31 @@ class Comparison:
         yield Variant(EXAMPLE)
         has_cotangents = any(leaf.has_gradient for leaf in example.leaves)
         yield from harder.variants(example.varied, self._options.seed, has_cotangents=has_cotangents)
+        if constant := self._constant_parameters(example):
+            yield harder.made_uneven(constant, self._options.seed)
+
+    def _constant_parameters(self, example: Example) -> list[Varied]:
+        """Those that the kernel has too. One that holds copies, as an exported model does, would not see a change."""
+        own = self._library.parameters(self._subject.kernel) if self._options.vary is None else {}
+        return [
+            Varied(at, leaf.name, leaf.values)
+            for at, leaf in enumerate(example.leaves)
+            if not leaf.argument and leaf.name in own and leaf.is_float and harder.is_trivial(leaf.values)
+        ]
 
     def _traced(self, example: Example, variant: Variant, earlier: Reference | None) -> Reference:
         if earlier and not earlier.trace.depends_on_values:
             return earlier
         options = self._options
-        return Reference(self._subject.reference, example, example.call(variant.changed), options.checks, options.seed)
+        call = example.call(variant.changed)
+        trace = partial(Reference, self._subject.reference, example, call, options.checks, options.seed)
+        reference = trace()
+        # A write may be part of the job, as into a cache, or only a way to save memory. The kernel shows which.
+        if not earlier and reference.trace.unchecked:
+            called = self._call_kernel(reference.completed(call, positive=False), f"{variant.label}, a first look")
+            changed = called.changed if isinstance(called, Called) else []
+            example.written_by_the_kernel = [at for at, leaf in enumerate(example.leaves) if leaf.name in changed]
+        return trace() if not earlier and example.written_by_the_kernel else reference
 
     def _run_example(self, setting: Setting) -> None:
         first: Reference | None = None
@@ -103,21 +128,17 @@ class Comparison:
                     self._record(setting.example, quantity, first).left_out[str(error).partition("\n")[0]] += node.size
                 continue
             first = first or reference
-        if first and not setting.number and not self._replayed:
+        if first and first.quantities and not setting.number and not self._replayed:
+            varied = [each.position for each in (*setting.example.varied, *self._constant_parameters(setting.example))]
+            warnings = remarks.blind_spots(self._subject, setting.example, first, varied)
+            self._record(setting.example, first.quantities[0], first).compared.warnings += warnings * (
+                self._options.vary != ()
+            )
             self._recognise_narrow_parts(setting, first)
 
     def _record(self, example: Example, quantity: Quantity, reference: Reference) -> Record:
-        floats = [x.values.dtype.name for x in example.leaves if format_of(x.values.dtype).inexact]
-        dtype = floats[0] if floats else example.leaves[0].values.dtype.name
-        if (key := (dtype, quantity.check, quantity.name)) not in self._records:
-            is_gradient = quantity.check == "grad"
-            result = Result(
-                backend=self._library.name, mode="eager", op=self._name, dtype=dtype, check=quantity.check,
-                status="pass", params={"wrt" if is_gradient else "output": quantity.name} if quantity.name else {},
-                result_dtype=quantity.fmt.name, arguments=example.names,
-            )  # fmt: skip
-            self._records[key] = Record(result, example.place_of(quantity.position) if is_gradient else None)
-        return self._records[key]
+        record = new_record(example, self._name, quantity)
+        return self._records.setdefault((record.result.dtype, quantity.check, quantity.name), record)
 
     def _recognise_narrow_parts(self, setting: Setting, reference: Reference) -> None:
         """One more call, on slightly scaled inputs, tells rounding errors from those of a wrong formula."""
@@ -146,19 +167,22 @@ class Comparison:
                     of_sums, of_operands = zip(*record.widths, strict=True)
                     record.remark(patterns.narrow_part(of_sums, of_operands, quantity.fmt.precision))
 
-    def _note_other_parameters(self) -> None:
-        own = self._library.parameters(self._subject.kernel)
-        for leaf in self._examples[0].leaves if any(record.fails for record in self._records.values()) else ():
-            if (
-                not leaf.argument
-                and leaf.name in own
-                and not same_bits(self._library.to_numpy(own[leaf.name]), leaf.values)
-            ):
-                for record in self._records.values():
-                    record.remark(
-                        f"the kernel's parameter {leaf.name} does not hold the same values as the reference's"
-                    )
-                return
+
+def new_record(example: Example, op: str, quantity: Quantity) -> Record:
+    floats = [x.values.dtype.name for x in example.leaves if format_of(x.values.dtype).inexact]
+    is_gradient = quantity.check == "grad"
+    result = Result(
+        backend=example.library.name, mode="eager", op=op, dtype=(floats or [example.leaves[0].values.dtype.name])[0],
+        check=quantity.check, params={"wrt" if is_gradient else "output": quantity.name} if quantity.name else {},
+        status="pass", result_dtype=quantity.fmt.name, arguments=example.names,
+    )  # fmt: skip
+    return Record(result, example.place_of(quantity.position) if is_gradient else None)
+
+
+def _described(result: Result) -> str:
+    if result.check == "grad":
+        return f"the gradient of {result.params['wrt']}"
+    return f"output {result.params['output']}" if result.params else "the output"
 
 
 def gated(outcome: Outcome, gate: Gate, options: Options, command: str = "") -> Run:
@@ -168,6 +192,12 @@ def gated(outcome: Outcome, gate: Gate, options: Options, command: str = "") -> 
         gate.apply(result, found, options.seed, "default")
     judged = {result.check for result in outcome.results if result.was_judged}
     unmet = [f"the check {name} was asked for, and is judged nowhere" for name in options.checks if name not in judged]
+    if judged:
+        unmet += [
+            f"{_described(result)} is judged nowhere: {result.reason.partition(': ')[2]}"
+            for result in outcome.results
+            if result.status == "unsupported" and result.not_judged
+        ]
     is_partial = options.replay is not None
     return Run(
         revision=REVISION, seed=options.seed, command=command, baseline=gate.name, environment=found, quick=is_partial,

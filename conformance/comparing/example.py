@@ -11,7 +11,7 @@ from conformance.comparing.libraries.base import Call, Function, Leaf, Library, 
 from conformance.comparing.options import Options
 from conformance.errors import UsageError, unknown
 from conformance.formats import Array, format_of
-from conformance.inputs.harder import Varied
+from conformance.inputs.harder import Varied, is_mask
 
 
 def plain_name(text: str) -> str:
@@ -34,10 +34,6 @@ def _argument_names(reference: Function, count: int) -> list[str]:
     return [names[at] if at < len(names) else f"arg{at}" for at in range(count)]
 
 
-def _is_float(leaf: Leaf) -> bool:
-    return format_of(leaf.values.dtype).inexact
-
-
 class Example:
     def __init__(
         self, library: Library, reference: Function, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options
@@ -54,6 +50,7 @@ class Example:
             self._places.append(len(self.names))
             self.names.append(plain_name(name) + ".parameter" * (plain_name(name) in self.names))
             self.leaves.append(self._leaf(self.names[-1], "", parameter))
+        self.written_by_the_kernel: list[int] = []
         self._choose_gradients(options.checks)
         self._bounds = {
             leaf.name: ends for key, ends in options.ranges.items() for leaf in self._named([key], "ranges")
@@ -69,7 +66,7 @@ class Example:
         return Leaf(name, argument, array, self.library.to_numpy(array))
 
     def _choose_gradients(self, checks: Sequence[str]) -> None:
-        floats = [leaf for leaf in self.leaves if _is_float(leaf)]
+        floats = [leaf for leaf in self.leaves if leaf.is_float]
         wanted = [leaf for leaf in floats if self.library.wants_gradient(leaf.original)]
         if "grad" in checks and not (self.library.has_gradients and floats):
             raise UsageError("there is no gradient to check: that takes a float array of PyTorch or JAX")
@@ -79,8 +76,10 @@ class Example:
             leaf.has_gradient = True
 
     def _choose_varied(self, vary: Iterable[int | str] | None) -> None:
-        floats = [leaf for leaf in self.leaves if leaf.argument and _is_float(leaf)]
-        default = [leaf for leaf in floats if leaf.has_gradient] or floats
+        floats = [leaf for leaf in self.leaves if leaf.argument and leaf.is_float]
+        default = [leaf for leaf in floats if leaf.has_gradient] or [
+            leaf for leaf in floats if not is_mask(leaf.values)
+        ]
         for leaf in default if vary is None else self._named(vary, "vary"):
             leaf.is_varied = True
         for leaf in self.leaves:
@@ -106,7 +105,7 @@ class Example:
             known = {*self.names, *self._positional, *(leaf.argument for leaf in self.leaves)} - {""}
             if name not in known:
                 raise unknown(f"argument in {option}:", name, known)
-            if not (floats := [leaf for leaf in self.leaves if name in (leaf.name, leaf.argument) and _is_float(leaf)]):
+            if not (floats := [leaf for leaf in self.leaves if name in (leaf.name, leaf.argument) and leaf.is_float]):
                 raise UsageError(f"{option}: {name} is no float array")
             found += floats
         return found

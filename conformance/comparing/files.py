@@ -39,27 +39,32 @@ def split(target: str) -> tuple[Path, str]:
 
 @dataclass(frozen=True)
 class Files:
-    kernel: str
+    kernel: str  # empty if there is none, as for `diagnose`
     reference: str
     dtype: str = ""
     device: str = ""
     seed: int = 0
 
     def __call__(self) -> Subject:
-        (kernel_path, kernel_name), (reference_path, reference_name) = split(self.kernel), split(self.reference)
+        (kernel_path, kernel_name), (reference_path, reference_name) = (
+            split(self.kernel or self.reference),
+            split(self.reference),
+        )
         import_libraries([reference_path, kernel_path])
         ours = theirs = self._seeded(f"{reference_path} cannot be imported", imported, reference_path, "_reference_")
         if not kernel_path.samefile(reference_path):
             keep_apart(reference_path, kernel_path)
             ours = self._seeded(f"{kernel_path} cannot be imported", imported, kernel_path, "_kernel_")
         reference_name = reference_name or _default(theirs, reference_path, _REFERENCE_NAMES)
-        kernel_name = kernel_name or _default_kernel(ours, kernel_path, reference_path, reference_name)
+        if self.kernel:
+            kernel_name = kernel_name or _default_kernel(ours, kernel_path, reference_path, reference_name)
         if not callable(get_inputs := getattr(theirs, "get_inputs", None)):
             raise UsageError(f"{reference_path} needs a function get_inputs() that returns the example's arguments")
         if self.dtype == "float64" and (jax := sys.modules.get("jax")):
             jax.config.update("jax_enable_x64", True)
         args = self._seeded("get_inputs raised", get_inputs)
-        kernel, reference = self._built(ours, kernel_name, theirs), self._built(theirs, reference_name, theirs)
+        reference = self._built(theirs, reference_name, theirs)
+        kernel = self._built(ours, kernel_name, theirs) if self.kernel else reference
         op = reference_path.stem if reference_name in _REFERENCE_NAMES else reference_name
         example = self._converted(args if isinstance(args, tuple | list) else (args,))
         # A file's name need not be UTF-8, and results.json must be.

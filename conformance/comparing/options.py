@@ -27,6 +27,8 @@ class Subject:
         for role in ("kernel", "reference"):
             if not callable(function := getattr(self, role)):
                 raise UsageError(f"the {role} must be a function, not {type(function).__name__}")
+            if isinstance(function, type):
+                raise UsageError(f"the {role} is the class {function.__name__}; pass an instance of it")
         for args in self.examples:
             if not isinstance(args, tuple | list):
                 raise UsageError(f"an example's arguments must be a tuple, such as (x,), not {type(args).__name__}")
@@ -45,10 +47,14 @@ class Options:
     inputs_folder: Path | None = None  # for the inputs that fail; by default in the cache
     command: str = ""  # that a replay adds its option to; without it, a replay is a call in Python
 
+    saves_inputs: bool = True
+
     def __post_init__(self) -> None:
         require_known("check", self.checks, CHECKS)
         if not isinstance(self.seed, int):
             raise UsageError(f"the seed must be an integer, not {self.seed!r}")
+        if not isinstance(self.ranges, Mapping):
+            raise UsageError(f"ranges must be a dict, such as {{'x': (0, 1)}}, not {self.ranges!r}")
         for name, ends in self.ranges.items():
             is_pair = (
                 isinstance(ends, tuple | list) and len(ends) == 2 and all(isinstance(end, int | float) for end in ends)

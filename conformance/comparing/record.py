@@ -37,6 +37,10 @@ class Record:
     def fails(self) -> bool:
         return any(not tolerated for _, tolerated in self.findings)
 
+    @property
+    def is_always_zero(self) -> bool:
+        return not self.result.points and 0 < self.zeros == self.left_out[BLIND]
+
     def count(self, label: str, found: Score) -> None:
         self.result.points += found.judged
         self.result.max_ulp = min(max(self.result.max_ulp or 0.0, found.max_ulp), ERROR_CAP)
@@ -66,15 +70,16 @@ class Record:
         if sentence and (first := next((each for each in self.findings.values() if not each.tolerated), None)):
             first.message = f"{first.message}\n{sentence}".strip()
 
-    def finish(self) -> Result:
+    def finish(self, *, beside_others: bool = False) -> Result:
+        """`beside_others` says that something else of the same function was judged."""
         result = self.result
-        if self.zeros and not result.points and result.check == "grad":  # zeros are its right value
+        if self.is_always_zero and (result.check == "grad" or beside_others):  # zeros are its right value
             result.points, result.max_ulp = self.zeros, 0.0
             self.left_out[BLIND] -= self.zeros
-            self.compared.warnings.clear()
+            self.compared.warnings[:] = [each for each in self.compared.warnings if BLIND not in each]
         result.not_judged_why = dict(+self.left_out)
         result.not_judged, result.digest = sum(result.not_judged_why.values()), self._digest.hexdigest()[:16]
-        result.findings, result.compared = list(self.findings.values()), self.compared
+        result.findings, result.compared = sorted(self.findings.values(), key=lambda f: f.tolerated), self.compared
         if self.fails:
             result.status, result.resolution = "fail", None
         elif self.cannot_tell:

@@ -1,6 +1,7 @@
 """The reference as a graph: its outputs, its gradients, and what must hold for the graph to be valid."""
 
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -45,22 +46,32 @@ class Reference:
             ]
             source = first_of_the_users(lines, "")
             raise UsageError(f"the reference raised{f' at {source}' * bool(source.file)}: {describe(error)}") from error
+        self.trace.check_too(example.written_by_the_kernel)
         outputs = list(self.trace.outputs.values())
         self._seeds = {at: placeholder(y.shape, y.fmt) for at, y in enumerate(outputs) if y.has_gradient}
         self.cotangents = {at: cotangent(y.shape, y.fmt, seed, at) for at, y in self._seeds.items()}
-        found: dict[Quantity, Node] = {}
+        self.quantities = [
+            Quantity("grad", leaf.name, at, x.fmt)
+            for at, (leaf, x) in enumerate(zip(call.leaves, self._inputs, strict=True))
+            if x.has_gradient and self._seeds
+        ]
         if "forward" in checks or not checks:
-            names = [call.leaves[at].name for at in self.trace.written] or self.trace.outputs
-            found = {
-                Quantity("forward", plain_name(n) if n else "", at, y.fmt): y
-                for at, (n, y) in enumerate(zip(names, outputs, strict=True))
-            }
-        wrt = {at: x for at, x in enumerate(self._inputs) if x.has_gradient and self._seeds}
-        gradients = pull_back([(outputs[at], seed_node) for at, seed_node in self._seeds.items()], list(wrt.values()))
-        for (at, x), gradient in zip(wrt.items(), gradients, strict=True):
-            found[Quantity("grad", call.leaves[at].name, at, x.fmt)] = gradient or full(x.shape, 0, x.fmt)
-        self.quantities, self.model = list(found), Model(list(found.values()), outputs)
+            written = [call.leaves[at].name for at in self.trace.written]
+            names = [*list(self.trace.outputs)[: len(outputs) - len(written)], *written]
+            pairs = enumerate(zip(names, outputs, strict=True))
+            self.quantities[:0] = [Quantity("forward", name and plain_name(name), at, y.fmt) for at, (name, y) in pairs]
+        self.model = Model(self.with_outputs(outputs), outputs)
         self.picks_indices = any(node.op in ORDERINGS and node.is_variable for node in in_order(outputs))
+
+    def with_outputs(self, outputs: Sequence[Node]) -> list[Node]:
+        """The node of each quantity, if the function's outputs were these."""
+        wrt = [self._inputs[each.position] for each in self.quantities if each.check == "grad"]
+        gradients = pull_back([(outputs[at], seed) for at, seed in self._seeds.items()], wrt)
+        values = [outputs[each.position] for each in self.quantities if each.check == "forward"]
+        return values + [gradient or full(x.shape, 0, x.fmt) for x, gradient in zip(wrt, gradients, strict=True)]
+
+    def reads(self, leaf: int) -> bool:
+        return self._inputs[leaf] in self.model.program.readings
 
     def fallbacks(self, quantity: Quantity) -> list[str]:
         output = self.model.program.outputs[self.quantities.index(quantity)]

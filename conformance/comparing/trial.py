@@ -57,7 +57,8 @@ def _as_written(setting: Setting, reference: Reference, call: Call) -> list[Arra
 
 def _is_slight(found: Score) -> bool:
     is_near_the_limits = max(found.worst, found.spread / found.spread_limit) <= HARD_FACTOR
-    return not found.nonfinite and (is_near_the_limits or found.in_norm(found.error_squares) <= HARD_TOLERANCE)
+    is_small = found.in_norm(found.error_squares) <= max(HARD_TOLERANCE, found.in_norm(found.variances))
+    return not found.nonfinite and (is_near_the_limits or is_small)
 
 
 class Trial:
@@ -204,7 +205,7 @@ class Trial:
     def _count(self, answer: Answer, found: Score, record: Record) -> None:
         truth, compared = self._runs.truths[answer.quantity], record.compared
         overflowed = 0 if truth.left_out is None else int(truth.left_out.sum())
-        record.left_out["the reference is at fault: as written, it overflows"] += overflowed
+        record.left_out["the reference is at fault: as written, it overflows or gives NaN"] += overflowed
         record.left_out["the reference has no steady finite value"] += answer.got.size - found.judged - overflowed
         if found.zeros_would_pass and not answer.score.fault:
             record.left_out[BLIND] += found.judged
@@ -215,9 +216,6 @@ class Trial:
             record.count(self.label, answer.score)
         if self._is_example and not self._setting.number:
             compared.fallbacks = self._reference.fallbacks(self._reference.quantities[answer.quantity])
-            for at in self._reference.trace.unchecked if not answer.quantity else ():
-                name = self._call.leaves[at].name
-                compared.warnings.append(f"the reference also writes into {name}, which is checked only if returned")
             self._draw(answer, record)
             if truth.fmt.inexact and found.truth_squares:
                 compared.error = None if found.nonfinite else finite(found.in_norm(found.error_squares))
@@ -228,6 +226,8 @@ class Trial:
             if isinstance(truth, Allowance) and not found.zeros_would_pass:
                 compared.rounding_error = finite(found.in_norm(found.rounding_squares))
                 record.result.resolution = float(f"{found.resolution:.2g}") if found.resolution < 1 else None
+                if found.resolution >= 1 and not answer.score.fault:
+                    compared.warnings.append("its allowance is so wide that even an error of 50% might pass")
 
     def _unsteady(self, found: Score) -> str:
         if (guard := self._guard) is None:
@@ -251,7 +251,11 @@ class Trial:
         return Explainer(self._runs, self._as_written, self._witness(""))
 
     def _add(self, record: Record, finding: Finding, call: str, found: Score | None = None) -> None:
-        if not finding.tolerated and (finding.kind, False) not in record.findings:
+        if (
+            self._setting.options.saves_inputs
+            and not finding.tolerated
+            and (finding.kind, False) not in record.findings
+        ):
             finding.rerun = self._replay_line
         finding.wrt = record.wrt
         record.add(finding, self._label(call), found)

@@ -1,5 +1,6 @@
 """Harder inputs, made from a user's example so that its shapes and structure stay."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -19,6 +20,9 @@ class Variant:
     # A kernel may lose some accuracy on a hard input, as long as the result is still of use.
     is_hard: bool = False
     changed: Mapping[int, Array] = field(default_factory=dict)  # by the array's position
+    spreads: bool = False  # it moves values apart, which saturates functions such as `softmax`
+    # The same change by a share of its strength, if it has one.
+    milder: "Callable[[float], Variant] | None" = None
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,21 @@ def _deviation(x: Array) -> float:
     )
 
 
+def _mean(x: Array) -> complex:
+    finite = x[np.isfinite(x)]
+    return finite.mean().item() if finite.size else 0.0
+
+
 def _times(factor: float) -> Change:
     return lambda x, fmt, draws: x * factor
 
 
+def _plus(offset: float) -> Change:
+    return lambda x, fmt, draws: x + x.dtype.type(offset)
+
+
 def _with_mean(deviations: float) -> Change:
-    return lambda x, fmt, draws: x + x.dtype.type(deviations * _deviation(x) - np.mean(x, where=np.isfinite(x)))
+    return lambda x, fmt, draws: x + x.dtype.type(deviations * _deviation(x) - _mean(x))
 
 
 def _one_sign(x: Array, fmt: Format, draws: Draws) -> Array:
@@ -92,17 +105,6 @@ _TOGETHER: dict[str, tuple[Change, bool]] = {
 }
 
 
-def _one_at_a_time(fmt: Format) -> dict[str, tuple[Change, bool]]:
-    large = 16 if fmt.narrow else 1024
-    return {
-        "times 2^-10": (_times(2.0**-10), False),
-        "times 32": (_times(32), True),
-        "times 256": (_times(256), True),
-        f"with a mean of {large} deviations": (_with_mean(large), True),
-        "with a mean of -128 deviations": (_with_mean(-128), True),
-    }
-
-
 def _changed(label: str, change: Change, arrays: Sequence[Varied], seed: int) -> dict[int, Array]:
     """Without the arrays that stay the same, or that would overflow."""
     found = {}
@@ -130,16 +132,72 @@ def inner_bounds(bounds: tuple[float, float], fmt: Format) -> tuple[float, float
     return next(inner), next(inner)
 
 
+def _scaled(array: Varied, factor: float, seed: int) -> Variant:
+    label = "times 2^-10" if factor == 2.0**-10 else f"times {factor:g}"
+    return Variant(
+        f"{array.name} {label}", factor > 1, _changed(label, _times(factor), [array], seed), factor > 1,
+        lambda share: _scaled(array, float(f"{factor**share:.2g}"), seed),
+    )  # fmt: skip
+
+
+def _shifted(arrays: Sequence[Varied], deviations: float, seed: int) -> Variant:
+    label = f"{' and '.join(array.name for array in arrays)} with a mean of {deviations:g} deviations"
+    change = _with_mean(deviations)
+    if len(arrays) > 1:
+        mean = deviations * min(_deviation(format_of(x.values.dtype).widen(x.values)) for x in arrays)
+        change = _plus(mean)
+    return Variant(
+        label, True, _changed(label, change, arrays, seed), False,
+        lambda share: _shifted(arrays, math.copysign(float(f"{abs(deviations) ** share:.2g}"), deviations), seed),
+    )  # fmt: skip
+
+
+def _large_mean(array: Varied) -> int:
+    return 16 if format_of(array.values.dtype).narrow else 1024
+
+
 def variants(arrays: Sequence[Varied], seed: int, *, has_cotangents: bool) -> Iterator[Variant]:
     """The ordinary ones come first."""
-    plans = [(label, change, is_hard, arrays) for label, (change, is_hard) in _TOGETHER.items()]
-    for array in arrays:
-        changes = _one_at_a_time(format_of(array.values.dtype)).items()
-        plans += [(f"{array.name} {label}", change, is_hard, [array]) for label, (change, is_hard) in changes]
-    for label, change, is_hard, chosen in sorted(plans, key=lambda plan: plan[2]):
-        changed = _changed(label, change, chosen, seed)
-        if changed or (label == ONE_SIGN and has_cotangents and arrays):
-            yield Variant(label, is_hard, changed)
+
+    def together(*, hard: bool) -> Iterator[Variant]:
+        for label, (change, is_hard) in _TOGETHER.items():
+            if is_hard == hard:
+                yield Variant(label, is_hard, _changed(label, change, arrays, seed), change in (_ramp, _outliers))
+
+    def all_of_them() -> Iterator[Variant]:
+        yield from together(hard=False)
+        yield from (_scaled(array, 2.0**-10, seed) for array in arrays)
+        yield from together(hard=True)
+        for array in arrays:
+            yield from (_scaled(array, factor, seed) for factor in (32, 256))
+            yield from (_shifted([array], deviations, seed) for deviations in (_large_mean(array), -128))
+
+    has_signs = has_cotangents and bool(arrays)
+    return (variant for variant in all_of_them() if variant.changed or (variant.label == ONE_SIGN and has_signs))
+
+
+def further_shifts(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
+    """For `diagnose`: into the tails of functions such as `sigmoid`, and all arrays by the same amount."""
+    shifts = [([array], mean) for array in arrays for mean in (16, -16) if mean != _large_mean(array)]
+    shifts += [(list(arrays), min(map(_large_mean, arrays)))] if len(arrays) > 1 else []
+    return (variant for chosen, mean in shifts if (variant := _shifted(chosen, mean, seed)).changed)
+
+
+def is_mask(values: Array) -> bool:
+    """Zeros, and either ones or one very negative value."""
+    flat = format_of(values.dtype).widen(values.reshape(-1))
+    others = flat[flat != 0]
+    is_one_value = 0 < others.size < flat.size and bool((others == others[0]).all())
+    return is_one_value and not np.iscomplexobj(flat) and (others[0] == 1 or others[0] <= -1e4)
+
+
+def is_trivial(values: Array) -> bool:
+    """All ones or all zeros, as weights and statistics begin."""
+    return values.size > 1 and values.flat[0] in (0, 1) and bool((values == values.flat[0]).all())
+
+
+def made_uneven(arrays: Sequence[Varied], seed: int) -> Variant:
+    return Variant("constant parameters made uneven", changed=_changed("", _uneven, arrays, seed))
 
 
 def slightly_scaled(values: Array, bounds: tuple[float, float] | None = None) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+from conformance.report import diagnosed
 from conformance.report.text import amount, counted, listed, percent, scalar, shorten
 from conformance.results import ERROR_CAP, RATIO_EDGES, TOGETHER, Compared, ErrorMap, Finding, Result, Run
 
@@ -89,6 +90,7 @@ def finding_rows(result: Result, finding: Finding) -> list[Row]:
             ("want", scalar(finding.want or "", dtype)),
             ("error", _error(finding)),
         ]
+    rows += [("when", diagnosed.when(finding)), *diagnosed.blame_rows(finding), *diagnosed.advice_rows(finding)]
     return [*rows, ("also", _also(finding))]
 
 
@@ -99,7 +101,7 @@ def gist(finding: Finding) -> str:
     said = shorten("; ".join(finding.message.splitlines()), 240)
     if not said and _has_witness(finding):
         said = _error(finding)
-    return where + f": {said}" * bool(said)
+    return where + f": {said}" * bool(said) + diagnosed.gist(finding)
 
 
 def in_reading_order(pairs: Sequence[tuple[Result, Finding]], run: Run) -> list[tuple[Result, Finding]]:
@@ -121,10 +123,20 @@ def in_reading_order(pairs: Sequence[tuple[Result, Finding]], run: Run) -> list[
 
 
 def figures(result: Result) -> dict[str, str]:
-    """By the names in `FIGURES`, without those that were not measured."""
+    """By their names, without those that were not measured."""
     found = result.compared or Compared()
-    values = (found.error, found.reference_error, found.rounding_error, result.resolution)
-    return {name: _relative(value) for name, value in zip(FIGURES, values, strict=True) if value is not None}
+    values: tuple[float | None, ...] = (found.error, found.reference_error, found.rounding_error, result.resolution)
+    values = (found.error, result.diagnosed.conditioning) if result.diagnosed else values
+    pairs = zip(figure_names([result]), values, strict=True)
+    return {name: _relative(value) for name, value in pairs if value is not None}
+
+
+def figure_names(results: Sequence[Result]) -> tuple[str, ...]:
+    return diagnosed.FIGURES if results[0].diagnosed else FIGURES
+
+
+def figures_legend(results: Sequence[Result]) -> tuple[str, ...]:
+    return diagnosed.FIGURES_LEGEND if results[0].diagnosed else FIGURES_LEGEND
 
 
 def _relative(value: float) -> str:
@@ -137,7 +149,7 @@ def _relative(value: float) -> str:
 
 def figure_cells(result: Result) -> list[str]:
     found = figures(result)
-    return [found.get(name, "-") for name in FIGURES]
+    return [found.get(name, "-") for name in figure_names([result])]
 
 
 def kinds_judged(results: Sequence[Result]) -> list[str]:
@@ -171,6 +183,7 @@ def result_rows(result: Result) -> list[Row]:
     """How much was seen of one output or gradient."""
     found, kinds = figures(result), kinds_judged([result])
     sources = {"kernel": "the kernel", "reference": "the reference as written", "rounding": "correct rounding"}
+    sources |= {"error": "the function", "conditioning": "rounding the inputs alone"}
     errors = ", ".join(f"{found[name]} for {source}" for name, source in sources.items() if name in found)
     rows = [
         ("error", errors and f"{errors} (relative, in norm, on the example)"),

@@ -6,7 +6,7 @@ Nothing here is escaped: each format does that in its own way.
 import math
 
 from conformance.formats import FORMATS
-from conformance.report import compared
+from conformance.report import compared, diagnosed
 from conformance.report.text import amount, counted, decimal, percent, scalar, shorten
 from conformance.results import (
     ERROR_CAP,
@@ -94,6 +94,8 @@ def case_on_target(result: Result) -> str:
 
 
 def fault_name(finding: Finding) -> str:
+    if finding.diagnosis:
+        return diagnosed.cause(finding.diagnosis) + " (NaN or infinity)" * (finding.kind == "nonfinite")
     if finding.kind == "accuracy":
         return finding.severity
     return f"{finding.severity} ({_KINDS.get(finding.kind, finding.kind)})"

@@ -80,9 +80,9 @@ def _comparison(results: list[Result]) -> dict[str, object] | None:
     left_out = overview.not_judged_reasons(results).most_common(LISTED_ERRORS)
     tolerated = [(r, f) for r in results for f in r.findings if f.tolerated][:LISTED_ERRORS]
     return {
-        "columns": compared.FIGURES,
+        "columns": compared.figure_names(results),
         "rows": [(_link(r), compared.label(r, results), r.status, compared.figure_cells(r)) for r in results],
-        "legend": compared.FIGURES_LEGEND,
+        "legend": compared.figures_legend(results),
         "notes": [
             *compared.caveats(results),
             *(f"Not judged: {counted(count, 'value')}: {why}." for why, count in left_out),

@@ -159,6 +159,13 @@ def _compared(result: Result, error_map: ErrorMap | None) -> dict[str, object]:
         "rows": [*map(_texts, compared.result_rows(result))],
         "kinds": _texts(compared.kinds_judged([result])),
     }
+    if losses := result.diagnosed and result.diagnosed.losses:
+        details["losses"] = {
+            "inputs": printable(losses.inputs),
+            "lines": [(printable(x.file), x.line, printable(x.code.expandtabs(4)), x.bits_lost) for x in losses.lines],
+            "layers": [(printable(x.module), x.own, x.inherited) for x in losses.layers],
+            "blamed": [(printable(x.file), x.line) for finding in result.findings for x in finding.blame],
+        }
     if error_map and error_map.rows and all(error_map.rows):
         details["map"] = {
             "inputs": printable(error_map.inputs),

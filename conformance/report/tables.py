@@ -45,9 +45,18 @@ def _comparison(results: list[Result]) -> list[str]:
         *(f"Not judged: {counted(n, 'value')}: {why}" for why, n in overview.not_judged_reasons(results).items()),
     ]
     blocks = [
-        "## Against a reference function",
-        markdown_table(["against", "dtype", "result", "status", *compared.FIGURES], rows),
-        "  \n".join(compared.FIGURES_LEGEND),
+        "## Against exact arithmetic" if results[0].diagnosed else "## Against a reference function",
+        markdown_table(
+            [
+                "function" if results[0].diagnosed else "against",
+                "dtype",
+                "result",
+                "status",
+                *compared.figure_names(results),
+            ],
+            rows,
+        ),
+        "  \n".join(compared.figures_legend(results)),
         "\n".join(f"- {markdown(note)}" for note in notes),
     ]
     return list(filter(None, blocks))

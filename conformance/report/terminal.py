@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from conformance.judge.baselines.gate import NEWER, WITHIN_SLACK
-from conformance.report import compared, overview
+from conformance.report import compared, diagnosed, overview
 from conformance.report.findings import (
     WORDS,
     Row,
@@ -17,7 +17,7 @@ from conformance.report.findings import (
     standing,
     sweep_rows,
 )
-from conformance.report.text import amount, columns, counted, printable, printable_lines, shorten
+from conformance.report.text import amount, columns, counted, listed, printable, printable_lines, shorten
 from conformance.results import Environment, Finding, Result, Run
 
 IN_FULL = 4
@@ -196,7 +196,8 @@ def _what_was_compared(run: Run) -> list[str]:
     values = counted(sum(result.points for result in run.results), "value")
     kinds = counted(len(compared.kinds_judged(run.results)), "kind")
     judged = f"{values} judged, on {kinds} of input" if any(r.points for r in run.results) else "no value judged"
-    return [_ran_on(run), f"against {references}; {judged}; {overview.settings(run)}"]
+    verb = "diagnosed" if run.results[0].diagnosed else "against"
+    return [_ran_on(run), f"{verb} {references}; {judged}; {overview.settings(run)}"]
 
 
 def _figures(run: Run) -> list[str]:
@@ -207,8 +208,11 @@ def _figures(run: Run) -> list[str]:
     kept = {id(result) for result in telling[:RESULTS_LISTED]}
     rows = [[compared.label(r, run.results), r.status, *compared.figure_cells(r)] for r in run.results if id(r) in kept]
     rest = len(run.results) - len(rows)
-    lines = [*columns([["", "status", *compared.FIGURES], *rows], left=2), *[f"and {rest:,} more"] * bool(rest)]
-    return [f"  {line}" for line in (*lines, *compared.FIGURES_LEGEND)]
+    lines = [
+        *columns([["", "status", *compared.figure_names(run.results)], *rows], left=2),
+        *[f"and {rest:,} more"] * bool(rest),
+    ]
+    return [f"  {line}" for line in (*lines, *compared.figures_legend(run.results))]
 
 
 def _one_line_each(run: Run, title: str, pairs: Sequence[tuple[Result, Finding]]) -> list[str]:
@@ -225,7 +229,26 @@ def _failures_compared(run: Run) -> list[list[str]]:
     return [*sections, *filter(None, [_one_line_each(run, "more failing finding", pairs[shown:])])]
 
 
+def _by_cause(run: Run, name: str) -> list[list[str]]:
+    """Of a diagnosis. One cause often shows in an output and in many gradients, and is given once."""
+    causes: dict[object, list[tuple[Result, Finding]]] = {}
+    for result, finding in compared.in_reading_order(overview.findings_of(run, [name]), run):
+        key = diagnosed.gist(finding), finding.diagnosis and finding.diagnosis.cause
+        causes.setdefault(key, []).append((result, finding))
+    sections = []
+    for (result, finding), *others in causes.values():
+        names = list(dict.fromkeys(compared.label(other, run.results) for other, _ in others if other is not result))
+        if name == "new":
+            lines = finding_text(result, finding, run.environment).split("\n")
+        else:
+            lines = [f"{name.capitalize()}, in {compared.quantity(result)}: {gist(result, finding)}"]
+        sections.append(lines + [f"  The same shows in: {listed(names, LISTED, ', ')}."] * bool(names))
+    return sections
+
+
 def _findings_compared(run: Run) -> list[list[str]]:
+    if run.results[0].diagnosed:
+        return [section for name in ("new", "unreviewed", "known", "tolerated") for section in _by_cause(run, name)]
     return _failures_compared(run) + [
         _one_line_each(run, f"{name} finding", compared.in_reading_order(overview.findings_of(run, [name]), run))
         for name in ("unreviewed", "known", "tolerated")

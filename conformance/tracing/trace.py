@@ -5,10 +5,12 @@ import os
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import takewhile
 from pathlib import Path
-from types import FrameType
+from traceback import walk_stack
 
 import numpy as np
 
@@ -17,11 +19,15 @@ from conformance.formats import Array, Format
 from conformance.program.arrays.moving import broadcast, reshape
 from conformance.program.arrays.node import Node, Source, cast, current_source, make, stop_gradient
 from conformance.program.arrays.strides import Shape
+from conformance.tracing import entry
 
 _OURS = os.path.join(Path(__file__).parent.parent, "")
 _LIBRARIES = {"torch", "jax", "jaxlib", "numpy", "scipy", "opt_einsum", "einops"}
 RANDOM = "draws random numbers, so there is no one right answer; pass them in as an argument, or turn dropout off"
 LEAVES = "takes the values out of the array, and what is then done with them cannot be seen"
+
+# The paths of the modules that are running, with the innermost last.
+running_modules: ContextVar[Sequence[str]] = ContextVar("running_modules", default=("",))
 
 
 class Untraceable(UsageError):
@@ -46,10 +52,15 @@ class Guard:
 class Trace:
     outputs: dict[str, Node] = field(default_factory=dict)  # by their place in what was returned
     guards: list[Guard] = field(default_factory=list)
-    # It returned nothing, so the outputs are the arguments that it wrote into. These are their positions.
+    # The last outputs are arguments that it wrote into. These are their positions.
     written: list[int] = field(default_factory=list)
-    unchecked: list[int] = field(default_factory=list)  # those that it wrote into beside what it returned
+    unchecked: dict[int, Node] = field(default_factory=dict)  # those that it wrote into beside what it returned
     depends_on_values: bool = False  # it has to be made anew for other inputs
+
+    def check_too(self, positions: Iterable[int]) -> None:
+        for at in filter(self.unchecked.__contains__, positions):
+            self.written.append(at)
+            self.outputs[f"written {at}"] = stop_gradient(self.unchecked.pop(at))
 
     def guard(self, node: Node, value: Array) -> None:
         if node.is_variable:
@@ -68,14 +79,15 @@ def is_users(file: str) -> bool:
 
 def first_of_the_users(lines: Iterable[tuple[str, int]], call: str) -> Source:
     """`lines` are a stack's, from the innermost outwards."""
-    return next((Source(file, line, call) for file, line in lines if is_users(file)), Source(call=call))
+    module = running_modules.get()[-1]
+    for file, line in takewhile(lambda place: place[0] != entry.__file__, lines):
+        if is_users(file):
+            return Source(file, line, call, module)
+    return Source(call=call, module=module)
 
 
 def callers_line(call: str) -> Source:
-    frame: FrameType | None = sys._getframe()
-    while frame and not is_users(frame.f_code.co_filename):
-        frame = frame.f_back
-    return Source(frame.f_code.co_filename, frame.f_lineno, call) if frame else Source(call=call)
+    return first_of_the_users(((frame.f_code.co_filename, line) for frame, line in walk_stack(sys._getframe())), call)
 
 
 def fitted(node: Node, shape: Shape, fmt: Format) -> Node:
@@ -131,6 +143,6 @@ def outputs_of(
     written = [at for at, (old, new) in enumerate(zip(before, after, strict=True)) if old is not new]
     if not trace.outputs:
         trace.written, trace.outputs = written, {str(at): after[at] for at in written}
-    trace.unchecked = [at for at in written if after[at] not in trace.outputs.values()]
+    trace.unchecked = {at: after[at] for at in written if after[at] not in trace.outputs.values()}
     if not trace.outputs:
         raise UsageError("the reference returns no array, and writes into none of its arguments")

@@ -1,6 +1,7 @@
 """What `compare` does with a kernel: its options, its calls, and the faults that are not numerical."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -65,12 +66,68 @@ def test_a_reference_that_returns_nothing_is_judged_by_what_it_writes():
     assert statuses(conformance.compare(forgets_the_last, reference, args)) == {"out": "fail"}
 
 
-def test_a_write_beside_the_returned_value_gives_a_warning():
-    def adds_to_the_residual(x, residual):
-        return residual.add_(x) * 2
+def test_a_write_beside_the_returned_value_is_judged_if_the_kernel_makes_it_too():
+    def cached(x, cache, slot=1):
+        cache[slot] = x
+        return x * 2
 
-    with pytest.warns(UserWarning, match="also writes into residual"):
-        conformance.assert_matches(adds_to_the_residual, adds_to_the_residual, normal(9, 9, requires_grad=False))
+    args = normal(9, (3, 9), requires_grad=False)
+    assert statuses(conformance.compare(cached, cached, args)) == {"": "pass", "cache": "pass"}
+    assert statuses(conformance.compare(partial(cached, slot=2), cached, args)) == {"": "pass", "cache": "fail"}
+    with pytest.warns(UserWarning, match="writes into cache and the kernel does not"):
+        conformance.assert_matches(lambda x, cache: x * 2, cached, args)
+
+
+class IgnoresItsWeight(torch.nn.LayerNorm):
+    def forward(self, x):
+        return torch.nn.functional.layer_norm(x, self.normalized_shape, None, self.bias)
+
+
+def test_parameters_that_begin_as_ones_are_made_uneven_and_put_back():
+    kernel, reference = IgnoresItsWeight(8), torch.nn.LayerNorm(8)
+    (finding,) = faults(conformance.compare(kernel, reference, normal((4, 8)), check="forward"))
+    assert finding.region == "constant parameters made uneven"
+    assert "the example itself passes" in finding.message
+    assert torch.equal(kernel.weight, torch.ones(8))
+    assert torch.equal(reference.weight, torch.ones(8))
+
+
+def test_ones_that_cannot_be_varied_give_a_warning():
+    with pytest.warns(UserWarning, match="all ones or all zeros, and still pass: y"):
+        conformance.assert_matches(lambda x, y: x.clone(), product, (*normal(8), torch.ones(8)))
+    norm = torch.nn.BatchNorm1d(8).eval()
+    with pytest.warns(UserWarning, match="running_mean, running_var"):
+        conformance.assert_matches(norm, norm, normal((4, 8)))
+
+
+def test_a_module_behind_a_lambda_keeps_its_running_statistics():
+    norm = torch.nn.BatchNorm1d(8)
+    conformance.assert_matches(lambda x: norm(x), lambda x: norm(x), normal((4, 8)))
+    assert torch.equal(norm.running_var, torch.ones(8))
+
+
+def test_a_float_mask_is_not_varied_by_default():
+    args = (*normal(40, requires_grad=False), (torch.arange(40) % 2).float())
+    conformance.assert_matches(lambda x, y: torch.where(y != 0, x, 0), product, args)
+
+
+def test_a_reference_may_take_gradients_itself():
+    def backward(x, cotangent):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(x.sin(), x, cotangent)[0]
+
+    args = normal(40, 40, requires_grad=False)
+    conformance.assert_matches(lambda x, cotangent: x.cos() * cotangent, backward, args)
+    assert "accuracy" in kinds(lambda x, cotangent: x.sin() * cotangent, backward, args)
+
+
+@pytest.mark.filterwarnings("ignore:.*zeros would pass")
+def test_one_output_that_is_judged_nowhere_is_no_pass():
+    def with_noise(x):
+        return x * 2, (x + 1e9) - 1e9
+
+    with pytest.raises(AssertionError, match="output 1 is judged nowhere"):
+        conformance.assert_matches(with_noise, with_noise, normal(40, requires_grad=False), vary=())
 
 
 def test_memory_that_is_never_written_fails_although_it_happens_to_hold_zeros():
@@ -167,6 +224,8 @@ def test_a_comparison_that_could_not_have_failed_is_no_pass():
         ({"vary": [2]}, "no argument at position 2"),
         ({"ranges": {"x": (1, 0)}}, "the lower one first"),
         ({"ranges": {"x": (5, 6)}}, "outside its range"),
+        ({"ranges": (0, 1)}, "must be a dict"),
+        ({"kernel": torch.nn.SiLU}, "pass an instance"),
         ({"replay": "nowhere.npz"}, "nowhere.npz"),
     ],
 )

@@ -5,7 +5,7 @@ import math
 import onnxruntime
 import pytest
 import torch
-from torch import nn
+from models import Block
 from torch.nn import functional
 
 import conformance
@@ -39,20 +39,6 @@ def test_pytorchs_attention_matches_itself_when_scores_are_large():
     args = tuple(5 * x for x in normal(torch.float32, *[(4, 4, 6, 8)] * 3))
     kernel = functional.scaled_dot_product_attention
     conformance.assert_matches(kernel, kernel, args)
-
-
-class Block(nn.Module):
-    def __init__(self, width=32, heads=4):
-        super().__init__()
-        self.heads, self.first_norm, self.second_norm = heads, nn.LayerNorm(width), nn.LayerNorm(width)
-        self.qkv, self.projection = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
-
-    def forward(self, x):
-        q, k, v = self.qkv(self.first_norm(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-        x = x + self.projection(mixed.transpose(1, 2).flatten(2))
-        return x + self.mlp(self.second_norm(x))
 
 
 @pytest.mark.slow

@@ -113,6 +113,7 @@ MODULES = {
     "encoder": (lambda: nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True), (2, 5, 8)),
     "image block": (lambda: nn.Sequential(nn.Conv2d(2, 4, 3, bias=False), nn.BatchNorm2d(4), nn.GELU()), (2, 2, 6, 6)),
     "dropout when evaluating": (lambda: nn.Sequential(nn.Linear(8, 8), nn.Dropout()).eval(), (4, 8)),
+    "lstm": (lambda: nn.LSTM(4, 4), (3, 2, 4)),
     "gru": (lambda: nn.GRU(4, 4), (3, 2, 4)),
 }
 

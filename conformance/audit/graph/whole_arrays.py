@@ -168,6 +168,8 @@ REDUCTIONS = [
     *_sorts(descending=True),
     Entry("mean", lambda x: formulas.mean(x, [0, 2]), lambda x: plain.reduced(sum, x, 0, 2) / 6, (CUBE,), BOTH),
     *map(_variance, (0, 1)),
+    Entry("logsumexp", lambda x: formulas.logsumexp(x, [1]), lambda x: plain.reduced(plain.log_sum_exp, x, 1),
+          (MATRIX,)),
     Entry("less_peak", lambda x: formulas.less_peak(x, [1]), lambda x: x - plain.reduced(max, x, 1), (MATRIX,),
           differentiates_as=lambda x: x),
     Entry("softmax", _softmax, lambda x: plain.along(lambda v, at: mp.exp(v[at] - plain.log_sum_exp(v)), x, 1),

@@ -9,10 +9,11 @@ import numpy as np
 
 from conformance.backends.foreign import as_numpy
 from conformance.errors import UsageError
-from conformance.formats import FORMATS, Array
+from conformance.formats import FORMATS, Array, format_of
 from conformance.program.arrays.node import Node
 from conformance.results import BackendInfo
 from conformance.tracing.containers import leaves, mapped
+from conformance.tracing.entry import call_users
 from conformance.tracing.trace import Trace
 
 Function = Callable[..., Any]
@@ -32,6 +33,10 @@ class Leaf:
     has_gradient: bool = False  # it is checked
     is_varied: bool = False
 
+    @property
+    def is_float(self) -> bool:
+        return format_of(self.values.dtype).inexact
+
 
 @dataclass
 class Call:
@@ -48,19 +53,17 @@ class Call:
     spoils_memory: bool = False  # memory that is read before it is written should then hold something else
 
     def apply(self, function: Function, arrays: Sequence[Any]) -> Any:
-        args, kwargs = self.arguments(arrays)
-        return function(*args, **kwargs)
+        return call_users(function, *self.arguments(arrays))
 
     def select(self, returned: Sequence[tuple[Path, Any]], arrays: Sequence[Any]) -> list[Any]:
         """The outputs, in the reference's order."""
-        if self.written:
-            return [arrays[at] for at in self.written]
+        written, wanted = [arrays[at] for at in self.written], self.outputs[: len(self.outputs) - len(self.written)]
+        if written and not wanted:
+            return written
         named = {".".join(path): leaf for path, leaf in returned if leaf is not None and not isinstance(leaf, str)}
-        if set(self.outputs) <= set(named) and all(
-            isinstance(named[key], int) for key in set(named) - set(self.outputs)
-        ):
-            return [named[name] for name in self.outputs]
-        return list(named.values())
+        if set(wanted) <= set(named) and all(isinstance(named[key], int) for key in set(named) - set(wanted)):
+            return [named[name] for name in wanted] + written
+        return [*named.values(), *written]
 
 
 @dataclass
@@ -99,6 +102,10 @@ class Library(ABC):
         return False
 
     def parameters(self, function: Function) -> dict[str, Any]:
+        return {}
+
+    def buffers(self, function: Function) -> dict[str, Any]:
+        """A module's arrays that are no parameters."""
         return {}
 
     def flatten(self, value: Any) -> tuple[list[tuple[Path, Any]], Callable[[Sequence[Any]], Any]]:

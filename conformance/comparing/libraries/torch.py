@@ -1,8 +1,9 @@
 """PyTorch's tensors and modules."""
 
+import inspect
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -14,12 +15,13 @@ from conformance.formats import Array
 from conformance.program.arrays.node import Node
 from conformance.results import BackendInfo
 from conformance.tracing.containers import leaves
+from conformance.tracing.torch.modules import naming_modules
 from conformance.tracing.torch.tensors import Tensor, is_supported, strides_of, to_array, to_tensor, whole_storage
 from conformance.tracing.torch.tracer import trace
 from conformance.tracing.trace import Trace
 
 
-def _module(function: Function) -> Any:
+def module_of(function: Function | None) -> Any:
     """The module that it is, or is a method of."""
     owner = getattr(function, "__self__", function)
     return getattr(owner, "_orig_mod", owner) if isinstance(owner, torch.nn.Module) else None
@@ -51,17 +53,26 @@ def _copy(source: Tensor, steps: Sequence[int]) -> Tensor:
     return copy.copy_(source)
 
 
+def _modules_behind(function: Function) -> list[Any]:
+    """Its own, or those that a lambda or a partial names."""
+    named = [module_of(function), *getattr(function, "args", ()), module_of(getattr(function, "func", None))]
+    if inspect.isfunction(function):
+        with suppress(ValueError):  # a variable that has no value yet
+            variables = inspect.getclosurevars(function)
+            named += [*variables.nonlocals.values(), *variables.globals.values()]
+    return [each for each in named if isinstance(each, torch.nn.Module)]
+
+
 @contextmanager
-def _state_kept(module: Any, parameters: Sequence[Tensor]) -> Iterator[None]:
-    """A call must leave the user's module as it was, with its running statistics."""
-    state = [*parameters, *(module.buffers() if module is not None else ())]
-    saved = [(tensor, tensor.detach().clone(), tensor.requires_grad) for tensor in state]
+def _state_kept(functions: Sequence[Function], parameters: Sequence[Tensor]) -> Iterator[None]:
+    """A call must leave the user's modules as they were, with their running statistics."""
+    buffers = [x for function in functions for module in _modules_behind(function) for x in module.buffers()]
+    saved = [(x, x.detach().clone()) for x in dict.fromkeys([*parameters, *buffers]) if not x.is_inference()]
     try:
         yield
     finally:
-        for tensor, values, requires_grad in saved:
+        for tensor, values in saved:
             tensor.data.copy_(values)
-            tensor.requires_grad_(requires_grad) if tensor.is_leaf else None
 
 
 @contextmanager
@@ -111,7 +122,11 @@ class Torch(Library):
         )
 
     def parameters(self, function: Function) -> dict[str, Any]:
-        return dict(module.named_parameters()) if (module := _module(function)) is not None else {}
+        return dict(module.named_parameters()) if (module := module_of(function)) is not None else {}
+
+    def buffers(self, function: Function) -> dict[str, Any]:
+        named = module.named_buffers() if (module := module_of(function)) is not None and not module.training else ()
+        return {name: x for name, x in named if is_supported(x) and x.is_floating_point()}
 
     def _counterparts(self, function: Function, reference: Function) -> list[Tensor | None]:
         """For each of the reference's parameters: by name, else by order. A plain function may use those very ones."""
@@ -123,14 +138,15 @@ class Torch(Library):
         return [own[name] if name in own and own[name].shape == x.shape else None for name, x in theirs.items()]
 
     @contextmanager
-    def _tensors(self, function: Function, call: Call, reference: Function) -> Iterator[list[Tensor | None]]:
+    def tensors(self, function: Function, call: Call, reference: Function) -> Iterator[list[Tensor | None]]:
         """One for each leaf. Parameters are the module's own, and hold a replay's values for as long as it runs."""
         pairs, parameters = list(zip(call.leaves, call.values, strict=True)), self._counterparts(function, reference)
+        was_enabled = torch.is_grad_enabled()
         with (
             torch.inference_mode(False),
-            torch.set_grad_enabled(any(leaf.has_gradient for leaf in call.leaves)),
-            _state_kept(_module(function), [x for x in parameters if x is not None]),
-            _state_kept(_module(reference) if _module(function) is None else None, []),
+            # With no gradient to check, a module runs as for inference. A function may take gradients itself.
+            torch.set_grad_enabled(any(leaf.has_gradient for leaf in call.leaves) or (was_enabled and not parameters)),
+            _state_kept([function, reference], [x for x in parameters if x is not None]),
         ):
             tensors = [_placed(values, leaf, call.layout * leaf.is_varied) for leaf, values in pairs if leaf.argument]
             for parameter, (leaf, values) in zip(parameters, pairs[len(tensors) :], strict=True):
@@ -139,11 +155,11 @@ class Torch(Library):
             yield [*tensors, *parameters]
 
     def trace(self, reference: Function, call: Call, inputs: Sequence[Node]) -> Trace:
-        with self._tensors(reference, call, reference) as tensors:
+        with self.tensors(reference, call, reference) as tensors, naming_modules(module_of(reference)):
             return trace(lambda: call.apply(reference, tensors), tensors, inputs)
 
     def call(self, function: Function, call: Call, reference: Function) -> Called:
-        with self._tensors(function, call, reference) as tensors:
+        with self.tensors(function, call, reference) as tensors:
             given = [
                 (leaf, x, values)
                 for leaf, x, values in zip(call.leaves, tensors, call.values, strict=True)

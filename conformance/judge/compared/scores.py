@@ -12,6 +12,7 @@ from conformance.oracle.rounding.noise import unit_of_sums
 from conformance.program.arrays.elementwise import wide_dtype
 from conformance.program.arrays.evaluation import in_parallel
 
+# Fewer errors than this may be larger by chance, so their squares are averaged as if there were this many.
 FEWEST_FOR_SPREAD = 32
 _FEWEST_FOR_TRUNCATION = 32
 BIAS_LIMIT, BIAS_DEVIATIONS = 0.15, 4
@@ -48,7 +49,7 @@ class Score(_Sums):
 
     @property
     def spread(self) -> float:
-        return math.sqrt(self.scaled_squares / self.inexact) if self.inexact >= FEWEST_FOR_SPREAD else 0.0
+        return math.sqrt(self.scaled_squares / max(self.inexact, FEWEST_FOR_SPREAD))
 
     @property
     def bias(self) -> float:
@@ -77,7 +78,7 @@ class Score(_Sums):
 
     @property
     def _truth_spread(self) -> float:
-        return math.sqrt(self.scaled_truth_squares / self.inexact) if self.inexact >= FEWEST_FOR_SPREAD else 0.0
+        return math.sqrt(self.scaled_truth_squares / max(self.inexact, FEWEST_FOR_SPREAD))
 
     @property
     def zeros_would_pass(self) -> bool:

@@ -45,7 +45,7 @@ class Runs:
             for node in model.sites.recomputed:  # they only give a size, so half the digits will do
                 self._exact[node] = self._exact[node].astype(wide_dtype(node.fmt, model.quickest))
         self._is_quick = model.quickest is np.float32
-        self.truths = [_truth(*each) for each in zip(outputs, exact, model.is_index, strict=False)]
+        self.truths = [truth_of(*each) for each in zip(outputs, exact, model.is_index, strict=False)]
 
     def run(self, rounding: Rounding, real: Any = np.float64) -> list[Array]:
         return [value.reshape(-1) for value in self.model.program.run(self.inputs, rounding, real)]
@@ -77,7 +77,7 @@ def _has_overflowed(noisy: Array, truth: Array) -> bool:
     return not finite.all() and bool(np.isfinite(truth[~finite]).any())
 
 
-def _truth(node: Node, exact: Array, is_index: bool) -> Allowance | Choices:
+def truth_of(node: Node, exact: Array, is_index: bool) -> Allowance | Choices:
     with np.errstate(all="ignore"):
         value = in_float64(exact.reshape(-1))
         if not node.fmt.inexact or node.fmt.bits <= 8:

@@ -13,7 +13,7 @@ ORDERINGS = ("argmax", "argsort")
 _KEEP_RELATIVE_ERRORS = ("*", "/", "neg", "square", "cast")
 
 
-def _is_given(node: Node) -> bool:
+def is_given(node: Node) -> bool:
     return node.op == "input" or bool(node.params.get("is_data"))
 
 
@@ -69,14 +69,14 @@ class Sites:
                 self.decisions.append(node)
                 self._noisy.add(node)
             return
-        grains = [self.grain[x] for x in floats if x in self.grain] + [node.fmt.part] * (rounds or _is_given(node))
+        grains = [self.grain[x] for x in floats if x in self.grain] + [node.fmt.part] * (rounds or is_given(node))
         if grains:
             self.grain[node] = min(grains, key=lambda fmt: fmt.precision)
             for shared, readings in (
                 (self._shared, self.program.readings),
                 (self._shared_in_forward, self._forward_readings),
             ):
-                if _is_given(node) or readings[node] > 1 or not (rounds or shared.isdisjoint(floats)):
+                if is_given(node) or readings[node] > 1 or not (rounds or shared.isdisjoint(floats)):
                     shared.add(node)
         self._follow_coarse_noise(node)
         # Errors grow at each such reading, so in the backward pass only a product's own result is followed.

@@ -104,6 +104,12 @@ def logaddexp(x: Node, y: Node) -> Node:
     return apply("log", via_logarithm(apply("exp", x - peak) + apply("exp", y - peak), peak)) + peak
 
 
+def logsumexp(x: Node, axes: Sequence[int]) -> Node:
+    x = widened(x)
+    peak = _finite_peak(reduce("max", x, axes))
+    return apply("log", reduce("sum", apply("exp", x - peak), axes)) + peak
+
+
 def less_peak(x: Node, axes: Sequence[int]) -> Node:
     x = widened(x)
     return x - stop_gradient(reduce("max", x, axes))

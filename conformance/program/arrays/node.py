@@ -30,6 +30,11 @@ class Source:
     file: str = ""
     line: int = 0
     call: str = ""
+    module: str = ""  # the path of the `nn.Module` that was running
+
+    @property
+    def place(self) -> tuple[str, int, str]:
+        return self.file, self.line, self.module
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.file else "the reference"

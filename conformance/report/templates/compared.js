@@ -106,6 +106,7 @@ function comparedDetails({ result, details: { compared } }) {
     compared.map && el("div", { class: "pictures" }, mapFigure(compared.map), levelsFigure(compared.map)),
     result.status === "error" && el("p", {}, result.reason),
     pairs(compared.rows),
+    compared.losses && lossesFigures(compared.losses),
     compared.kinds.length > 0 && kindsOfInput("The kinds of input that were judged", compared.kinds),
   );
 }

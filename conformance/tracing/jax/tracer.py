@@ -39,7 +39,7 @@ from conformance.tracing.trace import (
 )
 
 MOST_ITERATIONS = 10_000
-_CALLS = ("jit", "pjit", "closed_call", "core_call", "call", "checkpoint", "remat", "remat2")
+CALLS = ("jit", "pjit", "closed_call", "core_call", "call", "checkpoint", "remat", "remat2")
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
 # The custom rules in these files of JAX are plain derivatives, so the graph's own are used, and can judge them.
 _PLAIN_RULES = re.compile(r"jax._src.(nn.functions|lax.other)\.py$")
@@ -91,7 +91,7 @@ class _Walk:
             # A print has no result, and float0 is the dtype of an integer's gradient, which nothing reads.
             if all(getattr(out.aval, "dtype", None) == jax.dtypes.float0 for out in equation.outvars):
                 continue
-            with made_at(_source_of(equation, at_callers_line)):
+            with made_at(source_of(equation, at_callers_line)):
                 formats = [_format(out.aval) for out in equation.outvars]
                 shapes = [(out.aval.shape, fmt) for out, fmt in zip(equation.outvars, formats, strict=True)]
                 given = list(map(read, equation.invars))
@@ -105,11 +105,11 @@ class _Walk:
         """Calls and control flow. None for any other equation."""
         name, params = equation.primitive.name, equation.params
         run = partial(self.closed, at_callers_line=at_callers_line)
-        if name in _CALLS or name in _CUSTOM:
+        if name in CALLS or name in _CUSTOM:
             inner = params.get("jaxpr") or params["call_jaxpr"]
             file = _file_of(getattr(inner, "jaxpr", inner))
             results = self.closed(inner, operands, at_callers_line=not is_users(file))
-            if name in _CALLS or (name == "custom_jvp_call" and _has_plain_rule(file, params)):
+            if name in CALLS or (name == "custom_jvp_call" and _has_plain_rule(file, params)):
                 return results
             return self._with_jaxs_gradient(results, equation, operands)
         if name == "custom_linear_solve":
@@ -233,7 +233,7 @@ def _without_gradient(x: Node, what: str) -> Node:
     return with_own_gradient(x, [x], refuse) if x.has_gradient else x
 
 
-def _source_of(equation: Any, at_callers_line: bool) -> Source:
+def source_of(equation: Any, at_callers_line: bool) -> Source:
     name, outer = equation.primitive.name, current_source()
     if not (at_callers_line and outer.file):
         frames = equation.source_info.traceback.frames if equation.source_info.traceback else ()

@@ -29,6 +29,7 @@ _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_
 @dataclass
 class Recording(Trace):
     refusal: Untraceable | None = None
+    on_call: Callable[[str, Any, Any, Any], None] | None = None  # told of each real call: its name and arguments
     reads: int = 0  # of any traced array
     last_float: tuple[float, Node] | None = None  # the last that went from an array to Python
 
@@ -178,6 +179,8 @@ def _for_real(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -
     args, kwargs = real_values(args), real_values(kwargs)
     if name == "numpy.spacing":
         raise Untraceable(f"{name} has no exact value, since it depends on the dtype")
+    if on_call := given[0].trace.on_call:
+        on_call(name, function, args, kwargs)
     if isinstance(function, np.ufunc):
         return function(*args, **kwargs)
     before, reads = [each.value.tobytes() for each in given], given[0].trace.reads

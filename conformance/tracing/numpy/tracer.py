@@ -128,10 +128,10 @@ def _followed(reference: Any) -> Any:
 
 def trace(
     reference: Callable[..., Any], apply: Callable[[Any, Sequence[Any]], Any], values: Sequence[Array],
-    inputs: Sequence[Node],
+    inputs: Sequence[Node], on_call: Callable[[str, Any, Any, Any], None] | None = None,
 ) -> Trace:  # fmt: skip
     """`apply` calls a function as the reference is called, given an array for each input."""
-    found = Recording()
+    found = Recording(on_call=on_call)
     arrays = [Traced(fresh(value, node, found)) for value, node in zip(values, inputs, strict=True)]
     try:
         with intercepting(reference, _stand_in), recording(found), np.errstate(all="ignore"):

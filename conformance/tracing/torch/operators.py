@@ -152,6 +152,11 @@ def _softmax(out: Node, x: Node, name: str, dim: int, **_: Any) -> Node:
     return weights / total if name == "_softmax" else shifted - apply("log", total)
 
 
+@rule("logsumexp")
+def _logsumexp(out: Node, x: Node, dim: Dims, **_: Any) -> Node | None:
+    return formulas.logsumexp(x, _axes(x, dim)) if x.size and x.fmt.kind == "float" else None
+
+
 @rule("mm", "bmm", "_int_mm")
 def _matmul(out: Node, x: Node, mat2: Node, **_: Any) -> Node:
     return reducing.matmul(cast(x, out.fmt), cast(mat2, out.fmt))

@@ -73,6 +73,17 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
 
 
 @contextmanager
+def _without_fused_layers() -> Iterator[None]:
+    """With oneDNN or cuDNN, a whole LSTM is one operator."""
+    before = torch.backends.mkldnn.enabled, torch.backends.cudnn.enabled
+    torch._C._set_mkldnn_enabled(False), torch._C._set_cudnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(before[0]), torch._C._set_cudnn_enabled(before[1])
+
+
+@contextmanager
 def _tracing(dispatch: Dispatch) -> Iterator[None]:
     thread, before = threading.get_ident(), vars(_SingleLevelFunction).get("apply")
     plain = vars(torch._C._FunctionBase)["apply"]
@@ -84,7 +95,7 @@ def _tracing(dispatch: Dispatch) -> Iterator[None]:
     # No mode sees a `torch.autograd.Function` as a whole, and every one of them looks `apply` up here.
     _SingleLevelFunction.apply = classmethod(apply)
     try:
-        with sdpa_kernel(SDPBackend.MATH), _Functions(dispatch), dispatch:
+        with sdpa_kernel(SDPBackend.MATH), _without_fused_layers(), _Functions(dispatch), dispatch:
             yield
     finally:
         setattr(_SingleLevelFunction, "apply", before) if before else delattr(_SingleLevelFunction, "apply")

@@ -1,0 +1,27 @@
+"""`conformance diagnose`."""
+
+from typing import Any
+
+import click
+
+from conformance.cli import options
+from conformance.cli.example_options import chosen_from, example_options
+from conformance.cli.verdict_command import VerdictCommand, publish
+
+
+@click.command(cls=VerdictCommand)
+@click.argument("function")
+@example_options
+def diagnose(function: str, **given: Any) -> int:
+    """Check that a function is numerically stable, and name the line to blame if it is not.
+
+    FUNCTION is FILE.py or FILE.py:NAME. The file has get_inputs(), which returns an example.
+    """
+    from conformance.comparing.driver import gated
+    from conformance.comparing.files import Files
+    from conformance.diagnosing.driver import Diagnosis
+
+    chosen, gate, folder = chosen_from("diagnose", [function], given)
+    found = Files("", function, given["dtype"] or "", given["device"] or "", chosen.seed)()
+    outcome = Diagnosis(found.reference, found.examples[0], {}, chosen, found.reference_name).run()
+    return publish(gated(outcome, gate, chosen, options.command_line()), folder)

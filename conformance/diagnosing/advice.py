@@ -1,0 +1,133 @@
+"""Changes that would cure a failure. One is given only after the changed graph has run, and passed."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from conformance.diagnosing.attempt import Attempt
+from conformance.diagnosing.emulation import may_round
+from conformance.diagnosing.events import noun
+from conformance.diagnosing.rewriting import matches_in, rewritten, spelled
+from conformance.formats import FORMATS, Array, Format
+from conformance.program.arrays.evaluation import Program
+from conformance.program.arrays.node import Node, Source, in_order
+
+_LISTED = 4
+
+
+@dataclass(frozen=True)
+class _Change:
+    words: str
+    run: Callable[[Attempt, Sequence[int]], list[Array]]  # gives the changed function's values of these quantities
+
+
+def advice(
+    witness: Attempt, others: Iterable[Attempt], quantities: Sequence[int], blamed: Collection[Source],
+    harmed: Collection[Source],
+) -> list[str]:  # fmt: skip
+    """It must cure these quantities on the witness and on the other inputs. `harmed` are where the harm shows."""
+    kinds = [_stable_forms(witness, {*blamed, *harmed}), _wider_dtypes(witness, blamed, harmed)]
+    kinds = [[change for change in changes if _cures(change, witness, quantities)] for changes in kinds]
+    for attempt in others if any(kinds) else ():
+        kinds = [[change for change in changes if _cures(change, attempt, quantities)] for changes in kinds]
+    return [changes[0].words for changes in kinds if changes]
+
+
+def _cures(change: _Change, attempt: Attempt, quantities: Sequence[int]) -> bool:
+    with np.errstate(all="ignore"):
+        values = zip(quantities, change.run(attempt, quantities), strict=True)
+        conditioning = attempt.conditioning
+        return not any(conditioning.judge(at, x.astype(conditioning.truths[at].fmt.dtype)).fails for at, x in values)
+
+
+def _outputs(attempt: Attempt) -> list[Node]:
+    return list(attempt.reference.trace.outputs.values())
+
+
+def place(source: Source) -> str:
+    return (
+        f"on line {source.line}"
+        if source.file
+        else f"in module {source.module}"
+        if source.module
+        else "in the function"
+    )
+
+
+def _listed(phrases: Iterable[str]) -> str:
+    *first, last = dict.fromkeys(phrases)
+    if len(first) >= _LISTED:
+        first, last = first[: _LISTED - 1], f"{len(first) - _LISTED + 2} more"
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _stable_forms(witness: Attempt, involved: Collection[Source]) -> list[_Change]:
+    """Those at the calls involved, and then all, since one instability may hide another."""
+    found, library = matches_in(_outputs(witness)), witness.subject.example.library.name
+    near = {node.source for node, match in found.items() if any(each.source in involved for each in match.nodes)}
+
+    def change(chosen: Collection[Source]) -> _Change:
+        def run(attempt: Attempt, quantities: Sequence[int]) -> list[Array]:
+            matches = {node: each for node, each in matches_in(_outputs(attempt)).items() if node.source in chosen}
+            nodes = attempt.reference.with_outputs(rewritten(_outputs(attempt), matches))
+            return attempt.run(Program(nodes[at] for at in quantities), attempt.emulation())
+
+        words = _listed(
+            f"{spelled(match.stable, library)} for {match.unstable} {place(node.source)}"
+            for node, match in found.items()
+            if node.source in chosen
+        )
+        return _Change(f"{words}; checked: the same maths, and stable on these inputs", run)
+
+    everywhere = {node.source for node in found}
+    return [change(chosen) for chosen in ([near] if near == everywhere else [near, everywhere]) if near]
+
+
+def _wider_dtypes(witness: Attempt, blamed: Collection[Source], harmed: Collection[Source]) -> list[_Change]:
+    """The calls from the blamed to the harmed, then their whole lines, then all lines of their modules."""
+    nodes = [node for node in in_order(_outputs(witness)) if may_round(node)]
+    coarsest = min((node.fmt.precision for node in nodes if node.source in blamed), default=53)
+    if coarsest == 53:
+        return []
+    wider = FORMATS["float32" if coarsest < 24 else "float64"]
+    between = _after(witness, blamed) & set(in_order(node for node in nodes if node.source in harmed))
+    calls = [node.source for node in nodes if node.source in blamed or node in between]
+    lines, modules = {(call.file, call.line) for call in calls}, {call.module for call in calls}
+    on_lines = [
+        node.source
+        for node in nodes
+        if node.source in calls or (node.source.file and (node.source.file, node.source.line) in lines)
+    ]
+    numbers = list(dict.fromkeys(str(call.line) for call in on_lines if call.file))
+    choices = {
+        _listed(f"the {noun(call)} {place(call)}" for call in calls): calls,
+        **({f"all of line{'s' * (len(numbers) > 1)} {_listed(numbers)}": on_lines} if numbers else {}),
+        **(
+            {
+                f"all of module {_listed(sorted(modules))}": [
+                    node.source for node in nodes if node.source.module in modules
+                ]
+            }
+            if all(modules)
+            else {}
+        ),
+        "the whole function": [node.source for node in nodes],
+    }
+    return [_in_dtype(words, set(chosen), wider) for words, chosen in choices.items()]
+
+
+def _after(attempt: Attempt, calls: Collection[Source]) -> set[Node]:
+    found: set[Node] = set()
+    for node in in_order(_outputs(attempt)):
+        if node.source in calls or not found.isdisjoint(node.operands):
+            found.add(node)
+    return found
+
+
+def _in_dtype(words: str, calls: Collection[Source], wider: Format) -> _Change:
+    def run(attempt: Attempt, quantities: Sequence[int]) -> list[Array]:
+        outputs = attempt.reference.model.program.outputs
+        return attempt.run(Program(outputs[at] for at in quantities), attempt.emulation(None, calls, wider))
+
+    return _Change(f"computing {words} in {wider.name}; checked: stable on these inputs", run)

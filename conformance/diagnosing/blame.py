@@ -1,0 +1,66 @@
+"""Finds the calls whose roundings make an error, by letting only some of them round."""
+
+import heapq
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from conformance.diagnosing.attempt import Attempt
+from conformance.diagnosing.conditioning import distances, norm
+from conformance.diagnosing.emulation import may_round
+from conformance.formats import Array
+from conformance.program.arrays.node import Source
+
+MOST_BLAMED = 5
+LEAST_SHARE = 0.03
+
+
+class Suspects:
+    """The calls behind one failing quantity."""
+
+    def __init__(self, attempt: Attempt, at: int, *, with_sums: bool = False) -> None:
+        self._attempt, self._program = attempt, attempt.program(at)
+        self._truth, self._failing = attempt.conditioning.truths[at], attempt.verdicts[at].failing
+        self._sites = attempt.reference.model.sites if with_sums else None
+        self._is_nonfinite = bool(attempt.verdicts[at].nonfinite)
+        self.calls = list(dict.fromkeys(node.source for node in self._program.nodes if may_round(node)))
+        self.real_error = self._size(attempt.got[at])
+
+    def _size(self, values: Array) -> float:
+        """The error at the elements that really fail. If those are not finite, it is how many are not finite here."""
+        with np.errstate(all="ignore"):
+            if self._is_nonfinite:
+                return float(
+                    np.sqrt(np.count_nonzero(~np.isfinite(values[self._failing].astype(self._truth.fmt.dtype))))
+                )
+            distance = distances(self._truth, values)[self._failing]
+            return norm(np.where(np.isfinite(distance), distance, np.abs(self._truth.value[self._failing])))
+
+    def error_with(self, active: Collection[Source] | None) -> float:
+        return self._size(self._attempt.run(self._program, self._attempt.emulation(active, sites=self._sites))[0])
+
+    def shares(self) -> dict[Source, float]:
+        """The largest first. Halving the list of calls takes a few runs for each, however many there are."""
+        found: dict[Source, float] = {}
+        waiting: list[tuple[float, int, Sequence[Source]]] = [(-1.0, 0, self.calls)]
+        while waiting and len(found) < MOST_BLAMED:
+            if -waiting[0][0] <= LEAST_SHARE * sum(found.values()):
+                break
+            squares, start, calls = heapq.heappop(waiting)
+            while len(calls) > 1:
+                middle = len(calls) // 2
+                halves = ((start, calls[:middle]), (start + middle, calls[middle:]))
+                larger, smaller = sorted((-self._squares(half), first, half) for first, half in halves)
+                heapq.heappush(waiting, smaller)
+                squares, start, calls = larger
+            if squares and calls:
+                found[calls[0]] = -squares
+        total = sum(found.values()) - sum(squares for squares, _, _ in waiting)
+        ranked = sorted(found.items(), key=lambda item: -item[1])
+        return {
+            call: size / total for rank, (call, size) in enumerate(ranked) if size > LEAST_SHARE * total or not rank
+        }
+
+    def _squares(self, active: Sequence[Source]) -> float:
+        """Independent errors add up as squares."""
+        return min(self.error_with(set(active)) / self.real_error, 1e100) ** 2

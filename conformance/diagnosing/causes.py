@@ -1,0 +1,98 @@
+"""Tells a formula's fault from a library's, and gathers the blame for one failing quantity."""
+
+import linecache
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from conformance.diagnosing.attempt import Attempt
+from conformance.diagnosing.blame import LEAST_SHARE, MOST_BLAMED, Suspects
+from conformance.diagnosing.events import Events, Story, op_name
+from conformance.diagnosing.library_calls import FaultyCall, faulty_calls, reproducer
+from conformance.program.arrays.node import Source
+from conformance.results import Blame
+
+# Emulated rounding explains an error if it makes at least this share of it.
+_EXPLAINED = 0.25
+
+
+@dataclass
+class Cause:
+    kind: Literal["formula", "library"]
+    blame: list[Blame] = field(default_factory=list)
+    calls: list[Source] = field(default_factory=list)  # those of `blame`
+    harmed: list[Source] = field(default_factory=list)
+    condition: str = ""
+    note: str = ""
+    reproducer: str = ""
+
+
+def _blame(source: Source, share: float, note: str) -> Blame:
+    code = linecache.getline(source.file, source.line).strip()[:200]
+    return Blame(source.file, source.line, op_name(source), round(share, 3), source.module, code, note)
+
+
+class Causes:
+    """Of the failures on one set of inputs."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        self._reproducers: dict[int, str] = {}
+
+    @cached_property
+    def _faulty(self) -> list[FaultyCall]:
+        return faulty_calls(self.attempt)
+
+    def of(self, at: int) -> Cause:
+        suspects = Suspects(self.attempt, at)
+        if self.attempt.verdicts[at].nonfinite and suspects.error_with(()) and (cause := self._undefined(at)):
+            return cause
+        if suspects.error_with(None) >= _EXPLAINED * suspects.real_error:
+            return self._formula(at, suspects)
+        if cause := self._library(at, suspects):
+            return cause
+        # Too few elements fail to show their size, or long sums add what one rounding of their result does not.
+        suspects = Suspects(self.attempt, at, with_sums=True)
+        if suspects.error_with(None) >= _EXPLAINED**3 * suspects.real_error:
+            return self._formula(at, suspects)
+        note = "the formula's roundings do not explain it, and no call is off alone: suspect a compiler or a fused path"
+        return Cause("library", note=note)
+
+    def is_behind(self, cause: Cause, at: int) -> bool:
+        """Whether that formula's calls explain this failure too."""
+        suspects = Suspects(self.attempt, at)
+        return cause.kind == "formula" and suspects.error_with(cause.calls) >= _EXPLAINED * suspects.real_error
+
+    def _undefined(self, at: int) -> Cause | None:
+        found = Events(self.attempt, at).undefined()
+        return found and _of_formula({found[0]: 1.0}, [found[1]])
+
+    def _formula(self, at: int, suspects: Suspects) -> Cause:
+        if not (shares := suspects.shares()):
+            return Cause("formula", note="no single call makes this error; it takes several together")
+        events = Events(self.attempt, at)
+        return _of_formula(shares, [events.story(call) for call in shares])
+
+    def _library(self, at: int, suspects: Suspects) -> Cause | None:
+        """A call's share is its own error times the quantity's sensitivity to rounding there."""
+        squares: dict[Source, tuple[float, FaultyCall]] = {}
+        is_gradient = self.attempt.reference.quantities[at].check == "grad"
+        for faulty in (each for each in self._faulty if is_gradient or each.result.check == "forward"):
+            source = faulty.call.source
+            there = [each for each in suspects.calls if each.place == source.place]
+            size = (faulty.roundings * (suspects.error_with(there) / suspects.real_error + 1e-9)) ** 2 * bool(there)
+            if size > squares.get(source, (0.0,))[0]:
+                squares[source] = size, faulty
+        ranked, total = sorted(squares.values(), key=lambda each: -each[0]), sum(size for size, _ in squares.values())
+        if not ranked:
+            return None
+        kept = [ranked[0], *(each for each in ranked[1:MOST_BLAMED] if each[0] > LEAST_SHARE * total)]
+        if (key := id(first := ranked[0][1].call)) not in self._reproducers:
+            self._reproducers[key] = reproducer(ranked[0][1], self.attempt)
+        blame = [_blame(faulty.call.source, size / total, faulty.note) for size, faulty in kept]
+        return Cause("library", blame, [first.source], reproducer=self._reproducers[key])
+
+
+def _of_formula(shares: dict[Source, float], stories: list[Story]) -> Cause:
+    blame = [_blame(call, share, story.note) for (call, share), story in zip(shares.items(), stories, strict=True)]
+    return Cause("formula", blame, list(shares), [story.last for story in stories if story.last], stories[0].condition)

@@ -1,0 +1,81 @@
+"""Runs a graph with real rounding in some of the user's calls, and none in the others."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from conformance.formats import FORMATS, Array, Format
+from conformance.oracle.rounding.noise import Noise
+from conformance.oracle.rounding.sites import Sites
+from conformance.program.arrays.elementwise import function, in_float64
+from conformance.program.arrays.evaluation import Place, Rounding
+from conformance.program.arrays.node import Node, Source
+from conformance.program.arrays.operations import MOVES, SUMS
+
+_SAMPLED = 2**13
+
+
+def may_round(node: Node) -> bool:
+    """Also one that only selects, since a constant that it selects is rounded."""
+    return node.fmt.inexact and node.fmt.bits > 8 and bool(node.operands) and node.op not in MOVES
+
+
+def rounded(value: Array, fmt: Format) -> Array:
+    narrow = value if fmt.precision == 53 else in_float64(value)
+    return np.asarray(narrow.astype(fmt.dtype).astype(value.dtype))
+
+
+class Emulation(Rounding):
+    """The calls in `active` round as they are written, or all do if that is None. Those in `widened` use `wider`.
+
+    With `sites`, sums also get the noise of being added in any order. `flushes` is for XLA, which has no subnormals
+    but those of float16.
+    """
+
+    def __init__(
+        self, active: Collection[Source] | None = None, widened: Collection[Source] = (),
+        wider: Format = FORMATS["float32"], sites: Sites | None = None, *, flushes: bool = False,
+    ) -> None:  # fmt: skip
+        self._active, self._widened, self._wider = active, widened, wider
+        self._flushes = flushes
+        self._noise = sites and Noise(sites, (0,))
+
+    def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
+        if self._widened and may_round(node) and node.source not in self._widened:
+            return rounded(value, node.operands[position].fmt) if node.operands[position].fmt.inexact else value
+        return value
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        if not may_round(node) or not (self._active is None or node.source in self._active):
+            return value
+        if node.params.get("zero_wins"):  # in a library, 0 times infinity is NaN
+            value = np.asarray(function(node.op)(*operands))
+        if self._noise and node.op in SUMS:
+            value = self._noise.summed(node, operands, value, place, alone=True)
+        fmt = node.fmt
+        if node.source in self._widened and fmt.precision < self._wider.precision:
+            fmt = FORMATS[f"complex{2 * self._wider.bits}"] if np.iscomplexobj(value) else self._wider
+        if self._flushes and fmt.emin < -100:
+            value = np.where(np.abs(value) < fmt.tiny, value * 0, value)
+        return rounded(value, fmt)
+
+
+class Sampling(Rounding):
+    """Keeps some of every float node's values, which are at the same places in every run."""
+
+    def __init__(self, inner: Rounding) -> None:
+        self._inner = inner
+        self._parts: dict[Node, dict[int, Array]] = defaultdict(dict)
+
+    def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
+        return self._inner.read(node, position, value, place)
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        value = self._inner.result(node, operands, value, place)
+        if node.fmt.inexact:
+            self._parts[node][place.number] = value.flat[:: node.size // _SAMPLED // 2 * 2 + 1]
+        return value
+
+    def samples(self) -> dict[Node, Array]:
+        return {node: np.concatenate([parts[at] for at in sorted(parts)]) for node, parts in self._parts.items()}

@@ -1,0 +1,72 @@
+"""Judges each call to the library alone, on the inputs that it really got, by the rules of `compare`."""
+
+import ast
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from conformance.comparing import saved_inputs
+from conformance.comparing.driver import Comparison
+from conformance.comparing.example import Example
+from conformance.comparing.options import Options, Subject
+from conformance.diagnosing.attempt import Attempt
+from conformance.diagnosing.recording.base import LibraryCall
+from conformance.errors import UsageError
+from conformance.inputs.harder import EXAMPLE
+from conformance.results import Finding, Result
+
+
+@dataclass(frozen=True)
+class FaultyCall:
+    call: LibraryCall
+    result: Result
+    finding: Finding
+
+    @property
+    def roundings(self) -> float:
+        """Its error, in roundings of its result."""
+        found = self.result.compared
+        return found.error / found.rounding_error if found and found.error and found.rounding_error else 1e6
+
+    @property
+    def note(self) -> str:
+        whose = "its value" if self.result.check == "forward" else f"its gradient by {self.result.params['wrt']}"
+        said = [line for line in self.finding.message.splitlines() if "reference" not in line]
+        return f"{whose} is off on the inputs that it got: {'; '.join(said)}".replace("by arg", "by argument ")
+
+
+def faulty_calls(attempt: Attempt) -> list[FaultyCall]:
+    subject = attempt.subject
+    recording = import_module(f"conformance.diagnosing.recording.{subject.example.library.name}")
+    checks = () if attempt.call.cotangents else ("forward",)
+    found = []
+    for call in recording.calls_of(subject.function, attempt.call):
+        options = Options(checks, (), layouts=False, seed=subject.options.seed, saves_inputs=False)
+        try:
+            results = Comparison(Subject(call.function, call.function, [call.arrays], {}), options).run().results
+        except UsageError:  # it cannot be traced alone, so nothing can be said of it
+            continue
+        for result in results:
+            faults = [each for each in result.findings if not each.tolerated and each.got is not None]
+            found += [FaultyCall(call, result, finding) for finding in faults[:1]]
+    return found
+
+
+def reproducer(faulty: FaultyCall, attempt: Attempt) -> str:
+    """A script for that one call. It is empty if the call cannot be written out, or does not fail that way."""
+    call, subject = faulty.call, attempt.subject
+    names = ", ".join(f"x{at}" for at in range(len(call.arrays)))
+    setup = (
+        f"import conformance\n{call.imports}\n\n\ndef op({names}):\n    return {call.expression}\n\n\n"
+        "args = (\n" + "".join(f"    {zeros},\n" for zeros in call.zeros) + ")\n"
+    )
+    scope: dict[str, Any] = {}
+    try:
+        exec(compile(ast.parse(setup), "<reproducer>", "exec"), scope)
+        scope["op"](*scope["args"])
+        leaves = Example(subject.example.library, scope["op"], call.arrays, {}, Options()).leaves
+        inputs = saved_inputs.SavedInputs(EXAMPLE, False, 0, subject.options.seed, {x.name: x.values for x in leaves})
+        path = saved_inputs.save(inputs, subject.name, subject.options.inputs_folder)
+    except Exception:
+        return ""
+    return f"{setup}conformance.assert_matches(op, op, args, replay={str(path.resolve())!r})\n"

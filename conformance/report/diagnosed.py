@@ -1,0 +1,49 @@
+"""What there is to say about the findings of `diagnose`, for every output format. Nothing here is escaped."""
+
+from pathlib import PurePath
+
+from conformance.report.text import shorten
+from conformance.results import Blame, Diagnosis, Finding
+
+FIGURES = ("error", "conditioning")
+FIGURES_LEGEND = (
+    "error: the function's relative error on the example, in norm.",
+    "conditioning: the error that rounding the inputs alone would make, which no formula avoids.",
+)
+_CAUSES = {"formula": "the formula is unstable", "library": "a library op is off", "problem": "ill-conditioned"}
+
+
+def cause(diagnosis: Diagnosis) -> str:
+    return _CAUSES[diagnosis.cause]
+
+
+def place(blame: Blame) -> str:
+    """`losses.py:8 in module blocks.2.norm`"""
+    line, module = f"{PurePath(blame.file).name}:{blame.line}" * bool(blame.file), f"module {blame.module}"
+    return " in ".join(filter(None, [line, module * bool(blame.module)]))
+
+
+def blame_rows(finding: Finding) -> list[tuple[str, str]]:
+    rows, shown = [], set()
+    for blame in finding.blame:
+        share = f" ({blame.share:.0%} of the error)" * (len(finding.blame) > 1 or blame.share < 0.95)
+        said = f"{blame.op}{share}: {blame.note}"
+        heading = "   ".join(filter(None, [place(blame), shorten(blame.code, 100)]))
+        rows.append(("blame", said if place(blame) in shown or not heading else f"{heading}\n  {said}"))
+        shown = {place(blame)}
+    return rows
+
+
+def advice_rows(finding: Finding) -> list[tuple[str, str]]:
+    cures = finding.diagnosis.advice if finding.diagnosis else []
+    return [("try", cure.replace("; checked", "\n  checked")) for cure in cures]
+
+
+def when(finding: Finding) -> str:
+    if not (finding.diagnosis and finding.diagnosis.condition and finding.blame):
+        return ""
+    return finding.diagnosis.condition.replace("its input", f"the input of {finding.blame[0].op}")
+
+
+def gist(finding: Finding) -> str:
+    return f"; blame {finding.blame[0].op} at {place(finding.blame[0])}".removesuffix(" at ") if finding.blame else ""
