@@ -28,6 +28,7 @@ from conformance.tracing.trace import Guard
 AGAIN = "called again"
 # On a hard input, a failed test counts only if the result is also off by this much in norm, and so far past a limit.
 HARD_TOLERANCE, HARD_FACTOR = 1e-3, 3
+_GROSS = 10
 _SHAPES_SHOWN = 6
 
 # Calls the kernel. The text names the call, for whoever watches over it.
@@ -101,13 +102,23 @@ class Trial:
                 }
             for name, call in others.items():
                 answers += [a for a in self._answers(records, name, call) if a.got.tobytes() != first.get(a.quantity)]
-        settle(self._runs, answers, self._as_written, fewest=STEADY if self._is_example else 1)
+        changes_nothing = partial(self._changes_nothing, records)
+        settle(self._runs, answers, self._as_written, changes_nothing, fewest=STEADY if self._is_example else 1)
         failed = {answer.quantity for answer in answers if answer.score.fault and not answer.call}
         for answer in answers:
             # What fails in the first call is not the fault of a layout or of a second call.
             if not answer.call or (answer.score.fault and answer.quantity not in failed):
                 self._put_on_record(answer, records[answer.quantity])
         return bool(answers)
+
+    def _changes_nothing(self, records: list[Record], answer: Answer) -> bool:
+        """It would be tolerated, or it is gross and its quantity fails already."""
+        truth, found = self._runs.truths[answer.quantity], answer.score
+        if records[answer.quantity].fails and found.worst > _GROSS:
+            return True
+        if not isinstance(truth, Allowance):
+            return False
+        return (self._variant.is_hard and _is_slight(found)) or not score(truth, answer.got, small_part(truth)).fault
 
     def _label(self, call: str) -> str:
         return f"{self.label}, {call}" if call else self.label

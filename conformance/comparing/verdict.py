@@ -32,9 +32,13 @@ class Answer:
 
 
 def settle(
-    runs: Runs, answers: Sequence[Answer], as_written: Callable[[], Sequence[Array | None]], *, fewest: int
-) -> None:
-    """Sets each answer's score. `as_written` runs the reference in its own dtypes."""
+    runs: Runs, answers: Sequence[Answer], as_written: Callable[[], Sequence[Array | None]],
+    changes_nothing: Callable[[Answer], bool], *, fewest: int,
+) -> None:  # fmt: skip
+    """Sets each answer's score. `as_written` runs the reference in its own dtypes.
+
+    A fault that `changes_nothing` about the result's status is not worth the further runs that might clear it.
+    """
     waiting = list(answers)
     for stage in (stage for stage in STAGES if stage >= fewest):
         if not waiting:
@@ -50,6 +54,7 @@ def settle(
         for answer in doubts if stage >= STEADY else ():
             _score(answer, runs, in_full=True)
         waiting = [answer for answer in waiting if not _is_settled(answer, stage)]
+        waiting = [answer for answer in waiting if stage < INDEPENDENT_RUNS or not changes_nothing(answer)]
 
 
 def _score(answer: Answer, runs: Runs, *, in_full: bool) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from conformance.diagnosing.emulation import may_round
 from conformance.diagnosing.events import noun
 from conformance.diagnosing.rewriting import matches_in, rewritten, spelled
 from conformance.formats import FORMATS, Array, Format
+from conformance.inputs.harder import Variant
 from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.node import Node, Source, in_order
 
@@ -23,14 +25,20 @@ class _Change:
 
 
 def advice(
-    witness: Attempt, others: Iterable[Attempt], quantities: Sequence[int], blamed: Collection[Source],
+    witness: Attempt, others: Sequence[Variant], quantities: Sequence[int], blamed: Collection[Source],
     harmed: Collection[Source],
 ) -> list[str]:  # fmt: skip
     """It must cure these quantities on the witness and on the other inputs. `harmed` are where the harm shows."""
     kinds = [_stable_forms(witness, {*blamed, *harmed}), _wider_dtypes(witness, blamed, harmed)]
-    kinds = [[change for change in changes if _cures(change, witness, quantities)] for changes in kinds]
-    for attempt in others if any(kinds) else ():
-        kinds = [[change for change in changes if _cures(change, attempt, quantities)] for changes in kinds]
+    # Only the first change of each kind is tried. If it fails, the next one has to pass all inputs from the start.
+    passed, attempts = [0] * len(kinds), cycle([witness.variant, *others])
+    while waiting := [at for at, changes in enumerate(kinds) if changes and passed[at] <= len(others)]:
+        variant = next(attempts)
+        attempt = witness if variant is witness.variant else Attempt(witness.subject, variant)
+        for at in waiting:
+            while kinds[at] and not _cures(kinds[at][0], attempt, quantities):
+                kinds[at], passed[at] = kinds[at][1:], 0
+            passed[at] += 1
     return [changes[0].words for changes in kinds if changes]
 
 
@@ -127,7 +135,6 @@ def _after(attempt: Attempt, calls: Collection[Source]) -> set[Node]:
 
 def _in_dtype(words: str, calls: Collection[Source], wider: Format) -> _Change:
     def run(attempt: Attempt, quantities: Sequence[int]) -> list[Array]:
-        outputs = attempt.reference.model.program.outputs
-        return attempt.run(Program(outputs[at] for at in quantities), attempt.emulation(None, calls, wider))
+        return attempt.run(attempt.program(*quantities), attempt.emulation(None, calls, wider))
 
     return _Change(f"computing {words} in {wider.name}; checked: stable on these inputs", run)

@@ -32,6 +32,7 @@ class Subject:
     example: Example
     options: Options
     first: Reference | None = None
+    failed: set[int] = field(default_factory=set)  # the quantities that fail on the example
     scales: Mapping[int, float] = field(default_factory=dict)
 
 
@@ -99,15 +100,16 @@ class Attempt:
 
     @cached_property
     def verdicts(self) -> dict[int, Verdict]:
-        return {at: self.conditioning.judge(at, got) for at, got in self.got.items()}
+        failed = self.subject.failed
+        return {at: self.conditioning.judge(at, got, has_failed=at in failed) for at, got in self.got.items()}
 
     @property
     def is_undefined(self) -> bool:
         """Somewhere even float64 gives no finite value."""
         return not all(np.isfinite(truth.value).all() for truth in self.conditioning.truths.values())
 
-    def program(self, at: int) -> Program:
-        return Program([self.reference.model.program.outputs[at]])
+    def program(self, *quantities: int) -> Program:
+        return Program(self.reference.model.program.outputs[at] for at in quantities)
 
     def emulation(self, *args: Any, **kwargs: Any) -> Emulation:
         return Emulation(*args, flushes=self.subject.example.library.name == "jax", **kwargs)

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Collection, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -15,26 +16,25 @@ MOST_BLAMED = 5
 LEAST_SHARE = 0.03
 
 
+def error_size(attempt: Attempt, at: int, values: Array) -> float:
+    """At the elements that really fail. If those are not finite, it is measured by how many are not finite here."""
+    truth, verdict = attempt.conditioning.truths[at], attempt.verdicts[at]
+    with np.errstate(all="ignore"):
+        if verdict.nonfinite:
+            return float(np.sqrt(np.count_nonzero(~np.isfinite(values[verdict.failing].astype(truth.fmt.dtype)))))
+        distance = distances(truth, values)[verdict.failing]
+        return norm(np.where(np.isfinite(distance), distance, np.abs(truth.value[verdict.failing])))
+
+
 class Suspects:
     """The calls behind one failing quantity."""
 
     def __init__(self, attempt: Attempt, at: int, *, with_sums: bool = False) -> None:
         self._attempt, self._program = attempt, attempt.program(at)
-        self._truth, self._failing = attempt.conditioning.truths[at], attempt.verdicts[at].failing
+        self._size = partial(error_size, attempt, at)
         self._sites = attempt.reference.model.sites if with_sums else None
-        self._is_nonfinite = bool(attempt.verdicts[at].nonfinite)
         self.calls = list(dict.fromkeys(node.source for node in self._program.nodes if may_round(node)))
         self.real_error = self._size(attempt.got[at])
-
-    def _size(self, values: Array) -> float:
-        """The error at the elements that really fail. If those are not finite, it is how many are not finite here."""
-        with np.errstate(all="ignore"):
-            if self._is_nonfinite:
-                return float(
-                    np.sqrt(np.count_nonzero(~np.isfinite(values[self._failing].astype(self._truth.fmt.dtype))))
-                )
-            distance = distances(self._truth, values)[self._failing]
-            return norm(np.where(np.isfinite(distance), distance, np.abs(self._truth.value[self._failing])))
 
     def error_with(self, active: Collection[Source] | None) -> float:
         return self._size(self._attempt.run(self._program, self._attempt.emulation(active, sites=self._sites))[0])

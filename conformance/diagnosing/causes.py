@@ -1,12 +1,13 @@
 """Tells a formula's fault from a library's, and gathers the blame for one failing quantity."""
 
 import linecache
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from conformance.diagnosing.attempt import Attempt
-from conformance.diagnosing.blame import LEAST_SHARE, MOST_BLAMED, Suspects
+from conformance.diagnosing.blame import LEAST_SHARE, MOST_BLAMED, Suspects, error_size
 from conformance.diagnosing.events import Events, Story, op_name
 from conformance.diagnosing.library_calls import FaultyCall, faulty_calls, reproducer
 from conformance.program.arrays.node import Source
@@ -58,10 +59,15 @@ class Causes:
         note = "the formula's roundings do not explain it, and no call is off alone: suspect a compiler or a fused path"
         return Cause("library", note=note)
 
-    def is_behind(self, cause: Cause, at: int) -> bool:
-        """Whether that formula's calls explain this failure too."""
-        suspects = Suspects(self.attempt, at)
-        return cause.kind == "formula" and suspects.error_with(cause.calls) >= _EXPLAINED * suspects.real_error
+    def explained_by(self, cause: Cause, quantities: Sequence[int]) -> set[int]:
+        """Of these failing quantities, those whose errors the formula's blamed calls make too."""
+        attempt = self.attempt
+        values = attempt.run(attempt.program(*quantities), attempt.emulation(cause.calls))
+        return {
+            at
+            for at, value in zip(quantities, values, strict=True)
+            if error_size(attempt, at, value) >= _EXPLAINED * error_size(attempt, at, attempt.got[at])
+        }
 
     def _undefined(self, at: int) -> Cause | None:
         found = Events(self.attempt, at).undefined()

@@ -83,11 +83,11 @@ class Conditioning:
         self.scales: dict[int, float] = {}
         self.must_be_defined: set[int] = set()
 
-    def judge(self, at: int, got: Array) -> Verdict:
-        """With no more noise runs than it takes: they only widen the allowance."""
+    def judge(self, at: int, got: Array, *, has_failed: bool = False) -> Verdict:
+        """With no more noise runs than it takes to clear a doubt. Two do for a quantity that fails on other inputs."""
         verdict = self._verdict(at, got)
-        for stage in _STAGES:
-            if not verdict.fails or (stage > 4 and verdict.excess > 16):
+        for stage in _STAGES[: 1 if has_failed else None]:
+            if not verdict.fails or (self._runs >= 2 and verdict.excess > 64 / self._runs):
                 break
             self.extend(stage)
             verdict = self._verdict(at, got)

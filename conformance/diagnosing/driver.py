@@ -101,6 +101,7 @@ class Diagnosis:
             if np.isnan(attempt.conditioning.truths[at].value).any() and not verdict.nonfinite:
                 record.compared.warnings.append("on the example it is NaN in exact arithmetic too, as for log(-1)")
         self._note_losses(attempt, next(iter(self._records)))
+        subject.failed = {at for at, verdict in attempt.verdicts.items() if verdict.fails}
         self._sizes = {at: got.size for at, got in attempt.got.items()}
         self._put_on_record(attempt)
         return not attempt.is_undefined
@@ -151,9 +152,10 @@ class Diagnosis:
             for failure in (lead, *alike):
                 self._add(failure, witness, cause if failure is lead else causes.of(failure[0]), [])
             return [lead, *alike]
-        sharing = [lead, *(each for each in alike if causes.is_behind(cause, each[0]))]
+        explained = causes.explained_by(cause, [at for at, _ in alike])
+        sharing = [lead, *(each for each in alike if each[0] in explained)]
         failing = {variant.label: variant for failure in sharing for variant, _ in self._failures[failure]}
-        others = (Attempt(self._subject, variant) for variant in {EXAMPLE: Variant(EXAMPLE), **failing}.values())
+        others = list({EXAMPLE: Variant(EXAMPLE), **failing}.values())
         cures = advice(witness, others, [at for at, _ in sharing], cause.calls, cause.harmed) if cause.calls else []
         for failure in sharing:
             self._add(failure, witness, cause, cures)

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from conformance.diagnosing.attempt import Attempt
-from conformance.diagnosing.emulation import Emulation, may_round, rounded
+from conformance.diagnosing.emulation import may_round
 from conformance.diagnosing.events import relative_error, sampled
 from conformance.formats import Array
 from conformance.program.arrays.evaluation import Place, Program, Rounding
-from conformance.program.arrays.node import Node, in_order
+from conformance.program.arrays.node import Node
 from conformance.results import ERROR_CAP, Layer, Line, Losses
 
 MOST_LINES, MOST_LAYERS = 400, 400
@@ -55,45 +55,41 @@ def _lines(program: Program, forward: set[Node], errors: Mapping[Node, float]) -
     return found
 
 
-class _FromExactInputs(Emulation):
-    """Every layer gets its inputs as right as their dtype allows."""
+class _FromGivenInputs(Rounding):
+    """What one layer reads from another is replaced."""
 
-    def __init__(self, layer_of: Mapping[Node, int], exact: Mapping[Node, Array]) -> None:
-        super().__init__()
-        self._layer_of, self._exact = layer_of, exact
+    def __init__(self, inner: Rounding, layer_of: Mapping[Node, int], given: Mapping[Node, Array]) -> None:
+        self._inner, self._layer_of, self._given = inner, layer_of, given
 
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
         operand = node.operands[position]
-        if operand in self._exact and self._layer_of[operand] != self._layer_of[node]:
-            return rounded(place.of(self._exact[operand]), operand.fmt)
+        if operand in self._given and self._layer_of[operand] != self._layer_of[node]:
+            return place.of(self._given[operand])
         return value
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        return self._inner.result(node, operands, value, place)
 
 
 def _layers(attempt: Attempt, forward: Program) -> list[Layer]:
-    """A layer is a run of calls in one module."""
-    computed = [node for node in in_order(forward.outputs) if node.operands]
-    runs: list[Sequence[Node]] = [list(nodes) for _, nodes in groupby(computed, lambda node: node.source.module)]
-    layer_of = {node: number for number, nodes in enumerate(runs) for node in nodes}
-    ends = {nodes[0].source.module or "": None for nodes in runs}
-    if len(ends) < 2:
+    """A layer is a run of calls in one module. Its own error is what it makes of exact inputs."""
+    computed = [node for node in forward.nodes if node.operands]
+    if len({node.source.module for node in computed}) < 2:
         return []
-    lasts = [rounding[-1] for nodes in runs if (rounding := [node for node in nodes if may_round(node)])]
-    crossing = list(
-        {
-            x: None
-            for node in computed
-            for x in node.operands
-            if x.fmt.inexact and x.operands and layer_of[x] != layer_of[node]
-        }
-    )
-    program, inputs, real = Program([*lasts, *crossing]), attempt.conditioning.inputs, attempt.conditioning.real
-    exact = dict(zip(program.outputs, program.run(inputs, None, real), strict=True))
-    alone, together = (
-        attempt.run(Program(lasts), each) for each in (_FromExactInputs(layer_of, exact), attempt.emulation())
-    )
-    found = []
-    for node, own, whole in zip(lasts, alone, together, strict=True):
-        truth = exact[node].reshape(-1)
-        sizes = relative_error(own, truth), relative_error(whole - own + truth, truth)
-        found.append(Layer(node.source.module, *(min(size, ERROR_CAP) for size in sizes)))
-    return found
+    runs = [list(nodes) for _, nodes in groupby(computed, lambda node: node.source.module)]
+    layer_of = {node: number for number, nodes in enumerate(runs) for node in nodes}
+    lasts = [rounding[-1] for nodes in runs if (rounding := list(filter(may_round, nodes)))]
+    crossing = [x for node in computed for x in node.operands if x.operands and layer_of[x] != layer_of[node]]
+    program = Program(dict.fromkeys([*lasts, *crossing]))
+
+    def values(rounding: Rounding) -> dict[Node, Array]:
+        found = program.run(attempt.conditioning.inputs, rounding, attempt.conditioning.real)
+        return dict(zip(program.outputs, found, strict=True))
+
+    def errors(rounding: Rounding, given: Mapping[Node, Array]) -> list[float]:
+        found = values(_FromGivenInputs(rounding, layer_of, given))
+        return [min(relative_error(found[node], exact[node]), ERROR_CAP) for node in lasts]
+
+    exact = values(Rounding())
+    own, inherited = errors(attempt.emulation(), exact), errors(Rounding(), values(attempt.emulation()))
+    return [Layer(node.source.module, *sizes) for node, *sizes in zip(lasts, own, inherited, strict=True)]

@@ -24,13 +24,17 @@ def place(blame: Blame) -> str:
 
 
 def blame_rows(finding: Finding) -> list[tuple[str, str]]:
-    rows, shown = [], set()
+    rows: list[tuple[str, str]] = []
+    last = ""
     for blame in finding.blame:
         share = f" ({blame.share:.0%} of the error)" * (len(finding.blame) > 1 or blame.share < 0.95)
         said = f"{blame.op}{share}: {blame.note}"
         heading = "   ".join(filter(None, [place(blame), shorten(blame.code, 100)]))
-        rows.append(("blame", said if place(blame) in shown or not heading else f"{heading}\n  {said}"))
-        shown = {place(blame)}
+        if heading and heading == last:
+            rows[-1] = ("blame", f"{rows[-1][1]}\n  {said}")
+        else:
+            rows.append(("blame", f"{heading}\n  {said}" if heading else said))
+        last = heading
     return rows
 
 

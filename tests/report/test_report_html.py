@@ -25,7 +25,7 @@ from conformance.report import html
 from conformance.report.diff import compare
 from conformance.report.diff_text import render
 from conformance.report.text import printable
-from conformance.results import Curve, Plane, read_run
+from conformance.results import Blame, Curve, Diagnosed, Diagnosis, Layer, Line, Losses, Plane, read_run
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 CURVE = Curve("x", [-10.0, 0.0, 5e-324, 0.5, 10.0, 1e308], [0.4, 0.0, 0.0, 4.0, 4.001, 1e300], [4.0] * 6)
@@ -251,6 +251,20 @@ def test_a_comparison_leads_from_its_figures_to_a_map_and_a_histogram(visit):
     expect(page.locator(".pictures .legend")).to_have_text("not judged")
     expect(page.locator("#op .card li").last).to_have_text("x times 524288")
     assert not re.search("rtol|worst ULP| or x times", page.locator("#op").inner_text())
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_diagnosis_shows_its_source_and_layers_as_text_and_fits_a_phone(visit):
+    found = compared_finding()
+    found.blame, found.diagnosis = [Blame(HOSTILE, 3, "sub", 1.0, HOSTILE, HOSTILE, "rounds")], Diagnosis("formula")
+    lines = [Line(HOSTILE, 2, "def f(x):", None), Line(HOSTILE, 3, HOSTILE + " " * 150 + "x", 18.7)]
+    diagnosed = compared_result(found)
+    diagnosed.diagnosed = Diagnosed(losses=Losses("the example", lines, [Layer(HOSTILE, 0.016, 0.0)]))
+    page = visit(run(diagnosed))
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.locator(".comparison a").first.click()
+    expect(page.locator(".source .blamed")).to_contain_text(f"318.7{printable(HOSTILE)}")
+    expect(page.locator(".layers tbody tr")).to_have_text([f"{printable(HOSTILE)}1.6e-20"])
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 

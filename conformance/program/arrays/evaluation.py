@@ -55,6 +55,9 @@ class Place:
         return tuple(size if size == 1 else len(range(*part.indices(size))) for part, size in parts)
 
 
+_WHOLE = Place()
+
+
 class Rounding:
     """Changes values on their way through the graph. This one leaves them exact."""
 
@@ -70,25 +73,26 @@ class Program:
         self.outputs = list(outputs)
         self.nodes = in_order(self.outputs)
         self.readings = Counter(operand for node in self.nodes for operand in node.operands)
-        self._steps = schedule(self.nodes)
+        # Each step, with its nodes that are needed after it, and the values that no longer are.
+        self._steps: list[tuple[Step, list[Node], list[Node]]] = []
+        left = self.readings + Counter(self.outputs)
+        for step in schedule(self.nodes):
+            left.subtract(read := [operand for node in step.nodes for operand in node.operands])
+            self._steps.append((step, [node for node in step.nodes if left[node]], [x for x in read if not left[x]]))
 
     def run(
         self, inputs: Mapping[Node, Array], rounding: Rounding | None = None, real: Any = np.float64
     ) -> list[Array]:
         """`real` is the dtype that floats are computed in."""
         run = _Run(inputs, rounding or Rounding(), real)
-        left = self.readings + Counter(self.outputs)
         with np.errstate(all="ignore"):
-            for step in self._steps:
-                read = Counter(operand for node in step.nodes for operand in node.operands)
-                left.subtract(read)
+            for step, kept, finished in self._steps:
                 if step.shape is None:
                     run.whole(step.nodes[0])
                 else:
-                    run.in_blocks(step, [node for node in step.nodes if left[node]])
-                for operand in read:
-                    if not left[operand]:
-                        run.values.pop(operand, None)
+                    run.in_blocks(step, kept)
+                for operand in finished:
+                    run.values.pop(operand, None)
         return [run.values[output] for output in self.outputs]
 
 
@@ -107,15 +111,15 @@ class _Run:
         return self.rounding.result(node, operands, value, place)
 
     def whole(self, node: Node) -> None:
-        operands = [self.rounding.read(node, at, self.values[x], Place()) for at, x in enumerate(node.operands)]
-        self.values[node] = self._compute(node, operands, Place())
+        operands = [self.rounding.read(node, at, self.values[x], _WHOLE) for at, x in enumerate(node.operands)]
+        self.values[node] = self._compute(node, operands, _WHOLE)
 
     def in_blocks(self, step: Step, kept: list[Node]) -> None:
         assert step.shape is not None
         members, read = set(step.nodes), self.rounding.read
         # An operand that is broadcast is read once, so that every block sees the same values.
         once = {
-            (node, at): read(node, at, self.values[x], Place())
+            (node, at): read(node, at, self.values[x], _WHOLE)
             for node in step.nodes
             for at, x in enumerate(node.operands)
             if x not in members and x.shape != step.shape

@@ -19,7 +19,7 @@ function layersFigure(layers) {
   const [low, high] = [Math.log10(Math.min(...sizes)) - 0.5, Math.log10(Math.max(...sizes))];
   const cell = (size, kind) => {
     const share = size > 0 ? Math.min((Math.log10(size) - low) / (high - low), 1) : 0;
-    return [size >= 1e300 ? "not finite" : size.toExponential(1), el("span", { class: `bar ${kind}`, style: `width: ${100 * share}%` })];
+    return [size >= 1e300 ? "not finite" : size ? size.toExponential(1) : "0", el("span", { class: `bar ${kind}`, style: `width: ${100 * share}%` })];
   };
   const rows = layers.map(([name, own, inherited]) => row([name || "(top level)", cell(own, "own"), cell(inherited, "inherited")]));
   const table = el("table", { class: "list layers" }, headRow(["layer", "its own error", "inherited"]), el("tbody", {}, rows));
