@@ -21,13 +21,13 @@ AVX2 = {
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
 MODES = "torch:all,jax:all,tensorflow:all"
-MODE_SLICE = ("--op", "expm1,maximum,logsumexp", "--dtype", "float32", "--check", "forward,grad,jvp,grad2")
+MODE_SLICE = ("--op", "expm1,logsumexp", "--dtype", "float32", "--check", "forward,grad")
+WIDER_MODE_SLICE = ("--op", "expm1,maximum,logsumexp", "--dtype", "float32", "--check", "forward,grad,jvp,grad2")
+# These compile each op for each dtype, so CI gives them one.
+COMPILING = ("jax", "tensorflow")
 # The whole audit of the judge would take a quarter of CI's time. The tests audit the oracle.
-AUDIT_SLICES = (
-    ("--dtype", "float16,bfloat16,float32", "--check", "forward"),
-    ("--dtype", "bfloat16", "--check", "grad"),
-    ("--op", "exp,hypot,logit,max,logsumexp,vecdot"),
-)
+AUDIT_SLICES = (("--dtype", "bfloat16", "--check", "forward"), ("--op", "exp,hypot,max,logsumexp"))
+QUICK = ("conformance", "run", "--quick", "--backend")
 # By default the files with the fewest tests come last, and those are the slowest.
 PYTEST = ("pytest", "tests", "-q", "-n", "auto", "--dist", "loadfile", "--no-loadscope-reorder")
 # An op of each family, in a dtype of each kind.
@@ -60,24 +60,28 @@ for backend in BACKENDS:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """The project's tests, the planted faults, every op on every backend, a slice of every mode, and the audit."""
+    """The project's tests, every op on every backend, and a slice of every mode and of the audit."""
     install(session, "--editable", ".[all,test]")
     session.run(*PYTEST, *(session.posargs or ("-m", "not slow")))
     if session.posargs:
         return
-    session.run("python", "benchmarks/planted_faults.py")
-    quick = ("conformance", "run", "--quick", "--backend")
-    session.run(*quick, ",".join(BACKENDS), "--out", "reports/quick")
-    session.run(*quick, MODES, *MODE_SLICE, "--out", "reports/modes")
+    session.run(*QUICK, ",".join(name for name in BACKENDS if name not in COMPILING), "--out", "reports/quick")
+    session.run(*QUICK, ",".join(COMPILING), "--dtype", "float32", "--out", "reports/quick")
+    session.run(*QUICK, MODES, *MODE_SLICE, "--out", "reports/modes")
     for selection in AUDIT_SLICES:
         session.run("conformance", "audit", "--only", "judge", *selection)
 
 
 @nox.session
 def slow(session: nox.Session) -> None:
-    """What CI has no time for: the tests that are marked slow, and the whole audit of the judge."""
+    """What CI has no time for: the slow tests, the benchmarks of verdicts, wider runs, and the whole audit."""
     install(session, "--editable", ".[all,test]")
     session.run(*PYTEST, "-m", "slow")
+    session.run("python", "benchmarks/planted_faults.py")
+    session.run("python", "benchmarks/unstable_functions.py")
+    session.run("python", "benchmarks/fused_kernels.py", "--half", "first", "--seeds", "1")
+    session.run(*QUICK, ",".join(COMPILING), "--out", "reports/quick")
+    session.run(*QUICK, MODES, *WIDER_MODE_SLICE, "--out", "reports/modes")
     session.run("conformance", "audit", "--only", "judge")
 
 
@@ -100,6 +104,7 @@ def oldest(session: nox.Session) -> None:
     # This form puts the checkout's copy of the package before the installed one.
     session.run("python", "-m", "pytest", "-q", *one_case, f"--conformance-out={out}")
     session.run("conformance", "search", *one_case, "--seconds", "1", "--out", out)
+    session.run("pytest", "-q", "tests/end_to_end/test_diagnose_command.py", "-m", "not slow")
     hardest = ("--op", "erfinv,k0,zeta,gammainc", "--check", "forward", "--points", "4")
     session.run("conformance", "audit", "--only", "oracle", *hardest)
 

@@ -59,6 +59,7 @@ def test_a_switch_that_the_kernel_sets_is_recorded_as_it_stands(tmp_path):
 
 
 @pytest.mark.parametrize("name", if_installed(["jax", "tensorflow"]))
+@pytest.mark.slow
 def test_libraries_that_prefer_a_gpu_have_their_device_in_a_reproducer(name):
     with RemoteBackend(Target(name), 60) as backend:
         device = {"jax": "jax.devices('cpu')[0]", "tensorflow": "with tf.device('/device:CPU:0'):"}[name]

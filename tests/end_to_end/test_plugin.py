@@ -98,6 +98,7 @@ def test_strict_fails_the_session_for_a_named_check_that_was_skipped(project):
     assert [pytest_in(project, line).returncode for line in lines] == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_standing_options_let_other_tests_be_chosen_or_listed(project):
     (project / "pytest.ini").write_text("[pytest]\naddopts = --conformance-impl=k.py\n")
     assert [pytest_in(project, line).returncode for line in ("test_own.py", "--collect-only", "")] == [0, 0, 2]

@@ -130,6 +130,7 @@ def test_numpys_float16_norm_overflows():
 
 
 @needs("tensorflow", "2.22")
+@pytest.mark.slow
 def test_tensorflows_16_bit_count_and_running_total_are_found():
     results = {(r.op, r.dtype): r for r in run("mean,cumulative_sum", "float16,bfloat16", backend="tensorflow")}
     for case in (("mean", "float16"), ("cumulative_sum", "bfloat16")):

@@ -192,6 +192,7 @@ def test_an_unknown_format_is_named():
         render(compare(run(), run()), "markdwn")
 
 
+@pytest.mark.slow
 def test_a_function_that_left_the_module_is_worse_but_one_that_was_not_selected_is_not(tmp_path):
     def run_on(source, out, options=""):
         (tmp_path / "kernels.py").write_text(f"from numpy import {source}\n")
