@@ -228,7 +228,11 @@ def root_of_positives(x):
     return jnp.where(is_positive, roots, x)
 
 
-@pair(lambda x: jnp.sqrt((x * x).sum(-1) + 1e-12).mean(), jax_arrays("float32", (16, 3)))
+def with_padding():
+    return (jax_arrays("float32", (16, 3))()[0].at[12:].set(0),)
+
+
+@pair(lambda x: jnp.sqrt((x * x).sum(-1) + 1e-12).mean(), with_padding)
 def mean_displacement(x):
     squares = (x * x).sum(-1)
     lengths = jnp.sqrt(squares)  # guilty

@@ -59,7 +59,7 @@ class Blame(Record):
 class Diagnosis(Record, omit_defaults=True):
     """What `diagnose` adds to a finding, beside its blame."""
 
-    cause: Literal["formula", "library", "problem"]
+    cause: Literal["formula", "library", "problem", "unknown"]
     condition: str = ""  # on the input of the call that is blamed first
     advice: list[str] = []
 

@@ -47,7 +47,8 @@ class Options:
     inputs_folder: Path | None = None  # for the inputs that fail; by default in the cache
     command: str = ""  # that a replay adds its option to; without it, a replay is a call in Python
 
-    saves_inputs: bool = True
+    # One library call is judged against itself: no inputs are saved, and its own overflow is no excuse.
+    is_one_call: bool = False
 
     def __post_init__(self) -> None:
         require_known("check", self.checks, CHECKS)

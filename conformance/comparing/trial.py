@@ -21,7 +21,7 @@ from conformance.inputs.harder import EXAMPLE, ONE_SIGN, Variant, slightly_scale
 from conformance.judge.compared.places import error_map
 from conformance.judge.compared.scores import Score, ratios, score, small_part
 from conformance.oracle.rounding.allowance import Allowance
-from conformance.oracle.rounding.runs import Runs
+from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Runs
 from conformance.results import ArrayWitness, Finding
 from conformance.tracing.trace import Guard
 
@@ -49,6 +49,8 @@ class Setting:
 
 def _as_written(setting: Setting, reference: Reference, call: Call) -> list[Array | None]:
     """What the reference itself gives for each quantity, in its own dtypes."""
+    if setting.options.is_one_call:
+        return [None] * len(reference.quantities)
     try:
         called: Called | Fault = setting.example.library.call(setting.function, call, setting.function)
     except Exception:
@@ -116,7 +118,7 @@ class Trial:
         truth, found = self._runs.truths[answer.quantity], answer.score
         if records[answer.quantity].fails and found.worst > _GROSS:
             return True
-        if not isinstance(truth, Allowance):
+        if not isinstance(truth, Allowance) or truth.runs < INDEPENDENT_RUNS:
             return False
         return (self._variant.is_hard and _is_slight(found)) or not score(truth, answer.got, small_part(truth)).fault
 
@@ -263,7 +265,7 @@ class Trial:
 
     def _add(self, record: Record, finding: Finding, call: str, found: Score | None = None) -> None:
         if (
-            self._setting.options.saves_inputs
+            not self._setting.options.is_one_call
             and not finding.tolerated
             and (finding.kind, False) not in record.findings
         ):

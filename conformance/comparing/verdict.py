@@ -54,7 +54,7 @@ def settle(
         for answer in doubts if stage >= STEADY else ():
             _score(answer, runs, in_full=True)
         waiting = [answer for answer in waiting if not _is_settled(answer, stage)]
-        waiting = [answer for answer in waiting if stage < INDEPENDENT_RUNS or not changes_nothing(answer)]
+        waiting = [answer for answer in waiting if stage < STEADY or not changes_nothing(answer)]
 
 
 def _score(answer: Answer, runs: Runs, *, in_full: bool) -> None:

@@ -109,7 +109,7 @@ def _wider_dtypes(witness: Attempt, blamed: Collection[Source], harmed: Collecti
     ]
     numbers = list(dict.fromkeys(str(call.line) for call in on_lines if call.file))
     choices = {
-        _listed(f"the {noun(call)} {place(call)}" for call in calls): calls,
+        **({_listed(f"the {noun(call)} {place(call)}" for call in calls): calls} if numbers else {}),
         **({f"all of line{'s' * (len(numbers) > 1)} {_listed(numbers)}": on_lines} if numbers else {}),
         **(
             {

@@ -17,6 +17,7 @@ from conformance.diagnosing.emulation import Emulation
 from conformance.errors import UsageError
 from conformance.formats import Array
 from conformance.inputs.harder import EXAMPLE, ONE_SIGN, Variant
+from conformance.oracle.rounding.probes import WithoutNewInfinities
 from conformance.program.arrays.evaluation import Program, Rounding
 
 # Up to this many operations, an example that overflows float64 is tried again in longdouble.
@@ -68,19 +69,15 @@ class Attempt:
             found = Conditioning(model, inputs, seed, widest=True)
         outputs = Program(self.reference.trace.outputs.values())
         # Where every value is finite, a NaN gradient is a slope at a kink or an infinite one times zero.
-        if undefined and all(np.isfinite(value).all() for value in outputs.run(inputs, real=found.real)):
+        if undefined and all(
+            np.isfinite(value).all() for value in outputs.run(inputs, WithoutNewInfinities(), found.real)
+        ):
             found.must_be_defined = undefined
         return found
 
     def _scales(self) -> dict[int, float]:
-        """Each quantity's norm on the example. One that is zero by symmetry is measured by the largest."""
-        truths = self.conditioning.truths
-        sizes = {at: norm(t.value[np.isfinite(t.value)]) / max(t.value.size, 1) ** 0.5 for at, t in truths.items()}
-        largest = max(sizes.values(), default=0.0)
-        return {
-            at: (size if size > largest * truths[at].fmt.eps * 2**-10 else largest) * truths[at].value.size ** 0.5
-            for at, size in sizes.items()
-        }
+        """Each quantity's norm on the example."""
+        return {at: norm(truth.value[np.isfinite(truth.value)]) for at, truth in self.conditioning.truths.items()}
 
     @cached_property
     def got(self) -> dict[int, Array]:

@@ -61,6 +61,15 @@ class Suspects:
             call: size / total for rank, (call, size) in enumerate(ranked) if size > LEAST_SHARE * total or not rank
         }
 
+    def without_followers(self, shares: dict[Source, float]) -> dict[Source, float]:
+        """After one call has overflowed, the next would too. It is left out if it spoils no further element."""
+        kept: list[Source] = []
+        for call in sorted(shares, key=self.calls.index):
+            if not kept or self.error_with({*kept, call}) > self.error_with(kept):
+                kept.append(call)
+        total = sum(shares[call] for call in kept) / sum(shares.values())
+        return {call: share / total for call, share in shares.items() if call in kept}
+
     def _squares(self, active: Sequence[Source]) -> float:
         """Independent errors add up as squares."""
         return min(self.error_with(set(active)) / self.real_error, 1e100) ** 2

@@ -19,13 +19,14 @@ _EXPLAINED = 0.25
 
 @dataclass
 class Cause:
-    kind: Literal["formula", "library"]
+    kind: Literal["formula", "library", "unknown"]
     blame: list[Blame] = field(default_factory=list)
     calls: list[Source] = field(default_factory=list)  # those of `blame`
     harmed: list[Source] = field(default_factory=list)
     condition: str = ""
     note: str = ""
     reproducer: str = ""
+    is_inside_a_call: bool = False  # the bits are lost between the steps of one library function
 
 
 def _blame(source: Source, share: float, note: str) -> Blame:
@@ -57,7 +58,7 @@ class Causes:
         if suspects.error_with(None) >= _EXPLAINED**3 * suspects.real_error:
             return self._formula(at, suspects)
         note = "the formula's roundings do not explain it, and no call is off alone: suspect a compiler or a fused path"
-        return Cause("library", note=note)
+        return Cause("unknown", note=note)
 
     def explained_by(self, cause: Cause, quantities: Sequence[int]) -> set[int]:
         """Of these failing quantities, those whose errors the formula's blamed calls make too."""
@@ -76,8 +77,12 @@ class Causes:
     def _formula(self, at: int, suspects: Suspects) -> Cause:
         if not (shares := suspects.shares()):
             return Cause("formula", note="no single call makes this error; it takes several together")
+        if self.attempt.verdicts[at].nonfinite:
+            shares = suspects.without_followers(shares)
         events = Events(self.attempt, at)
-        return _of_formula(shares, [events.story(call) for call in shares])
+        cause = _of_formula(shares, stories := [events.story(call) for call in shares])
+        cause.is_inside_a_call = all(story.is_inside for story in stories)
+        return cause
 
     def _library(self, at: int, suspects: Suspects) -> Cause | None:
         """A call's share is its own error times the quantity's sensitivity to rounding there."""

@@ -13,6 +13,7 @@ import numpy as np
 from conformance.formats import Array, Format
 from conformance.oracle.rounding.allowance import Allowance
 from conformance.oracle.rounding.noise import Noise
+from conformance.oracle.rounding.probes import WithoutNewInfinities
 from conformance.oracle.rounding.runs import Model, truth_of
 from conformance.oracle.rounding.sites import is_given
 from conformance.program.arrays.evaluation import Place
@@ -52,6 +53,7 @@ class Verdict:
     # In norm, and relative to the truth.
     error: float = 0.0
     allowed: float = 0.0
+    has_no_slope: bool = False  # it is NaN only where the truth is undefined too
 
     @property
     def fails(self) -> bool:
@@ -72,7 +74,7 @@ class Conditioning:
         self.model, self.inputs, self._seed, self._runs = model, inputs, seed, 0
         self.real: Any = np.longdouble if widest or model.is_wide else np.float64
         outputs = model.program.outputs
-        exact = model.program.run(inputs, real=self.real)
+        exact = model.program.run(inputs, WithoutNewInfinities(), self.real)
         truths = [truth_of(node, value, is_index=False) for node, value in zip(outputs, exact, strict=True)]
         # Integers and 8-bit floats come from decisions, whose stability is that of the floats before them.
         self.truths = {at: truth for at, truth in enumerate(truths) if isinstance(truth, Allowance)}
@@ -114,12 +116,19 @@ class Conditioning:
                 nonfinite |= np.isnan(size) & np.isnan(got)
             over = judged & (distance > limit)
             whole, allowed = norm(size[judged]), norm(deviation[judged])
+            error = norm(distance[judged])
+            # What is zero for all inputs, as the sum of a norm's outputs is, has no digits to lose.
+            if not nonfinite.any() and whole < error * min(
+                2**12 * float(np.finfo(self.real).eps) / truth.fmt.eps, 1 / 32
+            ):
+                return Verdict(int(np.count_nonzero(judged)))
             bound = self._factor * max(allowed, self.scales.get(at, 0.0) * self._unit)
             excess = math.inf if nonfinite.any() else norm(distance[over]) / bound if over.any() else 0.0
+            kink_only = bool(nonfinite.any() and not (nonfinite & judged).any())
             failing = np.flatnonzero(nonfinite if nonfinite.any() else over & (excess > 1))
             return Verdict(
                 int(np.count_nonzero(judged | nonfinite)), failing, int(np.count_nonzero(nonfinite)), excess,
-                norm(distance[judged]) / whole if whole else 0.0, allowed / whole if whole else 0.0,
+                error / (max(whole, allowed) or 1), allowed / whole if whole else 0.0, kink_only,
             )  # fmt: skip
 
 

@@ -12,7 +12,7 @@ from conformance.comparing import saved_inputs
 from conformance.comparing.driver import Outcome, new_record
 from conformance.comparing.example import Example, name_of
 from conformance.comparing.libraries import library_for
-from conformance.comparing.libraries.base import Function
+from conformance.comparing.libraries.base import Function, same_bits
 from conformance.comparing.options import Options
 from conformance.comparing.record import Record, finite
 from conformance.diagnosing import findings
@@ -26,10 +26,11 @@ from conformance.errors import UsageError
 from conformance.inputs import harder
 from conformance.inputs.harder import EXAMPLE, Variant
 from conformance.program.arrays.operations import NoValue
-from conformance.results import Diagnosed
+from conformance.results import Diagnosed, Finding
 
 # Each costs a search of its own. A model's many gradients mostly share one.
 MOST_CAUSES = 4
+_UNKNOWN = "the exact value is undefined, is too large for its dtype, or overflows float64 on the way"
 _MILDER = (0.85, 0.7, 0.55)
 
 # A quantity, and whether its failure is a NaN or an infinity.
@@ -51,7 +52,8 @@ class Diagnosis:
     def run(self) -> Outcome:
         subject = self._subject
         try:
-            is_defined = self._begin(Attempt(subject, Variant(EXAMPLE)))
+            self._first = Attempt(subject, Variant(EXAMPLE))
+            is_defined = self._begin(self._first)
         except NoValue as error:
             raise UsageError(str(error)) from None
         for variant in self._variants():
@@ -79,7 +81,9 @@ class Diagnosis:
         example, seed = self._subject.example, self._subject.options.seed
         if saved := self._replayed:
             names, values = [leaf.name for leaf in example.leaves], [leaf.values for leaf in example.leaves]
-            yield from [Variant(saved.label, changed=saved.for_leaves(names, values))] * (saved.label != EXAMPLE)
+            changed = saved.for_leaves(names, values)
+            if not all(map(same_bits, changed.values(), values)):
+                yield Variant(saved.label.replace(EXAMPLE, "the saved inputs"), changed=changed)
             return
         yield from harder.variants(example.varied, seed, has_cotangents=False)
         yield from harder.further_shifts(example.varied, seed)
@@ -114,21 +118,37 @@ class Diagnosis:
     def _put_on_record(self, attempt: Attempt) -> None:
         for at, verdict in attempt.verdicts.items():
             record, truth = self._records[at], attempt.conditioning.truths[at]
-            record.left_out["the exact value is not finite in this dtype"] += truth.value.size - verdict.judged
+            record.left_out[_UNKNOWN] += truth.value.size - verdict.judged
             if verdict.judged and attempt.variant.label not in record.compared.inputs:
                 record.count(attempt.variant.label, findings.as_score(verdict))
-            if verdict.fails:
+            if verdict.fails and (excuse := self._excuse(attempt, at)):
+                record.add(excuse, attempt.variant.label, findings.as_score(verdict))
+            elif verdict.fails:
                 self._failures[at, bool(verdict.nonfinite)].append((attempt.variant, verdict))
             elif is_ill_conditioned(verdict, truth.fmt):
                 record.add(findings.ill_conditioned(verdict), attempt.variant.label, findings.as_score(verdict))
 
+    def _excuse(self, attempt: Attempt, at: int) -> Finding | None:
+        """A tolerated finding, for what the usual, sound forms of many functions do too."""
+        verdict, variant = attempt.verdicts[at], attempt.variant
+        if verdict.has_no_slope and variant.label != EXAMPLE:
+            return findings.without_a_slope()
+        values = [each for other, each in attempt.verdicts.items() if self._records[other].result.check == "forward"]
+        is_gradient_alone = bool(values) and not any(each.fails for each in values)
+        return (
+            findings.rough_gradient(verdict)
+            if is_gradient_alone and variant.is_hard and not verdict.nonfinite
+            else None
+        )
+
     def _explain(self) -> None:
         # Outputs come first, since their gradients' faults mostly follow from theirs. A NaN matters most.
         waiting = sorted(self._failures, key=lambda failure: (self._check(failure) == "grad", not failure[1]))
-        for _ in range(MOST_CAUSES):
-            if waiting:
-                explained = self._explain_first(waiting)
-                waiting = [failure for failure in waiting if failure not in explained]
+        causes = 0
+        while waiting and causes < MOST_CAUSES:
+            explained = self._explain_first(waiting)
+            waiting = [failure for failure in waiting if failure not in explained and self._failures[failure]]
+            causes += bool(explained)
         for failure in waiting:
             self._add(failure, None, None, [])
 
@@ -140,15 +160,20 @@ class Diagnosis:
         lead = waiting[0]
         variants = [variant for variant, _ in self._failures[lead]]
         chosen = min(variants, key=lambda variant: (variant.label != EXAMPLE, not variant.milder))
-        witness = mildest(Attempt(self._subject, chosen), lead[0])
+        witness = mildest(self._first if chosen.label == EXAMPLE else Attempt(self._subject, chosen), lead[0])
         causes = Causes(witness)
         cause = causes.of(lead[0])
+        if cause.is_inside_a_call:
+            ((_, verdict),) = (each for each in self._failures[lead] if each[0] is chosen)
+            self._failures[lead] = [each for each in self._failures[lead] if each[0] is not chosen]
+            self._records[lead[0]].add(findings.inside_a_call(verdict, cause), chosen.label, findings.as_score(verdict))
+            return []
         verdicts = witness.verdicts
         alike = [
             each for each in waiting[1:] if verdicts[each[0]].fails and bool(verdicts[each[0]].nonfinite) == each[1]
         ]
         self._note_losses(witness, lead[0])
-        if cause.kind == "library":
+        if cause.kind != "formula":
             for failure in (lead, *alike):
                 self._add(failure, witness, cause if failure is lead else causes.of(failure[0]), [])
             return [lead, *alike]

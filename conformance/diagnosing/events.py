@@ -9,7 +9,8 @@ from conformance.diagnosing.attempt import Attempt
 from conformance.diagnosing.conditioning import norm
 from conformance.diagnosing.emulation import Sampling, may_round
 from conformance.formats import Array
-from conformance.program.arrays.evaluation import Program, Rounding
+from conformance.program.arrays import elementwise
+from conformance.program.arrays.evaluation import Place, Program, Rounding
 from conformance.program.arrays.node import Node, Source, in_order
 
 _NOUNS = {
@@ -54,6 +55,7 @@ class Story:
     note: str = ""  # what the call does, and what comes of that
     condition: str = ""  # on the call's input
     last: Source | None = None  # the call where the harm shows
+    is_inside: bool = False  # that is the same call, which has several steps
 
 
 class Events:
@@ -83,6 +85,7 @@ class Events:
             self._add_first_nonfinite(story, node, later, values)
         else:
             self._add_largest_gain(story, node, later, values)
+            story.is_inside = story.last == call and len({each.op for each in own if each in self._forward}) > 2
         return story
 
     def _what_it_does(self, own: list[Node], values: dict[Node, Array]) -> tuple[Story, Node]:
@@ -103,20 +106,30 @@ class Events:
         return Story(f"{'' if node in self._forward else 'its gradient '}rounds to {node.fmt.name}"), node
 
     def _condition(self, node: Node, where: Array) -> str:
+        """For an elementwise call of one array: where between 0 and the mildest such input its trouble begins."""
         variable = {each for each in node.operands if each.is_variable}
-        if len(variable) != 1 or node not in self._forward:
+        others = [each for each in node.operands if not each.is_variable and (each.op != "constant" or each.size != 1)]
+        if len(variable) != 1 or others or node not in self._forward or node.op not in elementwise.NAMES:
             return ""
         x = self._exact.get(variable.pop())
         if x is None or x.shape != where.shape or np.iscomplexobj(x):
             return ""
-        hit, others = x[where], x[~where]
-        if hit.min() > max(others.max(initial=0), 0):
-            return f"its input is above about {hit.min():.3g}"
-        if hit.max() < min(others.min(initial=0), 0):
-            return f"its input is below about {hit.max():.3g}"
-        if np.abs(hit).min() > np.abs(others).max(initial=math.inf):
-            return f"its input is beyond about ±{np.abs(hit).min():.3g}"
-        return ""
+
+        def is_troubled(at: float) -> bool:
+            operands = [np.array([at]) if each.is_variable else each.params["value"] for each in node.operands]
+            exact = node.compute(operands, (1,))
+            value = self._attempt.emulation().result(node, operands, exact, Place())
+            return bool(np.isinf(value).any() or (exact.any() and not value.any()))
+
+        good, bad = 0.0, float(min(x[where], key=abs))
+        with np.errstate(all="ignore"):
+            if is_troubled(bad * 2.0**-20):
+                return ""
+            for _ in range(20):
+                good, bad = (good, middle) if is_troubled(middle := (good + bad) / 2) else (middle, bad)
+            if is_troubled(-bad):
+                return f"its input is beyond about ±{abs(bad):.3g}"
+        return f"its input is {'above' if bad > 0 else 'below'} about {bad:.3g}"
 
     def _name(self, node: Node, first: Node) -> str:
         source = node.source

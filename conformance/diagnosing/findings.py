@@ -20,7 +20,7 @@ def as_score(verdict: Verdict) -> Score:
 
 
 def _bits(error: float) -> float:
-    return max(-math.log2(error), 0.0) if error else math.inf
+    return 0.0 if error >= 1 else -math.log2(error) if error else math.inf
 
 
 def ill_conditioned(verdict: Verdict) -> Finding:
@@ -29,6 +29,26 @@ def ill_conditioned(verdict: Verdict) -> Finding:
         "so no formula does better in this dtype"
     )
     return Finding(kind="accuracy", severity="minor", tolerated=True, message=message, diagnosis=Diagnosis("problem"))
+
+
+def without_a_slope() -> Finding:
+    message = "it is NaN where the function has no slope, as a square root has none at 0"
+    return Finding(kind="nonfinite", severity="minor", tolerated=True, message=message, diagnosis=Diagnosis("problem"))
+
+
+def rough_gradient(verdict: Verdict) -> Finding:
+    message = f"only about {_bits(verdict.error):.1f} bits are right, though the values are stable there"
+    return Finding(kind="small_part", severity="minor", tolerated=True, message=message, diagnosis=Diagnosis("formula"))
+
+
+def inside_a_call(verdict: Verdict, cause: Cause) -> Finding:
+    message = (
+        f"only about {_bits(verdict.error):.1f} bits are right, but the others are lost in one call's usual formula"
+    )
+    return Finding(
+        kind="spread", severity="minor", tolerated=True, message=message, blame=cause.blame,
+        diagnosis=Diagnosis("library"),
+    )  # fmt: skip
 
 
 def unexplained(is_nonfinite: bool) -> Finding:
@@ -40,7 +60,9 @@ def explained(witness: Attempt, at: int, cause: Cause, cures: list[str]) -> Find
     verdict, truth, got = witness.verdicts[at], witness.conditioning.truths[at], witness.got[at]
     with np.errstate(all="ignore"):
         worst = int(verdict.failing[np.argmax(np.nan_to_num(distances(truth, got)[verdict.failing], nan=np.inf))])
-    if verdict.nonfinite:
+    if verdict.has_no_slope:
+        message = "the function has no slope at some of its inputs"
+    elif verdict.nonfinite:
         message = f"{verdict.nonfinite:,} of {got.size:,} values are NaN or infinite" * (got.size > 1)
     else:
         should = min(_bits(verdict.allowed), truth.fmt.precision)

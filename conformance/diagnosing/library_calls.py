@@ -1,6 +1,5 @@
 """Judges each call to the library alone, on the inputs that it really got, by the rules of `compare`."""
 
-import ast
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -31,7 +30,7 @@ class FaultyCall:
     @property
     def note(self) -> str:
         whose = "its value" if self.result.check == "forward" else f"its gradient by {self.result.params['wrt']}"
-        said = [line for line in self.finding.message.splitlines() if "reference" not in line]
+        said = ["it is NaN or infinite"] * (self.finding.kind == "nonfinite") + self.finding.message.splitlines()
         return f"{whose} is off on the inputs that it got: {'; '.join(said)}".replace("by arg", "by argument ")
 
 
@@ -41,7 +40,7 @@ def faulty_calls(attempt: Attempt) -> list[FaultyCall]:
     checks = () if attempt.call.cotangents else ("forward",)
     found = []
     for call in recording.calls_of(subject.function, attempt.call):
-        options = Options(checks, (), layouts=False, seed=subject.options.seed, saves_inputs=False)
+        options = Options(checks, (), layouts=False, seed=subject.options.seed, is_one_call=True)
         try:
             results = Comparison(Subject(call.function, call.function, [call.arrays], {}), options).run().results
         except UsageError:  # it cannot be traced alone, so nothing can be said of it
@@ -53,7 +52,7 @@ def faulty_calls(attempt: Attempt) -> list[FaultyCall]:
 
 
 def reproducer(faulty: FaultyCall, attempt: Attempt) -> str:
-    """A script for that one call. It is empty if the call cannot be written out, or does not fail that way."""
+    """A script for that one call. It is empty if the call cannot be written out."""
     call, subject = faulty.call, attempt.subject
     names = ", ".join(f"x{at}" for at in range(len(call.arrays)))
     setup = (
@@ -62,11 +61,14 @@ def reproducer(faulty: FaultyCall, attempt: Attempt) -> str:
     )
     scope: dict[str, Any] = {}
     try:
-        exec(compile(ast.parse(setup), "<reproducer>", "exec"), scope)
+        exec(setup, scope)
         scope["op"](*scope["args"])
         leaves = Example(subject.example.library, scope["op"], call.arrays, {}, Options()).leaves
         inputs = saved_inputs.SavedInputs(EXAMPLE, False, 0, subject.options.seed, {x.name: x.values for x in leaves})
         path = saved_inputs.save(inputs, subject.name, subject.options.inputs_folder)
     except Exception:
         return ""
-    return f"{setup}conformance.assert_matches(op, op, args, replay={str(path.resolve())!r})\n"
+    replay = f"replay={str(path.resolve())!r}"
+    if faulty.finding.kind == "nonfinite":  # a comparison would take that for an overflow of its reference
+        return f'{setup}assert all(result.status == "pass" for result in conformance.diagnose(op, args, {replay}))\n'
+    return f"{setup}conformance.assert_matches(op, op, args, {replay})\n"

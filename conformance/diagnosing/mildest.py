@@ -37,7 +37,7 @@ def mildest(failed: Attempt, at: int) -> Attempt:
 def _failing(failed: Attempt, variant: Variant, at: int) -> Attempt | None:
     try:
         attempt = Attempt(failed.subject, variant)
-        verdict = attempt.conditioning.judge(at, attempt.got[at])
+        verdict = attempt.verdicts[at]
     except (UsageError, NoValue):
         return None
     return attempt if verdict.fails and bool(verdict.nonfinite) == bool(failed.verdicts[at].nonfinite) else None

@@ -77,6 +77,13 @@ def _ramp(x: Array, fmt: Format, draws: Draws) -> Array:
     return np.asarray(x * np.square(np.linspace(2, 0.2, x.shape[-1])).astype(x.dtype))
 
 
+def _ramp_down(x: Array, fmt: Format, draws: Draws) -> Array:
+    """Rows that are all alike would hide one row's statistics being used for another."""
+    if x.ndim < 2 or x.size == x.shape[-1]:
+        return x
+    return _ramp(x.reshape(-1, x.shape[-1]).T, fmt, draws).T.reshape(x.shape)
+
+
 def _outliers(x: Array, fmt: Format, draws: Draws) -> Array:
     flat = x.flatten()
     flat[draws.integers(0, x.size - 1, max(x.size // 100, 1))] *= 30
@@ -99,6 +106,7 @@ _TOGETHER: dict[str, tuple[Change, bool]] = {
     ONE_SIGN: (_one_sign, False),
     ZERO_ROWS: (_zero_rows, False),
     "a ramp along the last axis": (_ramp, False),
+    "a ramp down the rows": (_ramp_down, False),
     "constant arrays made uneven": (_uneven, False),
     "positive arrays centred": (_both_signs, True),
     "1% of outliers": (_outliers, True),
@@ -162,7 +170,7 @@ def variants(arrays: Sequence[Varied], seed: int, *, has_cotangents: bool) -> It
     def together(*, hard: bool) -> Iterator[Variant]:
         for label, (change, is_hard) in _TOGETHER.items():
             if is_hard == hard:
-                yield Variant(label, is_hard, _changed(label, change, arrays, seed), change in (_ramp, _outliers))
+                yield Variant(label, is_hard, _changed(label, change, arrays, seed), change in (_ramp, _ramp_down, _outliers))
 
     def all_of_them() -> Iterator[Variant]:
         yield from together(hard=False)
@@ -178,7 +186,9 @@ def variants(arrays: Sequence[Varied], seed: int, *, has_cotangents: bool) -> It
 
 def further_shifts(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
     """For `diagnose`: into the tails of functions such as `sigmoid`, and all arrays by the same amount."""
-    shifts = [([array], mean) for array in arrays for mean in (16, -16) if mean != _large_mean(array)]
+    shifts = [
+        ([x], mean) for x in arrays for mean in ((-16,) if format_of(x.values.dtype).narrow else (6, -6, 16, -16))
+    ]
     shifts += [(list(arrays), min(map(_large_mean, arrays)))] if len(arrays) > 1 else []
     return (variant for chosen, mean in shifts if (variant := _shifted(chosen, mean, seed)).changed)
 

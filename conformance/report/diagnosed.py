@@ -7,10 +7,15 @@ from conformance.results import Blame, Diagnosis, Finding
 
 FIGURES = ("error", "conditioning")
 FIGURES_LEGEND = (
-    "error: the function's relative error on the example, in norm.",
+    "status: over all inputs. error: the function's relative error on the example alone, in norm.",
     "conditioning: the error that rounding the inputs alone would make, which no formula avoids.",
 )
-_CAUSES = {"formula": "the formula is unstable", "library": "a library op is off", "problem": "ill-conditioned"}
+_CAUSES = {
+    "formula": "the formula is unstable",
+    "library": "a library op is off",
+    "problem": "ill-conditioned",
+    "unknown": "it is off for an unknown reason",
+}
 
 
 def cause(diagnosis: Diagnosis) -> str:
@@ -40,6 +45,8 @@ def blame_rows(finding: Finding) -> list[tuple[str, str]]:
 
 def advice_rows(finding: Finding) -> list[tuple[str, str]]:
     cures = finding.diagnosis.advice if finding.diagnosis else []
+    if finding.blame and finding.diagnosis and finding.diagnosis.cause == "formula" and not cures:
+        return [("try", "rewriting it: no known pattern or wider dtype cures it on all these inputs")]
     return [("try", cure.replace("; checked", "\n  checked")) for cure in cures]
 
 

@@ -94,6 +94,8 @@ def case_on_target(result: Result) -> str:
 
 
 def fault_name(finding: Finding) -> str:
+    if finding.diagnosis and finding.tolerated and finding.diagnosis.cause != "problem":
+        return "bits are lost"
     if finding.diagnosis:
         return diagnosed.cause(finding.diagnosis) + " (NaN or infinity)" * (finding.kind == "nonfinite")
     if finding.kind == "accuracy":

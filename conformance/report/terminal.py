@@ -260,6 +260,8 @@ def _notes_compared(run: Run) -> list[str]:
     left_out = [f"{counted(count, 'value')}: {shorten(reason, 200)}" for reason, count in reasons.most_common(LISTED)]
     return [
         *compared.caveats(run.results),
+        *["No gradient was checked; `requires_grad` or `--check grad` asks for them."]
+        * all(result.backend == "torch" and result.check == "forward" for result in run.results),
         *_spared(run),
         *["Not judged:"] * bool(reasons),
         *_some(left_out, len(reasons)),

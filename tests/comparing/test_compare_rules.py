@@ -108,6 +108,14 @@ def test_a_hard_input_finds_a_variance_that_cancels():
     assert "x with a mean of 1024 deviations" in finding.region
 
 
+def test_statistics_of_the_wrong_rows_are_found():
+    def by_the_mirrored_rows(x):
+        return (x.float() * torch.rsqrt(x.float().pow(2).mean(-1, keepdim=True).flip(0) + 1e-6)).to(x.dtype)
+
+    args = (example(torch.bfloat16)[0].sign(),)
+    assert "a ramp down the rows" in faults(conformance.compare(by_the_mirrored_rows, rms_norm, args))[0].region
+
+
 def test_where_the_reference_overflows_the_kernel_is_not_judged():
     def naive(x):
         return x.exp() / x.exp().sum(-1, keepdim=True)

@@ -40,7 +40,8 @@ def test_an_underflow_is_blamed_with_its_mildest_input_and_a_checked_cure(capsys
         assert (finding.kind, finding.diagnosis.cause, first.share) == ("nonfinite", "formula", 1)
     finding = results[0].findings[0]
     assert 32 < float(finding.array.generator.removeprefix("chosen times ")) < 64
-    assert -105 < float(finding.diagnosis.condition.removeprefix("its input is below about ")) < -88
+    # There it passes half of the least subnormal of bfloat16, which is 2^-133.
+    assert finding.diagnosis.condition == "its input is below about -92.9"
     # float32 underflows as well on the harder of the failing inputs, so it is no cure.
     assert [cure.partition(" for ")[0] for cure in finding.diagnosis.advice] == ["torch.nn.functional.logsigmoid(x)"]
     assert re.search(r"blame +test_diagnose.py:\d+ +probability = ", capsys.readouterr().out)
@@ -104,6 +105,45 @@ def test_a_cancellation_names_the_line_that_cancels(dtype):
     assert finding.diagnosis.advice[0].startswith("numpy.var(x, axis)")
     assert max(result.diagnosed.losses.lines, key=lambda each: each.bits_lost or 0).line == line
     assert not faults(diagnosed(lambda x: x.var(-1), (x,)))
+
+
+def log_sum_exp(x):
+    powers = x.exp()
+    return powers.sum(-1).log()
+
+
+def test_an_overflow_is_blamed_on_its_first_call_alone_and_cured_with_its_gradient():
+    finding = faults(diagnosed(log_sum_exp, normal((4, 16))))[0]
+    assert [(each.op, each.share) for each in finding.blame] == [("exp", 1)]
+    assert finding.diagnosis.condition == "its input is above about 88.7"
+    assert finding.diagnosis.advice[0].startswith("torch.logsumexp(x, dim)")
+
+
+def test_a_librarys_false_infinity_is_its_own_and_has_a_reproducer():
+    x = torch.linspace(88.8, 89.3, 64)
+    assert torch.sinh(x).isinf().any(), "PyTorch has mended this"
+    (finding,) = faults(diagnosed(lambda x: torch.sinh(x) / 4, (x,), vary=()))
+    assert (finding.diagnosis.cause, finding.blame[0].op) == ("library", "sinh")
+    with pytest.raises(AssertionError):
+        exec(finding.reproducer, {})
+
+
+STABLE = {
+    "zero for all inputs": (lambda x, y: functional.layer_norm(x + y, [16]).sum(), torch.bfloat16),
+    "no slope at the origin": (torch.hypot, torch.float32),
+    "attention": (lambda x, y: (x @ y.T / 4).softmax(-1) @ y, torch.bfloat16),
+    "softplus": (lambda x, y: torch.logaddexp(torch.zeros_like(x), x) * y, torch.float64),
+    "one call": (
+        lambda x, y: functional.binary_cross_entropy_with_logits(x, torch.zeros_like(x), y.detach().abs()),
+        torch.float32,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", STABLE)
+def test_what_sound_code_does_too_is_no_failure(name):
+    function, dtype = STABLE[name]
+    assert not faults(diagnosed(function, normal((4, 16), (4, 16), dtype=dtype)))
 
 
 IN_NUMPY = {

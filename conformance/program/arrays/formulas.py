@@ -101,7 +101,10 @@ def _finite_peak(peak: Node) -> Node:
 def logaddexp(x: Node, y: Node) -> Node:
     x, y = widened(x), widened(y)
     peak = _finite_peak(apply("maximum", x, y))
-    return apply("log", via_logarithm(apply("exp", x - peak) + apply("exp", y - peak), peak)) + peak
+    rough = apply("log", via_logarithm(apply("exp", x - peak) + apply("exp", y - peak), peak))
+    # The sum drops a small term's digits. This puts them back, and leaves the gradient as it is.
+    lost = stop_gradient(apply("log1p", apply("exp", apply("minimum", x, y) - peak)) - rough)
+    return rough + where(apply("isinf", rough), 0, lost) + peak
 
 
 def logsumexp(x: Node, axes: Sequence[int]) -> Node:
