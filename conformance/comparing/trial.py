@@ -6,7 +6,6 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
-from conformance.comparing import saved_inputs
 from conformance.comparing.answers import Fault, answer_for
 from conformance.comparing.example import Example
 from conformance.comparing.explain import Explainer
@@ -14,8 +13,8 @@ from conformance.comparing.libraries.base import Call, Called, Function
 from conformance.comparing.options import Options
 from conformance.comparing.record import BLIND, Record, finite
 from conformance.comparing.reference import Reference
+from conformance.comparing.replay import replay_line
 from conformance.comparing.verdict import STEADY, Answer, settle
-from conformance.errors import UsageError
 from conformance.formats import Array
 from conformance.inputs.harder import EXAMPLE, ONE_SIGN, Variant, slightly_scaled
 from conformance.judge.compared.places import error_map
@@ -275,15 +274,5 @@ class Trial:
 
     @cached_property
     def _replay_line(self) -> str:
-        setting, options = self._setting, self._setting.options
-        arrays = {leaf.name: x for leaf, x in zip(self._call.leaves, self._call.values, strict=True)}
-        inputs = saved_inputs.SavedInputs(
-            self._variant.label, self._variant.is_hard, setting.number, options.seed, arrays
-        )
-        try:
-            path = str(options.replay or saved_inputs.save(inputs, setting.name, options.inputs_folder))
-        except UsageError as error:
-            return f"the inputs could not be saved: {error}"
-        if options.command:
-            return f"{options.command} --replay {saved_inputs.shell_word(path)}"
-        return f"conformance.assert_matches(kernel, reference, args, replay={path!r})  # with the same other options"
+        setting, in_python = self._setting, "conformance.assert_matches(kernel, reference, args"
+        return replay_line(self._call, self._variant, setting.number, setting.name, setting.options, in_python)

@@ -155,14 +155,22 @@ class Diagnosis:
     def _check(self, failure: Failure) -> str:
         return self._records[failure[0]].result.check
 
+    def _cause_on(self, variant: Variant, at: int) -> tuple[Causes, Cause]:
+        failed = self._first if variant.label == EXAMPLE else Attempt(self._subject, variant)
+        # The mildest input is on the edge, where a library's rounding may fail and an emulated one just pass.
+        for attempt in dict.fromkeys([mildest(failed, at), failed]):
+            cause = (causes := Causes(attempt)).of(at)
+            if cause.kind != "unknown":
+                break
+        return causes, cause
+
     def _explain_first(self, waiting: Sequence[Failure]) -> list[Failure]:
         """Gives those that it has explained along with the first."""
         lead = waiting[0]
         variants = [variant for variant, _ in self._failures[lead]]
         chosen = min(variants, key=lambda variant: (variant.label != EXAMPLE, not variant.milder))
-        witness = mildest(self._first if chosen.label == EXAMPLE else Attempt(self._subject, chosen), lead[0])
-        causes = Causes(witness)
-        cause = causes.of(lead[0])
+        causes, cause = self._cause_on(chosen, lead[0])
+        witness = causes.attempt
         if cause.is_inside_a_call:
             ((_, verdict),) = (each for each in self._failures[lead] if each[0] is chosen)
             self._failures[lead] = [each for each in self._failures[lead] if each[0] is not chosen]

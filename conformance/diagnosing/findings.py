@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
-from conformance.comparing import saved_inputs
+from conformance.comparing.replay import replay_line
 from conformance.diagnosing.attempt import Attempt
 from conformance.diagnosing.causes import Cause
 from conformance.diagnosing.conditioning import Verdict, distances
-from conformance.errors import UsageError
 from conformance.judge.compared.scores import Score
 from conformance.results import ArrayWitness, Diagnosis, Finding
 
@@ -81,13 +80,5 @@ def explained(witness: Attempt, at: int, cause: Cause, cures: list[str]) -> Find
 
 
 def _replay_line(witness: Attempt) -> str:
-    options, call = witness.subject.options, witness.call
-    arrays = {leaf.name: x for leaf, x in zip(call.leaves, call.values, strict=True)}
-    inputs = saved_inputs.SavedInputs(witness.variant.label, False, 0, options.seed, arrays)
-    try:
-        path = str(options.replay or saved_inputs.save(inputs, witness.subject.name, options.inputs_folder))
-    except UsageError as error:
-        return f"the inputs could not be saved: {error}"
-    if options.command:
-        return f"{options.command} --replay {saved_inputs.shell_word(path)}"
-    return f"conformance.diagnose(fn, args, replay={path!r})  # with the same other options"
+    subject, in_python = witness.subject, "conformance.diagnose(fn, args"
+    return replay_line(witness.call, witness.variant, 0, subject.name, subject.options, in_python)

@@ -170,7 +170,9 @@ def variants(arrays: Sequence[Varied], seed: int, *, has_cotangents: bool) -> It
     def together(*, hard: bool) -> Iterator[Variant]:
         for label, (change, is_hard) in _TOGETHER.items():
             if is_hard == hard:
-                yield Variant(label, is_hard, _changed(label, change, arrays, seed), change in (_ramp, _ramp_down, _outliers))
+                yield Variant(
+                    label, is_hard, _changed(label, change, arrays, seed), change in (_ramp, _ramp_down, _outliers)
+                )
 
     def all_of_them() -> Iterator[Variant]:
         yield from together(hard=False)

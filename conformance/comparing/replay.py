@@ -1,0 +1,20 @@
+"""The line that judges a failure's inputs again."""
+
+from conformance.comparing import saved_inputs
+from conformance.comparing.libraries.base import Call
+from conformance.comparing.options import Options
+from conformance.errors import UsageError
+from conformance.inputs.harder import Variant
+
+
+def replay_line(call: Call, variant: Variant, example: int, name: str, options: Options, in_python: str) -> str:
+    """It saves the inputs. `in_python` begins the call that the line is, unless the options came from a command."""
+    arrays = {leaf.name: x for leaf, x in zip(call.leaves, call.values, strict=True)}
+    inputs = saved_inputs.SavedInputs(variant.label, variant.is_hard, example, options.seed, arrays)
+    try:
+        path = str(options.replay or saved_inputs.save(inputs, name, options.inputs_folder))
+    except UsageError as error:
+        return f"the inputs could not be saved: {error}"
+    if options.command:
+        return f"{options.command} --replay {saved_inputs.shell_word(path)}"
+    return f"{in_python}, replay={path!r})  # with the same other options"
