@@ -45,6 +45,8 @@ def blame_rows(finding: Finding) -> list[tuple[str, str]]:
 
 def advice_rows(finding: Finding) -> list[tuple[str, str]]:
     cures = finding.diagnosis.advice if finding.diagnosis else []
+    if finding.diagnosis and finding.reproducer:
+        return [("try", "reporting it: the HTML report and the finding's `reproducer` have a script for this one call")]
     if finding.blame and finding.diagnosis and finding.diagnosis.cause == "formula" and not cures:
         return [("try", "rewriting it: no known pattern or wider dtype cures it on all these inputs")]
     return [("try", cure.replace("; checked", "\n  checked")) for cure in cures]

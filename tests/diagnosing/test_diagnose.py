@@ -128,6 +128,14 @@ def test_a_librarys_false_infinity_is_its_own_and_has_a_reproducer():
         exec(finding.reproducer, {})
 
 
+def test_numpys_16_bit_sum_down_a_column_is_its_own_fault():
+    x = np.random.default_rng(0).uniform(0, 1, (5000, 4)).astype(np.float16)
+    (finding,) = faults(diagnosed(lambda x: x.sum(0) / 4, (x,), vary=()))
+    assert (finding.diagnosis.cause, finding.blame[0].op) == ("library", "sum")
+    with pytest.raises(AssertionError, match="bits are right"):
+        exec(finding.reproducer, {})
+
+
 STABLE = {
     "zero for all inputs": (lambda x, y: functional.layer_norm(x + y, [16]).sum(), torch.bfloat16),
     "no slope at the origin": (torch.hypot, torch.float32),

@@ -10,7 +10,7 @@ from conformance.formats import format_of
 from conformance.program.arrays.node import current_source, placeholder
 from conformance.tracing.numpy.tracer import trace
 
-_IMPORTS = "import ml_dtypes\nimport numpy\nimport scipy.special"
+_IMPORTS = "import ml_dtypes\nimport numpy\nimport numpy as np\nimport scipy.special"
 
 
 def calls_of(function: Function, call: Call) -> list[LibraryCall]:
