@@ -56,7 +56,8 @@ def reproducer(faulty: FaultyCall, attempt: Attempt) -> str:
     call, subject = faulty.call, attempt.subject
     names = ", ".join(f"x{at}" for at in range(len(call.arrays)))
     setup = (
-        f"from math import inf, nan\n\nimport conformance\n{call.imports}\n\n\ndef op({names}):\n    return {call.expression}\n\n\n"
+        f"from math import inf, nan\n\nimport conformance\n{call.imports}\n\n\n"
+        f"def op({names}):\n    return {call.expression}\n\n\n"
         "args = (\n" + "".join(f"    {zeros},\n" for zeros in call.zeros) + ")\n"
     )
     scope: dict[str, Any] = {}
