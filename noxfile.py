@@ -21,15 +21,16 @@ AVX2 = {
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
 MODES = "torch:all,jax:all,tensorflow:all"
-MODE_SLICE = ("--op", "expm1,logsumexp", "--dtype", "float32", "--check", "forward,grad")
-WIDER_MODE_SLICE = ("--op", "expm1,maximum,logsumexp", "--dtype", "float32", "--check", "forward,grad,jvp,grad2")
-# These compile each op for each dtype, so CI gives them one.
+MODE_SLICE = ("--op", "expm1,maximum,logsumexp", "--dtype", "float32", "--check", "forward,grad,jvp,grad2")
+# These compile each op for each dtype and check, so CI gives them one of each.
 COMPILING = ("jax", "tensorflow")
 # The whole audit of the judge would take a quarter of CI's time. The tests audit the oracle.
 AUDIT_SLICES = (("--dtype", "bfloat16", "--check", "forward"), ("--op", "exp,hypot,max,logsumexp"))
 QUICK = ("conformance", "run", "--quick", "--backend")
 # By default the files with the fewest tests come last, and those are the slowest.
 PYTEST = ("pytest", "tests", "-q", "-n", "auto", "--dist", "loadfile", "--no-loadscope-reorder")
+# There is a worker on every core, so more threads would only wait for each other.
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 # An op of each family, in a dtype of each kind.
 OLDEST_SLICE = (
     *("--op", "log1p,atan2,i0,floor_divide,astype,sum,matmul,squeeze"),
@@ -60,14 +61,13 @@ for backend in BACKENDS:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """The project's tests, every op on every backend, and a slice of every mode and of the audit."""
+    """The project's tests, every op on every backend, and a slice of the audit."""
     install(session, "--editable", ".[all,test]")
-    session.run(*PYTEST, *(session.posargs or ("-m", "not slow")))
+    session.run(*PYTEST, *(session.posargs or ("-m", "not slow")), env=ONE_THREAD)
     if session.posargs:
         return
     session.run(*QUICK, ",".join(name for name in BACKENDS if name not in COMPILING), "--out", "reports/quick")
-    session.run(*QUICK, ",".join(COMPILING), "--dtype", "float32", "--out", "reports/quick")
-    session.run(*QUICK, MODES, *MODE_SLICE, "--out", "reports/modes")
+    session.run(*QUICK, ",".join(COMPILING), "--dtype", "float32", "--check", "forward", "--out", "reports/quick")
     for selection in AUDIT_SLICES:
         session.run("conformance", "audit", "--only", "judge", *selection)
 
@@ -76,12 +76,12 @@ def tests(session: nox.Session) -> None:
 def slow(session: nox.Session) -> None:
     """What CI has no time for: the slow tests, the benchmarks of verdicts, wider runs, and the whole audit."""
     install(session, "--editable", ".[all,test]")
-    session.run(*PYTEST, "-m", "slow")
+    session.run(*PYTEST, "-m", "slow", env=ONE_THREAD)
     session.run("python", "benchmarks/planted_faults.py")
     session.run("python", "benchmarks/unstable_functions.py")
     session.run("python", "benchmarks/fused_kernels.py", "--half", "first", "--seeds", "1")
     session.run(*QUICK, ",".join(COMPILING), "--out", "reports/quick")
-    session.run(*QUICK, MODES, *WIDER_MODE_SLICE, "--out", "reports/modes")
+    session.run(*QUICK, MODES, *MODE_SLICE, "--out", "reports/modes")
     session.run("conformance", "audit", "--only", "judge")
 
 

@@ -67,9 +67,9 @@ def test_pytorchs_layer_norm_sums_its_bias_gradient_in_bfloat16():
         centred = x.float() - x.float().mean(-1, keepdim=True)
         return (centred * torch.rsqrt(centred.pow(2).mean(-1, keepdim=True) + 1e-5) * weight + bias).to(x.dtype)
 
-    args = normal(torch.bfloat16, (2048, 32), 32, 32)
+    args = normal(torch.bfloat16, (1024, 64), 64, 64)
     (of_ones,) = torch.autograd.grad(kernel(*args).sum(), args[2])
-    assert of_ones[0] < 2048, "PyTorch has mended this"
+    assert of_ones[0] < 1024, "PyTorch has mended this"
     results = {result.params.get("wrt"): result for result in conformance.compare(kernel, reference, args)}
     assert [results[name].status for name in (None, "x", "bias")] == ["pass", "pass", "fail"]
     assert "a sum were kept in about 8 bits" in results["bias"].findings[0].message

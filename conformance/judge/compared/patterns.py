@@ -94,10 +94,10 @@ def are_like_noise(errors: Errors, other: Array) -> bool:
     both = errors, replace(errors, got=errors.truth + other[errors.index])
     pairs = np.array([each.less_a_factor().got - errors.truth for each in both]).real
     pairs = pairs[:, np.isfinite(pairs).all(0) & (np.abs(pairs[0]) > errors.deviation)]
-    if pairs.shape[1] < max(_FEWEST, errors.index.size / 4):
+    if pairs.shape[1] < max(_FEWEST / 2, errors.index.size / 4):
         return False
     sizes = np.linalg.norm(pairs, axis=1)
-    return bool(np.mean(np.sign(pairs[0] * pairs[1])) < 0.5 and sizes[0] / 5 < sizes[1] < sizes[0] * 1.5)
+    return bool(np.mean(np.sign(pairs[0] * pairs[1])) < 0.5 and sizes[0] / 5 < sizes[1] < sizes[0] * 2.5)
 
 
 def width(errors: Errors, probes: Sequence[Array]) -> float:
