@@ -26,7 +26,7 @@ def rounds_once(x, weight):
 
 
 def rounds_each_step(x, weight):
-    """Sound, and the harder case: its errors are nearer the limits, so more noise runs are needed to pass it."""
+    """The harder case. It rounds more often than the reference, so more noise runs are needed to pass it."""
     return x * (x.pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt() * weight
 
 
@@ -52,7 +52,7 @@ def measure(job, rows):
             conformance.assert_matches(globals()[job], reference, (x, weight))
         return time.perf_counter() - start
 
-    run(2)
+    run(64)
     before = status("VmRSS")
     seconds = [run(rows)]
     memory = status("VmHWM") - before
