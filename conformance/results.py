@@ -8,7 +8,7 @@ import msgspec
 from msgspec import field
 
 from conformance.errors import UsageError
-from conformance.files import Record, naming, read_json, require_format, validate, write_atomically
+from conformance.files import FrozenRecord, Record, naming, read_json, require_format, validate, write_atomically
 
 FORMAT = 1
 # Of the rules and inputs. It rises whenever a release can find what the one before could not.
@@ -21,7 +21,10 @@ Severity = Literal["minor", "inaccurate", "wrong"]
 Scalar = str | list[str]
 Params = dict[str, Any]
 
-CHECKS = ("forward", "grad", "jvp", "grad2")
+CHECKS = ("forward", "grad", "jvp", "grad2", "jvp2")
+# These take a tangent. The other derivatives take a cotangent.
+FORWARD_MODE = ("jvp", "jvp2")
+SECOND_ORDER = ("grad2", "jvp2")
 SEVERITIES: tuple[Severity, ...] = ("minor", "inaccurate", "wrong")
 KINDS = (
     *("accuracy", "nonfinite", "special", "signed_zero", "branch_cut", "flush", "small_part", "property"),
@@ -273,6 +276,20 @@ class Environment(Record, kw_only=True):
     backends: dict[str, BackendInfo] = {}
 
 
+class Scope(FrozenRecord, kw_only=True, frozen=True, omit_defaults=True):
+    """What the user says that their code is for. Other inputs are not tried."""
+
+    range: tuple[float, float] | None = None  # of every real input
+    argument_ranges: dict[str, tuple[float, float]] = {}  # by an argument's name, in the place of `range`
+    no_broadcasting: bool = False
+    contiguous_only: bool = False
+    finite_only: bool = False
+    shapes: tuple[tuple[int, ...], ...] = ()  # in the place of ours
+
+    def range_of(self, argument: str) -> tuple[float, float] | None:
+        return self.argument_ranges.get(argument, self.range)
+
+
 class Run(Record, kw_only=True):
     format: int = FORMAT
     revision: int = 1
@@ -285,6 +302,8 @@ class Run(Record, kw_only=True):
     ungated: list[str] = []  # for each backend whose shipped baseline did not gate in full, why
     stale: list[str] = []  # baseline entries that no longer occur
     unmet: list[str] = []  # a sentence on each thing that was asked for by name and is judged nowhere
+    scope: Scope = field(default_factory=Scope)
+    notes: list[str] = []  # sentences for the summary, on what was not tried and why
     environment: Environment = field(default_factory=Environment)
     results: list[Result]
 

@@ -35,7 +35,7 @@ def comparisons(op: Reduction | Product, fmt: Format, checks: Sequence[str], see
     for oracle in oracles:
         x = draw(SHAPE)
         outputs = len(oracle(x, fmt, ARB, "forward", None).exact)
-        for check in [check for check in checks if check != "grad2"]:
+        for check in [check for check in checks if not check.endswith("2")]:
             weights = {"grad": draw((SHAPE[0], outputs // SHAPE[0])), "jvp": draw(SHAPE)}.get(check)
             subject = f"{fmt.name} {check}"
             ours, truth = (oracle(x, fmt, method, check, weights) for method in (ARB, MPMATH))

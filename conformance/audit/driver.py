@@ -31,8 +31,8 @@ DEFAULT_POINTS = 64
 FILTER_FACTOR = 16
 # In 16 bits, rounding the argument moves these derivatives by so much that an error of 2 eps is within the noise.
 FALL_SHORT = {
-    **dict.fromkeys(("gammainc", "gammaincc", "logit", "ndtri", "y1"), ("grad2",)),
-    "zeta": ("grad", "jvp", "grad2"),
+    **dict.fromkeys(("gammainc", "gammaincc", "logit", "ndtri", "y1"), ("grad2", "jvp2")),
+    "zeta": ("grad", "jvp", "grad2", "jvp2"),
 }
 
 
@@ -84,7 +84,7 @@ class Audit:
 
         for check in [check for check in self.checks if check in op.checks(fmt)]:
             # On real numbers the two modes have one formula.
-            if check == "jvp" and fmt.kind == "float" and "grad" in self.checks:
+            if fmt.kind == "float" and {"jvp": "grad", "jvp2": "grad2"}.get(check) in self.checks:
                 continue
             for wrt in op.derivatives(check):
                 quantity = Quantity(op, fmt, check, wrt)

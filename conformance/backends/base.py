@@ -115,7 +115,7 @@ class Backend(ABC):
         return arrays.accumulator(dtype, declared) if isinstance(declared, int) else declared
 
     def grad(self, f: Function, args: Sequence[Tensor], wrt: Sequence[int], cotangent: Tensor) -> Sequence[Tensor]:
-        """Like `jvp` and `grad2`, needed only if named in `checks`. None stands for no gradient."""
+        """Like `jvp`, `grad2` and `jvp2`, needed only if named in `checks`. None stands for no gradient."""
         raise Unsupported("no reverse mode")
 
     def jvp(self, f: Function, args: Sequence[Tensor], wrt: int, cotangent: Tensor) -> Tensor:
@@ -123,6 +123,9 @@ class Backend(ABC):
 
     def grad2(self, f: Function, args: Sequence[Tensor], first: int, second: int, cotangent: Tensor) -> Tensor:
         raise Unsupported("no second derivatives")
+
+    def jvp2(self, f: Function, args: Sequence[Tensor], first: int, second: int, cotangent: Tensor) -> Tensor:
+        raise Unsupported("no forward mode over forward mode")
 
     def require_dtype(self, value: Tensor, cotangent: Tensor) -> None:
         """For a library that cannot pull a cotangent back through a result of another dtype."""
@@ -159,7 +162,8 @@ class Backend(ABC):
                 return list(self.grad(first, args, [i for (i,) in form.wrt], cotangent))
             if form.check == "jvp":
                 return [self.jvp(first, args, i, cotangent) for (i,) in form.wrt]
-            return [self.grad2(first, args, i, j, cotangent) for i, j in form.wrt]
+            twice = self.grad2 if form.check == "grad2" else self.jvp2
+            return [twice(first, args, i, j, cotangent) for i, j in form.wrt]
 
         return self.transform(staged)
 
@@ -203,7 +207,9 @@ class Backend(ABC):
             self.builder.require(op)
         except Unsupported as error:
             return str(error)
-        return None if check in self.checks else f"{self.target.backend} has no automatic differentiation"
+        if check in self.checks:
+            return None
+        return f"{self.target.backend} has no {check if len(self.checks) > 1 else 'automatic differentiation'}"
 
     def prepare(self, calls: list[Call]) -> None:  # noqa: B027
         """A chance to compile these calls together."""

@@ -49,6 +49,8 @@ class Call:
              whose arguments differ in shape gets one `wrt` per call
     grad2    per `(i, j)` in `wrt`, `cotangent` pulled back to argument j through the gradient for argument i,
              which is itself taken with a cotangent of ones
+    jvp2     per `(i, j)` in `wrt`, the tangent of the output's tangent: argument i has a tangent of ones, and then
+             argument j has the tangent `cotangent`
 
     Complex cotangents are pulled back as `cotangent * conj(f'(z))`, whatever the library's own convention. For an
     op with several outputs, derivatives are those of the first.

@@ -15,7 +15,7 @@ from conformance.formats import FORMATS, Format, expand_dtypes, format_of
 from conformance.program.formula import parse, syntax_tree
 from conformance.program.graph import CONSTANTS, FORMAT_CONSTANTS, Expr
 from conformance.program.primitives import PRIMITIVES
-from conformance.results import CHECKS
+from conformance.results import CHECKS, SECOND_ORDER
 
 MAX_ARGUMENTS = 3
 Rows = tuple[tuple[str, ...], ...]
@@ -102,9 +102,13 @@ class Elementwise(Op, kw_only=True, frozen=True):
     def derivatives(self, check: str) -> list[tuple[int, ...]]:
         """The arguments that `check` differentiates by; `[()]` for the value itself."""
         free = [i for i, name in enumerate(self.argument_names) if name not in self.argument_dtypes]
-        if check == "grad2":
+        if check in SECOND_ORDER:
             return [(i, j) for i in free for j in free if i <= j]
         return [()] if check == "forward" else [(i,) for i in free]
+
+    def may_be_slow(self, check: str) -> bool:
+        """`jvp2` goes with `grad2`, since both differentiate twice."""
+        return bool(self.slow) and ("grad2" if check == "jvp2" else check) in self.slow_checks
 
     def special_rows(self) -> list[Row]:
         return [read_row(row, self.argument_names, 1) for row in self.special]

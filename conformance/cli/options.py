@@ -28,7 +28,7 @@ selection = _group(
            "NAME:all for every mode. Default: all that are installed.", "NAME[:MODE],..."),
     _names("--op", "Ops, by name or alias. Default: all, or those of --cases."),
     _names("--dtype", "Input dtypes, or groups: real, complex, integer, small."),
-    _names("--check", "Of forward, grad, jvp and grad2. Default: forward,grad."),
+    _names("--check", "Of forward, grad, jvp, grad2 and jvp2. Default: forward,grad."),
     _names("--param", "Only this value of an op's parameter, such as dtype=float16 for astype.", "KEY=VALUE"),
     click.option("--device", metavar="NAME", help="Where the arrays live. Default: cpu."),
     click.option("--tf32", is_flag=True, help="Allow TensorFloat-32 on devices that have it."),

@@ -12,7 +12,7 @@ from conformance.judge.profile import Profile
 from conformance.judge.regions import Axis
 from conformance.judge.scored import Point, Scored
 from conformance.judge.tally import Tally
-from conformance.results import ArrayWitness, Finding, Params, Scalar, case_id
+from conformance.results import ArrayWitness, Finding, Params, Scalar, Scope, case_id
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Settings:
     # Keep a fixed part of each case's inputs, so that every finding is also one of the full run.
     quick: bool = False
     asked: Asked = field(default_factory=Asked)
+    scope: Scope = field(default_factory=Scope)
     # Options that a rerun command needs, to judge as this run does.
     rerun_options: tuple[str, ...] = ()
     # Saved by a search: (op, dtype) -> inputs, each with one written scalar per argument.

@@ -53,7 +53,7 @@ def trials(case: Case, context: Context, ends: tuple[float, float] | None = None
         wide = np.array([column.astype(np.float64) for column in points.columns])
         points = points.where(np.asarray(((wide >= ends[0]) & (wide <= ends[1])).all(axis=0)))
     slow = np.zeros(len(points), bool)
-    if op.slow and case.check in op.slow_checks and case.fmt.kind == "float":
+    if op.may_be_slow(case.check) and case.fmt.kind == "float":
         slow = value.holds(op.slow, points.columns)
     left_open = np.zeros(len(points), bool)
     if op.integer_open and not case.fmt.inexact:

@@ -137,7 +137,7 @@ def _around_landmarks(quantity: Quantity, stride: int, cache: bool) -> Iterator[
     subjects = [Quantity(op, fmt)]
     if quantity.check != "forward" and len(op.argument_names) == 1:
         # Forward and reverse mode share their formula, and so their references.
-        check = "grad2" if quantity.check == "grad2" else "grad"
+        check = "grad2" if len(quantity.wrt) == 2 else "grad"
         subjects += [Quantity(op, fmt, check, wrt) for wrt in op.derivatives(check)]
     for subject in subjects:
         *columns, axes = landmarks(subject, cache=cache)

@@ -26,7 +26,7 @@ class Budget(FrozenRecord, kw_only=True, frozen=True):
     classes: tuple[Accuracy, ...] = ()
     families: tuple[str, ...] = ()
     dtypes: str | tuple[str, ...] = "all"
-    checks: tuple[Literal["forward", "grad", "jvp", "grad2"], ...] = ("forward",)
+    checks: tuple[Literal["forward", "grad", "jvp", "grad2", "jvp2"], ...] = ("forward",)
     when: str = ""  # a condition on the arguments of a real elementwise op
 
     rounding: Literal["correct", "faithful"] | None = None
@@ -41,7 +41,8 @@ class Budget(FrozenRecord, kw_only=True, frozen=True):
 
     def applies(self, op: Op, fmt: Format, check: str) -> bool:
         return (
-            check in self.checks
+            # A profile that does not tell the two second derivatives apart gives both one budget.
+            (check in self.checks or (check == "jvp2" and "grad2" in self.checks))
             and (not self.ops or op.name in self.ops)
             and (not self.classes or op.accuracy in self.classes)
             and (not self.families or op.family in self.families)

@@ -19,6 +19,7 @@ from conformance.oracle.special_values import Inputs, all_finite, special_values
 from conformance.program import derivatives
 from conformance.program.formula import substitute
 from conformance.program.graph import IMAGINARY_UNIT, Expr, argument, node
+from conformance.results import FORWARD_MODE
 
 COTANGENT = "_cotangent"
 # Beyond this size, rounding an argument is no excuse: bad range reduction would pass.
@@ -75,7 +76,7 @@ class Quantity:
 
     @cached_property
     def result_format(self) -> Format:
-        return self.op.result_format(self.fmt) if self.check in ("forward", "jvp") else self.fmt
+        return self.op.result_format(self.fmt) if self.check in ("forward", *FORWARD_MODE) else self.fmt
 
     @property
     def is_complex(self) -> bool:
@@ -88,7 +89,7 @@ class Quantity:
         return value if len(self.wrt) < 2 else self._derive(value, self.wrt[0], derivatives.ONE)
 
     def _derive(self, formula: Expr, position: int, cotangent: Expr) -> Expr:
-        rule = derivatives.push_forward if self.check == "jvp" else derivatives.pull_back
+        rule = derivatives.push_forward if self.check in FORWARD_MODE else derivatives.pull_back
         return rule(formula, self.names[position], cotangent, is_complex=self.is_complex)
 
     @cached_property
@@ -100,9 +101,8 @@ class Quantity:
     @cached_property
     def _key(self) -> str:
         # On real numbers the two modes have one formula, and so share their references.
-        return repr(
-            replace(self, check="grad") if self.check == "jvp" and len(self.wrt) == 1 and not self.is_complex else self
-        )
+        shares = self.check in FORWARD_MODE and self.wrt and not self.is_complex
+        return repr(replace(self, check="grad" if len(self.wrt) == 1 else "grad2") if shares else self)
 
     @property
     def judges_signs(self) -> bool:

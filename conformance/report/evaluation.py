@@ -38,7 +38,7 @@ def evaluation_text(answers: Sequence[Evaluation], argument_names: Sequence[str]
     for heading, group in groupby(sorted(answers, key=_heading), _heading):
         members = list(group)
         first = members[0]
-        seed = "tangent" if first.result.check == "jvp" else "cotangent"
+        seed = "tangent" if first.result.check.startswith("jvp") else "cotangent"
         rows = [(name, _value(value)) for name, value in zip([*argument_names, seed], first.inputs, strict=False)]
         want = "not judged: the op leaves this input open, or has no finite derivative here"
         if first.want is not None:

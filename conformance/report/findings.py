@@ -190,7 +190,7 @@ def _needs(finding: Finding) -> str:
 def _cotangent(result: Result, finding: Finding) -> str:
     if finding.cotangent is None or decimal(finding.cotangent, result.dtype) in ("1.0", "1.0+0.0j"):
         return ""
-    name = "tangent" if result.check == "jvp" else "cotangent"
+    name = "tangent" if result.check.startswith("jvp") else "cotangent"
     return f"{name} {scalar(finding.cotangent, result.dtype)}"
 
 

@@ -75,6 +75,7 @@ class Session:
             revision=REVISION,
             unmet=asked.unmet(results, strict=strict, every_case=every_case) if complete else [],
             complete=complete,
+            scope=self.settings.scope,
             quick=quick,
             seed=self.settings.seed,
             command=self.command,

@@ -55,6 +55,9 @@ STEPS = {
     value, pull_back = jax.vjp(lambda {i}: f({args}), {i})
     return pull_back(jnp.ones_like(value))[0].conj()
 jax.vjp(lambda {j}: slope({args}), {j})[1](seed)[0]""",
+    "jvp2": """def slope({args}):
+    return jax.jvp(lambda {i}: f({args}), [{i}], [jnp.ones_like({i})])[1]
+jax.jvp(lambda {j}: slope({args}), [{j}], [seed])[1]""",
 }
 
 
@@ -157,6 +160,9 @@ class Jax(Backend):
             return pull_back(jnp.ones_like(value))[0].conj()
 
         return self.grad(slope, args, [second], cotangent)[0]
+
+    def jvp2(self, f: Function, args: Sequence[Tensor], first: int, second: int, cotangent: Tensor) -> Tensor:
+        return self.jvp(lambda *inner: self.jvp(f, inner, first, jnp.ones_like(args[first])), args, second, cotangent)
 
     def transform(self, staged: Staged) -> Staged:
         return staged if self.target.mode == "eager" else getattr(jax, self.target.mode)(staged)

@@ -57,6 +57,9 @@ STEPS = {
     "grad2": """def slope({args}):
     return mx.vjp(lambda {i}: f({args}), [{i}], [mx.ones_like(f({args}))])[1][0]
 mx.vjp(lambda {j}: slope({args}), [{j}], [seed])[1][0]""",
+    "jvp2": """def slope({args}):
+    return mx.jvp(lambda {i}: f({args}), [{i}], [mx.ones_like({i})])[1][0]
+mx.jvp(lambda {j}: slope({args}), [{j}], [seed])[1][0]""",
 }
 
 
@@ -119,6 +122,9 @@ class Mlx(Backend):
     def grad2(self, f: Function, args: Sequence[Tensor], first: int, second: int, cotangent: Tensor) -> Tensor:
         ones = mx.ones_like(f(*args))
         return self.grad(lambda *inner: self.grad(f, inner, [first], ones)[0], args, [second], cotangent)[0]
+
+    def jvp2(self, f: Function, args: Sequence[Tensor], first: int, second: int, cotangent: Tensor) -> Tensor:
+        return self.jvp(lambda *inner: self.jvp(f, inner, first, mx.ones_like(args[first])), args, second, cotangent)
 
     def script(self, check: str) -> Script:
         def put(source: str, dtype: str) -> str:

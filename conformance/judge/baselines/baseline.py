@@ -27,7 +27,7 @@ class Recording(FrozenRecord, kw_only=True, frozen=True):
     cpu: str = ""
     seed: int = 0
     profile: str = "default"
-    checks: tuple[str, ...] = CHECKS
+    checks: tuple[str, ...] = ("forward", "grad", "jvp", "grad2")  # where a file names none
     revision: int = 1  # the oldest that any case was recorded by
 
     def with_checks(self, more: Iterable[str]) -> "Recording":

@@ -31,6 +31,7 @@ class _JudgedOp(Record, kw_only=True, omit_defaults=True):
     grad: str = ""
     jvp: str = ""
     grad2: str = ""
+    jvp2: str = ""
 
 
 class _File(Record, kw_only=True):

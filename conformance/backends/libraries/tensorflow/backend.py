@@ -33,6 +33,11 @@ accumulator.jvp(value)""",
         value = f({args})
     slope = inner.gradient(value, {i}, tf.ones_like(value))
 outer.gradient(slope, {j}, seed)""",
+    "jvp2": """with tf.autodiff.ForwardAccumulator({j}, seed) as outer:
+    with tf.autodiff.ForwardAccumulator({i}, tf.ones_like({i})) as inner:
+        value = f({args})
+    slope = inner.jvp(value)
+outer.jvp(slope)""",
 }
 MODES = {
     "eager": "{0}",
@@ -138,6 +143,12 @@ class TensorFlow(Backend):
             return tape.gradient(value, args[first], tf.ones_like(value))
 
         return self.grad(slope, args, [second], cotangent)[0]
+
+    def jvp2(self, f: Function, args: Sequence[Tensor], first: int, second: int, cotangent: Tensor) -> Tensor:
+        ones = tf.ones_like(args[first])
+        with tf.autodiff.ForwardAccumulator(args[second], cotangent) as accumulator:
+            slope = self.jvp(f, args, first, ones)
+        return None if slope is None else accumulator.jvp(slope)
 
     def transform(self, staged: Staged) -> Staged:
         mode = self.target.mode

@@ -8,7 +8,7 @@ import torch
 from torch.autograd import forward_ad
 
 from conformance.backends import cpu
-from conformance.backends.base import Backend, Failed, Function, Tensor
+from conformance.backends.base import Backend, Failed, Function, Tensor, function_of
 from conformance.backends.protocol import Failure
 from conformance.backends.refusals import Refusals, describe
 from conformance.backends.reproducer import Script
@@ -120,6 +120,9 @@ tangent""",
 value = f({args})
 (slope,) = torch.autograd.grad(value, {i}, torch.ones_like(value), create_graph=True)
 torch.autograd.grad(slope, {j}, seed)[0]""",
+    "jvp2": """def slope({args}):
+    return torch.func.jvp(lambda {i}: f({args}), ({i},), (torch.ones_like({i}),))[1]
+torch.func.jvp(lambda {j}: slope({args}), ({j},), (seed,))[1]""",
 }
 
 
@@ -245,6 +248,9 @@ class Torch(Backend):
         (slope,) = pull_back(value, [args[first]], torch.ones_like(value), create_graph=True)
         return pull_back(slope, [args[second]], cotangent)[0]
 
+    def jvp2(self, f: Function, args: Sequence[Tensor], first: int, second: int, cotangent: Tensor) -> Tensor:
+        return push_forward_twice(f, args, first, second, cotangent)
+
     def _editable(self, args: Sequence[Tensor]) -> Sequence[Tensor]:
         """Autograd forbids changing a leaf in place, which would hide the gradient of a kernel that does."""
         return [arg.clone() if self.impl and arg.is_contiguous() else arg for arg in args]
@@ -258,6 +264,15 @@ class Torch(Backend):
             bits = f"({source}).view('u{FORMATS[dtype].dtype.itemsize}')"
             return f"torch.from_numpy({bits}).view(torch.{dtype}){move}"
         return f"torch.from_numpy({source}){move}"
+
+
+def push_forward_twice(f: Function, args: Sequence[Tensor], first: int, second: int, tangent: Tensor) -> Tensor:
+    """Only `torch.func` can nest forward mode."""
+
+    def slope(*inner: Tensor) -> Tensor:
+        return torch.func.jvp(function_of(f, inner, [first]), (inner[first],), (torch.ones_like(inner[first]),))[1]
+
+    return torch.func.jvp(function_of(slope, args, [second]), (args[second],), (tangent,))[1]
 
 
 def pull_back(value: Tensor, leaves: Sequence[Tensor], cotangent: Tensor, **options: bool) -> Sequence[Tensor]:

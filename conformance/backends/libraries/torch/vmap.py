@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from conformance.backends.base import CallForm, Function, Staged, Tensor, function_of
+from conformance.backends.libraries.torch import eager
 from conformance.backends.libraries.torch.eager import Torch
 from conformance.backends.reproducer import Script
 
@@ -15,6 +16,7 @@ STEPS = {
     value, pull_back = torch.func.vjp(lambda {i}: f({args}), {i})
     return pull_back(torch.ones_like(value))[0]
 torch.func.vjp(lambda {j}: slope({args}), {j})[1](seed)[0]""",
+    "jvp2": eager.STEPS["jvp2"],
 }
 
 
@@ -28,6 +30,8 @@ def functional(f: Function, check: str, wrt: Sequence[tuple[int, ...]]) -> Stage
     def derivative(args: Sequence[Tensor], by: tuple[int, ...], cotangent: Tensor) -> Tensor:
         if check == "jvp":
             return torch.func.jvp(function_of(f, args, by), (args[by[0]],), (cotangent,))[1]
+        if check == "jvp2":
+            return eager.push_forward_twice(f, args, by[0], by[1], cotangent)
         if check == "grad":
             return pulled_back(f, args, by[0], cotangent)
         return pulled_back(lambda *inner: pulled_back(f, inner, by[0], None), args, by[1], cotangent)
@@ -41,14 +45,14 @@ class TorchVmap(Torch):
         torch._C._functorch._set_vmap_fallback_enabled(False)
 
     def stage(self, form: CallForm) -> Staged:
-        eager = super().stage(form)
+        plain = super().stage(form)
         outputs = self.outputs(form)
 
         def mapped(args: Sequence[Tensor], cotangent: Tensor) -> Sequence[Tensor]:
             if form.check == "forward":
                 return list(torch.func.vmap(outputs)(*args))
             # Eager autograd tells which derivatives exist.
-            known = eager([arg[0].clone() for arg in args], cotangent[0])
+            known = plain([arg[0].clone() for arg in args], cotangent[0])
             wrt = [by for by, value in zip(form.wrt, known, strict=True) if value is not None]
             derivatives = functional(lambda *inner: outputs(*inner)[0], form.check, wrt)
             found = iter(torch.func.vmap(derivatives)(list(args), cotangent) if wrt else ())
