@@ -59,7 +59,16 @@ class CallBuilder:
                 return args[step]
             return self.vocabulary.constant.format(value=literal(step), like=names[0])
 
-        return f"lambda {', '.join(names)}: {spell(call.op, names, call.params)}"
+        if (wrapping := call.op.signature.wrapping) is None:
+            return f"lambda {', '.join(names)}: {spell(call.op, names, call.params)}"
+        words = self.vocabulary
+        functions = {
+            "adjoint": f"(lambda m: {words.transpose.format(words.conjugate.format('m'))})",
+            "channels_last": f"(lambda m: {words.channels_last.format('m')})",
+        }
+        args = tuple(template.format(*names, **functions) for template in wrapping.arguments)
+        result = wrapping.result.format(*names, call=spell(call.op, args, call.params), **functions)
+        return f"lambda {', '.join(names)}: {result}"
 
     def _require_step(self, step: Step) -> None:
         self.require(step.op)
@@ -75,9 +84,10 @@ class CallBuilder:
             return words.spellings[op.name]
         if op.name in words.lacks:
             raise Unsupported(words.lacks[op.name])
-        if found := self.look_up(op):
+        if op.signature.look_up and (found := self.look_up(op)):
             return found
-        reason = words.scope or f"no function named {{op}} in {', '.join(words.namespaces)}"
+        unnamed = f"no function named {{op}} in {', '.join(words.namespaces)}"
+        reason = words.scope or (unnamed if op.signature.look_up else "the adapter does not spell {op}")
         raise Unsupported(reason.replace("{op}", op.name))
 
     def _impl_spelling(self, impl: Impl, op: OpName) -> Spelling:

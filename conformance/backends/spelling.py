@@ -76,6 +76,8 @@ class Vocabulary:
     constant: str = "np.asarray({value}, {like}.dtype)"
     transpose: str = "{0}.mT"
     conjugate: str = "{0}.conj()"
+    # The same array, stored with its second axis last. Needed only by a library that has strides.
+    channels_last: str = "np.moveaxis(np.moveaxis({0}, 1, -1).copy(), -1, 1)"
 
 
 def lacking(reason: str, ops: str) -> dict[str, str]:

@@ -17,6 +17,17 @@ Passing = Literal["keywords", "dtype", "views"]
 
 
 @dataclass(frozen=True)
+class Wrapping:
+    """Source text around one call of an op. `{0}`, `{1}`... stand for the arrays that are sent.
+
+    `{adjoint}` and `{channels_last}` stand for functions of one array, as the library spells them.
+    """
+
+    arguments: tuple[str, ...]  # one for each of the op's, such as "{0}", "None" or "0.5"
+    result: str = "{call}"
+
+
+@dataclass(frozen=True)
 class Signature:
     """How an op is called, whatever the library. A backend is told this much of an entry, and no more."""
 
@@ -25,6 +36,9 @@ class Signature:
     several_outputs: bool = False
     passing: Passing = "keywords"
     by_element: bool = False  # each result depends on one element of each argument
+    # A library's function of this name can be taken for the op. Otherwise its adapter must spell the op out.
+    look_up: bool = True
+    wrapping: Wrapping | None = None  # set for one call, and never by an entry
 
 
 class Op(FrozenRecord, kw_only=True, frozen=True):
@@ -37,6 +51,7 @@ class Op(FrozenRecord, kw_only=True, frozen=True):
     source: str = ""  # of the special values
     # Built from other ops of the catalogue, such as "acosh(add(1, square(x)))", and not looked up by name.
     composition: str = ""
+    since: int = 1  # for a shipped op, the revision that brought it
 
     @property
     def dtype_names(self) -> tuple[str, ...]:

@@ -108,6 +108,7 @@ VOCABULARY = Vocabulary(
         **lacking("PyTorch's fake quantisation takes a scale, not a range", "quantize_and_dequantize"),
     },
     constant="torch.full((), {value}, dtype={like}.dtype, device={like}.device)",
+    channels_last="{0}.movedim(1, -1).contiguous().movedim(-1, 1)",
 )
 
 STEPS = {
