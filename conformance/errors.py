@@ -25,6 +25,16 @@ def unknown(what: str, name: str, valid: Iterable[str]) -> UsageError:
     return UsageError(f"unknown {what} {name[:100]!r}; {hint}")
 
 
+def unknown_op(name: str, valid: Iterable[str]) -> UsageError:
+    """A name that is like none of ours is more often a whole layer's than a slip of the keys."""
+    nearest = get_close_matches(name[:100].lower(), sorted(set(valid)), n=3, cutoff=0.65)
+    hint = f"did you mean {', '.join(nearest)}?" if nearest else "`conformance list` names them all."
+    return UsageError(
+        f"unknown op {name[:100]!r}; {hint} To check any other function against a reference of your own, "
+        "use `conformance compare KERNEL.py REFERENCE.py`"
+    )
+
+
 def require_known(what: str, names: str | Iterable[str], valid: Collection[str]) -> None:
     for name in [names] if isinstance(names, str) else names:
         if name not in valid:

@@ -8,12 +8,13 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from conformance.catalog import array_ops
 from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.op import Op
-from conformance.errors import UsageError, require_known, unknown
+from conformance.errors import UsageError, require_known, unknown, unknown_op
 from conformance.files import (
     MAX_TOML_BYTES,
     naming,
@@ -52,7 +53,7 @@ class Catalog:
     def find(self, name: str) -> Op:
         op = self.ops.get(name) or self.spellings.get(name)
         if op is None:
-            raise unknown("op", name, self.spellings)
+            raise unknown_op(name, self.spellings)
         return op
 
 
@@ -118,11 +119,18 @@ def _characters(data: dict[str, Any]) -> int:
 def _read_entry(name: str, entry: Any, earlier: Mapping[str, Op]) -> Op:
     if not isinstance(entry, dict):
         raise UsageError("is not an entry; keys belong under an op's name, as in [softplus]")
-    family = str(entry.get("family", "elementwise"))
-    require_known("family", family, SCHEMAS)
     if "name" in entry:
         raise UsageError("an op's name is its heading, not a key")
-    op = validate(entry | {"name": name}, SCHEMAS[family])
+    if "extends" in entry:
+        entry = _extended(name, entry, earlier)
+    family = str(entry.get("family", "elementwise"))
+    require_known("family", family, SCHEMAS)
+    try:
+        op = validate(entry | {"name": name}, SCHEMAS[family])
+    except UsageError as error:
+        if name in earlier and not entry.keys() & {"formula", "family"}:
+            raise UsageError(f'{error}. To keep the other keys of {name}, add extends = "{name}"') from None
+        raise
     for spelling in (name, *op.aliases):
         if not _NAME.fullmatch(spelling):
             raise UsageError(f"{spelling[:100]!r} cannot name an op: use up to 64 letters, digits and underscores")
@@ -133,3 +141,21 @@ def _read_entry(name: str, entry: Any, earlier: Mapping[str, Op]) -> Op:
             raise unknown("op in rotation_of:", op.rotation_of, rotatable)
         return replace(op, complex_special=original.complex_special, symmetry=original.symmetry)
     return op
+
+
+def _extended(name: str, entry: dict[str, Any], earlier: Mapping[str, Op]) -> dict[str, Any]:
+    """The entry, with the keys that it lacks taken from the op that it extends."""
+    if not isinstance(entry["extends"], str):
+        raise UsageError('extends: give the name of one op, as in extends = "gelu"')
+    require_known("op in extends:", entry["extends"], earlier)
+    base = earlier[entry["extends"]]
+    if entry.get("family", base.family) != base.family:
+        raise UsageError(f"family: {base.name} is of the family {base.family}, and so is whatever extends it")
+    inherited: dict[str, Any] = to_builtins(base)
+    if name != base.name:
+        inherited["aliases"] = ()  # they go on naming the base
+        if isinstance(base, array_ops.ArrayOp):
+            inherited["computes"] = base.function
+    if "formula" in entry:
+        inherited["meaning"] = ""  # it described another formula
+    return inherited | {key: value for key, value in entry.items() if key != "extends"}

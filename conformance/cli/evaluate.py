@@ -35,9 +35,7 @@ def evaluate(
         if word.startswith("--"):
             raise unknown("option", word, (flag for option in evaluate.params for flag in option.opts if "--" in flag))
     if wrt is not None and not all(part.isdecimal() for part in wrt.split(",")):
-        raise UsageError(
-            f"--wrt takes an argument's position, such as 0, or two positions, such as 0,1; not {wrt!r}"
-        )
+        raise UsageError(f"--wrt takes an argument's position, such as 0, or two positions, such as 0,1; not {wrt!r}")
     if set(given["op"]) - {name}:
         raise UsageError(f"eval takes one op, here {name}; leave out --op")
     request = resolve(options_from(given | {"op": (name,)}))
