@@ -1,4 +1,4 @@
-/* The peer of a sweep: libm's float function against its double one, on every float from LO to HI.
+/* The peer of a sweep: libm's float function against its double one, on every float from LO to HI, or on all.
    Build with -DFUNCTION=exp or the like. Prints the worst error in ULP, and its input. */
 #include <math.h>
 #include <stdint.h>
@@ -35,11 +35,12 @@ static double per_ulp(double value) {
 }
 
 int main(int count, char **words) {
-    if (count != 3) return 2;
-    uint32_t last = rank_of(strtof(words[2], NULL));
+    if (count != 1 && count != 3) return 2;
+    uint32_t first = count == 1 ? 0 : rank_of(strtof(words[1], NULL));
+    uint32_t last = count == 1 ? UINT32_MAX : rank_of(strtof(words[2], NULL));
     double worst = 0;
     float worst_at = 0;
-    for (uint32_t rank = rank_of(strtof(words[1], NULL)); rank <= last; rank++) {
+    for (uint64_t rank = first; rank <= last; rank++) {
         float x = value_of(rank);
         double want = FUNCTION((double)x);
         double error = fabs(IN_FLOAT(FUNCTION)(x) - want) * per_ulp(want);

@@ -18,18 +18,22 @@ from conformance.judge.tally import NO_REFERENCE, Tally
 from conformance.oracle.settle import require_gradual_underflow
 from conformance.runner.executor import Executor, recording_errors
 from conformance.runner.outcome import Fault, faults_of, spoil_the_values
+from conformance.sweep import machine_code
 from conformance.sweep.domain import Domain
 from conformance.sweep.exact_queue import ExactQueue, select
 from conformance.sweep.open_backends import OpenBackend, backends_for
 from conformance.sweep.pieces import Flat, Piece, Smooth, Void, describe
 from conformance.sweep.pointwise import screen_pointwise
 from conformance.sweep.provenance import Provenance
-from conformance.sweep.screen import Scratch, Screen, screen_smooth
+from conformance.sweep.screen import Screen, screen_smooth
 from conformance.sweep.stretch_call import BLOCK, call_on_stretch
 from conformance.sweep.subject import Results
+from conformance.sweep.tiles import Tiles
 
 # One call in this many inputs is made twice, to see whether the backend is deterministic.
 REPEAT_EVERY = 2**26
+# A sweep of fewer inputs is over before its loops would be compiled.
+LEAST_COMPILED = 2**25
 # After this many calls that gave no values, a case's other inputs are given up.
 MAX_STRIKES = 8
 _STRIKES = {"exception": 1, "crash": 1, "hang": 2, "mutation": 0}
@@ -56,13 +60,15 @@ class Chunk:
     def __call__(self, executor: Executor) -> Iterator[list[tuple[Tally, Provenance]]]:
         require_gradual_underflow()
         found = backends_for([case.target for case in self.cases], executor.settings)
-        sweeps = [_CaseSweep(case, opened, self.domain) for case, opened in zip(self.cases, found, strict=True)]
+        is_long = len(self.domain) >= LEAST_COMPILED
+        tiles = Tiles(machine_code.load(use_cache=executor.settings.cache) if is_long else None)
+        sweeps = [_CaseSweep(case, opened, self.domain, tiles) for case, opened in zip(self.cases, found, strict=True)]
         with recording_errors([sweep.tally for sweep in sweeps]):
             self._sweep(sweeps, shortcuts=not executor.settings.mpmath_only)
         yield [(sweep.tally, sweep.opened.provenance) for sweep in sweeps]
 
     def _sweep(self, sweeps: Sequence["_CaseSweep"], *, shortcuts: bool) -> None:
-        pieces, scratch = None, Scratch()
+        pieces = None
         for start, stop in self.domain.cut(BLOCK, self.start, self.stop):
             answers = [(sweep, sweep.ask(start, stop, first=start == self.start)) for sweep in sweeps]
             if pieces is None and any(stretches for _, stretches in answers):
@@ -81,19 +87,13 @@ class Chunk:
                         part = [
                             (sweep, select(outputs, slice(low - first, high - first))) for sweep, outputs in members
                         ]
-                        _screen(piece, low, high, part, scratch, shortcuts=shortcuts)
+                        _screen(piece, low, high, part, shortcuts=shortcuts)
         for sweep in sweeps:
             sweep.queue.settle()
 
 
 def _screen(
-    piece: Piece,
-    start: int,
-    stop: int,
-    members: list[tuple["_CaseSweep", Results]],
-    scratch: Scratch,
-    *,
-    shortcuts: bool,
+    piece: Piece, start: int, stop: int, members: list[tuple["_CaseSweep", Results]], *, shortcuts: bool
 ) -> None:
     for sweep, outputs in members:
         sweep.follow(start, stop, outputs)
@@ -103,7 +103,7 @@ def _screen(
             sweep.tally.leave_out(stop - start, NO_REFERENCE)
         return
     if isinstance(piece, Smooth):
-        screen_smooth(piece, start, single, scratch)
+        screen_smooth(piece, start, single)
         return
     left = [(sweep.queue, outputs) for sweep, outputs in members]
     if isinstance(piece, Flat):
@@ -112,7 +112,7 @@ def _screen(
     for screen, got in single:
         screen.watch_order(start, got)
     if left and shortcuts:
-        screen_pointwise(start, stop, left)
+        screen_pointwise(start, stop, left, members[0][0].screen.tiles)
     for queue, outputs in [] if shortcuts else left:
         queue.add(np.arange(start, stop), select(outputs, np.arange(stop - start)))
 
@@ -120,11 +120,11 @@ def _screen(
 class _CaseSweep:
     """One backend's way through a chunk."""
 
-    def __init__(self, case: Case, opened: OpenBackend, domain: Domain) -> None:
+    def __init__(self, case: Case, opened: OpenBackend, domain: Domain, tiles: Tiles) -> None:
         self.case, self.opened, self.domain = case, opened, domain
         self.subject = opened.subject(case)
         self.queue = ExactQueue(self.subject, domain)
-        self.screen, self.tally = Screen(self.queue), self.queue.tally
+        self.screen, self.tally = Screen(self.queue, tiles), self.queue.tally
         # One length for all calls spares a compiler work, and a power of two leaves no tail.
         self._length = min(BLOCK, max(VECTOR_LENGTH, 1 << (len(domain) - 1).bit_length()))
         call = self.subject.trial([column[:1] for column in domain.at(np.array([domain.start]))]).call

@@ -47,7 +47,10 @@ class Domain:
 
     def between(self, start: int, stop: int, length: int | None = None) -> list[Array]:
         """These points, repeated to fill `length`."""
-        if self.arity == 1:
+        if self.is_float32 and not start < SIGN < stop:
+            columns = [np.empty(stop - start, np.float32)]
+            self.fill(columns[0], start, stop)
+        elif self.arity == 1:
             columns = self.at(np.arange(start, stop))
         else:
             table = self.table
@@ -95,7 +98,7 @@ def domain_of(fmt: Format, arity: int, typed: tuple[str, str] | None = None) -> 
 
 def _repeated(values: Array, length: int) -> Array:
     # np.resize is slow for a few values.
-    return np.tile(values, -(-length // len(values)))[:length]
+    return values if len(values) == length else np.tile(values, -(-length // len(values)))[:length]
 
 
 @cache

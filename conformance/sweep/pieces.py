@@ -4,7 +4,7 @@ A stretch that cannot be described is cut in eight, and in the end is left to be
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from math import comb, frexp
 
@@ -24,12 +24,15 @@ ROW = 2**8
 DEGREE = 8
 # The samples' own error, times the Lebesgue constant of the nodes and a margin for rounding.
 SAMPLE_ERROR = 2.0**-42
+# A row's highest powers are dropped while they add up to less than this share of the largest value.
+NEGLIGIBLE = 2.0**-44
 # Between its nodes, a polynomial is taken to err by this many times the most that it is seen to.
 SAFETY = 4
 # In ULP: the most that a piece may be off by, and the most that a flat one may vary by.
 MAX_DOUBT = 2.0**-15
 FLAT = 2.0**-24
 
+_WAVES = ("sin", "cos", "tan")
 _HARMLESS = ("+", "-", "*", "neg", "real", "conj", "imag", "and", "or", "not", "if", "pick")
 
 
@@ -60,6 +63,11 @@ class Smooth(Piece):
     greatest: float
     negative: bool  # if `least` is not 0
     is_identity: bool = False  # each right value is its input, to within `FLAT`
+    # With these, the right value t is `rows @ columns / divisors @ columns`, to within `radius * (1 + |t|)**2`.
+    divisors: Array | None = None
+
+    def rows_of(self, start: int, stop: int) -> slice:
+        return slice((start - self.start) // ROW, -((self.start - stop) // ROW))
 
 
 def describe(subject: Subject, domain: Domain, start: int, stop: int) -> list[Piece]:
@@ -68,10 +76,12 @@ def describe(subject: Subject, domain: Domain, start: int, stop: int) -> list[Pi
         return [Piece(start, stop)]
     found: list[Piece] = []
     doubtful = [(start, stop)]
-    for size in SIZES:
+    # An exact formula is quicker to evaluate at each point than to sample in many short stretches.
+    sizes = SIZES[:3] if subject.is_exact_in_float64 else SIZES
+    for size in sizes:
         starts = np.array([at - at % size for ends in doubtful for at, _ in domain.cut(size, *ends)], np.int64)
         pieces = list(_describe(subject, domain, starts, size)) if starts.size else []
-        found += [piece for piece in pieces if type(piece) is not Piece or size == SIZES[-1]]
+        found += [piece for piece in pieces if type(piece) is not Piece or size == sizes[-1]]
         doubtful = [(max(p.start, start), min(p.stop, stop)) for p in pieces if type(p) is Piece]
     merged: list[Piece] = []
     for piece in sorted(found, key=lambda piece: piece.start):
@@ -164,6 +174,7 @@ def _fit(subject: Subject, piece: Piece, x: Array, values: Array, judged: Array)
     coefficients = interpolate @ (values[::2] - values[DEGREE])
     coefficients[0] += values[DEGREE]
     radius = SAFETY * float(np.abs(check @ coefficients - values[1::2]).max()) + SAMPLE_ERROR * greatest
+    radius += (negligible := NEGLIGIBLE * greatest)
     # Past their ends, the samples of a monotonic polynomial leave only its radius.
     slopes = np.abs(coefficients) * np.arange(DEGREE + 1)
     if slopes[1] <= slopes[2:].sum():
@@ -172,9 +183,12 @@ def _fit(subject: Subject, piece: Piece, x: Array, values: Array, judged: Array)
     least, greatest = float(least - 2 * radius), float(greatest + 2 * radius)
     if not (least > 0 and greatest < fmt.largest and radius <= MAX_DOUBT * unit_at(least, fmt)):
         return piece
-    rows = shift @ (_BINOMIALS * np.append(coefficients, np.zeros(DEGREE))[_SUMS])
+    by_power = _BINOMIALS * np.append(coefficients, np.zeros(DEGREE))[_SUMS]
+    sizes = np.abs(by_power).sum(axis=0) * np.abs(columns[:, 0])
+    terms = max(int(np.count_nonzero(np.cumsum(sizes[::-1]) > negligible)), 1)
     is_identity = fmt.bits == 32 and np.abs(values - x).max() <= FLAT * unit_at(least, fmt)
-    return Smooth(*ends, rows, columns, radius, least, greatest, high < 0, bool(is_identity))
+    rows = shift @ by_power[:, :terms]
+    return Smooth(*ends, rows, columns[:terms], radius, least, greatest, high < 0, bool(is_identity))
 
 
 def unit_at(size: float, fmt: Format) -> float:
@@ -189,22 +203,22 @@ _BINOMIALS = np.array([[comb(i + k, k) for k in range(DEGREE + 1)] for i in rang
 
 @cache
 def _matrices(size: int) -> tuple[Array, Array, Array, Array]:
-    """From nodes to coefficients, from those to the checks, and the powers of rows' starts and of columns."""
+    """From nodes to coefficients, from those to the checks, and the powers of rows' middles and of columns."""
 
     def powers(offsets: Array, origin: float) -> Array:
         return np.vander((offsets - origin) / (size / 2), DEGREE + 1, increasing=True)
 
     samples, middle = powers(_offsets(size), size / 2), size / 2
-    columns = powers(np.arange(ROW), 0).T.copy()
-    return np.linalg.inv(samples[::2]), samples[1::2], powers(np.arange(0, size, ROW), middle), columns
+    columns = powers(np.arange(ROW), ROW / 2).T.copy()
+    return np.linalg.inv(samples[::2]), samples[1::2], powers(np.arange(ROW // 2, size, ROW), middle), columns
 
 
 @dataclass(frozen=True)
 class _Wave:
-    """`sign * sin(x)` or `sign * cos(x)`."""
+    """`sign * function(x)`."""
 
     sign: int
-    is_cosine: bool
+    function: str
 
 
 def _wave(subject: Subject) -> _Wave | None:
@@ -214,12 +228,12 @@ def _wave(subject: Subject) -> _Wave | None:
     rows: Mapping[str, str] = dict(row[:2] for row in op.special)  # type: ignore[misc]
     if op.domain or op.within or len(subject.budgets) > 1 or not set(rows) <= {"0", "±inf"}:
         return None
-    if op.expression(subject.case.fmt).op not in ("sin", "cos"):
+    if op.expression(subject.case.fmt).op not in _WAVES:
         return None
     while formula.op == "neg" or (formula.op == "*" and formula.operands[0].value == COTANGENT):
         formula, sign = formula.operands[-1], -sign if formula.op == "neg" else sign
-    plain = formula.op in ("sin", "cos") and formula.operands[0].op == "argument"
-    return _Wave(sign, formula.op == "cos") if plain else None
+    plain = formula.op in _WAVES and formula.operands[0].op == "argument"
+    return _Wave(sign, formula.op) if plain else None
 
 
 def _by_angle_addition(wave: _Wave, domain: Domain, piece: Piece) -> Smooth:
@@ -227,6 +241,8 @@ def _by_angle_addition(wave: _Wave, domain: Domain, piece: Piece) -> Smooth:
     firsts = domain.at(np.arange(piece.start, piece.stop, ROW))[0].astype(np.float64)
     steps = domain.at(np.arange(piece.start, piece.start + ROW))[0].astype(np.float64) - firsts[0]
     sine, cosine = np.sin(firsts), np.cos(firsts)
-    rows = wave.sign * np.stack([cosine, -sine] if wave.is_cosine else [sine, cosine], axis=1)
-    columns = np.stack([np.cos(steps), np.sin(steps)])
-    return Smooth(piece.start, piece.stop, rows, columns, 4 * ELEMENTARY_ERROR, 0.0, 1.0, negative=False)
+    sines, cosines = np.stack([sine, cosine], axis=1), np.stack([cosine, -sine], axis=1)
+    rows, columns = wave.sign * (cosines if wave.function == "cos" else sines), np.stack([np.cos(steps), np.sin(steps)])
+    smooth = Smooth(piece.start, piece.stop, rows, columns, 4 * ELEMENTARY_ERROR, 0.0, 1.0, negative=False)
+    # If a sine and a cosine are each off by r, their quotient t is off by r * (1 + |t|) / |cosine| at most.
+    return replace(smooth, greatest=np.inf, divisors=cosines) if wave.function == "tan" else smooth

@@ -35,7 +35,9 @@ from conformance.program import derivatives
 from conformance.program.formula import substitute
 from conformance.program.graph import Expr, argument, node, number
 from conformance.runner.outcome import faults_of, spoil_the_values
-from conformance.sweep.domain import can_sweep
+from conformance.sweep.domain import Domain, can_sweep
+from conformance.sweep.estimate import Estimate
+from conformance.sweep.quick_values import QuickValues
 
 # One array per output of the call. None is a derivative that the backend does not have.
 Results = Sequence[Array | None]
@@ -50,18 +52,6 @@ class SweptOutput:
     unit_in_doubt: Array  # see `ElementwiseJudge.rounding`
 
 
-@dataclass
-class Estimate:
-    """One output's right values, as far as they are quickly had."""
-
-    value: Array  # float64, or without a radius the very result
-    radius: Array | None  # NaN where nothing is known
-    ignored: Array  # surely not judged
-    listed: Array | bool = True  # the sign of a zero is as in `value`
-    signs_matter: bool = True
-    finite_only: bool = False
-
-
 class Subject(ABC):
     # The outputs' format, and what each is the derivative by.
     fmt: Format
@@ -70,6 +60,7 @@ class Subject(ABC):
     # The least and greatest allowed result, and +1 or -1 if results must rise or fall with the input.
     limits: tuple[float, float] | None = None
     direction = 0
+    is_exact_in_float64 = False
 
     def __init__(self, case: Case, context: Context) -> None:
         self.case, self.context = case, context
@@ -94,7 +85,7 @@ class Subject(ABC):
         """The right value as float64, to 44 bits, and where it is judged."""
 
     @abstractmethod
-    def estimates(self, args: Points) -> list[Estimate]: ...
+    def estimates(self, domain: Domain, start: int, stop: int) -> list[Estimate]: ...
 
     def readable(self, output: int, value: Array | NoGradient, length: int, tally: Tally) -> Array | None:
         """None for a derivative that is missing."""
@@ -139,6 +130,9 @@ class ElementwiseSubject(Subject):
         self.quantity, self.fmt, self.budgets = judge.quantity, judge.fmt, judge.budgets
         self.wrts = [each.quantity.wrt for each in self.judges]
         self.limits, self.direction = properties.result_limits(judge), properties.direction(judge)
+        is_plain = case.check == "forward" and case.fmt.kind == "float"
+        self._quick = QuickValues(self.op, case.fmt) if is_plain else None
+        self.is_exact_in_float64 = self._quick is not None and self._quick.is_exact
 
     def points(self, args: Points) -> list[Array]:
         """A derivative is taken with a cotangent of 1."""
@@ -214,7 +208,10 @@ class ElementwiseSubject(Subject):
             values, judged = self.quantity.discrete(points)
         return values.astype(np.float64), judged if barred is None else judged & ~barred
 
-    def estimates(self, args: Points) -> list[Estimate]:
+    def estimates(self, domain: Domain, start: int, stop: int) -> list[Estimate]:
+        if self._quick:
+            return [self._quick.estimate(domain, start, stop)]
+        args = domain.between(start, stop)
         fmt, points, barred = self.case.fmt, self.points(args), self.barred(args)
         ignored = np.zeros(len(args[0]), bool) if barred is None else barred
         if not self.fmt.inexact:
@@ -223,13 +220,6 @@ class ElementwiseSubject(Subject):
         inputs = self.quantity.inputs(points)
         special = special_values(self.op, fmt, {name: inputs[name] for name in self.op.argument_names})
         listed, finite = special.origin != Origin.UNKNOWN, all_finite(inputs)
-        if self.case.check == "forward":
-            value, radius = bounded(self.quantity.formula, inputs, fmt)
-            # An ordinary special value, such as pi / 2, is no more exact than any other.
-            plain = (special.origin == Origin.SPECIAL) & (special.lo == 0)
-            radius = np.where(plain, 0.0, np.where(listed | ~finite, np.nan, radius))
-            ignored = ignored | (special.origin == Origin.OPEN)
-            return [Estimate(np.where(listed, special.hi, value), radius, ignored, plain)]
         ignored = ignored | ~finite | (listed & ~np.isfinite(special.hi))
         smooth = ~listed & np.isfinite(ieee(self.op.expression(fmt), inputs, fmt))
         for switch in {switch for judge in self.judges for switch, _ in derivatives.switches(judge.quantity.formula)}:
@@ -288,8 +278,8 @@ class CastSubject(Subject):
         values = given if self.fmt.inexact else casts.reference(given, self.fmt.name)
         return values.real.astype(np.float64), ~casts.is_open(given, self.fmt)
 
-    def estimates(self, args: Points) -> list[Estimate]:
-        given = self._given(args[0])
+    def estimates(self, domain: Domain, start: int, stop: int) -> list[Estimate]:
+        given = self._given(domain.between(start, stop)[0])
         source, ignored = format_of(given.dtype), casts.is_open(given, self.fmt)
         if self.fmt.kind == "float" and self.fmt.bits <= 16:
             return [Estimate(source.widen(given).astype(np.float64), np.zeros(len(given)), ignored)]
