@@ -13,7 +13,7 @@ from pathlib import Path
 
 from measure import geometric_mean, measure, verdict
 
-# How many chunks, of the size that a sweep deals out.
+# How many chunks, and their size.
 CHUNKS = {"float32": (3, 2**24), "float16": (6, 2**22), "bfloat16": (6, 2**22)}
 FAR_FROM_ZERO = ("0x1p10", "0x1p127")
 SWEEPS = [

@@ -1,5 +1,6 @@
 """`conformance sweep`."""
 
+import gc
 from typing import Any
 
 import click
@@ -17,12 +18,16 @@ from conformance.cli.verdict_command import VerdictCommand, prepare, publish
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster. Default: local processes.")
 def sweep(ends: tuple[str, str] | None, scheduler: str | None, **given: Any) -> int:
     """Check every float32 input, or every pair of 16-bit ones. Run it again to resume."""
+    # Imports and tables make many objects and no garbage. Frozen, they cost no time at the exit either.
+    gc.disable()
     from conformance.isolation.cluster import Cluster
     from conformance.isolation.pool import Pool
     from conformance.runner.executor import executors
     from conformance.sweep.driver import Sweep, choose
 
     request, session, planned = prepare(given)
+    gc.freeze()
+    gc.enable()
     selection = request.selection
     cases = choose(planned, dtypes_named=bool(selection.dtypes))
     left_out = {case.op.name for case in planned if selection.ops} - {case.op.name for case in cases}

@@ -97,7 +97,8 @@ class Screen:
         return passing, passing
 
     def turn_to(self, piece: Smooth) -> None:
-        self._passing, ceiling = self._thresholds(piece)
+        # Errors are held as float32.
+        self._passing, ceiling = (min(ulps, 2.0**100) for ulps in self._thresholds(piece))
         self._doubt = min(piece.radius / unit_at(piece.least, self.fmt), MAX_DOUBT)
         self._edges = sorted({CORRECTLY_ROUNDED, self._passing, *EDGES}, reverse=True)
         self._bands = np.array([(self._band(ceiling)[0], np.inf), *map(self._band, self._edges)], np.float32)

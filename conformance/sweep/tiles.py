@@ -10,7 +10,7 @@ from conformance.sweep.loops import CLEAR_OF_A_POWER, EXPONENT
 from conformance.sweep.machine_code import MachineCode
 from conformance.sweep.pieces import MAX_DOUBT, ROW, Smooth, unit_at
 
-TILE = 2**17
+TILE = 2**18
 # NumPy makes many passes, so it takes a tile in parts that stay in the processor's cache.
 _PART = 2**15
 

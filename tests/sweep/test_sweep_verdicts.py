@@ -20,6 +20,7 @@ from conformance.sweep.chunk import Chunk
 from conformance.sweep.conclusion import Conclusion
 from conformance.sweep.domain import Domain, domain_of
 from conformance.sweep.subject import subject_of
+from conformance.sweep.tiles import Tiles
 
 KERNELS = str(Path(__file__).parents[1] / "shared_kernels/sweep_kernels.py")
 FLOAT32 = FORMATS["float32"]
@@ -87,8 +88,8 @@ def assert_as_a_run(case, settings, domain):
         ("log", [-1, 0, 1.1754944e-38, 1, 2.7182817, "inf"], "accuracy nonfinite property"),
         ("sin", [1e-20, 1.5707964, 3.1415927, -1e5, 1e30], "accuracy property"),
         ("tanh", [0.5493, 9.01, -1e10], "accuracy property"),
-        ("tan", [1.5707964, 1e9], "accuracy"),
-        ("floor", [-1, 0, 0.5, 8388608], "accuracy signed_zero"),
+        ("tan", [1.5707964, 3.1415927, -4.712389, 1e9, 1e30], "accuracy"),
+        ("floor", [-1, 0, 0.5, 1000, 8388608, "inf"], "accuracy signed_zero"),
         ("softplus", [-17, 88.72284, 1e20], "accuracy nonfinite"),
         ("sinh", [1e-20, 1e-3, 89], "accuracy nonfinite"),
         ("square", [2.6e-23, 1e-20, 1.0842022e-19], "flush"),
@@ -284,6 +285,13 @@ def test_a_piece_is_within_its_radius_of_the_exact_values(op, x):
         fitted = (piece.rows[offsets // pieces.ROW] * piece.columns.T[offsets % pieces.ROW]).sum(axis=1)
         assert np.abs(fitted - exact).max() <= piece.radius
         assert piece.least <= np.abs(exact).min() <= np.abs(exact).max() <= piece.greatest
+
+
+def test_a_tangent_is_within_its_radius_of_the_exact_values():
+    subject, domain, _, (piece,) = described("tan", 1e22)
+    start, stop = piece.start + 100, piece.start + 2100
+    fitted, exact = Tiles(None).right_values(piece, start, stop), subject.samples(domain.between(start, stop)[0])[0]
+    assert (np.abs(fitted - exact) <= piece.radius * (1 + np.abs(fitted)) ** 2).all()
 
 
 @pytest.mark.parametrize(
