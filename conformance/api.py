@@ -6,13 +6,14 @@ from dataclasses import replace
 from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from conformance.backends.foreign import as_numpy, dtype_name
 from conformance.backends.user_code import live
+from conformance.backends.user_code.impl import loops_of
 from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.tables import load_catalog
 from conformance.comparing import options as comparison
@@ -33,6 +34,7 @@ from conformance.runner.session import run_cases
 
 Names = str | Sequence[str]
 File = str | PathLike[str]
+Ends = tuple[float, float]
 
 
 def reference(
@@ -140,12 +142,22 @@ def _quantity(op: Elementwise, fmt: Format, order: int, wrt: int | tuple[int, in
 
 
 def _run(
-    fn: Callable[..., Any], op: str, *, dtype: Names = "float32", backend: str = "numpy", check: Names = (),
+    fn: Callable[..., Any], op: str, *, dtype: Any = None, backend: str = "numpy", check: Names = (),
     max_ulp: float | None = None, profile: File = "default", cases: File | None = None, baseline: File | None = None,
-    device: str = "cpu", seed: int = 0, timeout: float = 30.0,
+    device: str = "cpu", seed: int = 0, timeout: float = 30.0, range: Ends | None = None,
+    range_of: Mapping[str, Ends] | None = None, no_broadcasting: bool = False, contiguous_only: bool = False,
+    finite_only: bool = False, shape: Any = (),
 ) -> Run:  # fmt: skip
     if not callable(fn):
         raise UsageError(f"the first argument must be the function to check, not {type(fn).__name__}")
+    if not isinstance(op, str):
+        raise UsageError(
+            f"the second argument must be the name of an op, not {type(op).__name__}. To check a function against a "
+            "reference of your own, use `conformance.compare(kernel, reference, args)`"
+        )
+    if dtype is None:
+        loops = loops_of(fn)
+        dtype = () if loops and not any("float32" in loop for loop in loops) else "float32"
     name = getattr(fn, "__qualname__", type(fn).__name__)
     try:
         function = live.pack(fn)
@@ -154,7 +166,8 @@ def _run(
     options = Options(
         backend=backend, op=op, dtype=_names(dtype), check=_names(check), device=str(device), impl=name,
         max_ulp=max_ulp, profile=fspath(profile), cases=fspath(cases) if cases else (),
-        baseline=fspath(baseline or ""), seed=seed, timeout=timeout,
+        baseline=fspath(baseline or ""), seed=seed, timeout=timeout, range=range, range_of=cast(Any, range_of or {}),
+        no_broadcasting=no_broadcasting, contiguous_only=contiguous_only, finite_only=finite_only, shape=shape,
     )  # fmt: skip
     request = resolve(options, function)
     run = run_cases(request.cases(), request.session(), jobs=1)
@@ -169,9 +182,11 @@ def _names(value: Any) -> tuple[str, ...]:
 
 
 def check(
-    fn: Callable[..., Any], op: str, *, dtype: Any = "float32", backend: str = "numpy", check: Names = (),
+    fn: Callable[..., Any], op: str, *, dtype: Any = None, backend: str = "numpy", check: Names = (),
     max_ulp: float | None = None, profile: File = "default", cases: File | None = None, baseline: File | None = None,
-    device: str = "cpu", seed: int = 0, timeout: float = 30.0,
+    device: str = "cpu", seed: int = 0, timeout: float = 30.0, range: Ends | None = None,
+    range_of: Mapping[str, Ends] | None = None, no_broadcasting: bool = False, contiguous_only: bool = False,
+    finite_only: bool = False, shape: Any = (),
 ) -> list[Result]:  # fmt: skip
     """Checks `fn` as an implementation of `op`, in a process of its own. It gets `backend`'s arrays.
 
@@ -180,7 +195,8 @@ def check(
     """
     run = _run(
         fn, op, dtype=dtype, backend=backend, check=check, max_ulp=max_ulp, profile=profile, cases=cases,
-        baseline=baseline, device=device, seed=seed, timeout=timeout,
+        baseline=baseline, device=device, seed=seed, timeout=timeout, range=range, range_of=range_of,
+        no_broadcasting=no_broadcasting, contiguous_only=contiguous_only, finite_only=finite_only, shape=shape,
     )  # fmt: skip
     return [r for r in run.results if check or r.check == "forward" or r.status != "unsupported"]
 

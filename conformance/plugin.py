@@ -11,10 +11,11 @@ import pytest
 if TYPE_CHECKING:
     from conformance.runner.request import Request
 
-_LISTS = ("backend", "op", "dtype", "check", "param", "cases")
+_LISTS = ("backend", "op", "dtype", "check", "param", "cases", "shape")
 _VALUES = {
     "device": str,
     "impl": str,
+    "signature": str,
     "profile": str,
     "max-ulp": float,
     "baseline": str,
@@ -23,7 +24,9 @@ _VALUES = {
     "oracle": str,
     "out": str,
 }
-_FLAGS = ("no-baseline", "strict", "quick", "no-cache", "tf32")
+_FLAGS = ("no-baseline", "strict", "quick", "no-cache", "tf32", "no-broadcasting", "contiguous-only", "finite-only")
+# Their words may also be joined by commas after `=`, since pytest takes -1e3 for an option.
+_RANGES = {"range": "LO HI", "range-of": "ARGUMENT LO HI"}
 _MARKER = "conformance_case"
 # Set on an item by its test, and carried to the controller on its report.
 RECORD = pytest.StashKey[str]()
@@ -40,6 +43,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         **{name: {"action": "append", "metavar": "NAME"} for name in _LISTS},
         **{name: {"type": kind, "metavar": "VALUE"} for name, kind in _VALUES.items()},
         **{name: {"action": "store_true"} for name in _FLAGS},
+        **{name: {"action": "append", "nargs": "+", "metavar": words} for name, words in _RANGES.items()},
     }
     for name, settings in kinds.items():
         group.addoption(f"--conformance-{name}", help=f"as `conformance run --{name}`", **settings)
@@ -57,9 +61,21 @@ def use_own_package() -> None:
 
 
 def _given(config: pytest.Config) -> dict[str, Any]:
-    keys = [name.replace("-", "_") for name in (*_LISTS, *_VALUES, *_FLAGS)]
+    keys = [name.replace("-", "_") for name in (*_LISTS, *_VALUES, *_FLAGS, *_RANGES)]
     values = {key: config.getoption(f"conformance_{key}") for key in keys}
     return {key: value for key, value in values.items() if value is not None and value is not False}
+
+
+def _with_ranges(given: dict[str, Any]) -> dict[str, Any]:
+    from conformance.errors import UsageError
+
+    for name, form in _RANGES.items():
+        key = name.replace("-", "_")
+        if uses := [",".join(words).split(",") for words in given.get(key, ())]:
+            if wrong := [words for words in uses if len(words) != len(form.split())]:
+                raise UsageError(f"--conformance-{name} takes {form}, not {' '.join(wrong[0])}")
+            given[key] = uses[-1] if name == "range" else {argument: ends for argument, *ends in uses}
+    return given
 
 
 def _asks_for_cases(config: pytest.Config) -> bool:
@@ -83,7 +99,7 @@ def request_of(config: pytest.Config) -> "Request":
     from conformance.runner.request import options_from, resolve
 
     if _REQUEST not in config.stash:
-        config.stash[_REQUEST] = resolve(options_from(_given(config)))
+        config.stash[_REQUEST] = resolve(options_from(_with_ranges(_given(config)), scoped=True))
     return config.stash[_REQUEST]
 
 

@@ -1,11 +1,14 @@
 """What the runner asks of a backend, and what it gets back. Everything here crosses a pipe."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
 from conformance.catalog.op import Signature
 from conformance.formats import Array
 from conformance.results import Params
+
+SHARED_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll)$")
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,11 @@ class Target:
     impl: str = ""  # as given to --impl, or a Python callable's name
     function: bytes | None = field(default=None, repr=False)  # that callable, packed by `live`
     tf32: bool = False
+    signature: str = ""  # the C type of `impl`, if that works on arrays
+
+    @property
+    def is_c_function(self) -> bool:
+        return self.function is None and bool(SHARED_LIBRARY.search(self.impl.rpartition(":")[0]))
 
 
 @dataclass(frozen=True)

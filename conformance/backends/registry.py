@@ -71,8 +71,9 @@ ONE_THREAD = dict.fromkeys(_THREAD_COUNTS, "1")
 
 
 def targets(
-    specs: Sequence[str], *, device: str = "cpu", impl: str = "", function: bytes | None = None, tf32: bool = False
-) -> list[Target]:
+    specs: Sequence[str], *, device: str = "cpu", impl: str = "", function: bytes | None = None, tf32: bool = False,
+    signature: str = "",
+) -> list[Target]:  # fmt: skip
     """The targets that `NAME`, `NAME:MODE` and `NAME:all` stand for, each once."""
     if not specs:
         specs = ["numpy"] if impl or function else [name for name in names() if installed(name)]
@@ -85,7 +86,7 @@ def targets(
         if not installed(name):
             raise UsageError(_how_to_install(name))
         chosen = offered if mode == "all" else [mode or offered[0]]
-        found += [Target(name, each, device, impl, function, tf32) for each in chosen]
+        found += [Target(name, each, device, impl, function, tf32, signature) for each in chosen]
     return list(dict.fromkeys(found))
 
 

@@ -19,6 +19,7 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
     from conformance.files import naming
     from conformance.judge.baselines.baseline import Baseline, record
     from conformance.judge.baselines.file import load_baseline, write_baseline
+    from conformance.judge.baselines.scopes import in_words
     from conformance.results import read_run
 
     if (out is None) == (prune is None) or (over and prune):
@@ -47,6 +48,11 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
             if not all(known.is_for(result.backend, run.profile) for result in run.results):
                 raise UsageError(
                     f"{path} was judged by the profile {run.profile}, and {prune} was recorded with another"
+                )
+            if other := [r.backend for r in run.results if not known.is_within(r.backend, run.scope)]:
+                raise UsageError(
+                    f"{path} is of a run with {in_words(run.scope)}, and {prune} was recorded with "
+                    f"{in_words(known.scope_of(other[0]))}, so it cannot show that an entry is stale"
                 )
         stale = set(known.stale(result for run in runs for result in run.results))
         current = {

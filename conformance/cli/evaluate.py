@@ -14,6 +14,7 @@ from conformance.errors import UsageError, unknown
 @click.argument("values", metavar="VALUE...", nargs=-1, required=True)
 @options.selection
 @options.judging
+@options.scope
 @click.option("--wrt", metavar="N[,M]", help="The argument to differentiate by, from 0. Default: each.")
 @click.option("--cotangent", default="1", metavar="V", help="The cotangent, or for jvp the tangent. Default: 1.")
 @click.option("--length", type=int, metavar="N", help="How many copies of the input the array holds. Default: 1024.")
@@ -38,7 +39,7 @@ def evaluate(
         raise UsageError(f"--wrt takes an argument's position, such as 0, or two positions, such as 0,1; not {wrt!r}")
     if set(given["op"]) - {name}:
         raise UsageError(f"eval takes one op, here {name}; leave out --op")
-    request = resolve(options_from(given | {"op": (name,)}))
+    request = resolve(options_from(given | {"op": (name,)}, scoped=True))
 
     from conformance.runner.executor import Executor
 
@@ -47,10 +48,12 @@ def evaluate(
         executor.backend(request.selection.targets[0])
         from conformance.report.evaluation import evaluation_text
         from conformance.runner.evaluate import Question, answers, default_dtype
-        from conformance.runner.plan import plan
+        from conformance.runner.plan import default_dtypes, plan
 
         op = request.catalog.find(name)
-        selection = replace(request.selection, dtypes=request.selection.dtypes or [default_dtype(op, values)])
+        if not (selection := request.selection).dtypes:
+            offered = default_dtypes([op], selection, request.catalog, request.settings.timeout)[op.name]
+            selection = replace(selection, dtypes=[default_dtype(values, offered)])
         question = Question(values, None if wrt is None else tuple(map(int, wrt.split(","))), cotangent, length, layout)
         cases = [c for c in plan(selection, request.catalog) if c.check == "forward" or op.family != "cast"]
         found = [answer for case in cases for answer in answers(case, question, executor)]

@@ -35,6 +35,23 @@ selection = _group(
     _names("--cases", "A case table with your own ops.", "FILE"),
     click.option("--impl", metavar="TARGET", help="Your code in place of the backend's: FILE.py, MODULE, "
                  "FILE.py:function, MODULE:function or LIB.so:symbol."),
+    click.option("--signature", metavar="C-TYPE", help='For a C function that works on arrays, such as '
+                 '"void (const float*, float*, size_t)".'),
+)  # fmt: skip
+
+
+def _by_argument(_context: click.Context, _option: click.Parameter, given: tuple[tuple[str, ...], ...]) -> Any:
+    return {argument: (low, high) for argument, low, high in given} or None
+
+
+scope = _group(
+    click.option("--range", nargs=2, metavar="LO HI", help="Keep every input between these, both included."),
+    click.option("--range-of", nargs=3, multiple=True, metavar="ARGUMENT LO HI", callback=_by_argument,
+                 help="The range of one argument, in the place of --range."),
+    click.option("--finite-only", is_flag=True, help="No input is an infinity or a NaN."),
+    click.option("--no-broadcasting", is_flag=True, help="All arguments of a call have one shape."),
+    click.option("--contiguous-only", is_flag=True, help="No argument is a strided or transposed view."),
+    _names("--shape", "Use this shape, such as 4,128, in the place of ours. May be repeated.", "N,..."),
 )  # fmt: skip
 
 judging = _group(

@@ -11,6 +11,7 @@ from conformance.cli.verdict_command import VerdictCommand, prepare, publish
 
 @click.command(cls=VerdictCommand)
 @options.selection
+@options.scope
 @options.judging
 @options.running
 @options.replay
@@ -19,7 +20,7 @@ def run(**given: Any) -> int:
     """Check backends, or your own code, on sampled inputs."""
     from conformance.runner.session import run_cases
 
-    request, session, cases = prepare(given)
+    request, session, cases = prepare(given, scoped=True)
     with progress(len(cases), "cases") as advance:
         finished = run_cases(cases, session, request.jobs(), lambda result: advance(1, f"{result.backend} {result.op}"))
     return publish(finished, request.out)

@@ -14,6 +14,7 @@ from conformance.errors import UsageError
 
 @click.command(cls=VerdictCommand)
 @options.selection
+@options.scope
 @options.judging
 @options.running
 @options.replay
@@ -26,7 +27,7 @@ def search(seconds: float, **given: Any) -> int:
 
     if not (math.isfinite(seconds) and seconds > 0):
         raise UsageError(f"--seconds must be above 0, not {seconds:g}")
-    request, session, planned = prepare(given)
+    request, session, planned = prepare(given, scoped=True)
     cases = searchable(planned)
     with progress(len(cases), "cases") as advance:
         run, outcomes = search_cases(

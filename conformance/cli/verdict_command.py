@@ -40,11 +40,11 @@ def _set_aside(out: str | None) -> None:
     set_aside(out_folder(out))
 
 
-def prepare(given: dict[str, Any]) -> "tuple[Request, Session, list[Case]]":
+def prepare(given: dict[str, Any], *, scoped: bool = False) -> "tuple[Request, Session, list[Case]]":
     from conformance.files import require_writable
     from conformance.runner.request import options_from, resolve
 
-    request = resolve(options_from(given))
+    request = resolve(options_from(given, scoped=scoped))
     prepared = request, request.session(options.command_line()), request.cases()
     require_writable(request.out)
     return prepared

@@ -1,9 +1,11 @@
 """Conversions between dtypes."""
 
 import copy
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import product
 
 import numpy as np
 
@@ -11,10 +13,12 @@ from conformance.backends.protocol import Call, Replay
 from conformance.catalog.array_ops import Cast
 from conformance.families.arrays import ArrayCall, derivative, index_in, shapes_for
 from conformance.families.case import Case, Context, Outputs, Trial, Witness
-from conformance.families.structure import score_outputs
+from conformance.families.structure import any_bits, score_outputs
 from conformance.formats import FORMATS, Array, Format, format_of, typed
 from conformance.inputs import casts as inputs
+from conformance.inputs.layouts import MOST_CALLS, main_shape
 from conformance.inputs.recipes import Recipe, apply, literal
+from conformance.inputs.scope import into_scope, is_empty, recipe_into_scope
 from conformance.inputs.shapes import Shapes
 from conformance.judge import casts as judge
 from conformance.judge.arrays import flushed, mark_flushes
@@ -60,21 +64,42 @@ def in_quick(op: Cast, fmt: Format, params: Params, check: str) -> bool:
 
 def trials(case: Case, context: Context) -> Iterator[Trial]:
     assert isinstance(case.op, Cast)
+    if is_empty(context.settings.scope, ["x"], [case.fmt]):
+        return iter(())
     return _FUNCTIONS[case.op.function].trials(case, context)
 
 
 def _astype(case: Case, context: Context) -> Iterator[Trial]:
     source, target, seed = case.fmt, format_of(case.params["dtype"]), context.settings.seed
+    scope = context.settings.scope
     if case.check == "grad":
-        cotangent = inputs.cotangents(target, seed)
-        yield _Conversion(case, context, source.array(np.full(cotangent.shape, 1.5)), cotangent, is_sample=True).trial()
+        for shape in scope.shapes or [(inputs.PADDING,)]:
+            x = into_scope(scope, "x", source.array(np.full(shape, 1.5)))
+            yield _Conversion(
+                case, context, x, np.resize(inputs.cotangents(target, seed), shape), is_sample=True
+            ).trial()
         return
-    yield point_trial(case, context, inputs.cast_inputs(source, target, seed))
+    values, added = inputs.in_scope(inputs.cast_inputs(source, target, seed), source, scope)
+    if scope.shapes:
+        yield from (_Conversion(case, context, x).trial() for x in _in_shapes(values, scope.shapes))
+        return
+    yield _Conversion(case, context, values, added=added).trial()
     # Short arrays take a library's scalar path. Where shapes cost, two targets stand for all.
     common = target.name in ("float16", "int32") or not context.traits.compiles_each_shape
     if common and shapes_for(case, context) >= Shapes.COMMON:
         for x in inputs.short_inputs(source):
-            yield _Conversion(case, context, x, short=True).trial()
+            new = None if added is None else np.ones(x.size, bool)
+            yield _Conversion(case, context, into_scope(scope, "x", x), short=True, added=new).trial()
+
+
+def _in_shapes(values: Array, shapes: Sequence[tuple[int, ...]]) -> Iterator[Array]:
+    """All the values in one of the user's shapes, and some from all over in each other."""
+    for shape in shapes:
+        size = math.prod(shape)
+        calls = min(-(-len(values) // size), MOST_CALLS) if shape == main_shape(shapes) else 1
+        # An odd step meets both ends of a range, and both even and odd bit patterns.
+        step = len(values) // (calls * size) | 1
+        yield from (np.asarray(x) for x in np.resize(values[::step], (calls, *shape)))
 
 
 def point_trial(case: Case, context: Context, x: Array) -> Trial:
@@ -93,6 +118,7 @@ class _Conversion:
     cotangent: Array | None = None
     short: bool = False
     is_sample: bool = False
+    added: Array | None = None  # the values that a run without a scope lacks
 
     @property
     def converted(self) -> Array:
@@ -139,7 +165,8 @@ class _Conversion:
         else:
             axes = [Axis("x", x.astype(np.float64), of="float" if self.case.fmt.inexact else "integer")]
         columns, sampling = (self.x.ravel(), given, want, output.ravel()), Sampling(False) if self.is_sample else None
-        return [Scored(with_plain_noise(scores, budget, result), axes, columns, self.wrt, sampling=sampling)]
+        scores = with_plain_noise(scores, budget, result)
+        return [Scored(scores, axes, columns, self.wrt, moved=self.added, sampling=sampling)]
 
     def explain(self, finding: Finding, point: Point) -> Witness:
         if point.error is None:
@@ -147,16 +174,17 @@ class _Conversion:
             return Witness(replay=Replay(self._call(self.x, None), (literal(self.x).source,)) if self.short else None)
         x, given, want, got = point.arrays()
         fmt, target, result = self.case.fmt, format_of(self.case.params["dtype"]), format_of(got.dtype)
-        shape = self.x.shape if self.short else (inputs.PADDING,)
+        keeps_shape = self.short or bool(self.context.settings.scope.shapes)
+        shape = self.x.shape if keeps_shape else (inputs.PADDING,)
         recipes = [literal(x), literal(given)] if self.wrt else [literal(x)]
         if is_nan := fmt.kind == "float" and bool(np.isnan(fmt.widen(x))[0]):
             bits = x.view(f"u{x.itemsize}")
             recipes[0] = Recipe(f"np.array([{bits[0]:#x}], 'u{x.itemsize}')", bits.copy).then("view", fmt)
         filled = [apply(np.resize, recipe, shape) for recipe in recipes]
         call = self._call(filled[0].build(), filled[1].build() if self.wrt else None)
-        index = index_in(shape, (point.index or 0) if self.short else 0)
+        index = index_in(shape, (point.index or 0) if keeps_shape else 0)
         # `eval` takes a long array of one value, and cannot be given a NaN's payload.
-        evaluable = not (self.short or self.wrt or is_nan)
+        evaluable = not (keeps_shape or self.wrt or is_nan)
         return Witness(
             inputs=[fmt.encode(x[0])],
             got=result.encode(got[0]),
@@ -174,8 +202,9 @@ def _bitcast(case: Case, context: Context) -> Iterator[Trial]:
     source, target = case.fmt, format_of(case.params["dtype"])
     packed = (target.bits // source.bits,) * (target.bits > source.bits)
     rare = shapes_for(case, context) >= Shapes.LONGEST
-    for shape in [(64, *packed), *((*shape, *packed) for shape in inputs.SHAPES if rare)]:
-        text = literal(inputs.mixed(source, shape, f"{shape} {context.settings.seed}"))
+    scope, ours = context.settings.scope, [(64, *packed), *((*shape, *packed) for shape in inputs.SHAPES if rare)]
+    for shape in [each for each in scope.shapes if not packed or each[-1:] == packed] if scope.shapes else ours:
+        text = recipe_into_scope(scope, "x", any_bits(source, shape, f"{shape} {context.settings.seed}", scope), source)
         array_call = ArrayCall(
             case, context, "edges and any bits", "edges and any bits", (text,), (shape,), case.params
         )
@@ -187,13 +216,15 @@ def _bitcast(case: Case, context: Context) -> Iterator[Trial]:
 
 
 def _to_bool(case: Case, context: Context) -> Iterator[Trial]:
-    fmt = case.fmt
-    arrays = [np.asarray(value) for value in inputs.edges(fmt)]
-    if shapes_for(case, context) >= Shapes.COMMON:
-        arrays += [np.zeros(shape, fmt.dtype) for shape in ((1,), *inputs.SHAPES[1:])]
-    for x in arrays:
+    fmt, scope = case.fmt, context.settings.scope
+    shapes = scope.shapes or [(), *((1,), *inputs.SHAPES[1:]) * (shapes_for(case, context) >= Shapes.COMMON)]
+    zero = into_scope(scope, "x", np.zeros(1, fmt.dtype))
+    sources = [literal(np.asarray(value)) for value in into_scope(scope, "x", inputs.edges(fmt)) if () in shapes]
+    sources += [apply(np.resize, literal(zero), shape) for shape in shapes if shape]
+    for source in sources:
+        x = source.build()
         name = "zeros" if x.ndim else "scalar"
-        array_call = ArrayCall(case, context, name if x.ndim else f"scalar {x}", name, (literal(x),), (x.shape,))
+        array_call = ArrayCall(case, context, name if x.ndim else f"scalar {x}", name, (source,), (x.shape,))
         answer: Callable[[], Outputs] = partial(list, [casts.to_bool(x)])
         yield array_call.trial(
             array_call.call([x]), [(FORMATS["bool"], ())], partial(_score_to_bool, array_call, x), answer
@@ -211,10 +242,13 @@ def _score_to_bool(array_call: ArrayCall, x: Array, values: Outputs, _tally: Tal
 
 
 def _quantize(case: Case, context: Context) -> Iterator[Trial]:
-    fmt = case.fmt
+    fmt, scope = case.fmt, context.settings.scope
     params: Params = {"range": None} | case.params
-    for name, recipe in inputs.quantization_inputs(context.settings.seed).items():
-        source = recipe.rounded(fmt)
+    for (name, recipe), shape in product(
+        inputs.quantization_inputs(context.settings.seed).items(), scope.shapes or [None]
+    ):
+        source = recipe_into_scope(scope, "x", recipe.rounded(fmt), fmt)
+        source = source if shape is None else apply(np.resize, source, shape)
         x = source.build()
         array_call = ArrayCall(case, context, name, name, (source,), (x.shape,), params)
         right = cache(partial(_quantized, array_call, x))

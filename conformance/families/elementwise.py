@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import cast
 
 import numpy as np
@@ -15,20 +16,30 @@ from conformance.inputs.draws import Draws
 from conformance.inputs.elementwise import QUICK_SHARE, Sample, cotangents, sample
 from conformance.inputs.layouts import (
     BROADCASTS,
+    LOOP_LENGTHS,
+    MOST_CALLS,
     ODD_LENGTH,
     OPERAND_ROW,
     SHORT_LENGTH,
     TRANSPOSED_SHAPE,
     VECTOR_LENGTH,
+    Arrangement,
     arrange,
+    in_shape,
+    main_shape,
     replacing_barred,
 )
+from conformance.inputs.scope import changes_the_points, into_scope
+from conformance.inputs.scoped_sample import in_scope
 from conformance.oracle.elementwise import Quantity
-from conformance.results import Params
+from conformance.oracle.settle import ROUGH
+from conformance.results import Params, Scope
 
 # Exponents and divisors that libraries have shortcuts for, and two that they have none for.
 SCALAR_OPERANDS = (2, 3, 1, 0, -1, -2, 0.5, -0.5, 0.1, 7)
 MAX_PROBES = 12
+# The distinct points in each of the user's shapes. No width of a register or a block maps a prime number onto itself.
+SHAPE_POINTS = 251
 
 
 def variants(op: Elementwise, fmt: Format) -> Sequence[Params]:
@@ -48,7 +59,7 @@ def trials(case: Case, context: Context, ends: tuple[float, float] | None = None
     """With `ends`, only the points whose arguments all lie between them."""
     op, settings = cast(Elementwise, case.op), context.settings
     value, quantity = (Quantity(op, case.fmt), Quantity(op, case.fmt, case.check, op.derivatives(case.check)[0]))
-    points = sample(quantity, settings.seed, cache=settings.cache)
+    points = in_scope(sample(quantity, settings.seed, cache=settings.cache), quantity, settings.scope, settings.seed)
     if ends:
         wide = np.array([column.astype(np.float64) for column in points.columns])
         points = points.where(np.asarray(((wide >= ends[0]) & (wide <= ends[1])).all(axis=0)))
@@ -61,25 +72,16 @@ def trials(case: Case, context: Context, ends: tuple[float, float] | None = None
     usual = points.where(~slow & ~left_open)
     if not len(usual):
         return
+    scope, unmoved = settings.scope, usual.unmoved
 
-    def trial(layout: str, args: Sequence[Array], cotangent: Array | None = None) -> ElementwiseTrial:
-        if cotangent is None and case.check != "forward":
-            cotangent = np.ones(len(args[0]), quantity.formats[-1].dtype)
-        return ElementwiseTrial(case, context, arrange(layout, args, cotangent), is_sample=True)
+    def variant(arrangement: Arrangement) -> ElementwiseTrial:
+        added = np.array([changes_the_points(scope)])
+        return ElementwiseTrial(case, context, arrangement, is_sample=True, added=added)
 
-    layouts = _layouts(case, context)
-    tried, unmoved = usual.thinned(QUICK_SHARE) if settings.quick else usual, usual.unmoved
-    main = trial("vector", *_with_cotangents(case, context, quantity, tried, unmoved))
-    saved = len(settings.extra_inputs.get((op.name, case.fmt.name), ()))
-    position = np.arange(len(main.arrangement.points[0]))
-    moved = (position >= tried.fixed) & (position < len(tried))
-    main = replace(main, moved=moved, replayed=(position >= len(tried)) & (position < len(tried) + saved))
-    yield main.as_main(tries_short="short" in layouts)
-    for layout in layouts:
-        args = _points_for(layout, case, unmoved, value)
-        if len(args[0]):
-            shared = layout in BROADCASTS and case.check != "forward"
-            yield trial(layout, args, cotangents(quantity.formats[-1], len(args[0])) if shared else None).as_variant()
+    yield _main(case, context, quantity, usual).as_main(tries_short="short" in _layouts(case, context))
+    if len(unmoved):
+        others = _in_our_shapes(case, context, quantity, unmoved), _in_the_users_shapes(context, quantity, unmoved)
+        yield from (variant(arrangement).as_variant() for arrangement in chain(*others))
     for apart, choose in ((slow, _probes), (left_open, _open_points)):
         # A hang costs a second, and a new process.
         if (
@@ -87,8 +89,58 @@ def trials(case: Case, context: Context, ends: tuple[float, float] | None = None
             and not (apart is slow and settings.quick)
             and len((probes := choose(points.where(apart).unmoved))[0])
         ):
-            args = [np.concatenate(pair) for pair in zip(_ordinary(unmoved, value, 1), probes, strict=True)]
-            yield trial("0-d", args).as_probe(may_raise=apart is left_open)
+            args = [np.concatenate(pair) for pair in zip(_ordinary(unmoved, value, 1, scope), probes, strict=True)]
+            cotangent, smallest = _cotangent(quantity, len(args[0])), min(scope.shapes, key=math.prod, default=None)
+            alone = arrange("0-d", args, cotangent) if smallest is None else in_shape("0-d", args, cotangent, smallest)
+            yield variant(alone).as_probe(may_raise=apart is left_open)
+
+
+def _main(case: Case, context: Context, quantity: Quantity, usual: Sample) -> ElementwiseTrial:
+    settings, shapes = context.settings, context.settings.scope.shapes
+    tried = usual.thinned(QUICK_SHARE) if settings.quick else usual
+    if shapes:
+        tried = tried.thinned(-(-len(tried) // (MOST_CALLS * math.prod(main_shape(shapes)))))
+    args, cotangent = _with_cotangents(case, context, quantity, tried, usual.unmoved)
+    saved = len(settings.extra_inputs.get((case.op.name, case.fmt.name), ()))
+    position = np.arange(len(args[0]))
+    added = (position >= len(tried) + saved) & changes_the_points(settings.scope)
+    added[: len(tried)] = False if tried.added is None else tried.added
+    return ElementwiseTrial(
+        case, context, arrange("vector", args, cotangent), is_sample=True, added=added,
+        moved=(position >= tried.fixed) & (position < len(tried)),
+        replayed=(position >= len(tried)) & (position < len(tried) + saved),
+    )  # fmt: skip
+
+
+def _in_our_shapes(case: Case, context: Context, quantity: Quantity, points: Sample) -> Iterator[Arrangement]:
+    value, layouts = Quantity(quantity.op, case.fmt), _layouts(case, context)
+    lengths = LOOP_LENGTHS if case.target.signature and "odd" in layouts else ()
+    for layout, length in [*((layout, None) for layout in layouts), *(("odd", length) for length in lengths)]:
+        args = _points_for(layout, case, points, value, context.settings.scope)
+        if len(args[0]):
+            yield arrange(layout, args, _cotangent(quantity, len(args[0]), varied=layout in BROADCASTS), length)
+
+
+def _in_the_users_shapes(context: Context, quantity: Quantity, points: Sample) -> Iterator[Arrangement]:
+    scope = context.settings.scope
+    views = context.traits.has_strides and not scope.contiguous_only
+    for shape in scope.shapes:
+        args = _spread(points, SHAPE_POINTS // 8, SHAPE_POINTS - SHAPE_POINTS // 8)
+        wanted = {
+            "vector": True,
+            "strided": views and bool(shape),
+            "transposed": views and len(shape) == 2 and quantity.check in ("forward", "grad"),
+        }
+        for layout in filter(wanted.get, wanted):
+            yield replace(
+                in_shape(layout, args, _cotangent(quantity, SHAPE_POINTS, varied=True), shape), every_copy=True
+            )
+
+
+def _cotangent(quantity: Quantity, count: int, *, varied: bool = False) -> Array | None:
+    if quantity.check == "forward":
+        return None
+    return cotangents(quantity.formats[-1], count) if varied else np.ones(count, quantity.formats[-1].dtype)
 
 
 def _with_cotangents(
@@ -112,6 +164,13 @@ def _with_cotangents(
 
 
 def _layouts(case: Case, context: Context) -> list[str]:
+    scope, takes_buffers = context.settings.scope, bool(case.target.signature)
+    left_out = ["scalar-operand", *BROADCASTS] * (scope.no_broadcasting or takes_buffers)
+    left_out += ["strided", "transposed"] * (scope.contiguous_only or takes_buffers)
+    return [] if scope.shapes else [layout for layout in _usual_layouts(case, context) if layout not in left_out]
+
+
+def _usual_layouts(case: Case, context: Context) -> list[str]:
     if context.settings.quick and context.traits.compiles_each_shape:
         return []
     op = cast(Elementwise, case.op)
@@ -143,7 +202,7 @@ def _spread(points: Sample, edges: int, others: int) -> list[Array]:
     return points.take(np.concatenate([chosen, rest]))
 
 
-def _ordinary(points: Sample, value: Quantity, count: int) -> list[Array]:
+def _ordinary(points: Sample, value: Quantity, count: int, scope: Scope) -> list[Array]:
     """Points whose arguments lie between 1/2 and 4, where a zero cotangent meets no infinite slope."""
     plain = np.ones(len(points), bool)
     for fmt, column in zip(value.formats, points.columns, strict=True):
@@ -151,10 +210,23 @@ def _ordinary(points: Sample, value: Quantity, count: int) -> list[Array]:
             wide = fmt.widen(column).astype(np.complex128)
             plain &= (wide.real > 0.5) & (wide.real < 4) & (np.abs(wide.imag) < 4)
     index = np.flatnonzero(plain)[: 20 * count][::-1]
+    if not index.size and any(map(scope.range_of, value.op.argument_names)):
+        index = _moderate(points, value)
     return points.take(np.resize(index, count) if index.size else index)
 
 
-def _points_for(layout: str, case: Case, points: Sample, value: Quantity) -> list[Array]:
+def _moderate(points: Sample, value: Quantity) -> Array:
+    """For a range that has no ordinary point: some from inside it, whose arguments and values are far from extremes."""
+    index = np.arange(points.edges, len(points))[:: len(points) // 256 + 1][::-1]
+    if not (index.size and value.result_format.inexact):
+        return index
+    args, limit = points.take(index), math.sqrt(value.fmt.largest)
+    sizes = [np.abs(fmt.widen(arg)) for fmt, arg in zip(value.formats, args, strict=True) if fmt.inexact]
+    sizes.append(np.abs(value.reference(args, ROUGH).exact.hi) + 1)
+    return np.asarray(index[np.all([(size > 1 / limit) & (size < limit) for size in sizes], axis=0)])
+
+
+def _points_for(layout: str, case: Case, points: Sample, value: Quantity, scope: Scope) -> list[Array]:
     if layout == "short":
         calls = 32 if case.check == "forward" else 12
         return _spread(points, calls, calls * (SHORT_LENGTH - 1))
@@ -178,8 +250,9 @@ def _points_for(layout: str, case: Case, points: Sample, value: Quantity) -> lis
             .astype(f.dtype)
             for position, f in enumerate(value.formats[1:])
         ]
+        rest = [into_scope(scope, name, arg) for name, arg in zip(value.op.argument_names[1:], rest, strict=True)]
         return _allowed([first, *rest], value, OPERAND_ROW)
-    args = _ordinary(points, value, 6)
+    args = _ordinary(points, value, 6, scope)
     if len(args[0]):
         args = _allowed(arrange(layout, args, None).points, value, 6)
     return args

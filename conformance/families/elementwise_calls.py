@@ -10,7 +10,8 @@ from conformance.backends.protocol import Call, Failure, Values
 from conformance.catalog.elementwise import Elementwise
 from conformance.families.case import Case, Context
 from conformance.formats import Array
-from conformance.inputs.layouts import BROADCASTS, Arrangement, arrange
+from conformance.inputs.layouts import BROADCASTS, Arrangement, arrange, in_shape, main_shape
+from conformance.inputs.scope import inside
 from conformance.judge.elementwise import ElementwiseJudge, Points, take
 from conformance.oracle.elementwise import Quantity
 
@@ -25,6 +26,13 @@ class ElementwiseCalls:
     arrangement: Arrangement
     tries_short: bool = False  # the case also has arrays that are too short for vector code
     only: tuple[int, ...] | None = None  # one derivative, of all that the check has
+
+    def __post_init__(self) -> None:
+        """Points that ask for no particular layout or length get one of the user's shapes, if there are any."""
+        given, shapes = self.arrangement, self.context.settings.scope.shapes
+        if shapes and given.layout == "vector" and given.own_shape is None and given.count:
+            args, cotangent = given.points[: len(given.args)], next(iter(given.points[len(given.args) :]), None)
+            object.__setattr__(self, "arrangement", in_shape("vector", args, cotangent, main_shape(shapes)))
 
     @cached_property
     def judges(self) -> list[ElementwiseJudge]:
@@ -46,15 +54,22 @@ class ElementwiseCalls:
     def rearranged(self, points: Points, layout: str | None = None, length: int | None = None) -> Arrangement:
         """Other points, by default in this shape, which needs no new compilation."""
         arity, length = len(self.arrangement.args), length if layout else self.arrangement.length
-        return arrange(layout or self.arrangement.layout, points[:arity], next(iter(points[arity:]), None), length)
+        layout, cotangent = layout or self.arrangement.layout, next(iter(points[arity:]), None)
+        if self.arrangement.own_shape is not None:
+            return in_shape(layout, points[:arity], cotangent, self.arrangement.own_shape)
+        return arrange(layout, points[:arity], cotangent, length)
 
     def ask(self, output: int, points: Points, layout: str | None = None) -> Array | None:
-        """What the backend gives at other points, or None if it gives nothing."""
+        """What the backend gives at other points, or None if it gives nothing or they lie outside the scope."""
+        if not inside(self.context.settings.scope, self.case.op.argument_names, points).all():
+            return None
         if self.arrangement.layout in (*BROADCASTS, "scalar-operand"):
             layout = "vector"
         arrangement = self.rearranged(points, layout)
         values = self.values_in(arrangement, output)
-        return None if values is None or values.shape != arrangement.shape else values.ravel()[: len(points[0])]
+        if values is None or values.shape != arrangement.shape:
+            return None
+        return arrangement.flatten(values)[: len(points[0])]
 
     def values_in(self, arrangement: Arrangement, output: int) -> Array | None:
         outcome = self.context.call(self.call(arrangement))

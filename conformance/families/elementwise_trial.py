@@ -2,31 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import cast
 
 import numpy as np
 
 from conformance.backends.protocol import NoGradient
 from conformance.errors import OracleError
-from conformance.families.case import Outputs, Trial
+from conformance.families.case import Outputs, Trial, Witness
 from conformance.families.elementwise_calls import PROBE_SECONDS, ElementwiseCalls
+from conformance.families.elementwise_shapes import explain_in_shape
 from conformance.families.elementwise_witness import explain
 from conformance.formats import Array, decimal
-from conformance.inputs.layouts import BROADCASTS, OPERAND_ROW, replacing_barred
+from conformance.inputs.layouts import BROADCASTS, ODD_LENGTH, OPERAND_ROW, replacing_barred
 from conformance.judge import properties
+from conformance.judge.baselines.scopes import NO_VALUE_IN_RANGE
 from conformance.judge.elementwise import ElementwiseJudge, Points, Verdict, same_values, take
 from conformance.judge.plots import plot
 from conformance.judge.regions import ANYWHERE, Grid
-from conformance.judge.scored import Sampling, Scored
+from conformance.judge.scored import Point, Sampling, Scored
 from conformance.judge.scores import KIND, MINOR, PASS, Scores
 from conformance.judge.tally import Tally
 from conformance.oracle.elementwise import Quantity
 from conformance.oracle.special_values import all_finite
 from conformance.program import derivatives
+from conformance.results import Finding
 
 # A series in float32 may end only when its counter stops at 2**24, which takes about a second.
 NARROW_PROBE_SECONDS = 10.0
+MAY_TAKE_ARRAYS = 'if it takes arrays, declare them, as in --signature "void (const float*, float*, size_t)"'
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,15 @@ class ElementwiseTrial(ElementwiseCalls):
     every_budget: bool = True  # see `ElementwiseJudge.judge`
     moved: Array | None = None  # the points that depend on the seed
     replayed: Array | None = None  # and those that a search saved
+    added: Array | None = None  # and those that a run without a scope does not try in this layout
 
     def as_main(self, *, tries_short: bool) -> Trial:
         main = replace(self, is_main=True, tries_short=tries_short)
         return replace(main.as_variant(), call=replace(self.call(self.arrangement), repeat=True), halves=main._halves)
+
+    @property
+    def _masks(self) -> tuple[Array | None, ...]:
+        return self.moved, self.replayed, self.added
 
     def _halves(self) -> list[Trial]:
         """Whole cells of the grid are told apart first, so that a finding's region is the same under every seed."""
@@ -54,20 +62,28 @@ class ElementwiseTrial(ElementwiseCalls):
             lower = np.argsort(np.lexsort([axis.values for axis in reversed(axes)])) < len(codes) // 2
         halves = []
         for index in map(np.flatnonzero, (lower, ~lower)):
-            moved, replayed = (None if mask is None else mask[index] for mask in (self.moved, self.replayed))
+            moved, replayed, added = (None if mask is None else mask[index] for mask in self._masks)
             # The whole length, which needs no new compilation, with only these points counted.
             arrangement = replace(self.rearranged(take(points, index)), count=len(index))
-            half = replace(self, arrangement=arrangement, is_main=False, moved=moved, replayed=replayed)
+            half = replace(self, arrangement=arrangement, is_main=False, moved=moved, replayed=replayed, added=added)
             halves.append(replace(half.as_variant(), halves=half._halves, axes=half.judges[0].axes(arrangement.points)))
         return halves
 
     def as_variant(self) -> Trial:
         expect = [(judge.fmt, self._shape_of(judge.quantity)) for judge in self.judges]
-        label = ANYWHERE if self.arrangement.layout == "vector" else f"{self.arrangement.layout} layout"
+        label = f"{self.arrangement.variant} layout" if self.arrangement.variant else ANYWHERE
         call = self.call(self.arrangement)
-        return Trial(
-            call, expect, self.score, label, partial(explain, self), answer=self.answer, avoiding=self._avoiding
-        )
+        return Trial(call, expect, self.score, label, self._explain, answer=self.answer, avoiding=self._avoiding)
+
+    def _explain(self, finding: Finding, point: Point) -> Witness:
+        target, arrangement = self.case.target, self.arrangement
+        witness = (explain if arrangement.own_shape is None else explain_in_shape)(self, finding, point)
+        arguments = witness.eval_arguments or []
+        if "odd" in arguments and "--length" not in arguments and arrangement.length != ODD_LENGTH:
+            arguments += ["--length", str(arrangement.length)]
+        if target.is_c_function and not target.signature and _looks_miscalled(finding, witness):
+            finding.message = "; ".join(filter(None, [finding.message, MAY_TAKE_ARRAYS]))
+        return witness
 
     def _avoiding(self, halves: Sequence[Trial]) -> Trial | None:
         points, layout = self.arrangement.points, self.arrangement.layout
@@ -78,7 +94,8 @@ class ElementwiseTrial(ElementwiseCalls):
         if barred.all() or layout in BROADCASTS:
             return None
         index = replacing_barred(barred, OPERAND_ROW if layout == "scalar-operand" else len(barred))
-        arrangement = replace(self.rearranged(take(points, index)), count=self.arrangement.count)
+        again = self.rearranged(take(points, index))
+        arrangement = replace(again, count=self.arrangement.count, every_copy=self.arrangement.every_copy)
         return replace(self, arrangement=arrangement).as_variant()
 
     def as_probe(self, *, may_raise: bool) -> Trial:
@@ -123,7 +140,10 @@ class ElementwiseTrial(ElementwiseCalls):
                 tally.lacks_derivative(judge.quantity.wrt, len(every_point[0]), cast(NoGradient, given).reason)
                 continue
             index = self.arrangement.attributable(value)
-            points, got = take(every_point, index), self.arrangement.flatten(value)[index]
+            got = self.arrangement.flatten(value)[index]
+            if (copies := self.arrangement.differing_copies(value)).size:
+                index, got = np.concatenate([index, copies]), np.concatenate([got, value.ravel()[copies]])
+            points = take(every_point, index % max(len(every_point[0]), 1))
             verdict = self.verdict(output, points, got)
             found.append(self.scored(output, points, got, verdict.scores, index))
             found[-1].finer_errors = judge.errors_for_the_worst(points, got, verdict)
@@ -132,7 +152,7 @@ class ElementwiseTrial(ElementwiseCalls):
                 self._record_open_results(judge, points, got, verdict, tally)
         if self.is_main and judged:
             if self.is_sample and self.case.check == "forward":
-                _require_a_value(self.judges[0], judged[0][2], every_point)
+                self._require_a_value(judged[0][2], every_point, tally)
             worst = max(found, key=lambda scored: int(scored.scores.failing.sum()))
             tally.plot = plot(worst.scores, self.judges[0].axes(every_point), self.judges[0].fmt)
             if (kinks := self._kinks(judged)) is not None:
@@ -161,11 +181,10 @@ class ElementwiseTrial(ElementwiseCalls):
         return verdict
 
     def scored(self, output: int, points: Points, got: Array, scores: Scores, positions: Array) -> Scored:
-        judge, layout = self.judges[output], self.arrangement.layout
-        moved, replayed = (
-            np.zeros(len(scores), bool) if mask is None else mask[positions] for mask in (self.moved, self.replayed)
+        judge, variant = self.judges[output], self.arrangement.variant
+        moved, replayed, added = (
+            np.zeros(len(scores), bool) if mask is None else mask.take(positions, mode="wrap") for mask in self._masks
         )
-        variant = "" if layout == "vector" else layout
         return Scored(
             scores,
             judge.axes(points),
@@ -176,7 +195,7 @@ class ElementwiseTrial(ElementwiseCalls):
             variant=variant,
             # A fault is shown with a cotangent of 1 wherever it shows with that.
             plain=points[-1] == 1 if judge.quantity.wrt else None,
-            moved=moved,
+            moved=moved | added,
             sampling=Sampling(~moved & ~replayed, variant and f"{variant} layout") if self.is_sample else None,
         )
 
@@ -233,12 +252,19 @@ class ElementwiseTrial(ElementwiseCalls):
             where = ", ".join(decimal(column[at]) for column in points)
             tally.conventions[f"value at {where}"] = decimal(got[at])
 
+    def _require_a_value(self, verdict: Verdict, points: Points, tally: Tally) -> None:
+        """A NaN for a NaN, and for whatever lies outside a domain, would be a pass of nothing."""
+        if verdict.reference is None:
+            return
+        exact, quantity = verdict.reference.exact, self.judges[0].quantity
+        if (exact.known & np.isfinite(exact.hi) & all_finite(quantity.inputs(points))).any():
+            return
+        if not any(map(self.context.settings.scope.range_of, quantity.op.argument_names)):
+            name, dtype = quantity.op.name, quantity.fmt.name
+            raise OracleError(f"the formula of {name} has no finite value at any {dtype} input that was tried")
+        tally.ended = "unsupported", NO_VALUE_IN_RANGE
 
-def _require_a_value(judge: ElementwiseJudge, verdict: Verdict, points: Points) -> None:
-    """A NaN for a NaN, and for whatever lies outside a domain, would be a pass of nothing."""
-    if verdict.reference is None:
-        return
-    exact = verdict.reference.exact
-    if not (exact.known & np.isfinite(exact.hi) & all_finite(judge.quantity.inputs(points))).any():
-        name, dtype = judge.quantity.op.name, judge.quantity.fmt.name
-        raise OracleError(f"the formula of {name} has no finite value at any {dtype} input that was tried")
+
+def _looks_miscalled(finding: Finding, witness: Witness) -> bool:
+    """Called as a scalar one, a function on arrays follows stray pointers, or leaves its argument as the result."""
+    return finding.kind in ("crash", "hang") or (finding.severity == "wrong" and witness.inputs[:1] == [witness.got])

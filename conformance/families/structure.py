@@ -1,5 +1,6 @@
 """Ops that move, make or describe elements, and so are exact."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -7,20 +8,26 @@ from functools import partial
 import numpy as np
 
 from conformance.backends.protocol import Call, NoGradient
-from conformance.catalog.array_ops import Structure
+from conformance.catalog.array_ops import Example, Structure
 from conformance.families.arrays import ArrayCall, derivative, shapes_for
 from conformance.families.case import Case, Context, Outputs, Trial
 from conformance.formats import Array, Format, format_of
 from conformance.inputs.casts import mixed, permutation
 from conformance.inputs.fills import shaped
-from conformance.inputs.recipes import literal
+from conformance.inputs.recipes import Recipe, apply, literal
+from conformance.inputs.scope import inside, is_empty, recipe_into_scope
 from conformance.inputs.shapes import Shapes
 from conformance.judge.arrays import score_same
 from conformance.judge.scored import Point, Scored
 from conformance.judge.scores import score_discrete
 from conformance.judge.tally import Tally
 from conformance.oracle import structure
-from conformance.results import Params
+from conformance.results import Params, Scope
+
+# The distinct values in an array of the user's shape, where that has more.
+_REPEATING = 1021
+# The most elements of the user's shape that a permutation, which is written out, or a diagonal may have.
+_LONGEST_PERMUTATION, _LONGEST_DIAGONAL = 2**16, 2**11
 
 
 def variants(op: Structure, fmt: Format) -> Sequence[Params]:
@@ -40,16 +47,21 @@ def in_quick(op: Structure, fmt: Format, params: Params, check: str) -> bool:
 def trials(case: Case, context: Context) -> Iterator[Trial]:
     op, fmt = case.op, case.fmt
     assert isinstance(op, Structure)
-    samples = [sample for sample in op.samples if case.params.items() <= sample.params.items()]
-    every = shapes_for(case, context) >= Shapes.COMMON
+    scope = context.settings.scope
+    samples = _in_scope(op, fmt, [each for each in op.samples if case.params.items() <= each.params.items()], scope)
+    every = shapes_for(case, context) >= Shapes.COMMON or scope.shapes
     for sample in samples if every else samples[:1]:
         keys = [f"{position} {sample.shapes} {context.settings.seed}" for position in range(len(sample.shapes))]
         if case.check == "forward":
-            name, draw = ("permutation", permutation) if op.values == "permutation" else ("edges and any bits", mixed)
-            sources = [literal(draw(fmt, shape, key)) for shape, key in zip(sample.shapes, keys, strict=True)]
+            name = "permutation" if op.values == "permutation" else "edges and any bits"
+            sources = [
+                literal(permutation(fmt, shape, key)) if name == "permutation" else any_bits(fmt, shape, key, scope)
+                for shape, key in zip(sample.shapes, keys, strict=True)
+            ]
         else:
             name = "uniform"
             sources = [shaped(name, fmt, shape, key) for shape, key in zip(sample.shapes, keys, strict=True)]
+        sources = [recipe_into_scope(scope, *pair, fmt) for pair in zip(op.arguments, sources, strict=True)]
         array_call = ArrayCall(case, context, name, name, tuple(sources), sample.shapes, sample.params)
         args = [source.build() for source in sources]
         outputs = structure.FUNCTIONS[op.function](*args, **sample.params)
@@ -64,6 +76,43 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
             call = array_call.call(args)
             judge, answer = partial(_score_gradients, op, array_call, call), partial(_gradients, op, array_call, call)
             yield array_call.trial(call, [(fmt, shape) for shape in sample.shapes], judge, answer)
+
+
+def any_bits(fmt: Format, shape: tuple[int, ...], key: str, scope: Scope) -> Recipe:
+    if scope.shapes and math.prod(shape) > _REPEATING:
+        return apply(np.resize, literal(mixed(fmt, (_REPEATING,), key)), shape)
+    return literal(mixed(fmt, shape, key))
+
+
+def _in_scope(op: Structure, fmt: Format, samples: list[Example], scope: Scope) -> list[Example]:
+    if is_empty(scope, op.arguments, [fmt] * len(op.arguments)):
+        return []
+    if scope.shapes:
+        every_params = {repr(sample.params): sample.params for sample in samples}.values()
+        tried = (Example((shape,) * len(op.arguments), params) for shape in scope.shapes for params in every_params)
+        samples = [sample for sample in tried if _takes(op, sample)]
+    if scope.no_broadcasting and not op.signature.several_outputs:
+        samples = [sample for sample in samples if len(set(sample.shapes)) == 1]
+    if op.values == "permutation":
+        indices = (np.arange(math.prod(sample.shapes[0])) for sample in samples)
+        samples = [s for s, x in zip(samples, indices, strict=True) if inside(scope, op.arguments, [x]).all()]
+    return samples
+
+
+def _takes(op: Structure, sample: Example) -> bool:
+    """Whether the op means anything for one of the user's shapes."""
+    shape = sample.shapes[0]
+    if op.values == "permutation":
+        return len(shape) == 1 and shape[0] <= _LONGEST_PERMUTATION
+    if op.function == "diag":
+        return bool(shape) and math.prod(shape) <= _LONGEST_DIAGONAL
+    if op.function == "diag_part":
+        return bool(shape) and shape == shape[: len(shape) // 2] * 2
+    try:
+        structure.FUNCTIONS[op.function](*(np.zeros(shape, np.float32) for shape in sample.shapes), **sample.params)
+    except ValueError:
+        return False
+    return True
 
 
 def score_outputs(array_call: ArrayCall, outputs: list[Array], values: Outputs, _tally: Tally) -> list[Scored]:

@@ -9,6 +9,8 @@ import numpy as np
 from conformance.formats import FORMATS, Array, Format, join
 from conformance.inputs.layouts import ODD_LENGTH
 from conformance.inputs.recipes import Recipe, apply, random_stream
+from conformance.inputs.scope import bounds, inside, into_scope
+from conformance.results import Scope
 
 PADDING = 1024
 RANDOM_POINTS = 512
@@ -108,6 +110,16 @@ def cast_inputs(source: Format, target: Format, seed: int) -> Array:
             values = join(wide, np.roll(wide, len(wide) // 3)).astype(source.dtype)
     values = np.concatenate([edges(source), values])
     return np.resize(values, -(-len(values) // PADDING) * PADDING)
+
+
+def in_scope(values: Array, fmt: Format, scope: Scope) -> tuple[Array, Array | None]:
+    """`cast_inputs` with the scope's ends in front and the others moved into it, and which of them are new."""
+    if not (allowed := bounds(scope, "x", fmt)):
+        return values, None
+    ends = np.array([allowed.low, allowed.high], float if fmt.inexact else fmt.dtype)
+    front = np.resize(fmt.array(join(ends, ends) if fmt.kind == "complex" else ends), PADDING)
+    added = np.concatenate([np.ones(PADDING, bool), ~inside(scope, ["x"], [values])])
+    return np.concatenate([front, into_scope(scope, "x", values)]), added
 
 
 def short_inputs(source: Format) -> Iterator[Array]:

@@ -17,7 +17,7 @@ from conformance.oracle.elementwise import Quantity
 # Some point falls in every band 0.1 wide, up to where exp(-x) has left float64.
 DENSE_STEP, DENSE_LIMIT = 0.095, 750
 QUICK_SHARE = 8
-_FIXED = 2**32  # the stream of the fill that no seed moves
+FIXED_STREAM = 2**32  # the stream of the fill that no seed moves
 
 Block = Sequence[ArrayLike]  # a column per argument
 
@@ -33,6 +33,7 @@ class Sample:
     columns: tuple[Array, ...]
     edges: int
     fixed: int
+    added: Array | None = None  # the points that a run without a range lacks
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -41,7 +42,8 @@ class Sample:
         return [column[index] for column in self.columns]
 
     def where(self, keep: Array) -> "Sample":
-        return Sample(tuple(self.take(keep)), int(keep[: self.edges].sum()), int(keep[: self.fixed].sum()))
+        added = None if self.added is None else self.added[keep]
+        return Sample(tuple(self.take(keep)), int(keep[: self.edges].sum()), int(keep[: self.fixed].sum()), added)
 
     @property
     def unmoved(self) -> "Sample":
@@ -81,12 +83,17 @@ def _distinct(blocks: list[Block], formats: Sequence[Format]) -> Sample:
     for column, fmt in zip(columns, formats, strict=True):
         if fmt.kind == "float" and fmt.has_nan:
             column[np.isnan(fmt.widen(column))] = np.nan
-    rows = np.hstack([column.view(np.uint8).reshape(len(column), -1) for column in columns])
-    first = np.sort(np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_index=True)[1])
+    first = first_occurrences(columns)
     fixed = sum(part[0].size for part, block in zip(parts, blocks, strict=True) if not isinstance(block, _Moving))
     return Sample(
         tuple(column[first] for column in columns), *np.searchsorted(first, [parts[0][0].size, fixed]).tolist()
     )
+
+
+def first_occurrences(columns: Sequence[Array]) -> Array:
+    """The positions of the points whose bits no earlier point has."""
+    rows = np.hstack([column.view(np.uint8).reshape(len(column), column.itemsize) for column in columns])
+    return np.sort(np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_index=True)[1])
 
 
 def _cross(columns: Sequence[Array]) -> list[Array]:
@@ -96,7 +103,7 @@ def _cross(columns: Sequence[Array]) -> list[Array]:
 def _discrete(formats: Sequence[Format], seed: int) -> Iterator[Block]:
     fixed = [edges.integer_edges(fmt) for fmt in formats]
     yield _cross([column[:: len(formats) - 1] if len(formats) > 2 and len(column) > 2 else column for column in fixed])
-    yield from _discrete_fill(formats, Draws(_FIXED, 7), 384)
+    yield from _discrete_fill(formats, Draws(FIXED_STREAM, 7), 384)
     yield from map(_Moving, _discrete_fill(formats, Draws(seed), 128))
 
 
@@ -118,7 +125,7 @@ def _inexact(quantity: Quantity, seed: int, thinning: int, cache: bool) -> Itera
         blocks = _complex_unary(fmt.part, seed) if len(free) == 1 else _complex_pairs(fmt.part, seed)
     else:
         blocks = {1: _real_unary, 2: _real_pairs, 3: _real_triples}[len(free)](fmt, seed)
-    draws = Draws(_FIXED, 0)
+    draws = Draws(FIXED_STREAM, 0)
     for index, block in enumerate(blocks):
         columns = [np.ravel(column)[:: thinning if index else 1] for column in np.broadcast_arrays(*block)]
         whole = _with_discrete_arguments(quantity, columns, draws, every_choice=index == 0)
@@ -170,7 +177,7 @@ def _with_discrete_arguments(
 
 @lru_cache(8)
 def _real_unary(fmt: Format, seed: int) -> list[Block]:
-    fixed, moving = Draws(_FIXED, 1), Draws(seed)
+    fixed, moving = Draws(FIXED_STREAM, 1), Draws(seed)
     binades = np.arange(fmt.emin - fmt.precision + 1, fmt.emax + 1)
     central = binades[np.abs(binades) <= 70]
     wide = fmt.precision == 53
@@ -232,13 +239,13 @@ def _pair_fill(fmt: Format, draws: Draws, count: int) -> Iterator[Block]:
 @lru_cache(8)
 def _real_pairs(fmt: Format, seed: int) -> list[Block]:
     with np.errstate(all="ignore"):
-        fills = [*_pair_fill(fmt, Draws(_FIXED, 2), 384), *map(_Moving, _pair_fill(fmt, Draws(seed), 96))]
+        fills = [*_pair_fill(fmt, Draws(FIXED_STREAM, 2), 384), *map(_Moving, _pair_fill(fmt, Draws(seed), 96))]
     return [_cross([edges.float_edges(fmt)] * 2), *fills]
 
 
 @lru_cache(8)
 def _real_triples(fmt: Format, seed: int) -> list[Block]:
-    fixed, moving = Draws(_FIXED, 3), Draws(seed)
+    fixed, moving = Draws(FIXED_STREAM, 3), Draws(seed)
     return [
         _cross([edges.core_edges(fmt)] * 3),
         [fixed.anywhere(fmt, 512) for _ in range(3)],
@@ -281,7 +288,7 @@ def _complex_unary(fmt: Format, seed: int) -> list[Block]:
     # Where exp overflows, though the halves in sinh and cosh or a small cosine may yet bring it back.
     overflow = (fmt.emax + 1) * 0.6931471805599453 + np.array([-0.3, 0.2, 0.6, 1.5])
     with np.errstate(all="ignore"):
-        fills = list(_complex_fill(fmt, Draws(_FIXED, 4), 192))
+        fills = list(_complex_fill(fmt, Draws(FIXED_STREAM, 4), 192))
         moved = [_Moving([z]) for z in _complex_fill(fmt, Draws(seed), 48)]
     a, b = _cross([both_signs(overflow), np.array([0.0, 0.8, -1.5, 3.0])])
     corners = join(*_cross([np.append(both_signs(sizes), np.nan)] * 2))
@@ -295,7 +302,7 @@ def _complex_pairs(fmt: Format, seed: int) -> list[Block]:
     )
     extremes = np.outer([fmt.least, np.sqrt(fmt.tiny) / 4, np.sqrt(fmt.largest), fmt.largest], [1, 1 - 0.5j]).ravel()
     blocks: list[Block] = [_cross([np.concatenate([corners, extremes])] * 2)]
-    for kind, draws, count in ((list, Draws(_FIXED, 5), 64), (_Moving, Draws(seed), 16)):
+    for kind, draws, count in ((list, Draws(FIXED_STREAM, 5), 64), (_Moving, Draws(seed), 16)):
         with np.errstate(all="ignore"):
             z = np.concatenate([*_complex_fill(fmt, draws, count)])
             ordinary = [join(draws.uniform(-4, 4, len(z)), draws.uniform(-4, 4, len(z))) for _ in range(2)]
@@ -307,6 +314,6 @@ def _complex_pairs(fmt: Format, seed: int) -> list[Block]:
 
 def cotangents(fmt: Format, count: int) -> Array:
     """Of either sign and never 1, so that one that is ignored, squared or not conjugated shows."""
-    draws = Draws(_FIXED, 6)
+    draws = Draws(FIXED_STREAM, 6)
     real, imag = draws.spread(-1, 0, count), draws.spread(-1, 0, count)
     return fmt.array(join(real, imag) if fmt.kind == "complex" else real)

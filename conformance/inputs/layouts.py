@@ -1,11 +1,13 @@
 """The ways that the same points are laid out in memory. Libraries take a different path for each."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from conformance.formats import Array
+from conformance.inputs.elementwise import first_occurrences
 
 BROADCAST_SHAPE = (2, 3)
 # Which argument is shared, and its shape.
@@ -25,6 +27,15 @@ ODD_LENGTH = 191
 VECTOR_LENGTH = 1024
 OPERAND_ROW = 64
 TRANSPOSED_SHAPE = (5, 19)
+# For a loop that the user wrote: lengths at and beside those of registers, and of a few registers together.
+LOOP_LENGTHS = (2, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 65, 127, 129, 257)
+# The layouts that a user's own shape can have.
+IN_ANY_SHAPE = ("vector", "strided", "transposed", "0-d")
+# So many calls carry a case's points at most, which thins them where the user's shapes are all small.
+MOST_CALLS = 512
+_MOST_COPIES = 4096
+
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,17 @@ class Arrangement:
     cotangent: Array | None
     rows: bool = False
     count: int | None = None  # of points before the padding
+    own_shape: Shape | None = None  # the user's, which every call then has
+    # The padding repeats the points, and its results count too. That checks all of a large array at little cost.
+    every_copy: bool = False
+
+    @property
+    def variant(self) -> str:
+        """What its findings go under. Empty for the usual layout."""
+        name = "" if self.layout == "vector" else self.layout
+        if self.own_shape is None or not self.every_copy:
+            return name
+        return f"{name} {'x'.join(map(str, self.own_shape)) or '0-d'}".strip()
 
     def _aligned(self, array: Array) -> Array:
         rank = max(arg.ndim for arg in self.args)
@@ -47,11 +69,26 @@ class Arrangement:
 
     @property
     def length(self) -> int | None:
+        if self.own_shape is not None:
+            return None
         return self.shape[-1] if self.layout in ("vector", "short", "odd", "strided", "scalar-operand") else None
 
     def flatten(self, array: Array) -> Array:
         """An argument or an output, with one entry per point."""
-        return np.broadcast_to(self._aligned(array), self.shape).ravel()[: self.count]
+        flat = np.broadcast_to(self._aligned(array), self.shape).ravel()
+        if self.own_shape and self.layout == "0-d":
+            return flat[:: math.prod(self.own_shape)]
+        return flat[: self.count]
+
+    def differing_copies(self, output: Array) -> Array:
+        """Positions in the padding whose result is not that of the point which they repeat, one for each result."""
+        if not self.every_copy or not self.count:
+            return np.arange(0)
+        flat = output.ravel()
+        bits = flat.view(f"u{min(flat.itemsize, 8)}").reshape(len(flat), -1)
+        index = np.flatnonzero((bits != np.resize(bits[: self.count], bits.shape)).any(axis=1))
+        index = index[first_occurrences([index % self.count, flat[index]])]
+        return index[:: len(index) // _MOST_COPIES + 1]
 
     @property
     def points(self) -> list[Array]:
@@ -105,6 +142,27 @@ def arrange(layout: str, args: Sequence[Array], cotangent: Array | None, length:
     hot = np.eye(size, dtype=bool).reshape(size, *BROADCAST_SHAPE)
     one_hot = None if full.cotangent is None else np.where(hot, full.cotangent, np.zeros_like(full.cotangent))
     return Arrangement(layout, tuple(operands), one_hot, rows=True)
+
+
+def in_shape(layout: str, args: Sequence[Array], cotangent: Array | None, shape: Shape) -> Arrangement:
+    """As many calls of the user's shape as the points need. For `0-d`, each point fills a call of its own."""
+    count, size = len(args[0]), math.prod(shape)
+
+    def laid_out(column: Array) -> Array:
+        if layout == "0-d":
+            return np.repeat(column, size).reshape(count, *shape)
+        return np.resize(column, (-(-count // size), *shape))
+
+    return Arrangement(
+        layout, tuple(map(laid_out, args)), None if cotangent is None else laid_out(cotangent), rows=True,
+        count=None if layout == "0-d" else count, own_shape=shape,
+    )  # fmt: skip
+
+
+def main_shape(shapes: Sequence[Shape]) -> Shape:
+    """The one that carries all of a case's points: the smallest that is as long as a vector, or else the largest."""
+    by_size = sorted(shapes, key=math.prod)
+    return next((shape for shape in by_size if math.prod(shape) >= VECTOR_LENGTH), by_size[-1])
 
 
 def replacing_barred(barred: Array, row: int) -> Array:

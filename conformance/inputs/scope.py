@@ -64,6 +64,25 @@ def _at_least(end: float, fmt: Format) -> float:
     return nearest + 0.0 if nearest >= end else float(fmt.from_ordinal(fmt.ordinal(nearest) + 1))
 
 
+def changes_the_points(scope: Scope) -> bool:
+    """Whether a run tries inputs that one without a scope does not, or tries them in other places of an array."""
+    return bool(scope.range or scope.argument_ranges or scope.finite_only or scope.shapes)
+
+
+def as_options(scope: Scope) -> list[str]:
+    """The words that give this scope on the command line."""
+
+    def written(ends: tuple[float, float]) -> list[str]:
+        return [repr(end * math.inf if abs(end) == FLOAT64.largest else end).removesuffix(".0") for end in ends]
+
+    words = ["--range", *written(scope.range)] if scope.range else []
+    for argument, ends in scope.argument_ranges.items():
+        words += ["--range-of", argument, *written(ends)]
+    words += ["--no-broadcasting"] * scope.no_broadcasting + ["--contiguous-only"] * scope.contiguous_only
+    words += ["--finite-only"] * scope.finite_only
+    return words + [word for shape in scope.shapes for word in ("--shape", ",".join(map(str, shape)) or "()")]
+
+
 def is_empty(scope: Scope, arguments: Sequence[str], formats: Sequence[Format]) -> bool:
     """Whether some argument's range holds no value of its format. Such a case has no trial."""
     found = (bounds(scope, name, fmt) for name, fmt in zip(arguments, formats, strict=False))

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conformance.catalog.elementwise import Elementwise
-from conformance.catalog.op import Op
 from conformance.errors import UsageError, require_known
 from conformance.families.case import Case, Trial
 from conformance.families.elementwise_trial import ElementwiseTrial
 from conformance.formats import Array, format_of
-from conformance.inputs.layouts import BROADCASTS, LAYOUTS, arrange
+from conformance.inputs.layouts import BROADCASTS, IN_ANY_SHAPE, LAYOUTS, Arrangement, arrange, in_shape
 from conformance.judge.scored import Scored
 from conformance.judge.tally import BLIND
 from conformance.oracle.elementwise import Quantity
@@ -49,9 +48,9 @@ class Evaluation:
         return not self.result.was_judged and BLIND in self.result.not_judged_why
 
 
-def default_dtype(op: Op, values: Sequence[str]) -> str:
+def default_dtype(values: Sequence[str], offered: Sequence[str]) -> str:
     wanted = "complex128" if any(value.lower().rstrip(")").endswith("j") for value in values) else "float64"
-    return next((name for name in (wanted, "int64") if name in op.dtype_names), op.dtype_names[-1])
+    return next((name for name in (wanted, "int64") if name in offered), offered[-1])
 
 
 def answers(case: Case, question: Question, executor: Executor) -> Iterator[Evaluation]:
@@ -82,10 +81,11 @@ def answers(case: Case, question: Question, executor: Executor) -> Iterator[Eval
 def _elementwise(case: Case, quantity: Quantity, question: Question, executor: Executor) -> Evaluation:
     texts = [*question.values, question.cotangent]
     point = [fmt.parse(text).reshape(1) for fmt, text in zip(quantity.formats, texts, strict=False)]
-    arity = len(question.values)
-    arrangement = arrange(question.layout, point[:arity], next(iter(point[arity:]), None), question.length)
-    subject = ElementwiseTrial(case, executor.context(case.target), arrangement, only=quantity.wrt)
-    judge, answer = subject.judges[0], _evaluate(case, subject.as_variant(), executor, question, point)
+    for arrangement in _arrangements(point, question, executor.settings.scope.shapes):
+        subject = ElementwiseTrial(case, executor.context(case.target), arrangement, only=quantity.wrt)
+        judge, answer = subject.judges[0], _evaluate(case, subject.as_variant(), executor, question, point)
+        if answer.result.status != "pass":
+            break
     answer.wrt = quantity.wrt
     if judge.fmt.inexact:
         reference = quantity.reference(point, replace(quantity.effort, mpmath=True, signs=True))
@@ -98,12 +98,23 @@ def _elementwise(case: Case, quantity: Quantity, question: Question, executor: E
     return answer
 
 
+def _arrangements(point: list[Array], question: Question, shapes: Sequence[tuple[int, ...]]) -> list[Arrangement]:
+    """One for each of the user's shapes that can have the layout, unless a length is asked for."""
+    layout, arity = question.layout, len(question.values)
+    args, cotangent = point[:arity], next(iter(point[arity:]), None)
+    fitting = [shape for shape in shapes if layout != "transposed" or len(shape) == 2]
+    if not fitting or question.length or layout not in IN_ANY_SHAPE:
+        return [arrange(layout, args, cotangent, question.length)]
+    return [replace(in_shape(layout, args, cotangent, shape), every_copy=True) for shape in fitting]
+
+
 def _cast(case: Case, question: Question, executor: Executor) -> Evaluation:
     from conformance.families.cast import point_trial
     from conformance.oracle.casts import reference
 
     x = case.fmt.parse(question.values[0]).reshape(1)
-    trial = point_trial(case, executor.context(case.target), np.resize(x, question.length or 1024))
+    shape = question.length or next(iter(executor.settings.scope.shapes), 1024)
+    trial = point_trial(case, executor.context(case.target), np.resize(x, shape))
     answer = _evaluate(case, trial, executor, question, [x])
     if answer.result.points or answer.got is None:
         answer.want = np.asarray(reference(x, case.params["dtype"])).astype(format_of(case.params["dtype"]).dtype)

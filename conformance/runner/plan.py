@@ -4,7 +4,9 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from conformance.backends.protocol import OpName, Step, Target
+from conformance.backends.base import Backend
+from conformance.backends.protocol import Failure, OpName, Step, Target
+from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.op import Op
 from conformance.catalog.tables import Catalog
 from conformance.errors import UsageError, require_known, unknown
@@ -12,6 +14,7 @@ from conformance.families import family_of
 from conformance.families.case import Case
 from conformance.files import naming
 from conformance.formats import FORMATS, expand_dtypes
+from conformance.isolation.messages import request
 from conformance.isolation.remote import RemoteBackend
 from conformance.program.formula import syntax_tree
 from conformance.results import CHECKS, Params, params_text
@@ -39,9 +42,11 @@ def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[
     checks = [check for check in CHECKS if check in (selection.checks or DEFAULT_CHECKS)]
     cases: list[Case] = []
     variants: list[Params] = []
-    for op in select_ops(selection, catalog, timeout):
+    ops = select_ops(selection, catalog, timeout)
+    usual = {} if dtypes else default_dtypes(ops, selection, catalog, timeout)
+    for op in ops:
         family, name = family_of(op), op_name(op, catalog)
-        for dtype in [d for d in op.possible_dtypes if d in dtypes] if dtypes else op.dtype_names:
+        for dtype in [d for d in op.possible_dtypes if d in dtypes] if dtypes else usual[op.name]:
             fmt = FORMATS[dtype]
             for params in family.variants(op, fmt):
                 variants.append(params)
@@ -58,6 +63,30 @@ def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[
         raise UsageError(f"{absent[0]} was named, and would be judged nowhere: it lacks the selected dtypes or checks")
     order = {target: position for position, target in enumerate(selection.targets)}
     return sorted(cases, key=lambda case: order[case.target])
+
+
+def default_dtypes(
+    ops: Sequence[Op], selection: Selection, catalog: Catalog, timeout: float
+) -> dict[str, Sequence[str]]:
+    """Each op's own. If the user's function is a ufunc that declares some of them, only those."""
+    found: dict[str, Sequence[str]] = {op.name: op.dtype_names for op in ops}
+    target = selection.targets[0]
+    if not target.impl or target.is_c_function or any(t.backend not in ("numpy", "scipy") for t in selection.targets):
+        return found
+    elementwise = [op for op in ops if isinstance(op, Elementwise)]
+    with RemoteBackend(target, timeout) as backend:
+        declared = backend.ask(request(_declared_inputs, [op_name(op, catalog) for op in elementwise]))
+    for op, loops in () if isinstance(declared, Failure) else zip(elementwise, declared, strict=True):
+        found[op.name] = declared_dtypes(op, loops) or op.dtype_names
+    return found
+
+
+def declared_dtypes(op: Elementwise, loops: Sequence[tuple[str, ...]]) -> list[str]:
+    return [name for name in op.dtype_names if tuple(fmt.name for fmt in op.argument_formats(FORMATS[name])) in loops]
+
+
+def _declared_inputs(backend: Backend, ops: Sequence[OpName]) -> list[list[tuple[str, ...]]]:
+    return [backend.impl.declared_inputs(op) if backend.impl else [] for op in ops]
 
 
 def _require_params(wanted: Params, variants: Sequence[Params]) -> None:

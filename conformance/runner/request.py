@@ -6,24 +6,28 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from msgspec import Meta
 from msgspec.structs import asdict, fields, replace
 
 from conformance.backends import registry
 from conformance.backends.protocol import Target
+from conformance.backends.user_code.c_signature import read_signature
+from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.tables import Catalog, load_catalog
-from conformance.errors import UsageError, require_known
+from conformance.errors import UsageError, require_known, unknown
 from conformance.families.case import Case, Settings
 from conformance.files import Record, naming, shipped, validate
-from conformance.formats import expand_dtypes
+from conformance.formats import expand_dtypes, format_of
+from conformance.inputs.scope import as_options, inside
 from conformance.isolation.capacity import default_jobs
 from conformance.judge.asked import Asked
 from conformance.judge.baselines.file import load_baseline
 from conformance.judge.baselines.gate import SHIPPED, Gate
 from conformance.judge.profile import load_profile
-from conformance.results import CHECKS, Params
+from conformance.results import CHECKS, Params, Scope
+from conformance.runner import scope_options
 from conformance.runner.plan import Selection, plan
 from conformance.runner.project import DEFAULT_OUT, Project, nearest_project
 from conformance.runner.replay_file import Found, by_case, read_found
@@ -45,6 +49,13 @@ class _Keys(Record, kw_only=True, rename="kebab"):
     tf32: bool = False
     cases: Names = ()
     impl: str = ""
+    signature: str = ""
+    range: scope_options.Ends | None = None
+    range_of: dict[str, scope_options.Ends] = {}
+    no_broadcasting: bool = False
+    contiguous_only: bool = False
+    finite_only: bool = False
+    shape: scope_options.Shapes = ()
     replay: Names = ()
     profile: str = "default"
     max_ulp: float | None = None
@@ -63,6 +74,7 @@ class _Keys(Record, kw_only=True, rename="kebab"):
 class Options(_Keys, kw_only=True):
     # For each option that was set: the file that it stands in, or None if a front gave it.
     origins: dict[str, Path | None] = {}
+    unused: tuple[str, ...] = ()  # the project's keys that this command has no use for
 
     def blaming(self, *keys: str) -> AbstractContextManager[None]:
         """Names the project's file in an error about these options, unless a front gave one of them."""
@@ -89,7 +101,17 @@ class Request:
         return plan(self.selection, self.catalog, self.settings.timeout)
 
     def session(self, command: str = "") -> Session:
-        return Session(self.settings, self.gate(), command)
+        return Session(self.settings, self.gate(), command, self._notes())
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if unused := self.options.unused:
+            notes.append(f"This command does not use {', '.join(map(_spelt, unused))} of [tool.conformance].")
+        if left_out := sum(map(len, by_case(self.replayed).values())) - sum(
+            map(len, self.settings.extra_inputs.values())
+        ):
+            notes.append(f"{left_out:,} input(s) of --replay lie outside the scope, and were not tried.")
+        return notes
 
     def jobs(self) -> int:
         return self.options.jobs or default_jobs(self.selection.targets)
@@ -98,7 +120,7 @@ class Request:
         options = self.options
         own = Path(options.baseline) if options.baseline else SHIPPED
         with options.blaming("baseline"):
-            gate = Gate(None if options.no_baseline else own, strict=options.strict)
+            gate = Gate(None if options.no_baseline else own, strict=options.strict, scope=self.settings.scope)
         gate.check_modes({t.backend: registry.modes(t.backend) for t in self.selection.targets})
         return gate
 
@@ -145,8 +167,11 @@ def _verify_names(options: Options) -> None:
     expand_dtypes(_names(options, "dtype"))
 
 
-def options_from(given: Mapping[str, Any]) -> Options:
-    """What a front was given, over the project's settings. None, False and () mean not given."""
+def options_from(given: Mapping[str, Any], *, scoped: bool = False) -> Options:
+    """What a front was given, over the project's settings. None, False and () mean not given.
+
+    Only a front that keeps to a scope says `scoped`. Any other would claim a restriction that it did not make.
+    """
     given = {key: value for key, value in given.items() if value is not None and value is not False and value != ()}
     validate({_spelt(key): value for key, value in given.items()}, _Keys)
     for key, value in given.items():
@@ -159,6 +184,13 @@ def options_from(given: Mapping[str, Any]) -> Options:
         given["no_baseline"] = False
     project = nearest_project()
     options = _project_options(project) if project else Options()
+    if not scoped:
+        unused = tuple(key for key in scope_options.KEYS if key in options.origins)
+        options = replace(options, unused=unused, **{key: getattr(Options(), key) for key in unused})
+    if "range_of" in given:
+        given["range_of"] = options.range_of | given["range_of"]
+    if options.impl and given.get("impl", options.impl) != options.impl:
+        given.setdefault("signature", "")  # the project's is that of another function
     return replace(options, **given, origins=options.origins | dict.fromkeys(given))
 
 
@@ -179,7 +211,8 @@ def resolve(options: Options, function: bytes | None = None) -> Request:
         with options.blaming("max_ulp"):
             profile = profile.with_max_ulp(options.max_ulp)
         rerun += ["--max-ulp", f"{options.max_ulp:g}"]
-    selection = _selection(options, catalog, function)
+    selection, scope = _selection(options, catalog, function), _scope(options, catalog)
+    rerun += ["--signature", options.signature] * bool(options.signature) + as_options(scope)
     asked = Asked(
         tuple(dict.fromkeys(catalog.find(name).name for name in selection.ops)),
         expand_dtypes(selection.dtypes),
@@ -189,16 +222,46 @@ def resolve(options: Options, function: bytes | None = None) -> Request:
         replayed = tuple(read_found([Path(path) for path in _listed(options.replay)], catalog))
     settings = Settings(
         profile, options.seed, options.timeout, mpmath_only=options.oracle == "mpmath", cache=not options.no_cache,
-        quick=options.quick, rerun_options=tuple(rerun), extra_inputs=by_case(replayed), asked=asked,
+        quick=options.quick, rerun_options=tuple(rerun), asked=asked, scope=scope,
+        extra_inputs=by_case(entry for entry in replayed if _lies_in(scope, entry, catalog)),
     )  # fmt: skip
     return Request(options, catalog, selection, settings, replayed)
+
+
+def _scope(options: Options, catalog: Catalog) -> Scope:
+    with options.blaming("range"):
+        ends = None if options.range is None else scope_options.read_range(options.range)
+    with options.blaming("range_of"):
+        by_argument = scope_options.read_ranges(options.range_of)
+        # Any op's argument will do, so that one scope serves every choice of ops.
+        for name in by_argument.keys() - {name for op in catalog.ops.values() for name in op.argument_names}:
+            chosen = [*map(catalog.find, _names(options, "op") or catalog.own or catalog.ops)]
+            raise unknown("argument in --range-of:", name, (name for op in chosen for name in op.argument_names))
+    with options.blaming("shape"):
+        shapes = scope_options.read_shapes(options.shape)
+    return Scope(
+        range=ends, argument_ranges=by_argument, no_broadcasting=bool(options.no_broadcasting),
+        contiguous_only=bool(options.contiguous_only), finite_only=bool(options.finite_only), shapes=shapes,
+    )  # fmt: skip
+
+
+def _lies_in(scope: Scope, entry: Found, catalog: Catalog) -> bool:
+    op = cast(Elementwise, catalog.find(entry.op))
+    formats = op.argument_formats(format_of(entry.dtype))
+    point = [fmt.decode(value).reshape(1) for fmt, value in zip(formats, entry.inputs, strict=True)]
+    return bool(inside(scope, op.argument_names, point)[0])
 
 
 def _selection(options: Options, catalog: Catalog, function: bytes | None) -> Selection:
     with options.blaming("backend", "device", "impl", "tf32"):
         targets = registry.targets(
-            _names(options, "backend"), device=options.device, impl=options.impl, function=function, tf32=options.tf32
-        )
+            _names(options, "backend"), device=options.device, impl=options.impl, function=function, tf32=options.tf32,
+            signature=options.signature,
+        )  # fmt: skip
+    with options.blaming("signature"):
+        if options.signature and not all(target.is_c_function for target in targets):
+            raise UsageError("--signature is the type of a C function; name that with --impl LIB.so:SYMBOL")
+        declared = [read_signature(options.signature).dtype] if options.signature else []
     with options.blaming("op"):
         ops = _names(options, "op")
         for name in ops:
@@ -207,7 +270,8 @@ def _selection(options: Options, catalog: Catalog, function: bytes | None) -> Se
         params = _params(options.param)
     with options.blaming("baseline"):
         expected = _expected_ops(options, targets)
-    return Selection(targets, ops, _names(options, "dtype"), _names(options, "check"), params, options.quick, expected)
+    dtypes = _names(options, "dtype") or declared
+    return Selection(targets, ops, dtypes, _names(options, "check"), params, options.quick, expected)
 
 
 def _expected_ops(options: Options, targets: Sequence[Target]) -> list[str]:

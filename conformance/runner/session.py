@@ -9,8 +9,10 @@ from pathlib import Path
 
 from conformance.backends.registry import traits
 from conformance.families.case import Case, Settings
+from conformance.inputs.scope import changes_the_points
 from conformance.isolation.pool import Pool, WorkerDied
 from conformance.judge.baselines.gate import Gate
+from conformance.judge.baselines.scopes import NO_INPUT_IN_SCOPE
 from conformance.oracle.cache import prune
 from conformance.results import REVISION, BackendInfo, Environment, Result, Run
 from conformance.runner.executor import Executor, blank_result, executors
@@ -40,8 +42,8 @@ def environment() -> Environment:
 class Session:
     """Gathers results in any order, and gives a `Run` whose order is that of the plan."""
 
-    def __init__(self, settings: Settings, gate: Gate, command: str = "") -> None:
-        self.settings, self.gate, self.command = settings, gate, command
+    def __init__(self, settings: Settings, gate: Gate, command: str = "", notes: Sequence[str] = ()) -> None:
+        self.settings, self.gate, self.command, self.notes = settings, gate, command, notes
         self.environment = environment()
         self.results: dict[str, Result] = {}
 
@@ -53,6 +55,8 @@ class Session:
             self.environment.backends[result.backend] = info
         self.results[result.id] = result
         settings = self.settings
+        if changes_the_points(settings.scope) and result.reason == "no input could be judged":
+            result.reason = NO_INPUT_IN_SCOPE
         self.gate.apply(result, self.environment, settings.seed, settings.profile.name, quick=settings.quick)
         return result
 
@@ -83,9 +87,15 @@ class Session:
             baseline=self.gate.name if self.gate.applies(results, self.environment) else "",
             ungated=self.gate.ungated(results, self.environment),
             stale=[] if quick else self.gate.stale(results, self.environment, profile),
+            notes=[*self.notes, *self._unused_ranges(results), *self.gate.notes(results, self.environment)],
             environment=self.environment,
             results=results,
         )
+
+    def _unused_ranges(self, results: Sequence[Result]) -> list[str]:
+        arguments = {name for result in results for name in result.arguments}
+        unused = [name for name in self.settings.scope.argument_ranges if arguments and name not in arguments]
+        return [f"No op that was judged has an argument {name}, so its range restricted nothing." for name in unused]
 
 
 @dataclass(frozen=True)

@@ -11,20 +11,28 @@ from hypothesis import strategies as st
 from conformance.catalog.elementwise import Elementwise
 from conformance.formats import FLOAT64, Array, Format, decimal, join
 from conformance.inputs.draws import Draws
+from conformance.inputs.scope import Bounds, bounds, inside
 from conformance.oracle.elementwise import Quantity
-from conformance.results import Scalar
+from conformance.results import Scalar, Scope
 
 
 class Space:
-    def __init__(self, op: Elementwise, fmt: Format) -> None:
+    def __init__(self, op: Elementwise, fmt: Format, scope: Scope | None = None) -> None:
+        self._scope = scope or Scope()
         self.op, self.fmt, self.formats = op, fmt.part, op.argument_formats(fmt)
         self._value = Quantity(op, fmt)
         # For each coordinate, the values that it may take; None for a float.
         self._choices: list[Array | None] = []
+        self._ranges: list[Bounds | None] = []
         reach = self.fmt.emax - self.fmt.emin + self.fmt.precision + 1
         for name, own in zip(op.argument_names, self.formats, strict=True):
             listed = op.choices.get(name) or ((0, 1) if own.kind == "bool" else range(-reach, reach + 1))
-            self._choices += [None] * (1 + (own.kind == "complex")) if own.inexact else [np.unique(listed)]
+            allowed = bounds(self._scope, name, own) if self._scope.range_of(name) else None
+            parts, values = 1 + (own.kind == "complex"), np.unique(listed)
+            if allowed and not own.inexact:
+                values = values[allowed.hold(values)] if allowed.hold(values).any() else np.array([allowed.low])
+            self._choices += [None] * parts if own.inexact else [values]
+            self._ranges += [allowed] * parts
 
     def rows(self, arguments: Sequence[Array]) -> Array:
         parts = []
@@ -53,8 +61,9 @@ class Space:
         return ", ".join(f"{name} = {decimal(column[0])}" for name, column in pairs)
 
     def admits(self, rows: Array) -> Array:
-        """False at the points that the table leaves out, or at which libraries take very long."""
+        """False at the points that the table or the scope leaves out, or at which libraries take very long."""
         keep = np.isfinite(rows).all(axis=1) | self.fmt.has_infinity
+        keep &= inside(self._scope, self.op.argument_names, self.arguments(rows))
         if self.op.within:
             keep &= self._value.holds(self.op.within, self.arguments(rows))
         if self.op.slow and self._value.fmt.kind == "float":
@@ -71,7 +80,12 @@ class Space:
         floats = st.builds(_assembled, st.booleans(), exponents, st.integers(0, 1023)) | st.floats(
             -fmt.largest, fmt.largest
         )
-        return st.tuples(*(floats if choices is None else _one_of(choices) for choices in self._choices))
+        return st.tuples(
+            *(
+                _one_of(choices) if choices is not None else _between(allowed) if allowed else floats
+                for choices, allowed in zip(self._choices, self._ranges, strict=True)
+            )
+        )
 
     def around(self, centre: Array, reach: int, count: int, draws: Draws) -> Array:
         """The centre, and points up to 2**reach floats away in some of its coordinates."""
@@ -93,6 +107,8 @@ class Space:
         for at, (value, choices) in enumerate(zip(centre, self._choices, strict=True)):
             if choices is None:
                 ranks = np.clip(self.fmt.ordinal(value) + steps[:, at], -last, last)
+                if allowed := self._ranges[at]:
+                    ranks = _kept_within(ranks, allowed)
                 # Ranks know no -0, so a coordinate that stays is copied.
                 rows[:, at] = np.where(steps[:, at] == 0, self.fmt.round(value), self.fmt.from_ordinal(ranks))
             else:
@@ -128,6 +144,24 @@ def _digits_and_power(value: float, fmt: Format) -> tuple[int, int]:
 
 def _assembled(negative: bool, exponent: int, fraction: int) -> float:
     return math.ldexp((1 + fraction / 1024) * (-1 if negative else 1), exponent)
+
+
+def _between(allowed: Bounds) -> st.SearchStrategy[float]:
+    """Evenly by size, evenly by rank, and the floats that Hypothesis knows to be troublesome."""
+    (low, high), (first, last) = allowed.window, allowed.fmt.ordinal([allowed.low, allowed.high]).tolist()
+    by_size = st.integers(0, 1023).map(lambda step: low * (1 - step / 1023) + high * (step / 1023))
+    by_rank = st.integers(0, 1023).map(
+        lambda step: float(allowed.fmt.from_ordinal(first + (last - first) * step // 1023))
+    )
+    return by_size | by_rank | st.floats(allowed.low, allowed.high)
+
+
+def _kept_within(ranks: Array, allowed: Bounds) -> Array:
+    first, last = allowed.fmt.ordinal([allowed.low, allowed.high]).tolist()
+    # Most steps are longer than a narrow range, and would all end at its ends.
+    if last - first < 2**allowed.fmt.precision:
+        return np.asarray(first + (ranks - first) % (last - first + 1))
+    return np.asarray(np.clip(ranks, first, last))
 
 
 def _one_of(choices: Array) -> st.SearchStrategy[float]:

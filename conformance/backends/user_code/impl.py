@@ -12,11 +12,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from conformance.backends.protocol import OpName, Target
+import numpy as np
+
+from conformance.backends.protocol import SHARED_LIBRARY, OpName, Target
 from conformance.backends.refusals import describe
 from conformance.backends.spelling import is_name
 from conformance.backends.user_code import search_path
+from conformance.backends.user_code.c_signature import read_signature
 from conformance.errors import UsageError, unknown
+
+_MODEL_FILES = (".onnx", ".pt", ".pt2", ".pth", ".safetensors", ".pb", ".tflite", ".keras", ".h5")
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,17 @@ class Impl:
             return "impl"
         return next((f"impl.{name}" for name in (op.name, *op.aliases) if name in self.names), None)
 
+    def declared_inputs(self, op: OpName) -> list[tuple[str, ...]]:
+        """If the function for this op is a ufunc, the dtypes of the arguments of each of its loops."""
+        _, _, name = (self.find(op) or "").partition(".")
+        function = getattr(self.value, name) if name else self.value
+        return loops_of(function)
+
+
+def loops_of(function: object) -> list[tuple[str, ...]]:
+    loops = function.types if isinstance(function, np.ufunc) else []
+    return [tuple(np.dtype(code).name for code in loop.partition("->")[0]) for loop in loops]
+
 
 def load_impl(target: Target) -> Impl | None:
     if target.function is not None:
@@ -43,8 +59,8 @@ def load_impl(target: Target) -> Impl | None:
     place, colon, symbol = target.impl.rpartition(":")
     if not colon or re.search(r"[/\\]", symbol):
         place, symbol = target.impl, ""
-    if re.search(r"\.(so(\.\d+)*|dylib|dll)$", place):
-        return _load_symbol(place, symbol, target.backend)
+    if SHARED_LIBRARY.search(place):
+        return _load_symbol(place, symbol, target)
     module, loader = _load_module(place)
     if not symbol:
         return Impl(module, loader, _functions(module), modules=(module.__name__,))
@@ -87,7 +103,10 @@ def _load_module(place: str) -> tuple[ModuleType, str]:
     is_file = place.endswith(".py")
     if is_file and not Path(place).is_file():
         raise UsageError(f"--impl {place}: no such file")
-    if not is_file and not all(map(is_name, place.split("."))):
+    is_dotted = all(map(is_name, place.split(".")))
+    if place.endswith(_MODEL_FILES) and (Path(place).is_file() or not is_dotted):
+        raise _not_an_op(place)
+    if not is_file and not is_dotted:
         raise UsageError(f"--impl {place}: expected FILE.py, a module, FILE.py:NAME, MODULE:NAME or LIB.so:NAME")
     # As for `python FILE.py` and `python -m MODULE`, so that the code can import its neighbours.
     folder = str(Path(place).resolve().parent) if is_file else os.getcwd()
@@ -108,7 +127,20 @@ def _load_module(place: str) -> tuple[ModuleType, str]:
             f"impl = types.SimpleNamespace(**runpy.run_path({place!r}))"
         )
     except (Exception, SystemExit) as error:
+        if (
+            place.endswith(_MODEL_FILES)
+            and isinstance(error, ModuleNotFoundError)
+            and place.startswith(error.name or "?")
+        ):
+            raise _not_an_op(place) from None
         raise UsageError(f"--impl {place} cannot be imported: {describe(error)}") from None
+
+
+def _not_an_op(place: str) -> UsageError:
+    return UsageError(
+        f"--impl {place} names a saved model, and --impl takes the code of single ops. To check a model against a "
+        "reference, call it from a Python file and use `conformance compare KERNEL.py REFERENCE.py`"
+    )
 
 
 def _is_taken(name: str, file: str) -> bool:
@@ -126,12 +158,13 @@ def run_file(path: Path, prefix: str = "_impl_") -> ModuleType:
     return module
 
 
-def _load_symbol(library: str, symbol: str, backend: str) -> Impl:
-    from conformance.backends.user_code.native import CFunction
+def _load_symbol(library: str, symbol: str, target: Target) -> Impl:
+    from conformance.backends.user_code.native import CArrayFunction, CFunction
 
     if not symbol:
         raise UsageError(f"--impl {library}: name a function, as in {library}:SYMBOL")
-    if backend not in ("numpy", "scipy"):
-        raise UsageError(f"a C function takes NumPy's arrays, not those of {backend}; use --backend numpy")
-    function = CFunction(library, symbol)
+    if target.backend not in ("numpy", "scipy"):
+        raise UsageError(f"a C function takes NumPy's arrays, not those of {target.backend}; use --backend numpy")
+    declared = target.signature and read_signature(target.signature)
+    function = CArrayFunction(library, symbol, declared) if declared else CFunction(library, symbol)
     return Impl(function, function.loader, native=True)

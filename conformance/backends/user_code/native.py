@@ -1,6 +1,7 @@
-"""A scalar C function, `float f(float)` or `double f(double)` of one or two arguments, applied to arrays."""
+"""C functions of one or two arguments: scalar ones, such as `float f(float)`, and those that work on arrays."""
 
 import ctypes
+import inspect
 import os
 import platform
 from functools import cache
@@ -10,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from conformance.backends.user_code import guarded_call
+from conformance.backends.user_code.c_signature import ArraySignature
 from conformance.errors import UsageError
 from conformance.formats import Array
 
@@ -18,16 +21,48 @@ _LOOP_SLOTS = {("float32", 1): 6, ("float64", 1): 5, ("float32", 2): 14, ("float
 _C_TYPES = {"float32": "float", "float64": "double"}
 
 
+def _open(library: str, symbol: str) -> tuple[ctypes.CDLL, str]:
+    """A library that has the symbol, and the name that it was loaded by."""
+    # The loader looks for a bare name on the system's path only.
+    place = os.path.join(".", library) if Path(library).is_file() else library
+    try:
+        loaded = ctypes.CDLL(place)
+    except OSError as error:
+        raise UsageError(f"--impl {library} cannot be loaded: {error}") from None
+    if not _exports(loaded, symbol):
+        raise UsageError(f'--impl {library} exports no symbol {symbol!r} (C++ needs extern "C")')
+    return loaded, place
+
+
+def _exports(library: ctypes.CDLL, symbol: str) -> bool:
+    try:
+        library[symbol]
+    except (AttributeError, ValueError):
+        return False
+    return True
+
+
+class CArrayFunction:
+    def __init__(self, library: str, symbol: str, signature: ArraySignature) -> None:
+        loaded, place = _open(library, symbol)
+        self._function, self._symbol, self._signature = loaded[symbol], symbol, signature
+        self._parameters = [(parameter.role, parameter.type) for parameter in signature.parameters]
+        _, _, source = inspect.getsource(guarded_call).partition("\n\n")  # all but its docstring
+        self.loader = (
+            f"{source}\n\ndef impl(*args):\n"
+            f"    return guarded_call(ctypes.CDLL({place!r})[{symbol!r}], {self._parameters!r}, args)\n\n"
+        )
+
+    def __call__(self, *args: Array, **params: Any) -> Array:
+        dtype, count = self._signature.dtype, self._signature.inputs
+        if params or len(args) != count or any(arg.dtype.name != dtype for arg in args):
+            raise NotImplementedError(f"by its --signature, {self._symbol} takes {count} array(s) of {dtype}")
+        return np.asarray(guarded_call.guarded_call(self._function, self._parameters, args))
+
+
 class CFunction:
     def __init__(self, library: str, symbol: str) -> None:
-        # The loader looks for a bare name on the system's path only.
-        place = os.path.join(".", library) if Path(library).is_file() else library
-        try:
-            self._library = ctypes.CDLL(place)
-        except OSError as error:
-            raise UsageError(f"--impl {library} cannot be loaded: {error}") from None
-        if not self._has(symbol):
-            raise UsageError(f'--impl {library} exports no symbol {symbol!r} (C++ needs extern "C")')
+        self._library, place = _open(library, symbol)
         self._symbol = symbol
         self._address = ctypes.cast(self._library[symbol], ctypes.c_void_p)
         self._dtypes: dict[int, tuple[str, ...]] = {}
@@ -51,11 +86,7 @@ class CFunction:
         return self._apply(*args)
 
     def _has(self, symbol: str) -> bool:
-        try:
-            self._library[symbol]
-        except (AttributeError, ValueError):
-            return False
-        return True
+        return _exports(self._library, symbol)
 
     def _apply(self, *args: Array) -> Array:
         operands = [np.array(arg, order="C", copy=None) for arg in np.broadcast_arrays(*args)]

@@ -12,7 +12,8 @@ from conformance.errors import UsageError
 from conformance.files import FrozenRecord
 from conformance.judge.baselines.entries import Entry, entries_for, in_order, with_notes_of
 from conformance.judge.baselines.regression import BY_SIZE, regression
-from conformance.results import CHECKS, REVISION, Result, Run, params_text
+from conformance.judge.baselines.scopes import covers, in_words, same_points
+from conformance.results import CHECKS, REVISION, Result, Run, Scope, params_text
 
 # The first revision whose baselines list what was judged.
 LISTS_JUDGED = 2
@@ -29,6 +30,7 @@ class Recording(FrozenRecord, kw_only=True, frozen=True):
     profile: str = "default"
     checks: tuple[str, ...] = ("forward", "grad", "jvp", "grad2")  # where a file names none
     revision: int = 1  # the oldest that any case was recorded by
+    scope: Scope = Scope()
 
     def with_checks(self, more: Iterable[str]) -> "Recording":
         together = {*self.checks, *more}
@@ -122,6 +124,14 @@ class Baseline:
         recording = self.recording(backend)
         return recording is None or Path(recording.profile).name == Path(profile).name
 
+    def scope_of(self, backend: str) -> Scope:
+        recording = self.recording(backend)
+        return recording.scope if recording else Scope()
+
+    def is_within(self, backend: str, scope: Scope) -> bool:
+        """Whether a run with this scope tries every input that the recorded one did."""
+        return same_points(scope, self.scope_of(backend)) and covers(scope, self.scope_of(backend))
+
     def keep_the_rest_of(self, earlier: "Baseline", runs: Sequence[Run]) -> int:
         """Takes over the notes, and the cases that were not tried again in full. Counts those cases' entries."""
         again = {key_of(r) for run in runs if not run.quick for r in run.results if r.status != "error"}
@@ -140,6 +150,11 @@ class Baseline:
                 raise UsageError(
                     f"its other entries for {backend} are of seed {then.seed} and profile {then.profile}, not of seed "
                     f"{now.seed} and profile {now.profile}; run with those, or write another file"
+                )
+            if now.scope != then.scope and (kept or not covers(now.scope, then.scope)):
+                raise UsageError(
+                    f"its entries for {backend} were recorded with {in_words(then.scope)}, and these results are of a "
+                    f"run with {in_words(now.scope)}; run with the same scope, or write another file"
                 )
             if kept or not set(then.checks) <= set(now.checks):
                 now = structs.replace(now, revision=min(now.revision, then.revision))
@@ -193,7 +208,9 @@ def record(runs: Iterable[Run], base: tuple[Path, Baseline] | None = None) -> Ba
         for backend in {result.backend for result in run.results}:
             recording = _recording(run, backend)
             if baseline.recorded.setdefault(backend, recording) != recording:
-                raise UsageError(f"these runs of {backend} differ in version, device, CPU, seed, profile or release")
+                raise UsageError(
+                    f"these runs of {backend} differ in version, device, CPU, seed, profile, scope or release"
+                )
         for result in run.results if run.revision >= LISTS_JUDGED else ():
             info = run.environment.backends.get(result.backend)
             judged = Judged(impl_name(info.impl) if info else "", tuple(result.refused))
@@ -211,7 +228,9 @@ def record(runs: Iterable[Run], base: tuple[Path, Baseline] | None = None) -> Ba
 
 
 def _recording(run: Run, backend: str) -> Recording:
-    recording = Recording(cpu=run.environment.cpu, seed=run.seed, profile=run.profile, checks=(), revision=run.revision)
+    recording = Recording(
+        cpu=run.environment.cpu, seed=run.seed, profile=run.profile, checks=(), revision=run.revision, scope=run.scope
+    )
     if info := run.environment.backends.get(backend):
         return structs.replace(recording, version=info.version, device=info.device, cpu_path=info.cpu_path)
     return recording

@@ -108,7 +108,10 @@ def write_baseline(baseline: Baseline, path: Path) -> None:
     if own_ops := sorted({case.split(" ")[0] for _, _, case in cases} - set(load_catalog().ops)):
         lines.append(f"own_ops = {_toml(own_ops)}")
     for backend, recording in sorted((_unrecorded(baseline) | baseline.recorded).items()):
-        lines += ["", f"[recorded.{_key(backend)}]", *(f"{k} = {_toml(v)}" for k, v in to_builtins(recording).items())]
+        facts = to_builtins(recording)
+        scope = facts.pop("scope")
+        lines += ["", f"[recorded.{_key(backend)}]", *(f"{key} = {_toml(value)}" for key, value in facts.items())]
+        lines += [f"scope = {_toml(scope, exact=True)}"] * bool(scope)
     lines += _section("known", {key: _listed(entries) for key, entries in baseline.entries.items()})
     lines += _section("refused", {key: _toml(j.refused) for key, j in baseline.judged.items() if j.refused})
     rows = _judged_rows(baseline.judged)
@@ -156,12 +159,12 @@ def _key(name: str) -> str:
     return name if name.isascii() and name.isidentifier() else _toml(name)
 
 
-def _toml(value: object) -> str:
+def _toml(value: object, *, exact: bool = False) -> str:
     value = to_builtins(value)
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
+        return "{ " + ", ".join(f"{_key(key)} = {_toml(item, exact=exact)}" for key, item in value.items()) + " }"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_toml, value))}]"
+        return f"[{', '.join(_toml(item, exact=exact) for item in value)}]"
     if isinstance(value, float):
-        return f"{value:g}"
+        return repr(value) if exact else f"{value:g}"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -10,18 +10,21 @@ from conformance.errors import require_known
 from conformance.files import shipped
 from conformance.inputs.elementwise import QUICK_SHARE
 from conformance.inputs.harder import EXAMPLE
+from conformance.inputs.scope import changes_the_points
+from conformance.judge.baselines import scopes
 from conformance.judge.baselines.baseline import Baseline, Recording, key_of
 from conformance.judge.baselines.entries import Entry, in_budgets, notes
 from conformance.judge.baselines.file import load_baseline
 from conformance.judge.baselines.regression import BY_SIZE, Leniency, Regression, regression
 from conformance.judge.baselines.revisions import as_of
 from conformance.judge.scores import SLACK
-from conformance.results import REVISION, BackendInfo, Environment, Finding, Result
+from conformance.results import REVISION, BackendInfo, Environment, Finding, Result, Scope
 
 SHIPPED = "shipped"
 _WRONG = Finding(kind="not_judged", severity="wrong")
 WITHIN_SLACK = f"but within the {SLACK} times that another seed or CPU is allowed"
 NEWER = "but the release of conformance that recorded the baseline could not find it"
+OTHER_SCOPE = "at inputs that the baseline's scope did not try"
 _AN_EXAMPLE = re.compile(rf"{EXAMPLE}(, .*)?|example \d+")
 # Whether so small a part of an array overflows depends on its few largest inputs.
 RARE = 1 / 16
@@ -97,11 +100,13 @@ def _release(version: str) -> str:
 
 
 class Gate:
-    """`baseline` is a user's file, `SHIPPED`, or None for no baseline."""
+    """`baseline` is a user's file, `SHIPPED`, or None for no baseline. `scope` is the run's."""
 
-    def __init__(self, baseline: Path | str | None = SHIPPED, *, strict: bool = False) -> None:
+    def __init__(
+        self, baseline: Path | str | None = SHIPPED, *, strict: bool = False, scope: Scope | None = None
+    ) -> None:
         self.name = str(baseline or "")
-        self.strict = strict
+        self.strict, self.scope = strict, scope or Scope()
         self._own = load_baseline(baseline) if isinstance(baseline, Path) else None
         self._shipped: dict[str, Baseline | None] = {}
 
@@ -148,30 +153,62 @@ class Gate:
 
         result.findings = [finding for finding in result.findings if finding.kind != "not_judged"]
         counted = [finding for finding in result.findings if not finding.tolerated]
+        other_points = not scopes.same_points(recorded.scope, self.scope)
         for finding in counted:
             cells = finding.cells or [finding.region]
             noted = [e for e in entries if (e.reason or e.url) and e.concerns(finding) and any(map(e.reaches, cells))]
             finding.reason, finding.url = notes(noted).values()
-            if not (worse := regression(finding, entries, leniency, counted)):
-                finding.standing, finding.standing_why = "known", _why_known(finding, entries, leniency)
+            # The share of a cell that fails depends on which part of it is tried.
+            held = replace(finding, tails={}) if other_points else finding
+            if not (worse := regression(held, entries, leniency, counted)):
+                finding.standing, finding.standing_why = "known", _why_known(held, entries, leniency)
                 continue
             reason = _in_words(worse, finding, entries)
             excuse = ""
             if (revision := baseline.revision_for(result)) < REVISION:
-                earlier = as_of(revision, finding, result)
+                earlier = as_of(revision, held, result)
                 excuse = "" if earlier and regression(earlier, entries, leniency, counted) else NEWER
-            needs_this_seed = _needs_these_harder_inputs if result.compared else _needs_this_seed
-            if not excuse and entries and recorded.seed != seed and needs_this_seed(finding, entries):
-                excuse = "at inputs that the baseline's seed did not try"
+            if other_points and self._needs_this_scope(held, entries, recorded.scope, leniency):
+                excuse = excuse or OTHER_SCOPE
+            if recorded.seed != seed and self._needs_this_seed(held, entries, result):
+                excuse = excuse or "at inputs that the baseline's seed did not try"
             finding.standing = "new" if self.strict or (gates(finding) and not excuse) else "unreviewed"
             finding.standing_why = f"{reason}, {excuse}" if excuse else reason
         if standings := {finding.standing for finding in counted}:
             result.status = "fail" if "new" in standings else "unreviewed" if "unreviewed" in standings else "known"
         if self.strict or gates(_WRONG):
-            _require_what_was_judged(result, baseline, info)
+            _require_what_was_judged(result, baseline, info, self.scope)
+
+    def _needs_this_seed(self, finding: Finding, entries: Sequence[Entry], result: Result) -> bool:
+        # A finding does not tell the points that a scope adds from those that a seed moves.
+        if not entries or changes_the_points(self.scope):
+            return False
+        return (_needs_these_harder_inputs if result.compared else _needs_this_seed)(finding, entries)
+
+    def _needs_this_scope(self, finding: Finding, entries: Sequence[Entry], then: Scope, leniency: Leniency) -> bool:
+        """Whether nothing got worse at the inputs that both runs try. Of a user's code, the fault must be known too."""
+        is_known = not self._own or any(entry.concerns(finding) for entry in entries)
+        if not (is_known and changes_the_points(self.scope)):
+            return False
+        shared = scopes.at_shared_inputs(finding, then, self.scope)
+        return not (shared and regression(shared, entries, leniency))
+
+    def _other_scopes(self, results: Sequence[Result], environment: Environment) -> dict[str, bool]:
+        """A sentence on each baseline of another scope, and whether this run tried all that it allows."""
+        found = {}
+        for result in {(r.backend, r.mode): r for r in results}.values():
+            baseline = self._baseline(result, environment)
+            if baseline and (then := baseline.scope_of(result.backend)) != self.scope:
+                text = f"{result.backend}'s baseline was recorded with {scopes.in_words(then)}"
+                found[f"{text}, and this run has {scopes.in_words(self.scope)}"] = scopes.covers(self.scope, then)
+        return found
+
+    def notes(self, results: Sequence[Result], environment: Environment) -> list[str]:
+        wider = (text for text, covers in self._other_scopes(results, environment).items() if covers)
+        return [f"{text}, which allows more inputs." for text in wider]
 
     def ungated(self, results: Sequence[Result], environment: Environment) -> list[str]:
-        """Why a shipped baseline did not gate in full, per backend."""
+        """Why a baseline did not gate in full, per backend."""
         reasons: dict[str, str] = {}
         for result in [] if self._own or self.strict else {(r.backend, r.mode, r.check): r for r in results}.values():
             baseline, info = self._baseline(result, environment), environment.backends.get(result.backend)
@@ -183,7 +220,8 @@ class Gate:
                         noun = what.replace("cpu_path", "CPU path")
                         partly = _gates(_WRONG, recorded, info) * ", so only wrong findings gate"
                         reasons[result.backend] = f"{result.backend}'s baseline is for {noun} {then}, not {now}{partly}"
-        return list(reasons.values())
+        narrower = (text for text, covers in self._other_scopes(results, environment).items() if not covers)
+        return [*reasons.values(), *(f"{text}, so only a part of it was checked" for text in narrower)]
 
     def applies(self, results: Sequence[Result], environment: Environment) -> bool:
         return bool(self._own) or any(self._baseline(result, environment) for result in results)
@@ -193,6 +231,8 @@ class Gate:
         for result in results:
             if not (baseline := self._baseline(result, environment)) or not baseline.is_for(result.backend, profile):
                 continue
+            if not baseline.is_within(result.backend, self.scope):
+                continue
             recorded, info = baseline.recording(result.backend), environment.backends.get(result.backend)
             # A shipped fault that another instruction set lacks is still there.
             if self._own or not (recorded and info) or recorded.cpu_path == info.cpu_path:
@@ -200,13 +240,16 @@ class Gate:
         return found
 
 
-def _require_what_was_judged(result: Result, baseline: Baseline, info: BackendInfo) -> None:
+def _require_what_was_judged(result: Result, baseline: Baseline, info: BackendInfo, scope: Scope) -> None:
     before = baseline.judged_as(key_of(result))
     # What a library supports says nothing of the user's code, nor the reverse.
     if before is None or bool(before.impl) != bool(info.impl):
         return
+    then = baseline.scope_of(result.backend)
+    if then != scope and not result.was_judged and scopes.lacks_inputs(result):
+        return
     if not result.was_judged:
         fail_unjudged(result, result.reason, "the baseline lists this case as judged")
-    elif lost := [part for part in result.refused if part not in before.refused]:
+    elif then.shapes == scope.shapes and (lost := [part for part in result.refused if part not in before.refused]):
         message = next((why for why in result.not_judged_why if why.startswith("refused")), result.reason)
         fail_unjudged(result, message, "the baseline lists no such refusal", " or ".join(lost))
