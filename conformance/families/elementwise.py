@@ -38,6 +38,8 @@ from conformance.results import Params, Scope
 # Exponents and divisors that libraries have shortcuts for, and two that they have none for.
 SCALAR_OPERANDS = (2, 3, 1, 0, -1, -2, 0.5, -0.5, 0.1, 7)
 MAX_PROBES = 12
+# A probe fills a whole call. In a larger shape than this, sound code could use up a probe's time.
+MAX_PROBE_ELEMENTS = 2**14
 # The distinct points in each of the user's shapes. No width of a register or a block maps a prime number onto itself.
 SHAPE_POINTS = 251
 
@@ -82,6 +84,9 @@ def trials(case: Case, context: Context, ends: tuple[float, float] | None = None
     if len(unmoved):
         others = _in_our_shapes(case, context, quantity, unmoved), _in_the_users_shapes(context, quantity, unmoved)
         yield from (variant(arrangement).as_variant() for arrangement in chain(*others))
+    smallest = min(scope.shapes, key=math.prod, default=None)
+    if smallest and math.prod(smallest) > MAX_PROBE_ELEMENTS:
+        return
     for apart, choose in ((slow, _probes), (left_open, _open_points)):
         # A hang costs a second, and a new process.
         if (
@@ -90,7 +95,7 @@ def trials(case: Case, context: Context, ends: tuple[float, float] | None = None
             and len((probes := choose(points.where(apart).unmoved))[0])
         ):
             args = [np.concatenate(pair) for pair in zip(_ordinary(unmoved, value, 1, scope), probes, strict=True)]
-            cotangent, smallest = _cotangent(quantity, len(args[0])), min(scope.shapes, key=math.prod, default=None)
+            cotangent = _cotangent(quantity, len(args[0]))
             alone = arrange("0-d", args, cotangent) if smallest is None else in_shape("0-d", args, cotangent, smallest)
             yield variant(alone).as_probe(may_raise=apart is left_open)
 

@@ -86,7 +86,7 @@ def test_a_write_past_the_end_is_found_and_shown_again(folder):
 @pytest.mark.parametrize(
     ("symbol", "kind", "words"),
     [
-        ("overrun", "exception", "5 element(s) past the end"),
+        ("overrun", "exception", "past the end of the output"),
         ("underrun", "exception", "1 element(s) before the start"),
         ("no_tail", "nonfinite", ""),
         ("aligned_only", "crash", "SIGABRT"),

@@ -14,10 +14,15 @@ from conformance.backends import registry
 
 PAGE = (Path(__file__).parents[2] / "docs/check-your-kernel.md").read_text()
 SECTIONS = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", PAGE, re.M))
+# A file to write, or a command and its exit status.
+STEP = re.compile(r"```\w+\n((?:#|//) (\S+)\n(?s:.*?))```|^(.*?) +# exit (\d)", re.M)
 # Each section's failures, as the page describes them.
 EXPECTED = {
     "In Python": {("log1p", "forward")},
+    "Say what your kernel is for": {("gated", "forward")},
+    "Change one key of an op": {("silu", "forward")},
     "In C": {("hypot", "forward")},
+    "A C function on arrays": {("sqrt", "forward")},
     "With a custom gradient": {("tanh", "grad")},
 }
 
@@ -28,15 +33,18 @@ def test_the_examples_end_as_the_page_says(tmp_path, title):
     text, failed = SECTIONS[title], set()
     if ("import torch" in text and not registry.installed("torch")) or ("\ncc " in text and not shutil.which("cc")):
         pytest.skip("a tool is missing")
-    for source, name in re.findall(r"```\w+\n((?:#|//) (\S+)\n.*?)```", text, re.S):
-        (tmp_path / name).write_text(source)
-    for command, status in re.findall(r"^(.*?) +# exit (\d)", text, re.M):
+    for source, name, command, status in STEP.findall(text):
+        if source:
+            (tmp_path / name).write_text(source)
+            continue
         words = shlex.split(command)
         words = words if words[0] == "cc" else [sys.executable, "-m", *words]
         done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=300)
         assert done.returncode == int(status), done.stdout + done.stderr
         if done.returncode:
             results = [result for result in saved(tmp_path)["results"] if result["status"] == "fail"]
-            assert "accuracy" in {finding["kind"] for result in results for finding in result["findings"]}
+            assert ("exception" if "arrays" in title else "accuracy") in {
+                finding["kind"] for result in results for finding in result["findings"]
+            }
             failed |= {(result["op"], result["check"]) for result in results}
     assert failed == EXPECTED[title]

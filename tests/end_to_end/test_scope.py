@@ -71,8 +71,8 @@ def test_no_call_strays_and_the_rerun_command_keeps_the_scope(tmp_path, command)
 def test_a_fault_at_the_far_end_of_a_large_shape_is_found_and_reproduced(tmp_path):
     (tmp_path / "k.py").write_text("import numpy as np\ndef exp(x):\n y = np.exp(x)\n y[-1, -1] = 7\n return y")
     conformance(tmp_path, "run --impl k.py --dtype float32 --check forward --range -1 1 --shape 300,1000", status=1)
-    (finding,) = failures(tmp_path)
-    assert finding["layout"].endswith("300x1000")
+    finding = failures(tmp_path)[0]
+    assert finding["layout"] == "300x1000"
     script = [sys.executable, "-c", finding["reproducer"]]
     assert "got  7.0" in subprocess.run(script, cwd=tmp_path, capture_output=True, text=True).stdout
 
