@@ -33,6 +33,8 @@ from conformance.oracle.exact import Exact
 from conformance.results import Finding, Params
 
 Codes = Callable[[], tuple[Exact, Exact]]
+# The elements of a user's shape that the oracle can quantize, which it does one by one.
+_MOST_QUANTIZED = 2**16
 
 
 @dataclass(frozen=True)
@@ -244,12 +246,12 @@ def _score_to_bool(array_call: ArrayCall, x: Array, values: Outputs, _tally: Tal
 def _quantize(case: Case, context: Context) -> Iterator[Trial]:
     fmt, scope = case.fmt, context.settings.scope
     params: Params = {"range": None} | case.params
-    for (name, recipe), shape in product(
-        inputs.quantization_inputs(context.settings.seed).items(), scope.shapes or [None]
-    ):
+    shapes = [shape for shape in scope.shapes if math.prod(shape) <= _MOST_QUANTIZED] if scope.shapes else [(512,)]
+    for (name, recipe), shape in product(inputs.quantization_inputs(context.settings.seed).items(), shapes):
         source = recipe_into_scope(scope, "x", recipe.rounded(fmt), fmt)
-        source = source if shape is None else apply(np.resize, source, shape)
-        x = source.build()
+        source = apply(np.resize, source, shape) if scope.shapes else source
+        if not (x := source.build()).any():
+            continue  # zeros alone give no step
         array_call = ArrayCall(case, context, name, name, (source,), (x.shape,), params)
         right = cache(partial(_quantized, array_call, x))
         scoring, answer = partial(_score_quantized, array_call, right), partial(_quantized_answer, fmt, right)
@@ -267,7 +269,7 @@ def _quantized_answer(fmt: Format, right: Codes) -> Outputs:
 
 
 def _score_quantized(array_call: ArrayCall, right: Codes, values: Outputs, _tally: Tally) -> list[Scored]:
-    got, fmt, budget = np.asarray(values[0]), array_call.case.fmt, array_call.bound().raw_ulp
+    got, fmt, budget = np.ravel(np.asarray(values[0])), array_call.case.fmt, array_call.bound().raw_ulp
     exact, other = copy.deepcopy(right())
     nearer = np.abs(fmt.widen(got) - other.hi) < np.abs(fmt.widen(got) - exact.hi)
     exact[nearer] = other[nearer]

@@ -25,6 +25,7 @@ EXPECTED = {
     "A C function on arrays": {("sqrt", "forward")},
     "With a custom gradient": {("tanh", "grad")},
 }
+KINDS = {"Say what your kernel is for": "nonfinite", "A C function on arrays": "exception"}
 
 
 @pytest.mark.parametrize("title", EXPECTED)
@@ -43,7 +44,7 @@ def test_the_examples_end_as_the_page_says(tmp_path, title):
         assert done.returncode == int(status), done.stdout + done.stderr
         if done.returncode:
             results = [result for result in saved(tmp_path)["results"] if result["status"] == "fail"]
-            assert ("exception" if "arrays" in title else "accuracy") in {
+            assert KINDS.get(title, "accuracy") in {
                 finding["kind"] for result in results for finding in result["findings"]
             }
             failed |= {(result["op"], result["check"]) for result in results}

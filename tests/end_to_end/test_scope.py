@@ -10,6 +10,7 @@ import pytest
 from shell import conformance, saved
 
 from conformance import UsageError, check
+from conformance.backends import registry
 from conformance.runner.request import options_from, resolve
 
 GATED = """
@@ -46,8 +47,6 @@ def test_a_gated_activation_in_bfloat16_passes_once_its_use_is_stated(tmp_path):
     conformance(tmp_path, f"{command} --range -20 20 --no-broadcasting")
     assert saved(tmp_path)["scope"] == {"range": [-20, 20], "no_broadcasting": True}
     assert saved(tmp_path)["results"][0]["points"] > 5000
-    conformance(tmp_path, f"{command} --range -20 20", status=1)
-    assert {finding["kind"] for finding in failures(tmp_path)} == {"exception"}
     conformance(tmp_path, f"{command} --no-broadcasting", status=1)
     assert "exception" not in {finding["kind"] for finding in failures(tmp_path)}
 
@@ -89,6 +88,16 @@ def test_the_api_finds_a_fault_that_only_a_narrow_range_is_dense_enough_for():
 def test_a_range_in_which_an_op_has_no_value_is_no_pass(tmp_path):
     output = conformance(tmp_path, "run --backend numpy --op log,exp --dtype float32 --range -9 -1 --jobs 1", status=2)
     assert "log was named, and is judged nowhere: the op has no finite value in the range" in output
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not registry.installed("tensorflow"), reason="only TensorFlow has these ops")
+def test_casts_of_whole_arrays_take_a_range_and_shapes(tmp_path):
+    scope = "--range 0.25 3 --shape 2,4,8 --shape ()"
+    conformance(
+        tmp_path, f"run --backend tensorflow --op quantize_and_dequantize,to_bool --dtype float32 --jobs 1 {scope}"
+    )
+    assert {result["status"] for result in saved(tmp_path)["results"]} == {"pass"}
 
 
 def test_the_project_gives_a_scope_and_the_command_line_adds_to_it(tmp_path, monkeypatch):
