@@ -12,6 +12,7 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
 
+from conformance.backends.protocol import Values
 from conformance.catalog.elementwise import Elementwise
 from conformance.families import family_of
 from conformance.families.case import Case, Context, Trial
@@ -21,11 +22,13 @@ from conformance.inputs.draws import Draws
 from conformance.inputs.layouts import VECTOR_LENGTH, arrange
 from conformance.judge.regions import Grid, cell_name
 from conformance.judge.scored import Scored
-from conformance.judge.scores import KIND
+from conformance.judge.scores import CORRECTLY_ROUNDED, KIND
 from conformance.judge.tally import Tally
 from conformance.oracle.elementwise import Quantity
 from conformance.results import SEVERITIES, Finding
 from conformance.runner.attempt import Attempt
+from conformance.runner.outcome import faults_of
+from conformance.search.scan import POINTS, Scanner, can_scan
 from conformance.search.space import Space
 
 # Of the time, for certifying and shrinking.
@@ -34,6 +37,14 @@ CLOSING_SHARE = 0.1
 BATCH_SECONDS = 0.03
 EXAMPLES_A_ROUND = 40
 CLIMBS_A_ROUND = 24
+# Scans take this many times as long as steering and climbing, or the second while all results are correctly rounded.
+SCAN_SHARES = 4.0, 0.25
+# In one call. Each length of call may cost a compilation, so there are few.
+WINDOWS = (2, 8, 32)
+# A scan's shortest call must be expected to take under this share of the timeout, so that slow code is not called hung.
+SHARE_OF_TIMEOUT = 0.05
+# The points of a round of scans that the judge gets.
+PROPOSALS = 64
 MAX_SHRINKS = 12
 MEMORY_BITS = 22
 
@@ -49,7 +60,7 @@ class Climber:
         self.case = case
         # These points never come again, so their references would only crowd the cache.
         self.context = replace(context, settings=replace(context.settings, cache=False))
-        self.space = Space(cast(Elementwise, case.op), case.fmt)
+        self.space = Space(cast(Elementwise, case.op), case.fmt, context.settings.scope)
         self.tally = Tally()
         self._start: float | None = None
         self._seconds = seconds
@@ -59,6 +70,8 @@ class Climber:
         self._peaks: dict[tuple[int, ...], Peak] = {}
         self._highest = 0.0  # of the batch at hand
         self._memory = np.zeros(2**MEMORY_BITS, np.uint64)
+        self._windows = WINDOWS[0]
+        self._quickest_try = math.inf
 
     def _before(self, share: float) -> bool:
         return self.seconds_spent < share * self._seconds
@@ -83,14 +96,17 @@ class Climber:
         self._start = time.monotonic()
         # A result's digest is that of a run's points, which are the same every time.
         digest = attempt.digest.copy()
+        scanner = self._scanner()
         # Hypothesis would otherwise keep its notes in the user's project.
         with tempfile.TemporaryDirectory() as home:
             set_hypothesis_home_dir(home)
             try:
                 while tally.points and not tally.ended and self._before(1 - CLOSING_SHARE):
-                    tried = tally.points + tally.not_judged
+                    tried, began = tally.points + tally.not_judged, self.seconds_spent
                     self._steer(attempt)
                     self._climb(attempt)
+                    if scanner and not self._scan(scanner, attempt, self.seconds_spent - began):
+                        scanner = None
                     if tried == tally.points + tally.not_judged:
                         break
             finally:
@@ -143,13 +159,58 @@ class Climber:
             near = [self.space.around(row, int(reach), count, self._draws) for reach in reaches]
             self._try(np.vstack([self.space.neighbours(row, count), *near]), attempt)
 
+    def _scanner(self) -> Scanner | None:
+        op, fmt, check = self.space.op, self.case.fmt, self.case.check
+        quantities = [Quantity(op, fmt, check, wrt) for wrt in op.derivatives(check)]
+        return Scanner(self.space, quantities, self._draws) if can_scan(quantities[0]) else None
+
+    def _scan(self, scanner: Scanner, attempt: Attempt, round_seconds: float) -> bool:
+        """Scans for a while, and has the worst points judged. Says whether scans can go on."""
+        worst, peaks = self.worst, sorted(self._peaks.values(), key=lambda peak: -peak.height)
+        # A call that fails must be narrowed down, which takes calls of the usual length.
+        if any(found.witness.error is None for _, found in self.tally.failures()):
+            return False
+        expected = self._quickest_try * WINDOWS[0] * POINTS / VECTOR_LENGTH
+        if worst is None or self.tally.worst is None or expected > SHARE_OF_TIMEOUT * self.context.settings.timeout:
+            return True
+        starts = np.array([worst, *(peak.row for peak in peaks)])
+        is_rounded = (self.tally.worst.error or 0.0) <= CORRECTLY_ROUNDED
+        end = min(self.seconds_spent + round_seconds * SCAN_SHARES[is_rounded], (1 - CLOSING_SHARE) * self._seconds)
+        rows, errors, works = [starts[:0]], [np.zeros(0)], True
+        while works and (began := self.seconds_spent) < end:
+            if found := self._scan_once(scanner, attempt, starts):
+                rows.append(found[0])
+                errors.append(found[1])
+            works = found is not None
+            affordable = self._windows * 4 * BATCH_SECONDS / max(self.seconds_spent - began, 1e-6)
+            self._windows = max(n for n in WINDOWS if n <= max(min(affordable, 4 * self._windows), WINDOWS[0]))
+        self._try(np.vstack(rows)[np.argsort(-np.concatenate(errors), kind="stable")[:PROPOSALS]], attempt)
+        return works
+
+    def _scan_once(self, scanner: Scanner, attempt: Attempt, starts: Array) -> tuple[Array, Array] | None:
+        """The worst point of some windows, and about their errors. None if the call gave nothing to scan."""
+        with np.errstate(all="ignore"):
+            if not len(windows := scanner.choose(starts, self._windows, self.seconds_spent / self._seconds)):
+                return starts[:0], np.zeros(0)
+            trial = self._trial(rows := scanner.points(windows), self._windows * POINTS)
+            outcome = self.context.call(trial.call)
+            if faults_of(trial.call, outcome, trial.expect) or not isinstance(outcome, Values):
+                # It becomes a finding as it is, since a second call may not fail.
+                attempt._take(trial, outcome)
+                return None
+            if not isinstance(got := outcome.arrays[windows.output], np.ndarray):
+                return starts[:0], np.zeros(0)
+            tops, errors = scanner.worst(windows, got[: len(rows)])
+        return rows[tops], errors
+
     def _try(self, rows: Array, attempt: Attempt) -> float:
         """Judges and counts the points that are new, and gives their largest error over its budget."""
         began, rows, self._highest = time.monotonic(), self._unseen(self.space.admitted(rows)), 0.0
         if len(rows):
             attempt.make_another(self._trial(rows))
         if len(rows) > self._batch // 8:
-            affordable = len(rows) * BATCH_SECONDS / max(time.monotonic() - began, 1e-6)
+            self._quickest_try = min(self._quickest_try, seconds := max(time.monotonic() - began, 1e-6))
+            affordable = len(rows) * BATCH_SECONDS / seconds
             self._batch = int(np.clip(affordable, max(self._batch // 2, 8), min(2 * self._batch, VECTOR_LENGTH)))
         return self._highest
 
@@ -178,11 +239,11 @@ class Climber:
         self._memory[slots] = hashes
         return np.asarray(rows[np.sort(first[new])])
 
-    def _trial(self, rows: Array) -> Trial:
+    def _trial(self, rows: Array, length: int | None = None) -> Trial:
         op, fmt, check = self.space.op, self.case.fmt, self.case.check
         cotangent_format = Quantity(op, fmt, check, op.derivatives(check)[0]).formats[-1]
         cotangent = None if check == "forward" else np.ones(len(rows), cotangent_format.dtype)
-        arrangement = arrange("vector", self.space.arguments(rows), cotangent)
+        arrangement = arrange("vector", self.space.arguments(rows), cotangent, length)
         return ElementwiseTrial(self.case, self.context, arrangement, every_budget=False).as_variant()
 
     def simplest(self, finding: Finding) -> Array:
