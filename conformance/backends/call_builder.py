@@ -36,8 +36,8 @@ class CallBuilder:
 
     def require(self, op: OpName) -> None:
         """Raises `Unsupported` if the op, or one that it is built from, is absent."""
-        if op.composition and not self.impl:
-            self._require_step(op.composition)
+        if composition := self._composition(op):
+            self._require_step(composition)
         else:
             self._spelling(op)
 
@@ -46,8 +46,8 @@ class CallBuilder:
         shape = call.args[0].shape[call.rows :]
 
         def spell(op: OpName, args: tuple[str, ...], params: Params) -> str:
-            if op.composition and not self.impl:
-                return build(op.composition, args)
+            if composition := self._composition(op):
+                return build(composition, args)
             site = Site(op.name, op.signature.defaults, args, params, call.args, shape, self._dtype_source)
             spelling = self._spelling(op)
             return site.fill(spelling) if isinstance(spelling, str) else spelling(site)
@@ -69,6 +69,10 @@ class CallBuilder:
         args = tuple(template.format(*names, **functions) for template in wrapping.arguments)
         result = wrapping.result.format(*names, call=spell(call.op, args, call.params), **functions)
         return f"lambda {', '.join(names)}: {result}"
+
+    def _composition(self, op: OpName) -> Step | None:
+        """None if the user's code or the library has a function of its own."""
+        return None if self.impl or op.name in self.vocabulary.spellings else op.composition
 
     def _require_step(self, step: Step) -> None:
         self.require(step.op)

@@ -17,7 +17,7 @@ from conformance.program.graph import CONSTANTS, FORMAT_CONSTANTS, Expr
 from conformance.program.primitives import PRIMITIVES
 from conformance.results import CHECKS, SECOND_ORDER
 
-MAX_ARGUMENTS = 3
+MAX_ARGUMENTS = 4
 Rows = tuple[tuple[str, ...], ...]
 
 
@@ -53,6 +53,7 @@ class Elementwise(Op, kw_only=True, frozen=True):
     by_norm: bool = False
 
     points: tuple[float, ...] = ()
+    parameter_arguments: tuple[str, ...] = ()
     within: str = ""
     slow: str = ""
     slow_checks: tuple[Literal["forward", "grad", "jvp", "grad2"], ...] = ("forward", "grad", "jvp", "grad2")
@@ -149,7 +150,7 @@ class Elementwise(Op, kw_only=True, frozen=True):
             reserved = keyword.iskeyword(name) or name in (*CONSTANTS, *FORMAT_CONSTANTS)
             if reserved or not (name.isascii() and name.isidentifier() and name[0].isalpha()):
                 raise UsageError(f"arguments: {name!r} cannot name an argument")
-        require_known("argument", (*self.argument_dtypes, *self.exact_arguments), names)
+        require_known("argument", (*self.argument_dtypes, *self.exact_arguments, *self.parameter_arguments), names)
         for name, values in self.choices.items():
             if self.argument_dtypes.get(name) != "int32" or not values:
                 raise UsageError(f"choices: {name!r} must be an int32 argument, with at least one value")

@@ -11,7 +11,7 @@ from flint import acb, arb, ctx
 from conformance.formats import Array
 from conformance.program.evaluation import FALSE, TRUE, UNDECIDED
 from conformance.program.graph import COMPARISONS
-from conformance.program.in_arb import NAN, TWO, precision
+from conformance.program.in_arb import NAN, ONE, TWO, precision
 from conformance.program.primitives import PRIMITIVES
 
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
@@ -26,7 +26,7 @@ def _difference(function: Callable[..., Any], index: int, *operands: Any) -> Any
     """A central difference whose step is so small that its error is below the working precision."""
     bits = ctx.prec
     with precision(2 * bits + 32):
-        step = abs(operands[index].mid()) * TWO**-bits
+        step = (ONE if operands[index].is_zero() else abs(operands[index].mid())) * TWO**-bits
         above, below = (
             function(*operands[:index], operands[index] + offset, *operands[index + 1 :]) for offset in (step, -step)
         )

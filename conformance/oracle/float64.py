@@ -12,7 +12,7 @@ from conformance.program import in_float64
 from conformance.program.derivatives import partial
 from conformance.program.evaluation import TRUE, UNDECIDED, evaluate
 from conformance.program.graph import COMPARISONS, Expr, argument, node
-from conformance.program.primitives import PRIMITIVES, Trait, has, in_numpy, is_series
+from conformance.program.primitives import OPERAND_NAMES, PRIMITIVES, Trait, has, in_numpy, is_series
 
 _NAMED = {"pi": np.pi, "e": np.e, "j": 1j, "inf": np.inf, "nan": np.nan}
 
@@ -75,6 +75,8 @@ class Bounded:
 
     def apply(self, name: str, operands: list[Array]) -> Array:
         middles, radii = [operand[0] for operand in operands], [operand[1] for operand in operands]
+        if has(name, Trait.UNBOUNDED_ERROR):
+            return np.full(operands[0].shape, np.nan)
         value = function(name)(*middles)
         if has(name, Trait.EXACT):
             return np.array([value, radii[0]])
@@ -115,7 +117,7 @@ def _function_radius(name: str, value: Array, middles: list[Array], radii: list[
     if has(name, Trait.BACKWARD_STABLE):
         radii = [radii[0] + np.abs(middles[0]) * ELEMENTARY_ERROR]
         radius += SPECIAL_ERROR / 32 * has(name, Trait.POLES_BELOW_ZERO)
-    names = "xy"[: len(middles)]
+    names = OPERAND_NAMES[: len(middles)]
     usable = np.ones(value.shape, bool)
     for index, (middle, spread) in enumerate(zip(middles, radii, strict=True)):
         usable &= np.isfinite(middle)

@@ -79,7 +79,7 @@ class Multiprecision:
     def _difference(self, name: str, operands: tuple[Any, ...]) -> Any:
         inner, _, position = name.rpartition("'")
         index = int(position)
-        step = self.mp.ldexp(abs(operands[index]), -self.mp.prec)
+        step = self.mp.ldexp(abs(operands[index]) or 1, -self.mp.prec)
         with self.mp.workprec(2 * self.mp.prec + 32):
             above, below = (
                 self._call(inner, *operands[:index], operands[index] + offset, *operands[index + 1 :])

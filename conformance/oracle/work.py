@@ -15,7 +15,7 @@ from conformance.formats import Array, Format
 from conformance.oracle.balls import Balls
 from conformance.program.evaluation import evaluate
 from conformance.program.graph import Expr
-from conformance.program.primitives import FUNCTIONS, PRIMITIVES, is_series
+from conformance.program.primitives import ARITIES, PRIMITIVES, is_series
 
 # Enough for one point at every precision, so that a witness is settled again when it is asked for alone.
 PER_BATCH = 2_000_000
@@ -40,7 +40,7 @@ def _of_a_call(name: str, bits: int) -> float:
     if "'" in name:
         inner = name.rpartition("'")[0]
         return _of_a_call(inner, bits) if bits <= _CHEAP_DIFFERENCES else 2 * _of_a_call(inner, 2 * bits)
-    work, power = (PRIMITIVES[name].series or _ELEMENTARY) if name in FUNCTIONS else _ARITHMETIC
+    work, power = (PRIMITIVES[name].series or _ELEMENTARY) if name in ARITIES else _ARITHMETIC
     return float(1 + work * (bits / 128) ** power)
 
 

@@ -5,7 +5,7 @@ from functools import cache
 
 from conformance.program.formula import substitute
 from conformance.program.graph import IMAGINARY_UNIT, Expr, argument, node, number
-from conformance.program.primitives import NUMERIC, PRIMITIVES
+from conformance.program.primitives import NUMERIC, OPERAND_NAMES, PRIMITIVES
 
 ZERO, ONE = number(0), number(1)
 
@@ -39,7 +39,7 @@ def partial(formula: Expr, index: int) -> Expr:
         lower = {1: ONE, 2: formula.operands[0]}.get(int(power)) if power.denominator == 1 else None
         return multiply(number(power), lower or node("pow", formula.operands[0], number(power - 1)))
     if rule != NUMERIC:
-        return substitute(rule, {"f": formula, **dict(zip("xy", formula.operands, strict=False))})
+        return substitute(rule, {"f": formula, **dict(zip(OPERAND_NAMES, formula.operands, strict=False))})
     direct = node(f"{formula.op}'{index}", *formula.operands)
     if orders or not PRIMITIVES[base].complement:
         return direct

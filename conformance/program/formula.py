@@ -17,7 +17,7 @@ from conformance.program.graph import (
     node,
     number,
 )
-from conformance.program.primitives import FUNCTIONS
+from conformance.program.primitives import ARITIES
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 40
@@ -131,7 +131,7 @@ class _Reader:
         return node("*", exact, IMAGINARY_UNIT) if isinstance(value, complex) else exact
 
     def _call(self, name: str, operands: list[Expr]) -> Expr:
-        arities = FUNCTIONS | dict.fromkeys(PREDICATES, 1)
+        arities = ARITIES | dict.fromkeys(PREDICATES, 1)
         arities |= {key: 2 if key in ("max", "min", "hypot") else 1 for key in DEFINITIONS}
         require_known("function", name, arities)
         if len(operands) != arities[name]:

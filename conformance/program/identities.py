@@ -7,6 +7,7 @@ from typing import Any
 # Past these a value takes seconds. They are limits on arguments, not on time, so that results repeat.
 MAX_POLYGAMMA_ORDER = 200
 MAX_GAMMA_SHAPE = 100_000
+MAX_PARAMETER = 4096  # of the hypergeometric and incomplete beta functions
 # exp(-3000) is far below every float.
 NEGLIGIBLE_DECAY = 3000
 

@@ -69,6 +69,10 @@ def polygamma(n: Any, x: Any) -> Any:
 
 
 def zeta(s: Any, q: Any) -> Any:
+    if s > 1 and q < 0 and s.is_integer():
+        # The terms below zero, mirrored, are a difference of two sums that start above it.
+        start = q - q.floor()
+        return zeta(s, start) + power(-ONE, s) * (zeta(s, 1 - start) - zeta(s, 1 - q))
     if not (s > 1 and q > 0):
         return NAN
     if s < STEEP_ZETA_ORDER:
@@ -119,6 +123,31 @@ def _lower_gamma(a: Any, x: Any) -> Any:
         for n in range(terms, 0, -1):
             series = series * x / (a + n) + 1
     return series * (a * x.log() - x - (a + 1).lgamma()).exp()
+
+
+def incomplete_beta(upper: bool, a: Any, b: Any, x: Any) -> Any:
+    if not (0 < a <= identities.MAX_PARAMETER and 0 < b <= identities.MAX_PARAMETER and 0 <= x <= 1):
+        return NAN
+    if x.is_zero() or (1 - x).is_zero():
+        return arb(int(upper == x.is_zero()))
+    # The series has no negative term, and is quick on the near side of the mean.
+    mirrored = x * (a + b + 2) > a + 1
+    front = (a * x.log() + b * (-x).log1p() + (a + b).lgamma() - a.lgamma() - b.lgamma()).exp()
+    shape, at = (b, 1 - x) if mirrored else (a, x)
+    tail = front / shape * at.hypgeom_2f1(a + b, 1, shape + 1)
+    return tail if upper == mirrored else 1 - tail
+
+
+def hyp2f1(a: Any, b: Any, c: Any, x: Any) -> Any:
+    if not (x < 1 and all(abs(each) <= identities.MAX_PARAMETER for each in (a, b, c))):
+        return NAN
+    return x.hypgeom_2f1(a, b, c)
+
+
+def spence(x: Any) -> Any:
+    if 0 < x < HALF:
+        return arb.pi() ** 2 / 6 - x.log() * (-x).log1p() - x.polylog(2)
+    return (1 - x).polylog(2)
 
 
 def lgamma(x: Any) -> Any:

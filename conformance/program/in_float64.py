@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from conformance.formats import Array
+from conformance.program.identities import MAX_PARAMETER
 
 
 def sinpi(x: Array) -> Array:
@@ -27,6 +28,16 @@ def trigamma_bound(x: Array) -> Array:
 def special(name: str) -> Callable[..., Any]:
     """A function of `scipy.special`, which is slow to import and so waits for its first use."""
     return lambda *x: getattr(import_module("scipy.special"), name)(*x)
+
+
+def within_reach(name: str) -> Callable[..., Any]:
+    """As `special`, but NaN where an argument before the last is so large that SciPy might loop for minutes."""
+
+    def function(*operands: Array) -> Any:
+        *parameters, x = operands
+        return special(name)(*(np.where(np.abs(each) <= MAX_PARAMETER, each, np.nan) for each in parameters), x)
+
+    return function
 
 
 def unavailable(*operands: Array) -> Array:

@@ -49,6 +49,11 @@ def polygamma(mp: Any, n: Any, x: Any) -> Any:
 
 def zeta(mp: Any, s: Any, q: Any) -> Any:
     """By Euler-Maclaurin, scaled by the first term: mpmath's own tolerance is absolute, so it loses small values."""
+    if q <= 0:
+        start = q - mp.floor(q)
+        if not (start and mp.isint(s)):
+            return mp.nan
+        return zeta(mp, s, start) + (1 if mp.isint(s / 2) else -1) * (zeta(mp, s, 1 - start) - zeta(mp, s, 1 - q))
     total, scaled, head = mp.zero, mp.one, 0
     # The expansion needs a start beyond `s`. The further off that is, the sooner the sum itself ends.
     while head < mp.prec / 2 + (s - q):
@@ -79,6 +84,39 @@ def incomplete_gamma(upper: bool, mp: Any, a: Any, x: Any) -> Any:
         return mp.exp(a * mp.log(x) - x - mp.loggamma(a)) / (x + 1 - a - tail)
     lower = mp.exp(a * mp.log(x) - x - mp.loggamma(a + 1)) * mp.hyp1f1(1, a + 1, x, maxterms=10**5)
     return 1 - lower if upper else lower
+
+
+def incomplete_beta(upper: bool, mp: Any, a: Any, b: Any, x: Any) -> Any:
+    if not (0 < a <= identities.MAX_PARAMETER and 0 < b <= identities.MAX_PARAMETER):
+        return mp.nan
+    mirrored = x * (a + b + 2) > a + 1
+    shape, at = (b, 1 - x) if mirrored else (a, x)
+    tail = at and x**a * mp.exp(b * mp.log1p(-x)) / (shape * mp.beta(a, b)) * _gauss(mp, a + b, 1, shape + 1, at)
+    return tail if upper == mirrored else 1 - tail
+
+
+def hyp2f1(mp: Any, a: Any, b: Any, c: Any, x: Any) -> Any:
+    return _gauss(mp, a, b, c, x) if x < 1 and max(map(abs, (a, b, c))) <= identities.MAX_PARAMETER else mp.nan
+
+
+def _gauss(mp: Any, *arguments: Any) -> Any:
+    """Without `zeroprec`, mpmath gives up on a sum that is exactly zero, as a part of a transformed one may be."""
+    return mp.hyp2f1(*arguments, maxterms=10**5, maxprec=40 * mp.prec + 10**4, zeroprec=8 * mp.prec)
+
+
+def spence(mp: Any, x: Any) -> Any:
+    """Each branch gives the series an argument of at most a half."""
+    if x > 2:
+        return -spence(mp, 1 / x) - mp.log(x) ** 2 / 2
+    if x > 1:
+        return -_dilogarithm(mp, (x - 1) / x) - mp.log(x) ** 2 / 2
+    if 0 < x < 0.5:
+        return mp.pi**2 / 6 - mp.log(x) * mp.log1p(-x) - _dilogarithm(mp, x)
+    return mp.nan if x < 0 else _dilogarithm(mp, 1 - x) if x else mp.pi**2 / 6
+
+
+def _dilogarithm(mp: Any, x: Any) -> Any:
+    return x * mp.hyp3f2(1, 1, 1, 2, 2, x)
 
 
 def bessel(kind: str, order: int, scaled: bool, mp: Any, x: Any) -> Any:

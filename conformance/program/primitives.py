@@ -18,6 +18,8 @@ from conformance.program.in_arb import NAN, TWO, ZERO
 Function = Callable[..., Any]
 # A slope with no closed form: the arithmetics take a difference at twice the precision.
 NUMERIC = "numeric"
+# What a slope calls the arguments, in order.
+OPERAND_NAMES = "xyzw"
 _WIDEST = 64
 
 
@@ -42,13 +44,14 @@ class Trait(Flag):
     SQUARES_ARGUMENT = auto()  # SciPy rounds the square of its argument
     SLOW_WHEN_HUGE = auto()  # mpmath's work grows with the exponent of its last argument
     SLOW_AT_EITHER_END = auto()  # or with that of any argument, huge or tiny
+    UNBOUNDED_ERROR = auto()  # its value in float64 may be far off, so the filter leaves it to Arb
 
 
 @dataclass(frozen=True)
 class Primitive:
     """An evaluation that is left out is the library's function of the same name."""
 
-    # The partial derivatives of f(x) or f(x, y), one for each argument, in forms that do not cancel.
+    # The partial derivatives of f(x), f(x, y) and so on, one for each argument, in forms that do not cancel.
     slopes: tuple[str, ...]
     traits: Trait = Trait.NONE
     float64: Function | None = None  # of arrays; by default NumPy's, or for a series SciPy's
@@ -108,6 +111,16 @@ def _incomplete_gamma(upper: bool, complement: str) -> Primitive:
     )  # fmt: skip
 
 
+def _incomplete_beta(upper: bool, name: str, complement: str) -> Primitive:
+    density = "exp((x - 1) * log(z) + (y - 1) * log1p(-z) + lgamma(x + y) - lgamma(x) - lgamma(y))"
+    return Primitive(
+        (NUMERIC, NUMERIC, f"-{density}" if upper else density), _MANY_ARGUMENTS, in_float64.within_reach(name),
+        partial(in_arb.incomplete_beta, upper), mpmath=partial(in_mpmath.incomplete_beta, upper), series=(60, 1.2),
+        complement=complement,
+    )  # fmt: skip
+
+
+_MANY_ARGUMENTS = Trait.SLOW_AT_EITHER_END | Trait.UNBOUNDED_ERROR
 _PART = Trait.COMPLEX | Trait.EXACT
 _CUT = Trait.COMPLEX | Trait.HAS_CUT
 _UNCUT = Trait.COMPLEX | Trait.SLOW_WHEN_HUGE
@@ -214,6 +227,13 @@ PRIMITIVES: dict[str, Primitive] = {
                       in_float64.unavailable, in_arb.zeta, mpmath=in_mpmath.zeta, series=(40, 2.0)),
     "gammainc": _incomplete_gamma(False, "gammaincc"),
     "gammaincc": _incomplete_gamma(True, "gammainc"),
+    "betainc": _incomplete_beta(False, "betainc", "betaincc"),
+    "betaincc": _incomplete_beta(True, "betaincc", "betainc"),
+    "hyp2f1": Primitive((NUMERIC, NUMERIC, NUMERIC, "x * y / z * hyp2f1(x + 1, y + 1, z + 1, w)"), _MANY_ARGUMENTS,
+                        in_float64.within_reach("hyp2f1"), in_arb.hyp2f1, mpmath=in_mpmath.hyp2f1, series=(150, 1.2)),
+    "expi": Primitive(("exp(x) / x",), Trait.OVERFLOWS | Trait.BACKWARD_STABLE | Trait.SLOW_WHEN_HUGE,
+                      arb=methodcaller("ei"), mpmath=lambda mp, x: mp.ei(x), series=(30, 1.4)),
+    "spence": Primitive(("log(x) / (1 - x)",), arb=in_arb.spence, mpmath=in_mpmath.spence, series=(20, 1.4)),
 
     "i0": _bessel("i0", "i1(x)", Trait.OVERFLOWS),
     "i1": _bessel("i1", "i0(x) - f / x", Trait.OVERFLOWS),
@@ -235,7 +255,9 @@ PRIMITIVES: dict[str, Primitive] = {
 }
 # fmt: on
 # Those that a formula calls by name, each with its number of arguments.
-FUNCTIONS = {name: len(each.slopes) for name, each in PRIMITIVES.items() if name.isidentifier() and each.slopes}
+ARITIES = {name: len(each.slopes) for name, each in PRIMITIVES.items() if name.isidentifier() and each.slopes}
+# Those of them that a graph of arrays can differentiate too.
+FUNCTIONS = {name: arity for name, arity in ARITIES.items() if arity <= 2}
 
 
 @cache

@@ -108,6 +108,13 @@ ELEMENTARY = [
     op("sigmoid", lambda x: mp.exp(x) / (1 + mp.exp(x)), BOTH),
 ]
 
+_SHARE = Drawn(low=0.1, high=0.7)
+# The graph differentiates no function of more than two arguments.
+_WITHOUT_SLOPES = [
+    op("betainc", lambda a, b, x: mp.betainc(a, b, 0, x, regularized=True), REAL, POSITIVE, POSITIVE, _SHARE),
+    op("betaincc", lambda a, b, x: mp.betainc(a, b, x, 1, regularized=True), REAL, POSITIVE, POSITIVE, _SHARE),
+    op("hyp2f1", mp.hyp2f1, REAL, POSITIVE, POSITIVE, POSITIVE, _SHARE),
+]
 _SPECIAL = [
     op("erf", mp.erf, BOTH),
     op("erfc", mp.erfc, BOTH),
@@ -121,6 +128,9 @@ _SPECIAL = [
     op("zeta", mp.zeta, REAL, ORDER, POSITIVE),
     op("gammainc", lambda a, x: mp.gammainc(a, 0, x, regularized=True), REAL, ORDER, POSITIVE),
     op("gammaincc", lambda a, x: 1 - mp.gammainc(a, 0, x, regularized=True), REAL, ORDER, POSITIVE),
+    op("expi", mp.ei, REAL, Drawn(low=0.5, high=4)),
+    op("spence", lambda x: mp.re(mp.polylog(2, 1 - x)), REAL, Drawn(low=0.3, high=1.7)),
+    *(replace(entry, checks=("forward",)) for entry in _WITHOUT_SLOPES),
     *(op(f"i{n}", partial(mp.besseli, n)) for n in (0, 1)),
     *(op(f"j{n}", partial(mp.besselj, n)) for n in (0, 1)),
     *(op(f"y{n}", partial(mp.bessely, n), REAL, POSITIVE) for n in (0, 1)),

@@ -123,6 +123,8 @@ VOCABULARY = Vocabulary(
         "expm1": _recent("Expm1"),
         "log1p": _recent("Log1p"),
         "silu": _recent("Swish"),
+        "swiglu": _recent("SwiGLU"),
+        "geglu": _recent("GeGLU"),
         "leaky_relu": _node("LeakyRelu", ", alpha=0.01"),
         "gelu_tanh": _node("Gelu", ", approximate='tanh'"),
         "relu6": _node("Clip", ", *np.array([0, 6], {0}.dtype)"),

@@ -63,6 +63,8 @@ VOCABULARY = Vocabulary(
         "polygamma": "tf.math.polygamma(tf.cast({0}, {1}.dtype), {1})",
         "gammainc": "tf.math.igamma",
         "gammaincc": "tf.math.igammac",
+        "expi": "tf.math.special.expint",
+        "betainc": _broadcast("tf.math.betainc({0}, {1}, {2})"),
         "betaln": _broadcast("tf.math.lbeta(tf.stack([{0}, {1}], axis=-1))"),
         "div_no_nan": "tf.math.divide_no_nan",
         "floor_divide": "tf.math.floordiv",
