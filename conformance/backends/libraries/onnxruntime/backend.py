@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 
 import onnx
 import onnxruntime
@@ -78,6 +79,13 @@ def _index(operator: str) -> Spelling:
     return spell
 
 
+def _swiglu(site: Site) -> str:
+    """The operator does not broadcast."""
+    if len({array.shape for array in site.arrays}) > 1:
+        site = replace(site, args=(f"*map(np.array, np.broadcast_arrays({', '.join(site.args)}))",))
+    return _recent("SwiGLU")(site)
+
+
 def _remainder(site: Site) -> str:
     if format_of(site.arrays[0].dtype).inexact:
         raise Unsupported("on floats, Mod takes the dividend's sign")
@@ -123,8 +131,7 @@ VOCABULARY = Vocabulary(
         "expm1": _recent("Expm1"),
         "log1p": _recent("Log1p"),
         "silu": _recent("Swish"),
-        "swiglu": _recent("SwiGLU"),
-        "geglu": _recent("GeGLU"),
+        "swiglu": _swiglu,
         "leaky_relu": _node("LeakyRelu", ", alpha=0.01"),
         "gelu_tanh": _node("Gelu", ", approximate='tanh'"),
         "relu6": _node("Clip", ", *np.array([0, 6], {0}.dtype)"),
@@ -158,7 +165,7 @@ class OnnxRuntime(NumPy):
     refusals = Refusals(
         {
             "InvalidGraph": r"Type Error: Type 'tensor|No Op registered for",
-            "NotImplemented": "Could not find an implementation",
+            "NotImplemented": "Could not find an implementation|Failed to find kernel",
             "Fail": "Opset .* is under development|Current official support for domain",
         }
     )
