@@ -104,6 +104,9 @@ class Elementwise(Op, kw_only=True, frozen=True):
         """The arguments that `check` differentiates by; `[()]` for the value itself."""
         free = [i for i, name in enumerate(self.argument_names) if name not in self.argument_dtypes]
         if check in SECOND_ORDER:
+            if len(self.parameter_arguments) > 1:
+                # The budgets of these pairs would take the oracle minutes, in differences of the third order.
+                free = [i for i in free if self.argument_names[i] not in self.parameter_arguments]
             return [(i, j) for i in free for j in free if i <= j]
         return [()] if check == "forward" else [(i,) for i in free]
 
@@ -156,6 +159,8 @@ class Elementwise(Op, kw_only=True, frozen=True):
                 raise UsageError(f"choices: {name!r} must be an int32 argument, with at least one value")
         if len(self.argument_dtypes) == len(names):
             raise UsageError("argument_dtypes: one argument at least must have the dtype under test")
+        if self.parameter_arguments and set(names) <= {*self.parameter_arguments, *self.argument_dtypes}:
+            raise UsageError("parameter_arguments: one argument at least must be left as the variable")
 
     def _verify_functions(self, fmt: Format) -> None:
         for part in self.expression(fmt).walk():

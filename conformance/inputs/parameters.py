@@ -1,7 +1,7 @@
 """Points for a special function of some parameters and a variable, such as `hyp2f1(a, b, c, x)`.
 
-Libraries choose a series, a recurrence or an expansion by the parameters' size, by whether they or their differences are
-whole, and by where the variable lies. So each kind of parameter meets each range of the variable.
+Libraries choose a series, a recurrence or an expansion by the parameters' size, by whether they or their differences
+are whole, and by where the variable lies. So each kind of parameter meets each range of the variable.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,11 +17,16 @@ SIZES = (4, 32, 512)
 _BESIDE_AN_EDGE = 2
 
 
-def edges_in_turn(count: int, fmt: Format, draws: Draws) -> list[Array]:
-    """Each of `count` arguments at each edge, with the others ordinary. A cross product would cost minutes."""
-    values = np.repeat(core_edges(fmt), _BESIDE_AN_EDGE)
-    turn = np.repeat(np.arange(count), len(values))
-    return [np.where(turn == at, np.tile(values, count), draws.uniform(0.1, 1, len(turn))) for at in range(count)]
+def edges_in_turn(is_parameter: Sequence[bool], fmt: Format, draws: Draws) -> list[Array]:
+    """Each argument at each edge, with the others ordinary. A cross product would cost minutes.
+
+    A parameter gets no subnormal, where the slope by it would take thousands of bits.
+    """
+    edges = core_edges(fmt)
+    of_a_parameter = np.where(np.abs(edges) == fmt.least, np.copysign(fmt.eps, edges), edges)
+    values = np.repeat(np.concatenate([of_a_parameter if each else edges for each in is_parameter]), _BESIDE_AN_EDGE)
+    turn = np.repeat(np.arange(len(is_parameter)), len(edges) * _BESIDE_AN_EDGE)
+    return [np.where(turn == at, values, draws.uniform(0.1, 1, len(turn))) for at in range(len(is_parameter))]
 
 
 def fill(is_parameter: Sequence[bool], fmt: Format, draws: Draws, count: int) -> Iterator[list[Array]]:
@@ -42,7 +47,7 @@ def _parameters(arguments: int, draws: Draws, count: int) -> Array:
 
     size, step = mostly_shared(SIZES), mostly_shared([1, 0.5, 2.0**-44])
     values = np.ceil(size * (1 - draws.unit(size.size).reshape(size.shape)) / step) * step
-    return np.where(draws.integers(0, 7, size.size).reshape(size.shape) == 0, -values, values)
+    return np.asarray(np.where(draws.integers(0, 7, size.size).reshape(size.shape) == 0, -values, values))
 
 
 def _variables(balance: Array, fmt: Format, draws: Draws) -> list[Array]:

@@ -197,13 +197,15 @@ class ElementwiseJudge:
         return np.isin(fmt.widen(points[0]), neighbours)
 
     def _out_of_range(self, points: Points, got: Array, exact: Exact, scores: Scores) -> Array:
-        """Where a derivative overflows, with or without its cotangent, or is lost because the op's value does."""
+        """Where a derivative overflows, with or without its cotangent, or is lost because a complex value does."""
         beyond = ~np.isfinite(exact.rounded(self.fmt))
         index = np.flatnonzero(scores.failing & ~beyond & ~np.isfinite(got))
         if index.size:
             *arguments, cotangent = take(points, index)
-            value = replace(self.quantity, check="forward", wrt=())
-            overflows = np.isinf(value.reference(arguments, ROUGH).exact.rounded(value.result_format))
+            overflows = np.zeros(index.size, bool)
+            if self.quantity.is_complex:
+                value = replace(self.quantity, check="forward", wrt=())
+                overflows = np.isinf(value.reference(arguments, ROUGH).exact.rounded(value.result_format))
             slope = np.abs(exact.hi[index]) / np.abs(self.quantity.formats[-1].widen(cotangent))
             # A cotangent may be multiplied in before a factor that brings the product back.
             beyond[index] = overflows | ((cotangent != 1) & (slope > self.fmt.largest / 4))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from flint import acb, arb, ctx
 
 from conformance.program import identities
@@ -14,6 +15,12 @@ ZERO, HALF, ONE, TWO = arb(0), arb(0.5), arb(1), arb(2)
 # From these on, Arb's own sums take far longer than ours.
 STEEP_ZETA_ORDER = 500
 LONG_GAMMA_SERIES = 1000
+# And from this on, ours takes longer than Arb's.
+LONG_GAUSS_SERIES = 4096
+# Enough for a slope at any float64. At more bits than this, one value can take seconds.
+MAX_GAUSS_PRECISION = 3000
+# Where Arb chooses the method, it can from here on.
+MAX_TRANSFORMED_PRECISION = 700
 
 
 @contextmanager
@@ -134,14 +141,46 @@ def incomplete_beta(upper: bool, a: Any, b: Any, x: Any) -> Any:
     mirrored = x * (a + b + 2) > a + 1
     front = (a * x.log() + b * (-x).log1p() + (a + b).lgamma() - a.lgamma() - b.lgamma()).exp()
     shape, at = (b, 1 - x) if mirrored else (a, x)
-    tail = front / shape * at.hypgeom_2f1(a + b, 1, shape + 1)
+    tail = front / shape * _gauss(a + b, ONE, shape + 1, at)
     return tail if upper == mirrored else 1 - tail
 
 
 def hyp2f1(a: Any, b: Any, c: Any, x: Any) -> Any:
     if not (x < 1 and all(abs(each) <= identities.MAX_PARAMETER for each in (a, b, c))):
         return NAN
-    return x.hypgeom_2f1(a, b, c)
+    return _gauss(a, b, c, x)
+
+
+def _gauss(a: Any, b: Any, c: Any, x: Any) -> Any:
+    """By its series, unless that is long. Left to choose, Arb integrates numerically for large parameters."""
+    if ctx.prec > MAX_GAUSS_PRECISION:
+        return NAN
+    # Pfaff's transformation takes a negative x to between 0 and 1.
+    second, at = (c - b, x / (x - 1)) if x < 0 else (b, x)
+    if (plan := _gauss_terms(float(a), float(second), float(c), float(at))) is None:
+        return x.hypgeom_2f1(a, b, c) if ctx.prec <= MAX_TRANSFORMED_PRECISION else NAN
+    terms, cancelled = plan
+    with precision(ctx.prec + cancelled):
+        second, at, scale = (c - b, x / (x - 1), (1 - x) ** -a) if x < 0 else (b, x, ONE)
+        return scale * acb(at).hypgeom([a, second], [c], n=terms).real
+
+
+def _gauss_terms(a: float, b: float, c: float, x: float) -> tuple[int, int] | None:
+    """How many terms the series needs, and about how many bits cancel in it. None if it is too long."""
+    for length in (256, LONG_GAUSS_SERIES):
+        n = np.arange(length)
+        with np.errstate(all="ignore"):
+            # A factor that is zero as a float may be tiny as a ball, and then the series goes on.
+            factors = [np.fmax(np.abs(each + n), 2.0**-64) for each in (a, b, c)]
+            sizes = np.cumsum(np.log2(factors[0] * factors[1] * x / (factors[2] * (n + 1))))
+            # Arb's bound on the rest is infinite until this falls below 1.
+            ratio = x * (1 + abs(a - c) / factors[2]) * (1 + abs(b - 1) / (n + 1))
+        peak = np.fmax(np.maximum.accumulate(sizes), 0)
+        cancelled = peak if min(a, b, c) < 0 else 0 * peak
+        enough = np.flatnonzero((sizes < peak - 2 * cancelled - ctx.prec - 8) & (ratio < 1 - 2**-7) & (c + n > 1))
+        if enough.size:
+            return int(enough[0]) + 2, int(cancelled[enough[0]]) + 16
+    return None
 
 
 def spence(x: Any) -> Any:

@@ -103,7 +103,8 @@ def passes(op, dtype, point, got, check="forward", wrt=(), profile="default"):
         ("hypot", [0, 0, 1], np.nan, True),
         ("exp", [88.8, 0.5], np.inf, True),
         ("exp", [87.0, 0.5], np.inf, False),
-        ("exp2", [128, 1], np.inf, True),
+        ("exp2", [128, 1], np.inf, False),
+        ("exp2", [129, 1], np.inf, True),
         ("square", [1e30, 1], 0, False),
     ],
 )

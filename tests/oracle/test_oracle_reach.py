@@ -17,7 +17,7 @@ from conformance.oracle.exact import Origin
 from conformance.oracle.multiprecision import Multiprecision
 from conformance.program import identities
 from conformance.program.in_arb import precision
-from conformance.program.primitives import FUNCTIONS
+from conformance.program.primitives import ARITIES
 
 
 def quantity(formula, dtype="float64"):
@@ -36,14 +36,14 @@ def test_arbs_value_stands_where_mpmath_would_run_on(formula, value):
     assert exact.hi.tolist() == [asked.reference(points).exact.hi[0], value]
 
 
-@pytest.mark.parametrize("name", sorted(FUNCTIONS.keys() - {"popcount"}))
+@pytest.mark.parametrize("name", sorted(ARITIES.keys() - {"popcount"}))
 def test_every_primitive_returns_from_mpmath_at_arguments_of_any_size(name):
     arithmetic = Multiprecision(128, is_complex=False)
     with precision(128):
         sizes = [arb(1.3) * arb(2) ** exponent for exponent in (10**8, 10**30, -(10**8), -(10**30))]
     last = objects(arithmetic.from_ball((sign * size).mid()) for size in sizes for sign in (1, -1))
     first = objects([arithmetic.mp.mpf(2)] * len(last))
-    values = arithmetic.apply(name, [first, last][-FUNCTIONS[name] :])
+    values = arithmetic.apply(name, [first] * (ARITIES[name] - 1) + [last])
     assert [isinstance(value, arithmetic.mp.mpf) for value in values] == [True] * len(last)
 
 
