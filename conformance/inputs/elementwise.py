@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conformance.formats import Array, Format, join
-from conformance.inputs import edges
+from conformance.inputs import edges, parameters
 from conformance.inputs.draws import Draws
 from conformance.inputs.edges import both_signs
 from conformance.inputs.landmarks import landmarks
@@ -124,7 +124,7 @@ def _inexact(quantity: Quantity, seed: int, thinning: int, cache: bool) -> Itera
     if fmt.kind == "complex":
         blocks = _complex_unary(fmt.part, seed) if len(free) == 1 else _complex_pairs(fmt.part, seed)
     else:
-        blocks = {1: _real_unary, 2: _real_pairs, 3: _real_triples}[len(free)](fmt, seed)
+        blocks = _real([op.argument_names[at] in op.parameter_arguments for at in free], quantity, seed)
     draws = Draws(FIXED_STREAM, 0)
     for index, block in enumerate(blocks):
         columns = [np.ravel(column)[:: thinning if index else 1] for column in np.broadcast_arrays(*block)]
@@ -137,6 +137,24 @@ def _inexact(quantity: Quantity, seed: int, thinning: int, cache: bool) -> Itera
             yield _with_discrete_arguments(quantity, columns, draws)
         if op.result_format(fmt).inexact and op.accuracy != "exact" and len(op.argument_names) < 3:
             yield from _around_landmarks(quantity, 1 if thinning == 1 and len(free) == 1 else 4, cache)
+
+
+def _real(is_parameter: Sequence[bool], quantity: Quantity, seed: int) -> list[Block]:
+    fmt, arity, fixed = quantity.fmt, len(is_parameter), Draws(FIXED_STREAM, 10)
+    if arity < 3:
+        blocks = (_real_unary if arity == 1 else _real_pairs)(fmt, seed)
+    else:
+        blocks = (
+            [parameters.edges_in_turn(is_parameter, fmt, fixed)]
+            if any(is_parameter)
+            else _real_tuples(arity, fmt, seed)
+        )
+    if not any(is_parameter):
+        return blocks
+    # A slope by a parameter is a difference, and so is its slope by each of the others.
+    count = 512 if quantity.check == "forward" or arity < 3 else 128
+    moved = map(_Moving, parameters.fill(is_parameter, fmt, Draws(seed, 10), count // 8))
+    return [*blocks, *parameters.fill(is_parameter, fmt, fixed, count), *moved]
 
 
 def _around_landmarks(quantity: Quantity, stride: int, cache: bool) -> Iterator[Block]:
@@ -244,14 +262,14 @@ def _real_pairs(fmt: Format, seed: int) -> list[Block]:
 
 
 @lru_cache(8)
-def _real_triples(fmt: Format, seed: int) -> list[Block]:
+def _real_tuples(arity: int, fmt: Format, seed: int) -> list[Block]:
     fixed, moving = Draws(FIXED_STREAM, 3), Draws(seed)
     return [
-        _cross([edges.core_edges(fmt)] * 3),
-        [fixed.anywhere(fmt, 512) for _ in range(3)],
-        [fixed.integers(-4, 4, 512) / 2 for _ in range(3)],
-        [fixed.uniform(-10, 10, 512) for _ in range(3)],
-        _Moving(moving.uniform(-10, 10, 512) for _ in range(3)),
+        _cross([edges.core_edges(fmt)] * arity),
+        [fixed.anywhere(fmt, 512) for _ in range(arity)],
+        [fixed.integers(-4, 4, 512) / 2 for _ in range(arity)],
+        [fixed.uniform(-10, 10, 512) for _ in range(arity)],
+        _Moving(moving.uniform(-10, 10, 512) for _ in range(arity)),
     ]
 
 

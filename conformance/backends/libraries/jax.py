@@ -10,7 +10,7 @@ import numpy as np
 
 from conformance.backends import cpu
 from conformance.backends.base import Backend, Failed, Function, Staged, Tensor, function_of
-from conformance.backends.protocol import Failure
+from conformance.backends.protocol import Failure, OpName
 from conformance.backends.refusals import Refusals, describe
 from conformance.backends.reproducer import Script
 from conformance.backends.spelling import Unsupported, Vocabulary, of_rank, product
@@ -20,6 +20,9 @@ from conformance.results import CHECKS
 
 # Each takes over a megabyte, and those of single primitives serve many ops.
 _MAX_EXECUTABLES = 400
+# On an array, these run every branch at every element, and a continued fraction all but hangs at a small one.
+_ONE_AT_A_TIME = ("exp1", "expi")
+_MAP = "jax.jit(jax.lax.map, static_argnums=0)"  # without `jit`, each call would compile anew
 
 VOCABULARY = Vocabulary(
     imports="import jax\nimport jax.numpy as jnp",
@@ -33,6 +36,7 @@ VOCABULARY = Vocabulary(
         "lgamma": "jax.scipy.special.gammaln",
         "j0": "jax.scipy.special.bessel_jn({0}, v=1)[0]",
         "j1": "jax.scipy.special.bessel_jn({0}, v=1)[1]",
+        **{op: f"{_MAP}(jax.scipy.special.{op}, {{0}}.ravel()).reshape({{0}}.shape)" for op in _ONE_AT_A_TIME},
         "complex": "jax.lax.complex(*jnp.broadcast_arrays({0}, {1}))",
         "astype": "jnp.astype({0}, {dtype})",
         "bitcast": "jax.lax.bitcast_convert_type({0}, {dtype})",
@@ -110,6 +114,11 @@ class Jax(Backend):
         if self._executables > _MAX_EXECUTABLES:
             jax.clear_caches()
             self._executables = 0
+
+    def missing(self, op: OpName, check: str) -> str | None:
+        if self._mapped and op.name in _ONE_AT_A_TIME and not self.impl:
+            return f"mapped over an array, JAX's {op.name} runs for hours at small arguments"
+        return super().missing(op, check)
 
     def version(self) -> str:
         return str(jax.__version__)
