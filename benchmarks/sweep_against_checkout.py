@@ -13,8 +13,7 @@ from pathlib import Path
 
 from measure import geometric_mean, measure, verdict
 
-# How many chunks, and their size.
-CHUNKS = {"float32": (3, 2**24), "float16": (6, 2**22), "bfloat16": (6, 2**22)}
+CHUNKS, CHUNK = 4, 2**24
 FAR_FROM_ZERO = ("0x1p10", "0x1p127")
 SWEEPS = [
     ("tan", "float32", FAR_FROM_ZERO),
@@ -59,7 +58,7 @@ print(json.dumps([*costs, found]))
 
 def sweep(checkout, op, dtype, ends):
     """Nanoseconds an input in the worker and in the backend's process, and the counts, worst errors and failures."""
-    command = [sys.executable, "-P", "-c", PROGRAM, json.dumps([op, dtype, ends, *CHUNKS[dtype]])]
+    command = [sys.executable, "-P", "-c", PROGRAM, json.dumps([op, dtype, ends, CHUNKS, CHUNK])]
     return json.loads(measure(command, statuses=[0], PYTHONPATH=str(checkout)).output.splitlines()[-1])
 
 

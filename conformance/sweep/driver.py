@@ -216,10 +216,10 @@ class Sweep:
     def _chunk_size(self, domain: Domain) -> int:
         if self.session.settings.mpmath_only:
             return 2**13
-        if not domain.is_float32 or len(domain) < 2**27:
+        if len(domain) < 2**27:
             return 2**22
         # Each chunk costs some milliseconds of exact samples and judging, as much as 2**22 smooth points do.
-        return 2**24 if len(domain) < 2**28 else 2**25
+        return 2**25 if domain.is_float32 and len(domain) >= 2**28 else 2**24
 
     def _fold(self, chunk: Chunk, later: list[Tally]) -> None:
         tallies = dict(self.state.progress.tallies)

@@ -12,7 +12,7 @@ from conformance.sweep.pieces import MAX_DOUBT, ROW, Smooth, unit_at
 
 TILE = 2**18
 # NumPy makes many passes, so it takes a tile in parts that stay in the processor's cache.
-_PART = 2**15
+_PART = 2**16
 
 
 class Tiles:
@@ -75,7 +75,11 @@ class Tiles:
         total, product = (each[: len(rows) * ROW].reshape(-1, ROW) for each in (buffer, self._gap))
         np.einsum("i,j->ij", rows[:, -1], columns[-1], out=total)
         for term in reversed(range(len(columns) - 1)):
-            np.add(total, np.einsum("i,j->ij", rows[:, term], columns[term], out=product), out=total)
+            # A polynomial's first column is all ones.
+            if not term and (columns[0] == 1).all():
+                np.add(total, rows[:, :1], out=total)
+            else:
+                np.add(total, np.einsum("i,j->ij", rows[:, term], columns[term], out=product), out=total)
         return total.ravel()
 
     def _units(self, piece: Smooth, right: Array, fmt: Format) -> tuple[Array | float, Array, Array]:
@@ -114,7 +118,8 @@ class Tiles:
         np.abs(error, out=error)
         if np.isnan(error.max()):
             error[np.isnan(error)] = np.inf
-        error[blind] = error[on_a_power[error[on_a_power] >= CLEAR_OF_A_POWER]] = np.inf
+        if blind.size or on_a_power.size:
+            error[blind] = error[on_a_power[error[on_a_power] >= CLEAR_OF_A_POWER]] = np.inf
 
     def count_errors(self, error: Array, bands: Array) -> tuple[list[int], Array]:
         """How many errors are above each band, and the points within any. Their errors become -1.
