@@ -67,6 +67,24 @@ class Diagnosis(Record, omit_defaults=True):
     advice: list[str] = []
 
 
+class Mildest(Record, kw_only=True, omit_defaults=True):
+    """The failing input of a finding that is nearest to ordinary ones. Its fields mean what a finding's do."""
+
+    severity: Severity
+    cotangent: Scalar | None = None
+    inputs: list[Scalar] = []
+    got: Scalar | None = None
+    want: Scalar | None = None
+    error: float | None = None
+    budget: float | None = None
+    why: str = ""
+    message: str = ""
+    layout: str | None = None
+    length: int | None = None
+    rerun: str = ""
+    reproducer: str = ""
+
+
 class Finding(Record, kw_only=True):
     """Failing points of one kind in one region. The witness is the worst of them."""
 
@@ -89,6 +107,9 @@ class Finding(Record, kw_only=True):
     layout: str | None = None  # set, as is `length`, only if the fault needs it
     length: int | None = None
     array: ArrayWitness | None = None
+    mildest: Mildest | None = None  # unless it is the witness, or the finding is tolerated
+    remoteness: float | None = None  # of the mildest input; up to 1, it is ordinary
+    least_magnitude: str | None = None  # the least M for which a failing input has all its arguments in [-M, M]
     cells: dict[str, tuple[float, float]] = {}  # grid cell -> worst error, worst error over its budget
     # The cells whose worst point depends on the seed -> the same over the other points, or None if they all pass.
     seed_cells: dict[str, tuple[float, float] | None] = {}
@@ -225,8 +246,11 @@ class Result(Record, kw_only=True):
     reason: str = ""  # why it is unsupported, or an error
     result_dtype: str = ""  # the dtype of `got` and `want`
     arguments: list[str] = []  # the names of a finding's inputs
+    definition: str = ""  # the op's formula or meaning, as is `standard` only if there are findings
+    standard: str = ""  # where its special values come from
     conventions: dict[str, str] = {}  # the backend's choices where several are right
     allclose: tuple[float, float] | None = None  # an rtol and atol that all finite results meet
+    allclose_ordinary: tuple[float, float] | None = None  # the same, at ordinary inputs
     plot: Curve | Plane | None = None
     digest: str = ""  # of everything that the backend returned
     exhaustive: Exhaustive | None = None

@@ -1,7 +1,9 @@
 """Writes a call as a few lines of Python that need only the library and NumPy."""
 
+import ast
+import keyword
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from textwrap import indent
 
@@ -81,6 +83,36 @@ def write(replay: Replay, script: Script, builder: CallBuilder, target: Target, 
     if replay.want:
         lines.append(f"print('want', {replay.want!r})")
     return _with_set_up(lines, script, builder, target)
+
+
+def with_argument_names(script: str, replay: Replay, names: Sequence[str]) -> str:
+    """A script of `write`, with the op's own names for its arguments. Unchanged if it uses those otherwise."""
+    ours = argument_names(len(replay.call.args))
+    if len(names) != len(ours) or tuple(names) == ours or not all(map(_is_a_name, names)):
+        return script
+    renamed = dict(zip(ours, names, strict=True))
+    try:
+        tree = ast.parse(script)
+    except SyntaxError:  # An adapter may write what it likes.
+        return script
+    # What comes before the first input is the library's set-up, whose functions have names of their own.
+    statements = [inner for node in tree.body for inner in (node.body if isinstance(node, ast.With) else [node])]
+    first = next((node for node in statements if ast.unparse(node).startswith(f"{ours[0]} = ")), None)
+    uses = [
+        (node.lineno - 1, node.col_offset, node.id if isinstance(node, ast.Name) else node.arg)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Name | ast.arg) and first and node.lineno >= first.lineno
+    ]
+    if ({name for _, _, name in uses} - set(ours) | {"want"}) & set(names):
+        return script
+    lines = script.encode().split(b"\n")
+    for line, column, name in sorted((use for use in uses if use[2] in renamed), reverse=True):
+        lines[line] = lines[line][:column] + renamed[name].encode() + lines[line][column + len(name) :]
+    return b"\n".join(lines).decode()
+
+
+def _is_a_name(text: str) -> bool:
+    return text.isidentifier() and not keyword.iskeyword(text)
 
 
 def _with_set_up(lines: list[str], script: Script, builder: CallBuilder, target: Target) -> str:

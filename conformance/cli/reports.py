@@ -33,12 +33,39 @@ def _read(path: Path) -> "Run":
     return run
 
 
+def _print_bug_report(run: "Run", name: str, position: int) -> None:
+    from conformance.errors import unknown
+    from conformance.report.bug import bug_report
+    from conformance.report.findings import WORDS
+    from conformance.report.overview import findings_of
+    from conformance.report.text import counted
+
+    if name not in (names := {each for result in run.results for each in (result.op, result.id)}):
+        raise unknown("op or case", name, names)
+    found = [pair for pair in findings_of(run, WORDS) if name in (pair[0].op, pair[0].id)]
+    if position > len(found):
+        raise UsageError(f"{name} has {counted(len(found), 'finding')} in these results")
+    click.echo(bug_report(*found[position - 1], run.environment), nl=False)
+    if len(found) > 1:
+        click.echo(f"This is finding {position} of {len(found)}; --finding N gives another.", err=True)
+
+
 @click.command()
 @click.argument("results", metavar="RESULTS.json", type=FILE)
 @click.option("--out", type=FILE, metavar="DIR", help="Default: the folder of the results.")
 @click.option("--markdown", type=click.Choice(["accuracy", "conventions"]), help="Print these tables instead.")
-def report(results: Path, out: Path | None, markdown: str | None) -> None:
+@click.option("--bug", metavar="NAME", help="Print a bug report instead, on an op, or a case by its name in JUnit XML.")
+@click.option("--finding", type=click.IntRange(min=1), metavar="N", help="With --bug: which of its findings.")
+def report(results: Path, out: Path | None, markdown: str | None, bug: str | None, finding: int | None) -> None:
     """Write the HTML report and JUnit XML for saved results."""
+    if bug is not None and (out or markdown):
+        raise UsageError("--bug prints one report, and cannot be combined with --out or --markdown")
+    if bug is not None:
+        _print_bug_report(_read(results), bug, finding or 1)
+        return
+    if finding:
+        raise UsageError("--finding chooses among the findings that --bug names; give --bug too")
+
     from conformance.report import previous
 
     # Beside the results, a results.json may be another run's.
@@ -81,7 +108,7 @@ def diff(old: Path, new: Path, style: Style | None, out: Path | None) -> int:
         raise UsageError(f"{out} is also an input; write the comparison to another file")
     style = style or _BY_SUFFIX.get(out.suffix if out else "", "text")
     before, after = _read(old), _read(new)
-    difference = compare(before, after)
+    difference = compare(before, after, (str(old), str(new)))
     if out is None:
         click.echo(render(difference, style))
     else:

@@ -1,12 +1,15 @@
 """What a tally keeps of one cell of the grid."""
 
+from collections.abc import Sequence
 from itertools import zip_longest
 
 import numpy as np
+from msgspec import structs
 
 from conformance.files import Record
 from conformance.formats import Array, hexadecimal
-from conformance.judge.regions import cell_name
+from conformance.judge.ordinary import least_magnitude, remoteness
+from conformance.judge.regions import Axis, cell_name
 from conformance.judge.scored import Point, Scored
 from conformance.judge.scores import SLACK, WRONG, over_budget
 from conformance.judge.shares import counts_over
@@ -15,6 +18,20 @@ from conformance.results import ERROR_CAP, KINDS
 
 Place = tuple[int, ...] | str  # a cell of each axis, or a label
 Worst = tuple[float, float]  # the greatest error, and the greatest error over its budget
+
+
+class MildestPoint(Record):
+    """Of some failing points, the one nearest to ordinary inputs."""
+
+    # The least wins: whether it is not ordinary, whether it is not plain, its arguments' greatest and total remoteness.
+    rank: tuple[bool, bool, float, float]
+    point: Point
+    severity: int
+    least_magnitude: str  # over all the points, in hexadecimal
+
+    def merged(self, other: "MildestPoint") -> "MildestPoint":
+        least = min(self.least_magnitude, other.least_magnitude, key=float.fromhex)
+        return structs.replace(other if other.rank < self.rank else self, least_magnitude=least)
 
 
 class Failures(Record, kw_only=True):
@@ -32,8 +49,11 @@ class Failures(Record, kw_only=True):
     counts_over: list[int] | None = None  # see `shares`
     plainly_wrong: bool = False
     span: list[tuple[str, str]] = []  # for each axis, in hexadecimal
+    # None for a label or a failed call, and if some of the points were saved by a release that did not keep it.
+    mildest: MildestPoint | None = None
 
     def absorb(self, other: "Failures") -> None:
+        self.mildest = self.mildest and other.mildest and self.mildest.merged(other.mildest)
         if other.rank > self.rank:
             self.rank, self.witness = other.rank, other.witness
         self.count += other.count
@@ -69,12 +89,24 @@ def failures_of(scored: Scored, trial: int, index: Array) -> Failures:
     )
     if not isinstance(scored.where, str) and any(axis.of == "float" for axis in scored.where):
         found.span = [span_of(axis.values[index]) for axis in scored.where]
+    if scored.where and not isinstance(scored.where, str):
+        found.mildest = _mildest(scored, scored.where, trial, index)
     if sampling := scored.sampling:
         found.counts_over = counts_over(excess[np.broadcast_to(sampling.fixed, len(scored.scores))[index]]).tolist()
     if (failed := (scores.former_budget == 0) | (error > scores.former_budget) | (error == ERROR_CAP)).any():
         excess = over_budget(error, np.fmax(scores.budget, scores.former_budget))
         found.former = int(scores.severity[failed].max()), float(error[failed].max()), float(excess[failed].max())
     return found
+
+
+def _mildest(scored: Scored, axes: Sequence[Axis], trial: int, index: Array) -> MildestPoint:
+    each = remoteness(axes, index)
+    greatest, total = each.max(axis=0), each.sum(axis=0)
+    odd = np.zeros(len(index), bool) if scored.plain is None else ~scored.plain[index]
+    first = np.lexsort((total, greatest, odd, greatest > 1))[0]
+    rank, at = (bool(greatest[first] > 1), bool(odd[first]), float(greatest[first]), float(total[first])), index[first]
+    least = hexadecimal(least_magnitude(axes, index))
+    return MildestPoint(rank, scored.point(trial, int(at)), int(scored.scores.severity[at]), least)
 
 
 class Cell(Record, kw_only=True):

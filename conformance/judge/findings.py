@@ -10,7 +10,6 @@ from msgspec import structs
 
 from conformance.judge.cells import Cell, Failures, Place, Worst
 from conformance.judge.regions import ANYWHERE, NAN, describe, extent
-from conformance.judge.scored import Point
 from conformance.judge.scores import INACCURATE, KIND, round_up
 from conformance.judge.shares import growth, shares_of, trimmed
 from conformance.judge.tally import Tally
@@ -30,8 +29,8 @@ class _Group:
     cause: str
 
 
-def findings(tally: Tally, tolerated: Collection[str]) -> Iterator[tuple[Finding, Point]]:
-    """Each with its worst point, which is still to be explained."""
+def findings(tally: Tally, tolerated: Collection[str]) -> Iterator[tuple[Finding, Failures]]:
+    """Each with the sum of its cells' failures, whose worst and mildest points are still to be explained."""
     groups: dict[_Group, Members] = {}
     for cell, found in chain(tally.failures(), failed_together(tally)):
         group = _Group(cell.wrt, KIND[found.kind], found.variant, cell.names, found.cause)
@@ -58,12 +57,12 @@ def findings(tally: Tally, tolerated: Collection[str]) -> Iterator[tuple[Finding
             members = {place: member for place, member in members.items() if adds_to(usual, *member)}
         for places in _neighbourhoods(group, sorted(members)):
             together = [members[place] for place in places]
-            finding, witness = _finding(together)
+            finding, total = _finding(together)
             finding.tolerated = finding.kind in tolerated
             finding.standing = "tolerated" if finding.tolerated else "new"
             finding.tails = {cell.name: counts for cell, found in together if (counts := tail(cell, found))}
             finding.tails_in = group.variant if finding.tails else ""
-            yield finding, witness
+            yield finding, total
 
 
 def failed_together(tally: Tally) -> Iterator[tuple[Cell, Failures]]:
@@ -110,7 +109,7 @@ def _neighbourhoods(group: _Group, places: list[Place]) -> list[list[Place]]:
     return runs
 
 
-def _finding(members: Sequence[tuple[Cell, Failures]]) -> tuple[Finding, Point]:
+def _finding(members: Sequence[tuple[Cell, Failures]]) -> tuple[Finding, Failures]:
     first, total = members[0][0], copy.copy(members[0][1])
     for _, found in members[1:]:
         total.absorb(found)
@@ -140,7 +139,10 @@ def _finding(members: Sequence[tuple[Cell, Failures]]) -> tuple[Finding, Point]:
         plainly_wrong=total.plainly_wrong,
         earlier={} if unchanged else {"1": former},
     )
-    return finding, total.witness
+    if total.mildest:
+        finding.remoteness = round_up(total.mildest.rank[2], 4)
+        finding.least_magnitude = total.mildest.least_magnitude
+    return finding, total
 
 
 def _region(cells: Sequence[Cell]) -> str:

@@ -7,11 +7,13 @@ from msgspec import structs
 
 from conformance.files import Record
 from conformance.judge.cells import Cell, Failures, failures_of
+from conformance.judge.ordinary import is_ordinary
 from conformance.judge.plots import Mark
 from conformance.judge.regions import Axis, Grid
 from conformance.judge.scored import Point, Sampling, Scored
 from conformance.judge.scores import CORRECTLY_ROUNDED, WRONG, Scores, round_up
 from conformance.judge.together import moments_by_group
+from conformance.judge.tolerances import Tolerances, looser, seen_in, with_headroom
 from conformance.results import ERROR_CAP, Curve, Plane, Status
 
 BLIND = "zeros or a doubled result would meet the budget there"
@@ -30,6 +32,7 @@ class Tally(Record, kw_only=True, omit_defaults=True):
     worst: Point | None = None  # of the finite, unflushed results
     rtol: float = 0.0
     atol: float = 0.0
+    ordinary_tolerances: Tolerances | None = None  # the same two, at ordinary inputs
     resolutions: dict[str, float] = {}  # of single points, by derivative
     conventions: dict[str, str] = {}
     plot: Curve | Plane | None = None
@@ -56,6 +59,7 @@ class Tally(Record, kw_only=True, omit_defaults=True):
         scores, grid = scored.scores, Grid(scored.where)
         if scored.counted:
             self._count(scores, scored.wrt)
+            self._note_tolerances(scored)
             self.note_worst(scored)
         if scored.sampling:
             self._add_sample(scored, scored.sampling, grid)
@@ -112,6 +116,8 @@ class Tally(Record, kw_only=True, omit_defaults=True):
         if later.worst:
             self._keep_worst(later.worst)
         self.rtol, self.atol = max(self.rtol, later.rtol), max(self.atol, later.atol)
+        if later.ordinary_tolerances:
+            self.ordinary_tolerances = looser(self.ordinary_tolerances or (0.0, 0.0), later.ordinary_tolerances)
         self.resolutions |= {by: min(r, self.resolutions.get(by, r)) for by, r in later.resolutions.items()}
         self.conventions, self.plot = later.conventions | self.conventions, self.plot or later.plot
         for stretch, mark in later.marks.items():
@@ -124,12 +130,17 @@ class Tally(Record, kw_only=True, omit_defaults=True):
     def witnesses(self) -> Iterator[Point]:
         """Every point that may yet have to be explained."""
         yield from (found.witness for _, found in self.failures())
+        yield from (found.mildest.point for _, found in self.failures() if found.mildest)
         yield from (cell.moments.witness for cell in self.cells.values() if cell.moments)
 
     @property
     def allclose(self) -> tuple[float, float] | None:
-        """Tolerances that every finite result meets against the exact value, rounded up."""
-        return None if self.worst is None else (round_up(self.rtol), round_up(self.atol))
+        """Tolerances that every finite result meets against the exact value, with headroom."""
+        return None if self.worst is None else with_headroom((self.rtol, self.atol))
+
+    @property
+    def allclose_ordinary(self) -> tuple[float, float] | None:
+        return self.ordinary_tolerances and with_headroom(self.ordinary_tolerances)
 
     def resolution(self, tolerated: Collection[str]) -> float | None:
         """The least relative error that would fail if every result had it. Of several derivatives, the worst's."""
@@ -161,13 +172,11 @@ class Tally(Record, kw_only=True, omit_defaults=True):
             self.telling += int(telling.sum())
             finest = float(((scores.budget[telling] + CORRECTLY_ROUNDED) / scores.size[telling]).min())
             self.resolutions[str(wrt)] = min(self.resolutions.get(str(wrt), finest), finest)
-        # An atol covers exact values too small for an rtol to; above them, the rtol alone must do.
-        finite, small = scores.judged & np.isfinite(scores.distance), scores.magnitude < 1e-3
-        with np.errstate(all="ignore"):
-            relative = np.where(finite & ~small, scores.distance / scores.magnitude, 0.0)
-            self.rtol = max(self.rtol, float(np.fmin(relative, ERROR_CAP).max(initial=0.0)))
-            rest = np.where(finite & small, scores.distance - self.rtol * scores.magnitude, 0.0)
-        self.atol = max(self.atol, float(np.fmin(rest, ERROR_CAP).max(initial=0.0)))
+
+    def _note_tolerances(self, scored: Scored) -> None:
+        self.rtol, self.atol = looser((self.rtol, self.atol), seen_in(scored.scores))
+        if (ordinary := is_ordinary(scored.where) & scored.scores.measured).any():
+            self.ordinary_tolerances = looser(self.ordinary_tolerances or (0.0, 0.0), seen_in(scored.scores, ordinary))
 
     def _add_sample(self, scored: Scored, sampling: Sampling, grid: Grid) -> None:
         """For the shares of failing points, and the tests of many points together."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from conformance.report import diagnosed
+from conformance.report import diagnosed, sizes
 from conformance.report.text import amount, counted, listed, percent, scalar, shorten
 from conformance.results import ERROR_CAP, RATIO_EDGES, TOGETHER, Compared, ErrorMap, Finding, Result, Run
 
@@ -66,11 +66,11 @@ def _has_witness(finding: Finding) -> bool:
     return finding.got is not None and finding.want is not None and finding.kind not in TOGETHER
 
 
-def _error(finding: Finding) -> str:
+def _error_rows(result: Result, finding: Finding) -> list[Row]:
     # Integers and other exact choices have no budget, and `got` and `want` say it all.
-    if finding.error is None or finding.error >= ERROR_CAP or finding.budget is None:
-        return ""
-    return f"{amount(finding.error)} ULP; budget {amount(finding.budget)}" + f" ({finding.why})" * bool(finding.why)
+    if finding.budget is None:
+        return []
+    return [("error", sizes.error_text(result, finding)), ("budget", sizes.budget_text(result, finding))]
 
 
 def finding_rows(result: Result, finding: Finding) -> list[Row]:
@@ -88,19 +88,19 @@ def finding_rows(result: Result, finding: Finding) -> list[Row]:
             ("worst", f"element {index}" if index else ""),
             ("got", scalar(finding.got or "", dtype)),
             ("want", scalar(finding.want or "", dtype)),
-            ("error", _error(finding)),
+            *_error_rows(result, finding),
         ]
     rows += [("when", diagnosed.when(finding)), *diagnosed.blame_rows(finding), *diagnosed.advice_rows(finding)]
     return [*rows, ("also", _also(finding))]
 
 
-def gist(finding: Finding) -> str:
+def gist(result: Result, finding: Finding) -> str:
     """What follows the fault's name on one line."""
     first, *others = kinds_of_input(finding) or [""]
     where = f" on {first}" * bool(first) + f" and {counted(len(others), 'more kind')} of input" * bool(others)
     said = shorten("; ".join(finding.message.splitlines()), 240)
     if not said and _has_witness(finding):
-        said = _error(finding)
+        said = sizes.error_text(result, finding)
     return where + f": {said}" * bool(said) + diagnosed.gist(finding)
 
 

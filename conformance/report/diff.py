@@ -1,5 +1,6 @@
 """Compares two runs, case by case. docs/reports.md gives the rules."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,10 +12,10 @@ from conformance.judge.baselines.entries import CAP_OVER_WORST, entry_for, in_bu
 from conformance.judge.baselines.regression import BY_SIZE, Leniency, Regression, regression
 from conformance.judge.baselines.revisions import result_as_of
 from conformance.judge.scores import SLACK
-from conformance.report import compared
-from conformance.report.findings import gist, gravity, standing
+from conformance.report import compared, ordinary, overview
+from conformance.report.findings import beyond_measure, extent, gist, gravity, region_text, standing
 from conformance.report.text import amount, listed, shorten
-from conformance.results import SEVERITIES, BackendInfo, Finding, Result, Run
+from conformance.results import SEVERITIES, BackendInfo, Environment, Finding, Result, Run
 
 Category = Literal["worse", "unreviewed", "better", "drifted", "appeared", "vanished", "bits"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
@@ -44,6 +45,9 @@ class Diff:
     compared: int  # cases that both runs have
     loose: bool = False  # some were compared across seeds, CPUs or ranges
     own_code: tuple[str, ...] = ()  # what `--impl` named in the new run
+    environment: Environment | None = None  # of the new run
+    runs: tuple[str, str] = ("", "")  # what each run checked, and its file where that is known
+    scopes_differ: bool = False
 
     @property
     def worse(self) -> bool:
@@ -53,7 +57,7 @@ class Diff:
         return [change for change in self.changes if change.category == category]
 
 
-def compare(old: Run, new: Run) -> Diff:
+def compare(old: Run, new: Run, files: tuple[str, str] = ("", "")) -> Diff:
     before, after = ({result.id: result for result in run.results} for run in (old, new))
     changes, any_loose = [], False
     inaccurate = {(r.backend, r.op, r.dtype) for r in old.results if any(f.kind in BY_SIZE for f in _faults(r))}
@@ -87,7 +91,14 @@ def compare(old: Run, new: Run) -> Diff:
                 changes.append(Change("vanished", result, (was,)))
     changes.sort(key=_urgency, reverse=True)
     own_code = tuple(dict.fromkeys(info.impl for info in new.environment.backends.values() if info.impl))
-    return Diff(changes, _differences(old, new), len(before.keys() & after.keys()), any_loose, own_code)
+    return Diff(
+        changes, _differences(old, new), len(before.keys() & after.keys()), any_loose, own_code, new.environment,
+        (_name(old, files[0]), _name(new, files[1])), old.scope != new.scope,
+    )  # fmt: skip
+
+
+def _name(run: Run, file: str) -> str:
+    return ", of ".join(filter(None, [file, listed(overview.backends(run), 3, ", ")]))
 
 
 def _info(run: Run, backend: str) -> BackendInfo:
@@ -120,7 +131,7 @@ def compare_results(
         tried = tuple(new.compared.inputs)
         better = [each for each in better if all(kind.startswith(tried) for kind in each[0].cells)]
     gains = [f"{_GAINS[how]}; was {gist(old, finding)}" for finding, how, _ in better]
-    gating = [(finding, f"{what}: {gist(new, finding)}") for finding, _, what in worse if not finding.tolerated]
+    gating = [(finding, f"{what}: {_in_full(new, finding)}") for finding, _, what in worse if not finding.tolerated]
     gating.sort(key=lambda pair: gravity(new, pair[0])[1:], reverse=True)
     losses = [text for _, text in gating] or _unexplained_loss(old, new, loose)
     if losses:
@@ -149,6 +160,10 @@ def compare_results(
     if same_inputs and _bits_differ(old, new):
         return Change("bits", new, (_worst_error(old, new),) if old.max_ulp != new.max_ulp else ())
     return None
+
+
+def _in_full(result: Result, finding: Finding) -> str:
+    return gist(result, finding) + ("" if result.compared else f"; {extent(result, finding)}")
 
 
 def _judged(result: Result) -> bool:
@@ -209,8 +224,8 @@ def _in_words(worse: Regression, finding: Finding, peers: list[Finding], result:
         earlier = {kind for peer in peers for kind in compared.kinds_of_input(peer)}
         return f"now also on {listed([kind for kind in compared.kinds_of_input(finding) if kind not in earlier], 3)}"
     if worse.how == "spread":
-        before = " or ".join(dict.fromkeys(peer.region for peer in peers))
-        return f"spread from {shorten(before, 80)} to {shorten(finding.region, 80)}"
+        before = "; or ".join(dict.fromkeys(region_text(peer, 80) for peer in peers))
+        return f"spread from {shorten(before, 120)} to {region_text(finding, 80) or 'any input'}"
     if worse.how == "severity":
         return f"was only {max((peer.severity for peer in peers), key=SEVERITIES.index, default='minor')}"
     if worse.how == "error":
@@ -252,7 +267,8 @@ def _worst_error(old: Result, new: Result) -> str:
         before, after = (compared.figures(result).get("kernel", "none") for result in (old, new))
         return "error on the example " + (f"{before} -> {after}" if before != after else f"still {after}")
     before, after = ("none" if r.max_ulp is None else amount(r.max_ulp) for r in (old, new))
-    return f"worst error {before} -> {after} ULP" if before != after else f"worst error still {after} ULP"
+    name = "worst finite error" if beyond_measure(old) or beyond_measure(new) else "worst error"
+    return f"{name} {before} -> {after} ULP" if before != after else f"{name} still {after} ULP"
 
 
 def _bits_differ(old: Result, new: Result) -> bool:
@@ -260,13 +276,13 @@ def _bits_differ(old: Result, new: Result) -> bool:
 
 
 def _urgency(change: Change) -> tuple[int, tuple[float, ...]]:
-    size = gravity(change.result, change.finding)[1:] if change.finding else (len(SEVERITIES),)
+    size = gravity(change.result, change.finding)[1:] if change.finding else (math.inf,)
     return -CATEGORIES.index(change.category), size
 
 
 def _inputs(run: Run, result: Result) -> object:
     """What chose a result's inputs."""
-    return ("all", result.exhaustive.range) if result.exhaustive else (run.seed, run.quick)
+    return ("all", result.exhaustive.range) if result.exhaustive else (run.seed, run.quick, run.scope)
 
 
 def _machine(run: Run, backend: str) -> tuple[str, ...]:
@@ -300,6 +316,7 @@ def _set_up(run: Run, backends: list[str], recorded: bool) -> dict[str, str]:
         "CPU": environment.cpu,
         "seed": str(run.seed),
         "inputs": "quick" if run.quick else "full",
+        "limited to": "; ".join(ordinary.restrictions(run.scope)),
         "profile": run.profile,
         "run": "complete" if run.complete else "interrupted",
         "Python": environment.python,

@@ -4,7 +4,7 @@ from typing import Literal
 
 from conformance.errors import require_known
 from conformance.report.diff import CATEGORIES, LOOSE_CAP, Category, Change, Diff
-from conformance.report.findings import case_on_target
+from conformance.report.findings import at_mildest, case_on_target
 from conformance.report.text import columns, counted, markdown, markdown_code, markdown_table, printable
 
 TITLES: dict[Category, str] = {
@@ -39,10 +39,16 @@ def _verdict(diff: Diff) -> tuple[str, str]:
 
 
 def _caveat(diff: Diff) -> str:
-    return diff.loose * (
+    scopes = "The runs were limited to different inputs, so a finding may have come or gone for that reason alone."
+    slack = (
         "The inputs or the CPU differ, so an accuracy finding counts only above "
         f"{LOOSE_CAP:g} times both its budget and the earlier error."
     )
+    return " ".join([scopes] * diff.scopes_differ + [slack] * diff.loose)
+
+
+def _runs(diff: Diff) -> list[str]:
+    return [f"{which}: {name}" for which, name in zip(("old", "new"), diff.runs, strict=True) if name]
 
 
 def _sections(diff: Diff) -> list[tuple[str, list[Change], int]]:
@@ -61,16 +67,18 @@ def _reasons(change: Change) -> list[str]:
 
 
 def _rerun(change: Change) -> str:
-    return change.finding.rerun if change.finding else ""
+    return at_mildest(change.finding).rerun if change.finding else ""
 
 
 def _text(diff: Diff) -> str:
     set_up = [f"  {line}" for line in columns([(a, f"{b} -> {c}") for a, b, c in diff.differences], left=2)]
-    blocks = [[": ".join(_verdict(diff)), *set_up, *filter(None, [_caveat(diff)])]]
+    blocks = [
+        [": ".join(_verdict(diff)), *(f"  {line}" for line in _runs(diff)), *set_up, *filter(None, [_caveat(diff)])]
+    ]
     for title, changes, rest in _sections(diff):
         lines = [title]
         for change in changes:
-            name, details = case_on_target(change.result), _reasons(change)
+            name, details = case_on_target(change.result, diff.environment), _reasons(change)
             if change.category == "worse" or len(details) > 1:
                 details += [f"rerun: {_rerun(change)}"] * bool(_rerun(change))
                 lines += [f"  {name}", *(f"    {detail}" for detail in details)]
@@ -83,13 +91,15 @@ def _text(diff: Diff) -> str:
 def _markdown(diff: Diff) -> str:
     word, sentence = _verdict(diff)
     blocks = [f"## Conformance: {word.lower()}", f"{markdown(sentence)}. {_caveat(diff)}".strip()]
+    if runs := _runs(diff):
+        blocks.append("\n".join(f"- {markdown(line)}" for line in runs))
     if diff.differences:
         rows = [[markdown(cell) for cell in row] for row in diff.differences]
         blocks.append(markdown_table(["differs", "old", "new"], rows))
     for title, changes, rest in _sections(diff):
         lines = []
         for change in changes:
-            lines.append(f"- **{markdown(case_on_target(change.result).strip())}**")
+            lines.append(f"- **{markdown(case_on_target(change.result, diff.environment).strip())}**")
             lines += [f"  - {markdown(reason)}" for reason in _reasons(change)]
             lines += [f"  - {markdown_code(_rerun(change))}"] * bool(_rerun(change))
         blocks += [f"### {title}", "\n".join(lines + [f"- and {rest:,} more"] * bool(rest))]
@@ -101,10 +111,15 @@ def _html(diff: Diff) -> str:
 
     word, sentence = _verdict(diff)
     sections = [
-        (name, TITLES[name], [(case_on_target(c.result), c.reasons, _rerun(c)) for c in diff.of(name)])
+        (
+            name,
+            TITLES[name],
+            [(case_on_target(c.result, diff.environment), c.reasons, _rerun(c)) for c in diff.of(name)],
+        )
         for name in CATEGORIES
         if diff.of(name)
     ]
     return render_page(
-        "diff.html", word=word, sentence=sentence, caveat=_caveat(diff), differences=diff.differences, sections=sections
-    )
+        "diff.html", word=word, sentence=sentence, caveat=_caveat(diff), runs=_runs(diff),
+        differences=diff.differences, sections=sections,
+    )  # fmt: skip

@@ -4,9 +4,14 @@ Nothing here is escaped: each format does that in its own way.
 """
 
 import math
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from msgspec import structs
 
 from conformance.formats import FORMATS
-from conformance.report import compared, diagnosed
+from conformance.report import compared, diagnosed, ordinary, sizes, words
+from conformance.report.sizes import UNSIZED, output_dtype
 from conformance.report.text import amount, counted, decimal, percent, scalar, shorten
 from conformance.results import (
     ERROR_CAP,
@@ -23,7 +28,7 @@ from conformance.results import (
 Row = tuple[str, str]
 
 # The results and the HTML report have all of a longer one.
-MAX_REGION = 140
+MAX_REGION = 100
 STANDINGS = ("tolerated", "known", "unreviewed", "new")
 WORDS = {"new": "FAIL", "known": "KNOWN", "unreviewed": "UNREVIEWED", "tolerated": "TOLERATED"}
 _KINDS = {
@@ -43,10 +48,12 @@ _KINDS = {
     "spread": "many results stray too far",
     "not_judged": "not judged",
 }
-# The size of the error says nothing about these.
-_UNSIZED = frozenset(
-    "signed_zero dtype shape mutation nondeterminism exception crash hang no_gradient not_judged".split()  # noqa: SIM905
-)
+# A worst error in ULP leaves these out. Each has a word to stand in its place.
+FAILED_CALLS = {
+    **{kind: kind for kind in ("crash", "hang", "dtype", "shape")},
+    "exception": "raises",
+    "no_gradient": "no gradient",
+}
 
 
 def standing(result: Result, finding: Finding) -> str:
@@ -61,19 +68,30 @@ def standing(result: Result, finding: Finding) -> str:
 def excess(finding: Finding) -> float:
     """The error as a multiple of its budget; infinite where no value came back."""
     if finding.error is None:
-        return math.inf if finding.kind in _UNSIZED else 0.0
+        return math.inf if finding.kind in UNSIZED else 0.0
     return finding.error / max(finding.budget or 0.0, 0.5)
 
 
-def gravity(result: Result, finding: Finding) -> tuple[int, int, float, int]:
-    """Sorts findings from the mildest to the worst."""
+def gravity(result: Result, finding: Finding) -> tuple[int, int, int, float, int]:
+    """Sorts findings by how much they matter: their standing, how ordinary their inputs are, and then their size."""
     rank = STANDINGS.index(standing(result, finding))
-    return rank, SEVERITIES.index(finding.severity), excess(finding), finding.count
+    return rank, ordinary.nearness(result, finding), SEVERITIES.index(finding.severity), excess(finding), finding.count
 
 
-def target_name(result: Result) -> str:
-    """As `--backend` takes it."""
-    return result.backend if result.mode == "eager" else f"{result.backend}:{result.mode}"
+def at_mildest(finding: Finding) -> Finding:
+    """The finding with its mildest input as its witness."""
+    return structs.replace(finding, **structs.asdict(finding.mildest), mildest=None) if finding.mildest else finding
+
+
+def code_name(backend: str, mode: str, environment: Environment | None) -> str:
+    """What was checked: `torch:compile`, or `kernels.py with torch` for the user's own code."""
+    name = backend if mode == "eager" else f"{backend}:{mode}"
+    info = environment.backends.get(backend) if environment else None
+    return f"{PurePath(info.impl).name} with {name}" if info and info.impl else name
+
+
+def target_name(result: Result, environment: Environment | None) -> str:
+    return code_name(result.backend, result.mode, environment)
 
 
 def _params(result: Result) -> str:
@@ -84,13 +102,18 @@ def op_name(result: Result) -> str:
     return result.op + _params(result)
 
 
+def variant_name(result: Result) -> str:
+    """`grad float32`"""
+    return f"{result.check} {result.dtype}{_params(result)}"
+
+
 def case_name(result: Result) -> str:
     """`tanh grad float32`"""
-    return f"{result.op} {result.check} {result.dtype}{_params(result)}"
+    return f"{result.op} {variant_name(result)}"
 
 
-def case_on_target(result: Result) -> str:
-    return f"{case_name(result)} on {target_name(result)}"
+def case_on_target(result: Result, environment: Environment | None) -> str:
+    return f"{case_name(result)} on {target_name(result, environment)}"
 
 
 def fault_name(finding: Finding) -> str:
@@ -124,49 +147,51 @@ def _variables(result: Result, finding: Finding) -> str:
     return ", then ".join(known[at] if 0 <= at < len(known) else f"argument {at}" for at in chosen)
 
 
-def _output_dtype(result: Result) -> str:
-    return result.result_dtype or result.dtype
-
-
 def _unit(result: Result) -> str:
-    fmt = FORMATS.get(_output_dtype(result))
+    fmt = FORMATS.get(output_dtype(result))
     return "" if fmt and not fmt.inexact else " ULP"
 
 
-def _size(result: Result, finding: Finding) -> str:
-    if finding.error is None or finding.kind in _UNSIZED:
-        return ""
-    if finding.error >= ERROR_CAP:
-        return "unbounded"
-    return amount(finding.error) + _unit(result)
-
-
-def _budget(finding: Finding) -> str:
-    if finding.budget is None or finding.kind in _UNSIZED:
-        return ""
-    limit = "under 1" if 1 - 1e-12 < finding.budget < 1 else amount(finding.budget)
-    why = finding.why.removeprefix(f"{limit} ULP: ")
-    return f"budget {limit}" + (f" ({why})" if why and why != f"{limit} ULP" else "")
-
-
 def _span(result: Result, finding: Finding) -> str:
-    """Empty where it would only repeat the witness."""
+    """Empty where it would repeat the witness, or take in inputs that do not fail."""
     span, phrases = finding.span or [], []
+    # The box around failures in several arguments may be nearly all sound.
+    if len(span) > 1 and (len(finding.cells) != 1 or finding.count <= len(span)):
+        return ""
     for name, ends in zip(argument_names(result, len(span)), span, strict=True):
         values = list(dict.fromkeys(decimal(end, result.dtype) for end in ends))
-        phrases.append(f"{name} = {values[0]}" if len(values) == 1 else f"{name} in [{', '.join(values)}]")
+        if len(values) == 1 or finding.count == len(values):
+            phrases.append(f"{name} = {' and '.join(values)}")
+        else:
+            phrases.append(f"{name} in [{', '.join(values)}]")
     return ", ".join(phrases) if any(len(set(map(str, ends))) > 1 for ends in span) else ""
 
 
-def _extent(result: Result, finding: Finding) -> str:
-    where = _span(result, finding) or shorten(finding.region, MAX_REGION)
-    where = "" if where == "any" else f", for {where}"
+def region_text(finding: Finding, limit: float = math.inf) -> str:
+    """As many of its parts as fit. Empty for a finding that is anywhere."""
+    parts = [words.region_part(part) for part in finding.region.split(" or ") if finding.region != "any"]
+    kept = length = 0
+    while kept < len(parts) and (not kept or length + len(parts[kept]) <= limit):
+        kept, length = kept + 1, length + len(parts[kept])
+    rest = [counted(len(parts) - kept, "more region")] if kept < len(parts) else []
+    return "; or ".join([*(shorten(part, 2 * MAX_REGION) for part in parts[:kept]), *rest])
+
+
+def extent(result: Result, finding: Finding) -> str:
+    """`312 of 4,096 inputs fail, for x in [3.0, 44.0]`"""
+    if span := _span(result, finding):
+        where = f", for {span}"
+    elif region := region_text(finding, MAX_REGION):
+        # A region is made of whole cells, of which only a part may fail.
+        where = f", among those with {region}" if finding.inputs and finding.error is not None else f", for {region}"
+    else:
+        where = ""
     if finding.kind == "not_judged":
-        return where.removeprefix(", for ")
+        return region_text(finding, MAX_REGION)
     if finding.kind in TOGETHER:
         return f"{counted(finding.count, 'result')} fail together, though each passes alone{where}"
     verb = "fails" if finding.count == 1 else "fail"
-    if finding.error is None and finding.kind in _UNSIZED - {"signed_zero"}:
+    if finding.error is None and finding.kind in UNSIZED - {"signed_zero"}:
         return f"{counted(finding.count, 'call')} {verb}{where}"
     total = f" of {result.points:,}" if result.points >= finding.count else ""
     noun = "values" if finding.array else "inputs"
@@ -179,12 +204,17 @@ def _array(finding: Finding) -> str:
     shapes = " and ".join(map(str, array.shapes))
     params = f", {params_text(array.params)}" if array.params else ""
     element = f"; element {array.index} of the output" if array.index else ""
-    return f"{array.generator}, shape {shapes}, seed {array.seed}{params}{element}"
+    return f"{words.contents(array.generator)}; shape {shapes}, seed {array.seed}{params}{element}"
 
 
 def _needs(finding: Finding) -> str:
-    needs = [("layout", finding.layout), ("length", finding.length)]
-    return ", ".join(f"{name} {value}" for name, value in needs if value is not None)
+    length = "" if finding.length is None else counted(finding.length, "element")
+    return ", with ".join(filter(None, [finding.layout and words.layout(finding.layout), length]))
+
+
+def _only_with(result: Result, finding: Finding) -> str:
+    needed = ordinary.needs(result, finding)
+    return f"with {', or '.join(need.words for need in needed)}" if needed else ""
 
 
 def _cotangent(result: Result, finding: Finding) -> str:
@@ -194,68 +224,85 @@ def _cotangent(result: Result, finding: Finding) -> str:
     return f"{name} {scalar(finding.cotangent, result.dtype)}"
 
 
-def finding_rows(result: Result, finding: Finding) -> list[Row]:
-    """The labelled lines under the heading."""
+def finding_rows(result: Result, finding: Finding, more: Sequence[Row] = ()) -> list[Row]:
+    """The labelled lines under the heading. They are of the mildest input, and one of them has the worst."""
     rows = [
         *(compared.finding_rows if result.compared else _witness_rows)(result, finding),
+        *more,
         ("gate", finding.standing_why),
         ("reason", finding.reason),
         ("url", finding.url),
-        ("rerun", finding.rerun),
+        ("rerun", (finding.mildest or finding).rerun),
     ]
     return [(label, text) for label, text in rows if text]
 
 
 def _witness_rows(result: Result, finding: Finding) -> list[Row]:
-    names = argument_names(result, len(finding.inputs))
-    outputs = [("got", finding.got), ("want", finding.want)]
-    size, budget, extent = _size(result, finding), _budget(finding), _extent(result, finding)
-    cotangent = _cotangent(result, finding)
+    shown = at_mildest(finding)
+    names = argument_names(result, len(shown.inputs))
+    outputs = [("got", shown.got), ("want", shown.want)]
+    cotangent = _cotangent(result, shown)
     # An op of one argument leaves no doubt what a derivative is taken in.
-    variables = "" if len(finding.inputs) == 1 and not cotangent else _variables(result, finding)
+    variables = "" if len(shown.inputs) == 1 and not cotangent else _variables(result, shown)
     return [
-        *((name, scalar(value, result.dtype)) for name, value in zip(names, finding.inputs, strict=True)),
-        ("input", _array(finding)),
+        *((name, scalar(value, result.dtype)) for name, value in zip(names, shown.inputs, strict=True)),
+        ("input", _array(shown)),
         ("wrt", "; ".join(filter(None, [variables, cotangent]))),
-        ("needs", _needs(finding)),
-        *((name, scalar(value, _output_dtype(result))) for name, value in outputs if value is not None),
-        ("note", finding.message),
-        ("error", "; ".join(filter(None, [size, budget, extent]))) if size else ("where", extent),
+        ("needs", _needs(shown)),
+        *((name, scalar(value, output_dtype(result))) for name, value in outputs if value is not None),
+        ("note", shown.message),
+        ("error", sizes.error_text(result, shown)),
+        ("budget", sizes.budget_text(result, shown)),
+        ("worst", _worst(result, finding)),
+        ("where", extent(result, finding)),
+        ("only", _only_with(result, finding)),
     ]
 
 
-def _point(result: Result, inputs: list[Scalar]) -> str:
+def _worst(result: Result, finding: Finding) -> str:
+    if not finding.mildest:
+        return ""
+    conditions = filter(None, [point_text(result, finding.inputs), _cotangent(result, finding)])
+    return f"at {', '.join(conditions)}{_outcome(result, finding)}"
+
+
+def point_text(result: Result, inputs: list[Scalar]) -> str:
     pairs = zip(argument_names(result, len(inputs)), inputs, strict=True)
     return ", ".join(f"{name} = {decimal(value, result.dtype)}" for name, value in pairs)
 
 
 def gist(result: Result, finding: Finding) -> str:
-    """`inaccurate at x = 10.0: got 0.0, want 8.244614e-09 (9.3e6 ULP)`"""
+    """`inaccurate at x = 10.0: got 0.0, want 8.244614e-09 (relative error 1)`"""
     noted = " ".join(filter(None, [shorten(finding.reason, 100), finding.url]))
     return _gist(result, finding) + f" [{noted}]" * bool(noted)
 
 
 def _gist(result: Result, finding: Finding) -> str:
-    text = fault_name(finding)
+    text, shown = fault_name(finding), at_mildest(finding)
     if result.compared:
-        return text + compared.gist(finding)
+        return text + compared.gist(result, finding)
     if variables := _variables(result, finding):
         text += f" wrt {variables}" * (len(finding.inputs) != 1)
     if finding.kind in TOGETHER:
-        return f"{text} for {shorten(finding.region, 80)}: {shorten(finding.message, 160)}"
-    if finding.inputs:
-        text += f" at {_point(result, finding.inputs)}"
+        return f"{text} for {region_text(finding, 80) or 'any input'}: {shorten(finding.message, 160)}"
+    if shown.inputs:
+        text += f" at {point_text(result, shown.inputs)}"
     elif finding.array:
-        text += f" on {finding.array.generator} {' and '.join(map(str, finding.array.shapes))}"
+        shapes = " and ".join(map(str, finding.array.shapes))
+        text += f" on {words.contents(finding.array.generator)}, in shape {shapes}"
     elif finding.region != "any":
-        text += f" for {shorten(finding.region, 80)}"
-    if finding.got is not None and finding.want is not None:
-        got, want = (decimal(value, _output_dtype(result)) for value in (finding.got, finding.want))
-        if finding.kind == "property" and finding.message:
-            return f"{text}: got {got}; {shorten(finding.message, 100)}"
-        size = _size(result, finding)
-        return f"{text}: got {got}, want {want}" + f" ({size})" * size.endswith("ULP")
-    return text + (f": {shorten(finding.message, 100)}" if finding.message else "")
+        text += f" for {region_text(finding, 80)}"
+    return text + _outcome(result, shown) + (f"; worst {_worst(result, finding)}" if finding.mildest else "")
+
+
+def _outcome(result: Result, finding: Finding) -> str:
+    if finding.got is None or finding.want is None:
+        return f": {shorten(finding.message, 100)}" if finding.message else ""
+    got, want = (decimal(value, output_dtype(result)) for value in (finding.got, finding.want))
+    if finding.kind == "property" and finding.message:
+        return f": got {got}; {shorten(finding.message, 100)}"
+    size = sizes.brief_error(result, finding)
+    return f": got {got}, want {want}" + f" ({size})" * bool(size)
 
 
 def place(result: Result, inputs: list[Scalar]) -> str:
@@ -269,13 +316,23 @@ def worst_error(result: Result) -> str:
     return (f"{error:.4f}" if error < 1e3 else amount(error)) + _unit(result)
 
 
+def beyond_measure(result: Result) -> str:
+    """A word for the gravest fault that the worst error in ULP leaves out, since that is of finite results only."""
+    faults = [f for f in result.findings if standing(result, f) != "tolerated"]
+    if failed := next((f for f in faults if f.kind in FAILED_CALLS), None):
+        return FAILED_CALLS[failed.kind]
+    unbounded = any(f.kind == "nonfinite" or (f.kind not in UNSIZED and sizes.is_not_finite(f)) for f in faults)
+    return "NaN/inf" if unbounded else ""
+
+
 def sweep_rows(result: Result, sweep: Exhaustive) -> list[Row]:
     """A sweep's figures, less its histogram."""
     ends = [decimal(end, result.dtype) for end in sweep.range or ()]
     rows = [("inputs", f"all {sweep.inputs:,}" + (f" in [{', '.join(ends)}]" if ends else ""))]
     if result.max_ulp is not None:
         where = place(result, sweep.worst_inputs)
-        rows.append(("worst", worst_error(result) + (f" at {where}" if where else "")))
+        others = f"{fault}; of the other results, " if (fault := beyond_measure(result)) else ""
+        rows.append(("worst", others + worst_error(result) + (f" at {where}" if where else "")))
     share = percent(sweep.correctly_rounded, result.points)
     return [*rows, ("rounded", f"{share} correctly ({sweep.correctly_rounded:,} of {result.points:,} judged)")]
 
@@ -285,7 +342,7 @@ def histogram(sweep: Exhaustive) -> list[tuple[str, int, str]]:
     total, bins, below = sum(count for _, count in sweep.histogram), [], 0.0
     for bound, count in sweep.histogram:
         if count:
-            label = f"> {amount(below)}" if bound >= ERROR_CAP else f"<= {amount(bound)}"
+            label = f"over {amount(below)}" if bound >= ERROR_CAP else f"{amount(below)} to {amount(bound)}"
             bins.append((f"{label} ULP", count, percent(count, total)))
         below = bound
     return bins

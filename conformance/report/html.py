@@ -7,8 +7,9 @@ from urllib.parse import urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from conformance.report import compared, overview
-from conformance.report.findings import gist
+from conformance.report import compared, overview, words
+from conformance.report.causes import also
+from conformance.report.findings import case_on_target, code_name, gist, sweep_rows
 from conformance.report.payload import card, payload
 from conformance.report.text import counted, printable
 from conformance.results import Result, Run, params_text
@@ -16,6 +17,7 @@ from conformance.results import Result, Run, params_text
 TEMPLATES = Path(__file__).with_name("templates")
 WORST = 4
 LISTED_ERRORS = 20
+LISTED_SWEEPS = 4
 # Leaves room for the rest of the page within 10 MB.
 MAX_DATA_BYTES = 9_500_000
 
@@ -50,7 +52,12 @@ def report_html(run: Run) -> str:
     index, details = payload(run, MAX_DATA_BYTES)
     word, sentence = overview.verdict(run)
     counts = overview.status_counts(run)
-    worst = overview.leading(run, ["new", "unreviewed", "known"], WORST)
+    worst = [
+        (_link(cause[0][0]), card(*cause[0], run.environment, also(cause)))
+        for cause in overview.leading(run, ["new", "unreviewed", "known"], WORST)
+    ]
+    statuses = [status for status in overview.STATUSES if any(row[status] for row in counts.values())]
+    terms = [*(shown["severity"] for _, shown in worst), *["ULP", "budget"] * bool(worst)]
     errors = [result for result in run.results if result.status == "error"]
     return render_page(
         "report.html",
@@ -59,12 +66,19 @@ def report_html(run: Run) -> str:
         sentence=sentence,
         settings=overview.settings(run),
         counts=counts,
-        statuses=[status for status in overview.STATUSES if any(row[status] for row in counts.values())],
+        names={backend: code_name(backend, "eager", run.environment) for backend, _ in counts},
+        statuses=statuses,
+        # Every other part of a sentence is code.
+        remarks=[sentence.split("`") for sentence in overview.outside_ordinary_use(run)],
+        limits=overview.limits(run),
+        meanings=words.MEANINGS,
+        terms=dict.fromkeys(terms),
+        sweeps=_sweeps(run),
         flushing=overview.flushing(run),
         points=sum(result.points for result in run.results),
         not_judged=sum(result.not_judged for result in run.results),
         ops=sorted({result.op for result in run.results}),
-        worst=[(_link(result), card(result, finding, run.environment)) for result, finding in worst],
+        worst=worst,
         errors=[(_link(result), result) for result in errors[:LISTED_ERRORS]],
         error_count=len(errors),
         comparison=_comparison(compared.results_of(run)),
@@ -72,6 +86,13 @@ def report_html(run: Run) -> str:
         index=Markup(index),
         details=[Markup(chunk) for chunk in details],
     )
+
+
+def _sweeps(run: Run) -> list[tuple[str, str, list[tuple[str, str]]]]:
+    """A link, a name and figures for each, if they are few enough for the first screen."""
+    swept = [(result, result.exhaustive) for result in run.results if result.exhaustive]
+    shown = swept if len(swept) <= LISTED_SWEEPS else []
+    return [(_link(r), case_on_target(r, run.environment), sweep_rows(r, sweep)) for r, sweep in shown]
 
 
 def _comparison(results: list[Result]) -> dict[str, object] | None:

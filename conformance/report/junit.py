@@ -47,6 +47,6 @@ def _add_outcome(case: Element, result: Result, environment: Environment) -> Non
         outcome.set("message", printable(shorten(result.reason, 300)))
         outcome.text = "\n".join(printable_lines(result.reason)) if tag == "error" else None
         return
-    outcome.set("message", finding_line(result, findings[0]))
+    outcome.set("message", finding_line(result, findings[0], environment))
     if tag == "failure":
         outcome.text = "\n\n".join(finding_text(result, finding, environment) for finding in findings)

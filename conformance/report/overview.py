@@ -7,7 +7,8 @@ from typing import get_args
 
 from conformance.formats import GROUPS
 from conformance.judge.tally import NO_REFERENCE
-from conformance.report import compared
+from conformance.report import compared, ordinary
+from conformance.report.causes import Cause, by_cause
 from conformance.report.findings import gravity, op_name, standing, target_name
 from conformance.report.text import counted, shorten
 from conformance.results import BackendInfo, Finding, Result, Run, Status
@@ -45,6 +46,39 @@ def verdict(run: Run) -> tuple[str, str]:
     if counts["fail"]:
         return "FAIL", sentence
     return "NOT GATED" if run.ungated else "PASS", sentence
+
+
+def limits(run: Run) -> list[str]:
+    """Sentences on what the run did not try."""
+    restrictions = ordinary.restrictions(run.scope)
+    return [*[f"Limited to: {'; '.join(restrictions)}."] * bool(restrictions), *run.notes]
+
+
+def outside_ordinary_use(run: Run) -> list[str]:
+    """Sentences for a run that fails, but not at any ordinary input. Empty for any other."""
+    scope, failures = run.scope, [ordinary.needs(*pair) for pair in findings_of(run, ["new"])]
+    # A range of the user's says what is ordinary for them, and may hold no input that is for us.
+    has_a_range = scope.range or scope.argument_ranges or any(r.exhaustive and r.exhaustive.range for r in run.results)
+    if run.exit_status != 1 or has_a_range or not failures or not all(failures):
+        return []
+    needed = list(dict.fromkeys(need for needs in failures for need in needs))
+    accepted = any(not ordinary.needs(*pair) for pair in findings_of(run, ["known", "unreviewed"]))
+    sentences = [
+        "Nothing fails at ordinary inputs" + ", but for known or unreviewed findings" * accepted + ".",
+        f"Every failure needs {', or '.join(need.words for need in needed)}.",
+    ]
+    if any(result.exhaustive for result in run.results):
+        return sentences
+    if options := ordinary.options_for(needed):
+        sentences.append(f"If the code is not meant for those, leave them out with `{_spelt(options, run)}`.")
+    if left := [need.words for need in needed if not need.option]:
+        sentences.append(f"No option leaves out {' or '.join(left)}; a baseline can accept those findings.")
+    return sentences
+
+
+def _spelt(options: list[str], run: Run) -> str:
+    prefix = "--conformance-" if run.command.startswith("pytest") else "--"
+    return " ".join(prefix + option.removeprefix("--") for option in options)
 
 
 def _how_little(run: Run) -> str:
@@ -123,38 +157,42 @@ def flushing(run: Run) -> dict[tuple[str, str], str]:
 
 
 def findings_of(run: Run, standings: Collection[str]) -> list[tuple[Result, Finding]]:
-    """The worst first."""
+    """Those that matter most first."""
     pairs = [(r, f) for r in run.results for f in r.findings if standing(r, f) in standings]
     return sorted(pairs, key=lambda pair: gravity(*pair), reverse=True)
 
 
-def leading(run: Run, standings: list[str], limit: int) -> list[tuple[Result, Finding]]:
-    """The few findings to show first. `standings` has the gravest first."""
+def causes_of(run: Run, standings: Collection[str]) -> list[Cause]:
+    return by_cause(findings_of(run, standings))
+
+
+def leading(run: Run, standings: list[str], limit: int) -> list[Cause]:
+    """The few faults to show first. `standings` has the gravest first."""
     if not compared.is_comparison(run):
-        return varied(findings_of(run, standings), limit)
-    return [pair for name in standings for pair in compared.in_reading_order(findings_of(run, [name]), run)][:limit]
+        return varied(causes_of(run, standings), limit)
+    return [[pair] for name in standings for pair in compared.in_reading_order(findings_of(run, [name]), run)][:limit]
 
 
-def varied(pairs: list[tuple[Result, Finding]], limit: int) -> list[tuple[Result, Finding]]:
-    """The worst few of sorted findings. Within a standing, ops, kinds and backends not yet shown lead."""
-    left = list(enumerate(pairs))
-    chosen: list[tuple[Result, Finding]] = []
-    ranks = [gravity(*pair) for pair in pairs]
+def varied(causes: list[Cause], limit: int) -> list[Cause]:
+    """The first few of sorted causes. Among those that matter alike, ops, kinds and backends not yet shown lead."""
+    left = list(enumerate(causes))
+    chosen: list[Cause] = []
+    ranks = [gravity(*cause[0]) for cause in causes]
     ops: Counter[str] = Counter()
     kinds: Counter[str] = Counter()
     libraries: Counter[str] = Counter()
 
-    def order(entry: tuple[int, tuple[Result, Finding]]) -> tuple[int, ...]:
-        at, (result, finding) = entry
-        return -ranks[at][0], ops[result.op], -ranks[at][1], kinds[finding.kind], libraries[result.backend], at
+    def order(entry: tuple[int, Cause]) -> tuple[int, ...]:
+        (result, finding), (rank, nearness, severity, *_) = entry[1][0], ranks[entry[0]]
+        return -rank, -nearness, ops[result.op], -severity, kinds[finding.kind], libraries[result.backend], entry[0]
 
     while left and len(chosen) < limit:
-        best = min(range(len(left)), key=lambda at: order(left[at]))
-        _, pair = left.pop(best)
-        chosen.append(pair)
-        ops[pair[0].op] += 1
-        kinds[pair[1].kind] += 1
-        libraries[pair[0].backend] += 1
+        _, cause = left.pop(min(range(len(left)), key=lambda at: order(left[at])))
+        chosen.append(cause)
+        result, finding = cause[0]
+        ops[result.op] += 1
+        kinds[finding.kind] += 1
+        libraries[result.backend] += 1
     return chosen
 
 
@@ -178,10 +216,11 @@ def conventions(run: Run) -> tuple[list[str], dict[tuple[str, str, str], dict[st
             continue
         for place, choice in result.conventions.items():
             row = found.setdefault((op_name(result), result.check, place), {})
-            row.setdefault(target_name(result), {}).setdefault(choice, []).append(result.dtype)
+            row.setdefault(target_name(result, run.environment), {}).setdefault(choice, []).append(result.dtype)
     rows = {key: {target: _choices(made) for target, made in found[key].items()} for key in sorted(found)}
     recorded = {target for row in rows.values() for target in row}
-    return [name for name in dict.fromkeys(map(target_name, run.results)) if name in recorded], rows
+    targets = dict.fromkeys(target_name(result, run.environment) for result in run.results)
+    return [name for name in targets if name in recorded], rows
 
 
 def _choices(dtypes_by_choice: dict[str, list[str]]) -> str:

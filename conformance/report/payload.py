@@ -3,21 +3,30 @@
 import base64
 import gzip
 import math
+import shlex
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from conformance.formats import FORMATS, Array
-from conformance.report import compared, overview
+from conformance.report import allclose, compared, ordinary, overview, words
+from conformance.report.bug import bug_report
+from conformance.report.causes import by_cause
 from conformance.report.diff import compare_results
 from conformance.report.findings import (
     WORDS,
+    Row,
+    beyond_measure,
+    code_name,
     finding_rows,
     gist,
     gravity,
     heading,
     histogram,
+    region_text,
     standing,
     sweep_rows,
     target_name,
@@ -32,6 +41,8 @@ LENGTH_STEPS = 10**9  # fine enough to give each length back
 DECADES_BELOW_ONE = 330
 LEAST_ERROR = 0.01
 CURVE_POINTS = 256
+# Ever less to carry: the points of a curve, and whether each finding has its bug report.
+_ECONOMIES = ((CURVE_POINTS, True), (CURVE_POINTS // 4, True), (CURVE_POINTS // 4, False))
 
 
 def pack(data: object) -> str:
@@ -39,7 +50,7 @@ def pack(data: object) -> str:
 
 
 def payload(run: Run, max_bytes: int) -> tuple[str, list[str]]:
-    """The packed index, and each op's packed details in the order of the index's `ops`. Curves are thinned to fit."""
+    """The packed index, and each op's packed details in the order of the index's `ops`."""
     by_op: dict[str, list[Result]] = {}
     # Backends' results for one case are much alike, and compress best side by side.
     for result in sorted(run.results, key=_case_order):
@@ -47,35 +58,51 @@ def payload(run: Run, max_bytes: int) -> tuple[str, list[str]]:
     by_id = {result.id: result for result in run.results}
     pairs = overview.findings_of(run, WORDS)
     places = {id(finding): place for place, (_, finding) in enumerate(pairs)}
+    # Each finding's place in the order of reading, and that of the first finding with its cause.
+    ranks = {id(f): (places[id(f)], places[id(cause[0][1])]) for cause in by_cause(pairs) for _, f in cause}
     targets, conventions = overview.conventions(run)
+    environment = run.environment
     index = {
         "ops": list(by_op),
-        "targets": [_texts(target) for target in overview.status_counts(run)],
+        "targets": [
+            _texts([backend, mode, code_name(backend, mode, environment), code_name(backend, "eager", environment)])
+            for backend, mode in overview.status_counts(run)
+        ],
         "dtypes": _texts(sorted({result.dtype for result in run.results}, key=_dtype_order)),
-        "results": [[_entry(result, by_id, places) for result in results] for results in by_op.values()],
+        "results": [[_entry(r, by_id, ranks, environment) for r in results] for results in by_op.values()],
         "conventions": {
             "targets": _texts(targets),
             "rows": [_texts([*key, *(row.get(t, "") for t in targets)]) for key, row in conventions.items()],
         },
+        "meanings": words.MEANINGS,
     }
     packed_index = pack(index)
-    chunks = [[(result, _details(result, run.environment)) for result in results] for results in by_op.values()]
-    for curve_points in (CURVE_POINTS, CURVE_POINTS // 4):
-        if (details := _packed_details(chunks, curve_points, max_bytes - len(packed_index))) is not None:
+    chunks = [[(result, _details(result, environment)) for result in results] for results in by_op.values()]
+    for curve_points, with_bugs in _ECONOMIES:
+        details = _packed_details(
+            chunks, curve_points, environment if with_bugs else None, max_bytes - len(packed_index)
+        )
+        if details is not None:
             return packed_index, details
-    return packed_index, _packed_details(chunks, CURVE_POINTS // 16, math.inf) or []
+    return packed_index, _packed_details(chunks, CURVE_POINTS // 16, None, math.inf) or []
 
 
 def _packed_details(
-    chunks: list[list[tuple[Result, dict[str, object]]]], curve_points: int, room: float
+    chunks: list[list[tuple[Result, dict[str, object]]]], curve_points: int, bugs_in: Environment | None, room: float
 ) -> list[str] | None:
-    """None as soon as they are known not to fit."""
+    """None as soon as they are known not to fit. With `bugs_in`, they have bug reports."""
     packed = []
     for chunk in chunks:
-        packed.append(pack([details | _plot(result, curve_points) for result, details in chunk]))
+        packed.append(pack([rest | _plot(result, curve_points) | _bugs(result, bugs_in) for result, rest in chunk]))
         if (room := room - len(packed[-1])) < 0:
             return None
     return packed
+
+
+def _bugs(result: Result, environment: Environment | None) -> dict[str, object]:
+    if not (environment and result.findings):
+        return {}
+    return {"bugs": [bug_report(result, finding, environment) for finding in _worst_first(result)]}
 
 
 def _plot(result: Result, curve_points: int) -> dict[str, object]:
@@ -104,37 +131,59 @@ def _worst_first(result: Result) -> list[Finding]:
     return sorted(result.findings, key=lambda finding: gravity(result, finding), reverse=True)
 
 
-def _entry(result: Result, by_id: dict[str, Result], places: dict[int, int]) -> list[object]:
+def _entry(
+    result: Result, by_id: dict[str, Result], ranks: dict[int, tuple[int, int]], environment: Environment
+) -> list[object]:
     """data.js names these columns."""
     eager = by_id.get(case_id(result.backend, "eager", result.op, result.dtype, result.check, result.params))
     change = compare_results(eager, result) if eager and result.mode != "eager" else None
-    names = [result.backend, result.mode, target_name(result), result.dtype, result.check]
+    names = [result.backend, result.mode, target_name(result, environment), result.dtype, result.check]
     return [
         *_texts([*names, params_text(result.params), result.status, shorten(result.reason, 400)]),
         # A compared output may cancel to nearly nothing, where an error in ULP is a matter of chance.
         result.max_ulp is not None and not result.compared and amount(result.max_ulp),
-        [
-            [standing(result, f), f.severity, printable(f.kind), printable(gist(result, f)), places[id(f)]]
-            for f in _worst_first(result)
-        ],
+        not result.compared and beyond_measure(result),
+        [[*_finding_entry(result, finding), *ranks[id(finding)]] for finding in _worst_first(result)],
         change and [change.category, _texts(change.reasons)],
         bool(result.exhaustive),
         result.resolution is not None and amount(result.resolution),
+        _left_out(result),
     ]
 
 
-def card(result: Result, finding: Finding, environment: Environment) -> dict[str, Any]:
+def _finding_entry(result: Result, finding: Finding) -> list[object]:
+    # JSON has no infinity, and the greatest float is as far out of any range that a reader types.
+    def finite(value: float) -> float:
+        return max(-sys.float_info.max, min(value, sys.float_info.max))
+
+    spans = [[finite(end) for end in span] for span in ordinary.spans(finding) if span]
+    is_located = finding.least_magnitude is not None or bool(spans)
+    texts = _texts([standing(result, finding), finding.severity, finding.kind, gist(result, finding)])
+    least = ordinary.least_magnitude(finding)
+    return [*texts, least if least < math.inf else None, spans, is_located]
+
+
+def _left_out(result: Result) -> list[tuple[str, int]]:
+    """Points by reason, which add up to all that were not judged."""
+    reasons = [(printable(shorten(why, 400)), count) for why, count in result.not_judged_why.items()]
+    rest = result.not_judged - sum(result.not_judged_why.values())
+    return [*reasons, *[("no reason was recorded", rest)] * (rest > 0)]
+
+
+def card(result: Result, finding: Finding, environment: Environment, more: Sequence[Row] = ()) -> dict[str, Any]:
     """A finding as the report shows it."""
-    rows = finding_rows(result, finding)
+    rows, info = finding_rows(result, finding, more), environment.backends.get(result.backend)
+    reproducer = (finding.mildest and finding.mildest.reproducer) or finding.reproducer
     return {
         "standing": standing(result, finding),
         "severity": finding.severity,
         "word": WORDS[standing(result, finding)],
         "title": printable(heading(result, finding, environment)),
         "rows": [(printable(label), "\n".join(printable_lines(text))) for label, text in rows],
-        "region": "any" if result.compared else printable(finding.region),
+        "region": "" if result.compared else printable(region_text(finding)),
         **({"kinds": _texts(compared.kinds_of_input(finding))} if result.compared else {}),
-        "reproducer": "\n".join(printable_lines(finding.reproducer)),
+        "reproducer": "\n".join(printable_lines(reproducer)),
+        "needs": printable(info.impl) if info and info.impl else "the library alone",
     }
 
 
@@ -142,9 +191,8 @@ def _details(result: Result, environment: Environment) -> dict[str, object]:
     sweep = result.exhaustive
     details: dict[str, object] = {
         "points": result.points,
-        "notJudged": result.not_judged,
-        "notJudgedWhy": [(printable(shorten(why, 400)), count) for why, count in result.not_judged_why.items()],
-        "allclose": result.allclose and [f"{tolerance:.2g}" for tolerance in result.allclose],
+        "id": result.findings and printable(shlex.quote(result.id)),
+        "allclose": allclose.tolerances(result),
         "conventions": [_texts(pair) for pair in result.conventions.items()],
         "cards": [card(result, finding, environment) for finding in _worst_first(result)],
         "sweep": sweep and {"rows": [*map(_texts, sweep_rows(result, sweep))], "bins": histogram(sweep)},

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from conformance.report.findings import case_on_target, place, worst_error
+from conformance.report.findings import case_name, case_on_target, place, worst_error
 from conformance.report.text import counted, printable
 from conformance.search.driver import SearchOutcome
 
@@ -11,8 +11,11 @@ LISTED = 24
 
 def search_text(outcomes: Sequence[SearchOutcome], saved: int, path: str) -> str:
     ranked = sorted((c for c in outcomes if c.worst_inputs), key=lambda outcome: -(outcome.result.max_ulp or 0.0))
+    # The summary above has named a single target, which may be the user's own code.
+    has_several = len({(c.result.backend, c.result.mode) for c in outcomes}) > 1
     lines = [
-        f"  {case_on_target(c.result)}: {worst_error(c.result)} at {place(c.result, c.worst_inputs)}"
+        f"  {case_on_target(c.result, None) if has_several else case_name(c.result)}: "
+        f"{worst_error(c.result)} at {place(c.result, c.worst_inputs)}"
         for c in ranked[:LISTED]
     ]
     lines += [f"  and {len(ranked) - LISTED:,} more"] * (len(ranked) > LISTED)

@@ -3,16 +3,18 @@
 from collections.abc import Iterable
 
 from conformance.formats import FORMATS
-from conformance.report import compared, overview
-from conformance.report.findings import gist, op_name, standing, sweep_rows, target_name
+from conformance.report import compared, overview, words
+from conformance.report.findings import beyond_measure, case_on_target, gist, op_name, standing, sweep_rows, target_name
 from conformance.report.text import amount, counted, markdown, markdown_code, markdown_table
 from conformance.results import CHECKS, SEVERITIES, Result, Run
 
 _MARKS = {"minor": "m", "inaccurate": "i", "wrong": "w"}
 _INTEGERS = "bool, ints"
 _SMALL = "fp8, fp4"
+FAULTS_LISTED = 10
 _LEGEND = (
     "A cell is the worst error in ULP over the finite, unflushed results, and over an op's parameters. "
+    "A fault that has no such size, such as a false NaN or infinity, stands before it. "
     "A correctly rounded result is within 0.5. A large figure without a mark is within a budget that grows "
     "with the condition number. Marks give the worst finding that the profile does not tolerate: "
     "**w** wrong, **i** inaccurate, **m** minor. `ok` has no error to measure, `error` could not be judged, "
@@ -24,12 +26,32 @@ def accuracy_markdown(run: Run) -> str:
     groups: dict[tuple[str, str, bool], list[Result]] = {}
     for result in run.results:
         if result.status != "unsupported" and not result.compared:
-            groups.setdefault((target_name(result), result.check, bool(result.exhaustive)), []).append(result)
-    blocks = ["# Accuracy", _provenance(run), *[_LEGEND] * (not compared.is_comparison(run))]
+            key = target_name(result, run.environment), result.check, bool(result.exhaustive)
+            groups.setdefault(key, []).append(result)
+    blocks = ["# Accuracy", _provenance(run), *map(markdown, overview.limits(run))]
+    if not compared.is_comparison(run):
+        blocks += [*_leading_faults(run), "## How to read the tables", _LEGEND, _meanings()]
     for (target, check, swept), results in sorted(groups.items(), key=lambda group: _group_order(*group[0])):
         blocks.append(f"## {markdown(target)}, {markdown(check)} ({'exhaustive' if swept else 'sampled'})")
         blocks.append(_sweep_table(results) if swept else _sampled_table(results))
     return "\n\n".join([*blocks, *_comparison(compared.results_of(run))]) + "\n"
+
+
+def _leading_faults(run: Run) -> list[str]:
+    causes = overview.causes_of(run, ["new", "unreviewed", "known"])
+    lines = [
+        f"- {markdown(case_on_target(cause[0][0], run.environment))}: {markdown(gist(*cause[0]))}"
+        + f" (and {len(cause) - 1:,} more like it)" * (len(cause) > 1)
+        for cause in overview.varied(causes, FAULTS_LISTED)
+    ]
+    lines += [f"- and {counted(len(causes) - len(lines), 'more fault')}"] * (len(causes) > len(lines))
+    parts = " ".join(overview.outside_ordinary_use(run)).split("`")
+    remarks = "".join(markdown_code(part) if at % 2 else markdown(part) for at, part in enumerate(parts))
+    return list(filter(None, ["## What matters most", remarks, "\n".join(lines)])) if causes else []
+
+
+def _meanings() -> str:
+    return "\n".join(f"- *{term}*: {words.MEANINGS[term]}." for term in ("ULP", *reversed(SEVERITIES)))
 
 
 def _comparison(results: list[Result]) -> list[str]:
@@ -108,7 +130,8 @@ def _cell(results: list[Result]) -> str:
     if any(result.status == "error" for result in results):
         return "error"
     errors = [result.max_ulp for result in results if result.max_ulp is not None]
-    return " ".join(filter(None, [amount(max(errors)) if errors else "", _mark(results)])) or "ok"
+    figures = [next(filter(None, map(beyond_measure, results)), ""), amount(max(errors)) if errors else ""]
+    return " ".join(filter(None, [", else ".join(filter(None, figures)), _mark(results)])) or "ok"
 
 
 def _sampled_table(results: list[Result]) -> str:

@@ -1,15 +1,18 @@
 """Plain text: the failure message and the summary of a run."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from conformance.judge.baselines.gate import NEWER, WITHIN_SLACK
-from conformance.report import compared, diagnosed, overview
+from conformance.report import compared, diagnosed, overview, words
+from conformance.report.causes import Cause, also
 from conformance.report.findings import (
     WORDS,
     Row,
     case_on_target,
+    code_name,
     finding_rows,
     gist,
     heading,
@@ -21,6 +24,7 @@ from conformance.report.text import amount, columns, counted, listed, printable,
 from conformance.results import Environment, Finding, Result, Run
 
 IN_FULL = 4
+ON_ONE_LINE = 8
 LISTED = 3
 SWEEPS_IN_FULL = 8
 MAX_NOTE_LINES = 12
@@ -29,21 +33,32 @@ BAR_WIDTH = 30
 RESULTS_LISTED = 12
 
 
-def finding_text(result: Result, finding: Finding, environment: Environment) -> str:
+def finding_text(result: Result, finding: Finding, environment: Environment, more: Sequence[Row] = ()) -> str:
     """The failure message."""
     title = f"{WORDS[standing(result, finding)]} {heading(result, finding, environment)}"
-    return "\n".join([printable(title), *_labelled(finding_rows(result, finding))])
+    return "\n".join([printable(title), *_labelled(finding_rows(result, finding, more))])
 
 
-def finding_line(result: Result, finding: Finding) -> str:
-    return printable(f"{case_on_target(result)}: {gist(result, finding)}")
+def finding_line(result: Result, finding: Finding, environment: Environment | None = None) -> str:
+    return printable(f"{case_on_target(result, environment)}: {gist(result, finding)}")
+
+
+def _cause_text(cause: Cause, environment: Environment) -> str:
+    return finding_text(*cause[0], environment, also(cause))
+
+
+def _cause_line(cause: Cause, environment: Environment) -> str:
+    others = f" (and {len(cause) - 1:,} more like it)" if len(cause) > 1 else ""
+    return f"  {finding_line(*cause[0], environment)}{others}"
 
 
 def failure_texts(run: Run) -> list[str]:
     """The paragraphs of an assertion's message."""
     if compared.is_comparison(run):
         return ["\n".join(map(printable, lines)) for lines in _failures_compared(run)]
-    return [finding_text(r, f, run.environment) for r in run.results for f in r.findings if f.standing == "new"]
+    failures = [_cause_text(cause, run.environment) for cause in overview.causes_of(run, ["new"])]
+    remarks = "\n".join(map(printable, [*overview.outside_ordinary_use(run), *overview.limits(run)]))
+    return [remarks, *failures] if failures and remarks else failures
 
 
 def compared_text(result: Result) -> str:
@@ -60,13 +75,16 @@ def summary(run: Run, report_path: Path | None) -> str:
     if compared.is_comparison(run):
         body = [_what_was_compared(run), _figures(run), *_findings_compared(run), _errors(run), _notes_compared(run)]
     else:
-        body = [_what_ran(run), _counts(run), *_sweeps(run), *_worst(run), _errors(run), _resolutions(run), _notes(run)]
+        found = _findings(run)
+        body = [_what_ran(run), _counts(run), *_sweeps(run), *found, _meanings(found)]
+        body += [_errors(run), _resolutions(run), _notes(run)]
+    remarks = (*run.ungated, *_unmet(run, sentence), *overview.outside_ordinary_use(run), *overview.limits(run))
     sections = [
-        [f"{word}: {sentence}", *(f"  {reason}" for reason in (*run.ungated, *_unmet(run, sentence)))],
+        [f"{word}: {sentence}", *(f"  {reason}" for reason in remarks)],
         *body,
         _newer(run, saved),
         _stale(run, saved),
-        [f"Report: {report_path}"] if report_path else [],
+        [*_how_to_file(run, saved), f"Report: {report_path}"] if report_path else [],
     ]
     return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
 
@@ -76,7 +94,8 @@ def _unmet(run: Run, said: str) -> list[str]:
 
 
 def _resolutions(run: Run) -> list[str]:
-    rows = [[dtype, amount(r.resolution or 0.0), case_on_target(r)] for dtype, r in overview.resolutions(run).items()]
+    coarsest = overview.resolutions(run).items()
+    rows = [[dtype, amount(r.resolution or 0.0), case_on_target(r, run.environment)] for dtype, r in coarsest]
     title = "Resolution: each case that passes would have failed, had all its results been off by this relative error."
     return [title, *(f"  {line}" for line in columns(rows, left=3))] if rows else []
 
@@ -123,7 +142,10 @@ def _ran_on(run: Run) -> str:
 def _counts(run: Run) -> list[str]:
     counts = overview.status_counts(run)
     seen = [s for s in overview.STATUSES if s in ("pass", "fail") or any(c[s] for c in counts.values())]
-    rows = [[*target, *(f"{count[status]:,}" for status in seen)] for target, count in counts.items()]
+    rows = [
+        [code_name(backend, "eager", run.environment), mode, *(f"{count[status]:,}" for status in seen)]
+        for (backend, mode), count in counts.items()
+    ]
     return [f"  {line}" for line in columns([["backend", "mode", *seen], *rows], left=2)] if rows else []
 
 
@@ -131,7 +153,10 @@ def _sweeps(run: Run) -> list[list[str]]:
     swept = [(result, result.exhaustive) for result in run.results if result.exhaustive]
     sections = []
     for result, sweep in swept:
-        lines = [f"SWEEP {case_on_target(result)}: {result.status}", *_labelled(sweep_rows(result, sweep))]
+        lines = [
+            f"SWEEP {case_on_target(result, run.environment)}: {result.status}",
+            *_labelled(sweep_rows(result, sweep)),
+        ]
         bins = histogram(sweep) if len(swept) <= SWEEPS_IN_FULL else []
         most = max((count for _, count, _ in bins), default=1)
         table = columns([[label, f"{count:,}", share] for label, count, share in bins], left=1)
@@ -141,25 +166,39 @@ def _sweeps(run: Run) -> list[list[str]]:
     return sections
 
 
-def _worst(run: Run) -> list[list[str]]:
-    new = overview.findings_of(run, ["new"])
-    shown = overview.varied(new, IN_FULL)
-    sections = [finding_text(*pair, run.environment).split("\n") for pair in shown]
-    if len(new) > len(shown):
-        sections.append([f"... and {counted(len(new) - len(shown), 'more failing finding')}."])
-    if new:
-        return sections
-    for name in ("unreviewed", "known"):
-        if pairs := overview.findings_of(run, [name]):
-            lines = [f"  {finding_line(*pair)}" for pair in overview.varied(pairs, LISTED)]
-            title = counted(len(pairs), f"{name} finding") + ", among the worst" * (len(pairs) > LISTED)
-            sections.append([f"{title}:", *lines])
-    return sections
+def _findings(run: Run) -> list[list[str]]:
+    if new := overview.causes_of(run, ["new"]):
+        shown = overview.varied(new, IN_FULL + ON_ONE_LINE)
+        sections = [_cause_text(cause, run.environment).split("\n") for cause in shown[:IN_FULL]]
+        return [*sections, _in_brief(run, "more failing finding", shown[IN_FULL:], new, shown[:IN_FULL])]
+    known = {name: overview.causes_of(run, [name]) for name in ("unreviewed", "known")}
+    return [_in_brief(run, f"{name} finding", overview.varied(each, LISTED), each) for name, each in known.items()]
+
+
+def _in_brief(run: Run, noun: str, shown: list[Cause], every: list[Cause], told: Sequence[Cause] = ()) -> list[str]:
+    """One line for each of `shown`, and a count of the findings that are neither there nor `told` before."""
+    total = sum(map(len, every)) - sum(map(len, told))
+    rest = total - sum(map(len, shown))
+    lines = [*(_cause_line(cause, run.environment) for cause in shown), *[f"  and {rest:,} more"] * bool(rest)]
+    return [f"{counted(total, noun)}:", *lines] if shown else []
+
+
+def _meanings(sections: list[list[str]]) -> list[str]:
+    """Of those of our terms that these lines use."""
+    text = "\n".join(line for lines in sections for line in lines)
+    terms = ("known", "unreviewed", "wrong", "inaccurate", "minor", "ULP")
+    rows = [[term, words.MEANINGS[term]] for term in terms if re.search(rf"\b{term}\b", text)]
+    return ["What the words mean:", *(f"  {line}" for line in columns(rows, left=2))] if rows else []
+
+
+def _how_to_file(run: Run, saved: str) -> list[str]:
+    first = overview.leading(run, ["new"], 1)
+    return [f"For a bug report: conformance report {saved} --bug {shlex.quote(cause[0][0].id)}" for cause in first]
 
 
 def _errors(run: Run) -> list[str]:
     errors = [result for result in run.results if result.status == "error"]
-    lines = [f"{case_on_target(result)}: {shorten(result.reason, 300)}" for result in errors[:LISTED]]
+    lines = [f"{case_on_target(r, run.environment)}: {shorten(r.reason, 300)}" for r in errors[:LISTED]]
     return [f"{counted(len(errors), 'case')} ended in an error:", *_some(lines, len(errors))] if errors else []
 
 
@@ -172,7 +211,7 @@ def _notes(run: Run) -> list[str]:
         )
         lines.append(f"Subnormals are flushed to zero by {', '.join(names)}.")
     if tolerated := sum(standing(r, f) == "tolerated" for r in run.results for f in r.findings):
-        lines.append(f"The profile tolerates {counted(tolerated, 'finding')}.")
+        lines.append(f"The profile tolerates {counted(tolerated, 'finding')}: listed in the report, but not failing.")
     lines += _spared(run)
     reasons = overview.unsupported_reasons(run)
     skipped = [(sum(r.not_judged for r in run.results), "point"), (reasons.total(), "unsupported case")]

@@ -41,6 +41,11 @@ def markdown_code(text: str) -> str:
     return f"{fence}{padding}{printable(text)}{padding}{fence}"
 
 
+def markdown_block(text: str, language: str = "") -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return "\n".join([fence + language, *printable_lines(text), fence])
+
+
 def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """The cells are Markdown already."""
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
@@ -117,6 +122,16 @@ def _real(written: str) -> float | None:
         return float.fromhex(written) if _REAL.search(written) else None
     except (ValueError, OverflowError):
         return None
+
+
+def number(written: Scalar | None) -> float | complex | int | None:
+    """None for text that is no number."""
+    if isinstance(written, list):
+        parts = [part for part in map(_real, written) if part is not None]
+        return complex(*parts) if len(parts) == len(written) == 2 else None
+    if written is None:
+        return None
+    return int(written) if re.fullmatch(r"-?[0-9]{1,40}", written) else _real(written)
 
 
 def decimal(written: Scalar, dtype: str) -> str:

@@ -94,9 +94,9 @@ class Executor(AbstractContextManager["Executor"]):
         return structs.replace(
             result,
             not_judged=tally.not_judged,
-            not_judged_why=dict(Counter(tally.left_out).most_common()),
             refused=sorted(tally.refused),
             allclose=tally.allclose,
+            allclose_ordinary=tally.allclose_ordinary,
             resolution=tally.resolution(self.settings.profile.tolerate),
             digest=attempt.digest.hexdigest(),
             result_dtype=attempt.result_dtype,
@@ -130,9 +130,12 @@ def result_of(case: Case, tally: Tally, findings: list[Finding]) -> Result:
     return structs.replace(
         blank_result(case, "pass" if all(finding.tolerated for finding in findings) else "fail", tally.missing),
         points=tally.points,
+        not_judged_why=dict(Counter(tally.left_out).most_common()),
         max_ulp=tally.worst and tally.worst.error,
         findings=findings,
         arguments=list(case.op.argument_names),
+        definition=case.op.description if findings else "",
+        standard=case.op.source if findings else "",
         conventions=tally.conventions,
         plot=tally.plot,
     )

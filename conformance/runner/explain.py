@@ -6,25 +6,46 @@ from collections.abc import Callable, Sequence
 from msgspec import structs
 
 from conformance.backends.protocol import Replay
+from conformance.backends.reproducer import with_argument_names
+from conformance.errors import OracleError
 from conformance.families.case import Case, Explainer, Settings, Witness
+from conformance.judge.cells import MildestPoint
 from conformance.judge.findings import findings
 from conformance.judge.tally import Tally
-from conformance.results import TOGETHER, Finding, Params, params_text
+from conformance.results import SEVERITIES, TOGETHER, Finding, Mildest, Params, params_text
 
 
 def explained_findings(
     case: Case, tally: Tally, explain: Explainer, settings: Settings, reproducer: Callable[[Replay], str]
 ) -> list[Finding]:
+    def filled(finding: Finding, witness: Witness) -> Finding:
+        fields = {key: value for key, value in vars(witness).items() if key in Finding.__struct_fields__}
+        script = ""
+        if witness.replay and not finding.tolerated:
+            script = with_argument_names(reproducer(witness.replay), witness.replay, case.op.argument_names)
+        rerun = rerun_command(case, settings, witness.eval_arguments)
+        return structs.replace(finding, **fields, rerun=rerun, reproducer=script)
+
+    def at_its_mildest(finding: Finding, mildest: MildestPoint) -> Mildest | None:
+        point, severity = mildest.point, SEVERITIES[mildest.severity]
+        there = structs.replace(
+            finding, severity=severity, error=point.error, budget=point.budget, message=point.message
+        )
+        try:
+            there = filled(there, explain(there, point))
+        except OracleError:  # The verdict rests on the worst point, so this one is only left unshown.
+            return None
+        return Mildest(**{name: getattr(there, name) for name in Mildest.__struct_fields__})
+
     explained = []
-    for finding, point in findings(tally, settings.profile.tolerate):
-        witness = Witness() if finding.kind == "no_gradient" else explain(finding, point)
+    for finding, failures in findings(tally, settings.profile.tolerate):
+        witness = Witness() if finding.kind == "no_gradient" else explain(finding, failures.witness)
         if finding.kind in TOGETHER:
             # The point passes alone, so only the whole case shows the fault again.
             witness.why, witness.eval_arguments = "on average, for a sound kernel", None
-        fields = {key: value for key, value in vars(witness).items() if key in Finding.__struct_fields__}
-        script = reproducer(witness.replay) if witness.replay and not finding.tolerated else ""
-        rerun = rerun_command(case, settings, witness.eval_arguments)
-        explained.append(structs.replace(finding, **fields, rerun=rerun, reproducer=script))
+        if (mildest := failures.mildest) and mildest.point.values != failures.witness.values and not finding.tolerated:
+            finding.mildest = at_its_mildest(finding, mildest)
+        explained.append(filled(finding, witness))
     return explained
 
 

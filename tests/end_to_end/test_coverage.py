@@ -115,7 +115,7 @@ def log(x):
         ({"error": "NameError", "raises": "x == x"}, "which has only ValueError"),
         ({"error": "NameError"}, "which has only ValueError"),
         ({"raises": "x < 1"}, "in a region that the baseline does not list"),
-        ({"raises": "(x < 0) | (x.ndim == 0)"}, "needs  layout 0-d"),
+        ({"raises": "(x < 0) | (x.ndim == 0)"}, "needs  an array with no axis"),
         ({"factor": 1.001}, "FAIL log forward"),
     ],
 )

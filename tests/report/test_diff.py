@@ -166,7 +166,7 @@ def test_each_format_tells_the_whole_story(format):
 def test_identical_runs_differ_in_nothing():
     diff = compare(hostile_run(), hostile_run())
     assert (diff.changes, diff.differences) == ([], [])
-    assert render(diff, "text") == "NO WORSE: 3 cases in both runs; no result changed"
+    assert re.fullmatch("NO WORSE: 3 cases in both runs; no result changed\n  old: .*\n  new: .*", render(diff, "text"))
 
 
 def test_markdown_fits_in_a_comment():
@@ -204,4 +204,4 @@ def test_a_function_that_left_the_module_is_worse_but_one_that_was_not_selected_
     assert "1 vanished" in conformance(tmp_path, "diff old/results.json narrower/results.json")
     shown = conformance(tmp_path, "diff old/results.json renamed/results.json", 1)
     assert "1 case of kernels.py in both runs; 1 worse" in shown
-    assert "abs forward float32 on numpy\n    kernels.py no longer has a function for it" in shown
+    assert "abs forward float32 on kernels.py with numpy\n    kernels.py no longer has a function for it" in shown

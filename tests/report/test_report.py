@@ -27,9 +27,11 @@ from conformance.results import (
     ErrorMap,
     Exhaustive,
     Finding,
+    Mildest,
     Plane,
     Result,
     Run,
+    Scope,
     read_run,
 )
 
@@ -48,7 +50,9 @@ def test_a_failure_reads_as_a_whole():
         "  x      10.0 (0x1.4p+3)",
         "  got    0.0",
         "  want   8.244615e-09 (0x1.1b4866p-27)",
-        "  error  9.3e6 ULP; budget 4 (OpenCL); 312 of 4,096 inputs fail, for x in [3.0, 44.0]",
+        "  error  absolute 8.2e-9, relative 1: no digit right (9.3e6 ULP)",
+        "  budget 4 ULP, or 3.6e-15 here (the limit in the OpenCL standard)",
+        "  where  312 of 4,096 inputs fail, for x in [3.0, 44.0]",
         "  gate   over its cap of 20 ULP",
         "  rerun  conformance eval tanh 0x1.4p+3",
     ]
@@ -59,14 +63,15 @@ def test_a_failure_says_what_it_needs():
     text = message(found, check="grad2", arguments=["x", "n"])
     assert "  n      3\n" in text
     assert "  wrt    n, then x; cotangent -1.5 (-0x1.8p+0)\n" in text
-    assert "  needs  layout strided, length 7\n" in text
+    assert "  needs  a view of every other element, with 7 elements\n" in text
 
 
 def test_an_array_witness_is_named():
     array = ArrayWitness("tenths", [[65536, 2]], seed=3, index=[1], params={"axis": 0})
-    found = finding(inputs=[], span=None, region="tenths", array=array)
-    assert "tenths, shape [65536, 2], seed 3, axis=0; element [1] of the output" in message(found, op="mean")
-    assert "on tenths [65536, 2]" in finding_line(result(found), found)
+    found = finding(inputs=[], span=None, region="ordinary, tall", array=array)
+    assert "copies of 0.1; shape [65536, 2], seed 3, axis=0; element [1] of the output" in message(found, op="mean")
+    assert "for ordinary values in very long columns" in message(found, op="mean")
+    assert "on copies of 0.1, in shape [65536, 2]" in finding_line(result(found), found)
 
 
 def test_got_and_want_are_written_in_the_results_dtype():
@@ -165,7 +170,7 @@ def test_a_run_that_did_not_gate_says_so_in_its_first_line():
 
 
 def test_the_summary_shows_new_findings_first_and_of_different_ops():
-    wrong = [result(finding(severity="wrong"), dtype=dtype) for dtype in FORMATS]
+    wrong = [result(finding(severity="wrong"), backend=f"library{at}") for at in range(20)]
     known = result(finding(severity="wrong", error=1e9, standing="known"), op="exp", status="known")
     text = summary(run(known, *wrong, result(finding(), op="sinh")), None)
     assert re.findall(r"^FAIL (\w+)", text, re.MULTILINE) == ["tanh", "sinh", "tanh", "tanh"]
@@ -200,7 +205,7 @@ def test_the_summary_gives_a_sweeps_figures():
     assert "all 4,294,967,296" in text
     assert "1.2500 ULP at x = 3.0 (0x1.8p+1)" in text
     assert "99.999999975% correctly" in text
-    assert re.search(r"<= 2 ULP +1 ", text)
+    assert re.search(r" 1 to 2 ULP +1 ", text)
 
 
 def test_control_characters_do_not_reach_the_terminal():
@@ -316,7 +321,10 @@ def test_a_minimal_results_file_is_enough(tmp_path):
 
 @pytest.mark.parametrize(
     "record",
-    [Run, Environment, BackendInfo, Result, Finding, ArrayWitness, Curve, Plane, Exhaustive, Compared, ErrorMap],
+    [
+        *(Run, Scope, Environment, BackendInfo, Result, Finding, Mildest),
+        *(ArrayWitness, Curve, Plane, Exhaustive, Compared, ErrorMap),
+    ],
 )
 def test_the_manual_names_every_field_of_the_results(record):
     manual = (Path(__file__).parents[2] / "docs/reports.md").read_text(encoding="utf-8")

@@ -21,7 +21,8 @@ FAIL norm grad float32 [wrt=weight] on torch 2.13.0 (cpu, eager): inaccurate
   worst  element [3, 399]
   got    0.0
   want   8.244615e-09 (0x1.1b4866p-27)
-  error  10 ULP; budget 4 (from the reference's dtypes)
+  error  absolute 8.2e-9, relative 1: no digit right (10 ULP)
+  budget 4 ULP, or 3.6e-15 here (from the reference's dtypes)
   also   on 21 more kinds of input: all of one sign; x times 1; x times 2; and 18 more
   rerun  conformance compare k.py ref.py --replay inputs/a.npz"""
 NO_VALUE = {"got": None, "want": None, "error": None, "budget": None, "severity": "wrong"}

@@ -1,11 +1,9 @@
 """The HTML report, in a real browser."""
 
 import re
-import shutil
 
 import numpy as np
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from report_samples import (
     HOSTILE,
     MINIMAL,
@@ -27,11 +25,10 @@ from conformance.report.diff_text import render
 from conformance.report.text import printable
 from conformance.results import Blame, Curve, Diagnosed, Diagnosis, Layer, Line, Losses, Plane, read_run
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 CURVE = Curve("x", [-10.0, 0.0, 5e-324, 0.5, 10.0, 1e308], [0.4, 0.0, 0.0, 4.0, 4.001, 1e300], [4.0] * 6)
 REPRODUCER = "import torch\nprint(torch.tanh(torch.tensor(10.0)))"
 SAMPLE = run(
-    result(finding(reproducer=REPRODUCER), plot=CURVE, allclose=(1.3e-6, 2e-9)),
+    result(finding(reproducer=REPRODUCER), plot=CURVE, allclose=(1.3e-6, 2e-9), allclose_ordinary=(1e-6, 1e-9)),
     result(dtype="float64"),
     result(check="grad", conventions={"x = 0": "one half"}),
     result(finding(kind="nonfinite", severity="wrong"), mode="compile", dtype="float64", digest="b"),
@@ -43,49 +40,18 @@ SAMPLE = run(
 )
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM:
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a report. No page may log an error, open a dialog or ask for another file."""
-    page, trouble, path = browser.new_page(), [], tmp_path / "index.html"
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda r: r.url.startswith((path.as_uri(), "blob:")) or trouble.append(r.url))
-
-    def visit(sample=SAMPLE, address=""):
-        path.write_text(sample if isinstance(sample, str) else html.report_html(sample), encoding="utf-8")
-        page.goto(path.as_uri() + address)
-        if not isinstance(sample, str):
-            page.wait_for_selector("body[aria-busy=false]")
-        return page
-
-    yield visit
-    page.close()
-    assert trouble == []
-
-
 def test_the_first_screen_has_the_verdict_and_leads_to_the_worst_finding(visit):
-    page = visit()
+    page = visit(SAMPLE)
     for words in ("FAIL", "2.13.0", "Test CPU", "flushed"):
         expect(page.get_by_text(words).first).to_be_in_viewport()
-    page.locator("#summary .card a").first.click()
+    page.locator("#leading a").first.click()
     expect(page.locator("#op .card h3")).to_contain_text("tanh forward float64 on torch 2.13.0 (cpu, compile)")
     page.go_back()
     expect(page.locator("#summary")).to_be_visible()
 
 
 def test_filters_narrow_the_matrix_and_stay_in_the_address(visit):
-    page = visit()
+    page = visit(SAMPLE)
     ops = page.locator("#view tbody th")
     expect(ops).to_have_text(["exp", "k0", "pow", "sum", "tanh"])
     for name, value, left in [
@@ -110,7 +76,7 @@ def test_filters_narrow_the_matrix_and_stay_in_the_address(visit):
 
 
 def test_an_op_has_its_plot_tolerances_and_reproducer(visit):
-    page = visit(address="#op=tanh&dtype=float32&check=forward")
+    page = visit(SAMPLE, "#op=tanh&dtype=float32&check=forward")
     # An error at the budget is within it, and one just above is not.
     expect(page.locator(".curve")).to_have_attribute(
         "aria-label",
@@ -121,13 +87,15 @@ def test_an_op_has_its_plot_tolerances_and_reproducer(visit):
     expect(page.locator(".curve .mark")).to_have_count(6)
     page.locator("figure select").select_option("1e-3 to 1e3")
     expect(page.locator(".curve .mark")).to_have_count(4)
-    expect(page.locator(".figures tbody tr").first).to_contain_text("1.3e-06")
+    expect(page.locator(".tolerances tbody tr").first).to_contain_text("rtol=1.3e-06, atol=2e-09")
     expect(page.locator("#op .card").first).to_contain_text("8.244615e-09 (0x1.1b4866p-27)")
-    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.get_by_text("Reproduce with the library alone").click()
     page.get_by_title("Copy the code").click()
     expect(page.get_by_title("Copy the code")).to_have_text("Copied")
-    assert page.evaluate("navigator.clipboard.readText()") == REPRODUCER
+    expect(page.get_by_title("Copy the code")).to_have_text("Copy")
+    page.evaluate("document.body.append(document.createElement('textarea'))")
+    page.locator("textarea").press("ControlOrMeta+v")
+    expect(page.locator("textarea")).to_have_value(REPRODUCER)
 
 
 def test_a_pass_has_its_resolution_and_accounts_for_what_it_left_out(visit):
@@ -146,7 +114,7 @@ def test_a_known_finding_has_its_reason_and_url(visit):
 
 
 def test_links_go_straight_to_an_op(visit):
-    page = visit(address="#pow")
+    page = visit(SAMPLE, "#pow")
     expect(page.locator(".planes svg")).to_have_attribute(
         "aria-label", "torch is over budget in 3 of 12 cells of x and y"
     )
@@ -157,7 +125,7 @@ def test_links_go_straight_to_an_op(visit):
 
 
 def test_the_keyboard_is_enough(visit):
-    page = visit()
+    page = visit(SAMPLE)
     page.keyboard.press("/")
     page.keyboard.type("tanh")
     expect(page.locator("#view tbody th")).to_have_text(["tanh"])
@@ -174,7 +142,7 @@ def test_the_keyboard_is_enough(visit):
 
 
 def test_the_other_views(visit):
-    page = visit()
+    page = visit(SAMPLE)
     for tab, words in [
         ("Findings", "wrong (false or missing NaN or infinity) at x = 10.0"),
         ("Sweeps", "3,999,999,999"),
@@ -203,9 +171,9 @@ def test_users_text_stays_text(visit):
         expect(tab).to_have_attribute("aria-current", "page")
         expect(page.locator("#view")).to_contain_text(printable(HOSTILE))
         assert page.locator("img").count() == 0
-    page.locator("#summary .card a").click()
+    page.locator("#leading a").click()
     expect(page.locator("#op h2")).to_have_text(printable(HOSTILE))
-    expect(page.locator("#op pre")).to_have_text(printable(HOSTILE))
+    expect(page.locator("#op pre").first).to_have_text(printable(HOSTILE))
     assert page.locator("img").count() == 0
 
 

@@ -52,6 +52,13 @@ def finding(**changes):
     return replace(usual, **changes)
 
 
+def far_out(**changes):
+    """A false infinity that begins at x = 89."""
+    usual = finding(kind="nonfinite", severity="wrong", inputs=["0x1.64p+6"], got="inf", want="0x1.5p+127", error=1e300)
+    usual.span, usual.remoteness, usual.least_magnitude = [["0x1.64p+6", "0x1.66p+6"]], 1.5, "0x1.64p+6"
+    return replace(usual, **changes)
+
+
 def flush():
     return finding(kind="flush", severity="minor", tolerated=True, standing="tolerated")
 

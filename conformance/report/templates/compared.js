@@ -42,10 +42,10 @@ function drawErrorMap(map) {
   const { across, down, columns, place, height } = layout;
   const { left, right, top } = MAP;
   const [wide, tall, bottom] = [(right - left) / columns, height / map.rows.length, top + height];
-  const cells = runs.map(({ x, y, length, shade, name }) =>
+  const cells = runs.map(({ x, y, length, over, shade, name }) =>
     shape(
       "rect",
-      { x: left + x * wide, y: top + y * tall, width: length * wide, height: tall, fill: shade },
+      { class: over && "over", x: left + x * wide, y: top + y * tall, width: length * wide, height: tall, fill: shade },
       shape("title", {}, `${place(x, x + length, y, y + 1)}: ${name ? `${name} times the limit` : "not judged"}`),
     ),
   );
@@ -54,9 +54,7 @@ function drawErrorMap(map) {
   return shape(
     "svg",
     { class: "error-map", viewBox: `0 0 ${MAP.width} ${bottom + 20}`, role: "img", "aria-label": `Map of the error: ${mapSummary(runs, layout)}` },
-    shape("g", { "shape-rendering": "crispEdges" }, cells),
-    // Clear of the cells, since faults are most often at an edge.
-    shape("rect", { class: "frame", x: left - 2, y: top - 2, width: right - left + 4, height: height + 4 }),
+    shape("g", { "shape-rendering": "crispEdges" }, backing(left, top, right - left, height), cells),
     text(left, bottom + 15, "start", "0"),
     text((left + right) / 2, bottom + 15, "middle", map.shape.length < 2 ? "element" : "column"),
     across > 1 && text(right, bottom + 15, "end", last(across)),
@@ -75,7 +73,7 @@ function mapFigure(map) {
     map.shape.length > 2 && " The last axis runs across, and all the others down.",
     columns * map.rows.length < across * down && " A cell has the worst of its elements.",
   ];
-  return el("figure", {}, drawErrorMap(map), el("figcaption", {}, caption));
+  return el("figure", {}, explorable(drawErrorMap(map)), el("figcaption", {}, caption));
 }
 
 /** A table, so that a screen reader gets every figure. Its swatches are the map's legend. */

@@ -3,7 +3,16 @@
 const STATUSES = ["unsupported", "pass", "known", "unreviewed", "fail", "error"];
 const SEVERITIES = ["minor", "inaccurate", "wrong"];
 const EXACT_FILTERS = ["backend", "mode", "dtype", "check", "status"];
-const FILTERS = ["text", "severity", ...EXACT_FILTERS];
+const FILTERS = ["text", "severity", "low", "high", ...EXACT_FILTERS];
+
+// What a reader may call each check.
+const CHECK_WORDS = {
+  forward: "values",
+  grad: "gradients backward derivatives",
+  jvp: "gradients forward-mode derivatives tangents",
+  grad2: "second derivatives gradients hessian",
+  jvp2: "second derivatives gradients forward-mode hessian",
+};
 
 async function unpack(id) {
   const binary = atob(document.getElementById(id).textContent);
@@ -12,12 +21,18 @@ async function unpack(id) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
+function readFinding([standing, severity, kind, gist, leastMagnitude, spans, isLocated, place, cause]) {
+  return { standing, severity, kind, gist, leastMagnitude, spans, isLocated, place, cause };
+}
+
 function readResult(entry, op, chunk, at) {
-  const [backend, mode, target, dtype, check, params, status, reason, maxUlp, listed, change, swept, resolution] = entry;
-  const findings = listed.map(([standing, severity, kind, gist, place]) => ({ standing, severity, kind, gist, place }));
+  const [backend, mode, target, dtype, check, params, status, reason, ...figures] = entry;
+  const [maxUlp, beyondMeasure, listed, change, swept, resolution, leftOut] = figures;
+  const findings = listed.map(readFinding);
   const level = Math.max(-1, ...findings.filter(isFault).map((finding) => SEVERITIES.indexOf(finding.severity)));
   return {
-    op, backend, mode, target, dtype, check, params, status, reason, maxUlp, findings, change, swept, resolution, chunk, at,
+    op, backend, mode, target, dtype, check, params, status, reason, chunk, at,
+    maxUlp, beyondMeasure, findings, change, swept, resolution, leftOut,
     severity: SEVERITIES[level] ?? "",
     rank: STATUSES.indexOf(status) * (SEVERITIES.length + 1) + level + 1,
   };
@@ -31,7 +46,7 @@ const index = await unpack("index");
 const results = index.results.flatMap((entries, chunk) =>
   entries.map((entry, at) => readResult(entry, index.ops[chunk], chunk, at)),
 );
-const targets = index.targets.map(([backend, mode]) => (mode === "eager" ? backend : `${backend}:${mode}`));
+const targets = index.targets.map(([, , name]) => name);
 const unpacked = new Map();
 
 async function detailsOf(result) {
@@ -72,21 +87,53 @@ function hasSeverity(finding, severity) {
 
 function searchText(result, findings = result.findings) {
   const words = findings.flatMap((finding) => [finding.kind, finding.gist]);
-  return [result.op, result.target, caseName(result), result.reason, ...words].join("\n").toLowerCase();
+  const names = [result.op, result.target, caseName(result), CHECK_WORDS[result.check]];
+  return [...names, result.reason, ...words].join("\n").toLowerCase();
 }
 
 function hasWords(text, query) {
   return query.toLowerCase().split(/\s+/).every((word) => text.includes(word));
 }
 
+/** The ends of the range filter, or null if it has neither. */
+function rangeOf({ low, high }) {
+  const ends = [parseFloat(low), parseFloat(high)];
+  return ends.every(Number.isNaN) ? null : ends.map((end, at) => (Number.isNaN(end) ? [-Infinity, Infinity][at] : end));
+}
+
+/** False only if no failing input has all its arguments in the range. A range holds no NaN and no infinity. */
+function mayFailIn({ leastMagnitude, spans }, [low, high]) {
+  const overlaps = spans.every(([least, greatest]) => least <= high && greatest >= low);
+  return low <= high && overlaps && leastMagnitude !== null && leastMagnitude <= Math.max(-low, high);
+}
+
+/** A range asks about faults, unless the filter of severity says otherwise. */
+function isAskedAbout(finding, state) {
+  return state.severity ? hasSeverity(finding, state.severity) : !rangeOf(state) || isFault(finding);
+}
+
+function isWanted(finding, state) {
+  const range = rangeOf(state);
+  return isAskedAbout(finding, state) && (!range || mayFailIn(finding, range));
+}
+
 function matching(state) {
   const exact = EXACT_FILTERS.filter((key) => state[key]);
+  const byFindings = state.severity || rangeOf(state);
   return results.filter(
     (result) =>
       exact.every((key) => result[key] === state[key]) &&
-      (!state.severity || result.findings.some((finding) => hasSeverity(finding, state.severity))) &&
+      (!byFindings || result.findings.some((finding) => isWanted(finding, state))) &&
       (!state.text || hasWords((result.words ??= searchText(result)), state.text)),
   );
+}
+
+function sum(numbers) {
+  return numbers.reduce((total, number) => total + number, 0);
+}
+
+function pointsLeftOut(result) {
+  return sum(result.leftOut.map(([, points]) => points));
 }
 
 /** The address holds all state, so that any view can be linked to. `#tanh` is short for `#op=tanh`. */

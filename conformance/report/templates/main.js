@@ -5,12 +5,14 @@ const [summary, browse, opSection, form, view] = ["summary", "browse", "op", "fi
 );
 // Where the reader left the overview, to return there.
 const overview = { address: "#", scroll: 0, focus: null, drawn: null };
+const baseTitle = document.title;
 let shownOp;
 let latest = 0;
 
 function setUpFilters() {
+  const names = new Map(index.targets.map(([backend, , , name]) => [backend, name]));
   const options = {
-    backend: [...new Set(index.targets.map(([backend]) => backend))],
+    backend: [...names.keys()],
     mode: [...new Set(index.targets.map(([, mode]) => mode))],
     dtype: index.dtypes,
     check: distinct(results, "check"),
@@ -18,7 +20,8 @@ function setUpFilters() {
     status: present(STATUSES.toReversed(), results, "status"),
   };
   for (const [name, values] of Object.entries(options)) {
-    form.elements[name].append(...values.map((value) => el("option", { value }, value)));
+    const option = (value) => el("option", { value }, name === "backend" ? names.get(value) : value);
+    form.elements[name].append(...values.map(option));
   }
   function apply(filters) {
     history.replaceState(null, "", address({ view: readState().view, ...filters }));
@@ -26,15 +29,15 @@ function setUpFilters() {
   }
   form.addEventListener("input", () => apply(Object.fromEntries(new FormData(form))));
   form.addEventListener("reset", () => apply({}));
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
+  form.addEventListener("submit", (event) => event.preventDefault());
+  form.elements.text.addEventListener("keydown", ({ key }) => {
     const op = form.elements.text.value.trim();
-    if (index.ops.includes(op)) location.hash = address({ ...readState(), view: "", text: "", op });
+    if (key === "Enter" && index.ops.includes(op)) location.hash = address({ ...readState(), view: "", text: "", op });
   });
 }
 
 async function showOverview(state, turn) {
-  const name = VIEWS.has(state.view) ? state.view : "matrix";
+  const name = VIEWS.has(state.view) ? state.view : FIRST_VIEW;
   const here = address(state);
   if (overview.drawn !== here) {
     const some = matching(state);
@@ -42,8 +45,11 @@ async function showOverview(state, turn) {
     if (turn !== latest) return;
     view.replaceChildren(el("div", {}, content));
     document.getElementById("matches").textContent = `${count(some.length)} of ${count(results.length)} results`;
+    document.getElementById("answer").textContent = rangeAnswer(state);
   }
+  document.title = `${VIEWS.get(name).title} · ${baseTitle}`;
   for (const key of FILTERS) {
+    // A number that is half typed reads as empty, and so is left alone.
     if (form.elements[key].value !== (state[key] ?? "")) form.elements[key].value = state[key] ?? "";
   }
   for (const tab of document.getElementById("tabs").children) {
@@ -62,12 +68,13 @@ async function showOverview(state, turn) {
 }
 
 async function showOp(state, turn) {
-  const content = await opPage(state, overview.address);
+  const content = (await opPage(state, overview.address)).filter(Boolean);
   if (turn !== latest) return;
   if (shownOp === undefined) Object.assign(overview, { scroll: scrollY, focus: document.activeElement });
   const earlier = shownOp === state.op && opSection.querySelector(".cases");
   const [inGrid, gridScroll] = earlier ? [earlier.contains(document.activeElement), earlier.scrollTop] : [];
   opSection.replaceChildren(...content);
+  document.title = [state.op, opSection.querySelector(".case > h3")?.textContent, "·", baseTitle].filter(Boolean).join(" ");
   [summary.hidden, browse.hidden, opSection.hidden, shownOp] = [true, true, false, state.op];
   const [cases, current] = [".cases", ".cases [aria-current]"].map((selector) => opSection.querySelector(selector));
   if (cases) cases.scrollTop = gridScroll ?? current.closest("td").offsetTop - cases.clientHeight / 2;

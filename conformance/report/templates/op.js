@@ -1,13 +1,18 @@
 // The page of one op: a grid of its cases, and the chosen case on every backend.
 
-/** The worst case that the address names. A name that matches nothing is passed over. */
+/** The worst case that the address names, and those of its names that had to be passed over. */
 function chooseCase(ofOp, state) {
+  // An address leaves out empty parameters, so one that names all the rest means none.
+  const isWhole = ["dtype", "check", "backend", "mode"].every((key) => state[key]);
+  const wanted = isWhole ? { params: "", ...state } : state;
   let left = ofOp;
-  for (const key of ["dtype", "check", "params", "backend", "mode"]) {
-    const narrower = left.filter((result) => result[key] === state[key]);
+  const missing = [];
+  for (const key of ["params", "dtype", "check", "backend", "mode"]) {
+    const narrower = left.filter((result) => result[key] === wanted[key]);
     if (narrower.length) left = narrower;
+    else if (wanted[key]) missing.push(key === "params" ? `[${wanted[key]}]` : `the ${key} ${wanted[key]}`);
   }
-  return worstOf(left);
+  return { chosen: worstOf(left), missing };
 }
 
 function casesGrid(ofOp, chosen) {
@@ -21,39 +26,56 @@ function casesGrid(ofOp, chosen) {
     return row([name, ...cells], { class: cases.includes(chosen) && "chosen" });
   });
   const head = ["case", ...columns.map((target) => el("span", {}, target))];
-  return el("nav", { class: "cases", "aria-label": "Cases of this op" }, grid(head, rows, ""));
+  return el("nav", { class: "cases", "aria-label": "Cases of this op" }, grid(head, rows, ""), note(GRID_KEYS));
 }
 
 function remarks({ result, details }) {
   const conventions = (details.conventions ?? []).map(([place, choice]) => `${place}: ${choice}`);
   return [
     result.reason && el("div", {}, result.reason),
-    ...(details.notJudgedWhy ?? []).map(([why, points]) => el("div", { class: "quiet" }, `${count(points)} not judged: ${why}`)),
+    ...result.leftOut.map(([why, points]) => el("div", { class: "quiet" }, `${count(points)} not judged: ${why}`)),
     result.change && el("div", {}, "against eager: ", changeText(result.change)),
     conventions.length > 0 && el("div", { class: "quiet" }, conventions.join("; ")),
   ];
+}
+
+function worstError({ maxUlp, beyondMeasure }) {
+  return beyondMeasure ? [el("b", {}, beyondMeasure), maxUlp && `, else ${maxUlp}`] : maxUlp;
 }
 
 function figuresTable(entries) {
   const cells = ({ result, details }) => [
     el("a", { href: addressOf(result) }, result.target),
     statusChip(result),
+    worstError(result),
     result.resolution,
     details.points ? `${count(details.points)} ${result.swept ? "exhaustive" : "sampled"}` : "",
-    details.notJudged && count(details.notJudged),
-    result.maxUlp,
-    ...(details.allclose ?? ["", ""]),
+    result.leftOut.length > 0 && count(pointsLeftOut(result)),
   ];
-  const names = ["backend", "status", "resolution", "points", "not judged", "worst ULP", "rtol", "atol"];
   const noted = entries.filter((entry) => remarks(entry).some(Boolean));
   return [
-    list(names, entries, cells, "figures"),
+    list(["backend", "status", "worst ULP", "resolution", "points", "not judged"], entries, cells, "figures"),
     entries.some(({ result }) => result.resolution) &&
       note("The resolution is the least relative error that would have failed, had every result been off by it."),
-    entries.some(({ details }) => details.allclose) &&
-      note("With that rtol and atol, ", el("code", {}, "allclose(got, exact)"), " passes wherever both are finite."),
-    noted.length > 0 && pairs(noted.map((entry) => [entry.result.target, remarks(entry)])),
+    noted.length > 0 && el("div", { class: "remarks" }, pairs(noted.map((entry) => [entry.result.target, remarks(entry)]))),
   ];
+}
+
+function tolerancesTable(entries) {
+  const cells = ({ result, details }) => [result.target, ...details.allclose];
+  return [
+    el("h3", {}, "Tolerances for allclose"),
+    list(["backend", "at ordinary values", "at every input tried"], entries, cells, "tolerances"),
+    note(
+      "These are for ", el("code", {}, "allclose(got, exact)"), ", against the exact result and not another library's. ",
+      "They are at least twice the worst errors seen, on the shapes that were tried, so they are an estimate and no bound.",
+    ),
+  ];
+}
+
+function findingCards({ cards, bugs, id }) {
+  const command = (at) => `conformance report results.json --bug ${id} --finding ${at + 1}`;
+  return el("div", { class: "stack" }, cards.map((card, at) => findingCard(card, bugs?.[at], command(at))));
 }
 
 function plots(entries) {
@@ -72,18 +94,22 @@ async function caseDetails(ofOp, chosen) {
   const findings = chosenFirst.map(({ result, details }) => {
     if (!details.cards) return result === chosen && el("h3", {}, `No findings on ${result.target}`);
     const title = el("h3", {}, `Findings on ${result.target} (${details.cards.length})`);
-    return [title, el("div", { class: "stack" }, details.cards.map(findingCard))];
+    return [title, findingCards(details)];
   });
   const ofOps = entries.filter(({ details }) => !details.compared);
+  const measured = ofOps.filter(({ details }) => details.allclose);
+  const terms = entries.flatMap(({ result }) => [result.status, ...result.findings.flatMap((one) => [one.standing, one.severity])]);
   return el(
     "div",
     { class: "case" },
     el("h3", {}, caseName(chosen)),
+    sweeps.length > 0 && el("div", { class: "stack" }, sweeps),
     plots(chosenFirst),
     chosenFirst.filter(({ details }) => details.compared).map(comparedDetails),
-    ofOps.length > 0 && [el("h3", {}, "Errors and tolerances"), figuresTable(ofOps)],
-    sweeps.length > 0 && [el("h3", {}, "Every input"), el("div", { class: "stack" }, sweeps)],
+    ofOps.length > 0 && [el("h3", {}, "Errors"), figuresTable(ofOps)],
+    measured.length > 0 && tolerancesTable(measured),
     findings,
+    meanings([...terms, ...(ofOps.length ? ["ULP", "budget", "ordinary"] : [])]),
   );
 }
 
@@ -101,6 +127,7 @@ async function opPage(state, back) {
     neighbour(index.ops[at + 1], "next"),
   );
   if (!ofOp.length) return [head, note("This run has no op of that name.")];
-  const chosen = chooseCase(ofOp, state);
-  return [head, el("div", { class: "op-body" }, casesGrid(ofOp, chosen), await caseDetails(ofOp, chosen))];
+  const { chosen, missing } = chooseCase(ofOp, state);
+  const instead = `This run has no such case of ${state.op} with ${missing.join(" or ")}. Shown instead: ${caseName(chosen)} on ${chosen.target}.`;
+  return [head, missing.length > 0 && el("p", { class: "notice", role: "alert" }, instead), el("div", { class: "op-body" }, casesGrid(ofOp, chosen), await caseDetails(ofOp, chosen))];
 }

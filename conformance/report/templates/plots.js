@@ -9,7 +9,7 @@ const MARKS = [
   "m-.8,-1.1l2,1.1l-2,1.1z",
   "m.8,-1.1l-2,1.1l2,1.1z",
 ];
-const BOX = { width: 960, height: 350, left: 62, right: 948, top: 10, bottom: 304, gap: 28 };
+const CURVE = { height: 350, left: 62, top: 10, bottom: 304, gap: 28, widest: 1100 };
 // In decades. Past the highest error drawn, no digit is right in any dtype.
 const LOWEST_ERROR = -1;
 const HIGHEST_ERROR = 18;
@@ -51,17 +51,17 @@ function curvePoints({ x, error, budget, scale: [steps, offset, errorSteps] }) {
 }
 
 /** Two log axes back to back, with zero between them; or one, if no input is negative. */
-function inputAxis(points) {
+function inputAxis(points, box) {
   const logs = points.filter((point) => point.sign).map((point) => point.log);
   const low = logs.length ? Math.floor(Math.min(...logs)) : 0;
   const high = Math.max(low + 1, Math.ceil(Math.max(...logs)));
   const signs = points.some((point) => point.sign < 0) ? [-1, 1] : [1];
-  const origin = signs.length > 1 ? (BOX.left + BOX.right) / 2 : BOX.left + 6;
-  const reach = BOX.right - 8 - origin - BOX.gap;
+  const origin = signs.length > 1 ? (box.left + box.right) / 2 : box.left + 6;
+  const reach = box.right - 8 - origin - box.gap;
   // On an even scale of 600 decades, the ordinary magnitudes would share a few pixels.
   const squeezed = high - low > EVEN_DECADES;
   const warp = (log) => (squeezed ? Math.asinh(log / 2) : log);
-  const place = ({ sign, log }) => origin + sign * (BOX.gap + (reach * (warp(log) - warp(low))) / (warp(high) - warp(low)));
+  const place = ({ sign, log }) => origin + sign * (box.gap + (reach * (warp(log) - warp(low))) / (warp(high) - warp(low)));
   const wanted = (squeezed ? SQUEEZED_TICKS : decades(low, high, 14 / signs.length)).filter((log) => log >= low && log <= high);
   const ticks = points.some((point) => point.sign <= 0) ? [[origin, "0"]] : [];
   for (const point of wanted.flatMap((log) => signs.map((sign) => ({ sign, log })))) {
@@ -76,13 +76,13 @@ function errorAxis(points) {
   const needed = points.flatMap((point) => [point.error, Math.min(point.budget, 1.9)]);
   const high = Math.min(HIGHEST_ERROR, Math.max(1, Math.ceil(Math.max(...needed) + 0.05)));
   const share = (log) => (Math.min(Math.max(log, LOWEST_ERROR), high) - LOWEST_ERROR) / (high - LOWEST_ERROR);
-  const place = (log) => BOX.bottom - 8 - share(log) * (BOX.bottom - BOX.top - 16);
+  const place = (log) => CURVE.bottom - 8 - share(log) * (CURVE.bottom - CURVE.top - 16);
   const label = (log) => (log === LOWEST_ERROR ? "≤" : log === HIGHEST_ERROR ? "≥" : "") + power(log);
   return { place, ticks: decades(LOWEST_ERROR, high, 8).map((log) => [place(log), label(log)]) };
 }
 
 function marker(style, x, y, over, ...children) {
-  const transform = `translate(${x.toFixed(1)} ${y.toFixed(1)}) scale(${over ? 3.6 : 2.2})`;
+  const transform = `translate(${x.toFixed(1)} ${y.toFixed(1)}) scale(${over ? 3.6 : 2.6})`;
   const looks = { class: over ? "mark over" : "mark", "vector-effect": "non-scaling-stroke" };
   return shape("path", { d: `M0,0${MARKS[style % MARKS.length]}`, transform, ...looks }, children);
 }
@@ -99,10 +99,12 @@ function pointText(name, axis, point) {
   return `${name}: ${axis} ${point.sign ? size : "= 0"}, error ${error} ULP, budget ≈ ${roughly(point.budget)}`;
 }
 
-function drawCurves(series, axis) {
+/** It is drawn at the `width` that it is shown at, so that its text keeps its size. */
+function drawCurves(series, axis, width) {
   const all = series.flatMap((one) => one.points);
-  if (!all.length) return note("No point to show in this range.");
-  const [across, up] = [inputAxis(all), errorAxis(all)];
+  if (!all.length) return [note("No point to show in this range.")];
+  const box = { ...CURVE, right: width - 12, gap: Math.min(CURVE.gap, width / 30) };
+  const [across, up] = [inputAxis(all, box), errorAxis(all)];
   const over = (one) => one.points.filter((point) => point.error > point.budget).length;
   const told = series.map((one) => `${one.name} is over budget in ${over(one)} of ${one.points.length} bands`);
   const height = (point) => up.place(point.error);
@@ -119,11 +121,11 @@ function drawCurves(series, axis) {
       }),
     ),
   );
-  const { width, left, right, top, bottom } = BOX;
+  const { left, right, top, bottom } = box;
   const front = series.findLast((one) => one.points.length).points;
-  return shape(
+  const picture = shape(
     "svg",
-    { class: "curve", viewBox: `0 0 ${width} ${BOX.height}`, role: "img", "aria-label": `Error against ${axis}: ${told.join("; ")}` },
+    { class: "curve", viewBox: `0 0 ${width} ${box.height}`, role: "img", "aria-label": `Error against ${axis}: ${told.join("; ")}` },
     across.ticks.map(([x, label]) => [
       shape("line", { class: "rule", x1: x, x2: x, y1: top, y2: bottom }),
       shape("text", { x, y: bottom + 17, "text-anchor": x > right - 20 ? "end" : "middle" }, label),
@@ -138,6 +140,7 @@ function drawCurves(series, axis) {
     traces,
     shape("path", { class: "budget", d: polyline(front, across.place, (point) => up.place(point.budget)) }),
   );
+  return explorable(picture);
 }
 
 /** The first of `curves` is drawn in front, with its budget. */
@@ -147,11 +150,19 @@ function curveFigure(curves) {
     .filter(({ plot }) => plot.axis === axis)
     .map(({ name, plot }) => ({ name, style: targets.indexOf(name), points: curvePoints(plot), shown: true }));
   const canvas = el("div");
+  let width = Math.min(innerWidth, CURVE.widest);
+  new ResizeObserver(() => {
+    const room = Math.min(canvas.clientWidth, CURVE.widest);
+    if (!room || room === width) return;
+    width = room;
+    // Drawing at once could change the height that is being observed.
+    requestAnimationFrame(draw);
+  }).observe(canvas);
   const zoom = el("select", { change: draw }, ZOOMS.map(([name]) => el("option", {}, name)));
   function draw() {
     const near = (point) => !point.sign || Math.abs(point.log) <= ZOOMS[zoom.selectedIndex][1];
     const shown = series.filter((one) => one.shown).map((one) => ({ ...one, points: one.points.filter(near) }));
-    canvas.replaceChildren(drawCurves(shown.reverse(), axis));
+    canvas.replaceChildren(...drawCurves(shown.reverse(), axis, width));
   }
   const key = (...children) => shape("svg", { width: 22, height: 14, "aria-hidden": true }, children);
   const toggles = series.toSorted((a, b) => a.style - b.style).map((one) => {
@@ -174,20 +185,33 @@ function curveFigure(curves) {
   );
 }
 
+/** White with a margin, since a map's darkest cells would vanish into a dark page. Faults are most often at an edge. */
+function backing(x, y, width, height) {
+  return shape("rect", { class: "backing", x: x - 3, y: y - 3, width: width + 6, height: height + 6 });
+}
+
 function edgeText(edge) {
   const plain = !edge || Math.abs(Math.log10(Math.abs(edge))) < 3;
   return (plain ? String(edge) : edge.toExponential(0)).replace("+", "").replace(/^-/, "−");
 }
 
-function drawPlane(name, { axes, edges, rows }) {
+/** The magnitudes of complex numbers have no negative half to draw. */
+function withoutEmptyHalves({ axes, edges, rows }) {
+  if (!axes.every((axis) => axis.endsWith(".abs"))) return { axes, edges, rows, least: "−inf" };
+  const start = edges.indexOf(0) + 1;
+  const names = axes.map((axis) => `|${axis.slice(0, -".abs".length)}|`);
+  return { axes: names, edges: edges.slice(start), rows: rows.slice(start).map((text) => text.slice(start)), least: "0" };
+}
+
+function drawPlane(name, { axes, edges, rows, least }) {
   const [left, top, side] = [66, 6, 250];
   const size = side / (edges.length + 1);
-  const bound = (at) => (at < 0 ? "−inf" : at < edges.length ? edges[at]?.toPrecision(2) : "inf");
+  const bound = (at) => (at < 0 ? least : at < edges.length ? edges[at]?.toPrecision(2) : "inf");
   const cells = rows.flatMap((text, y) =>
     [...text.matchAll(/(\d)\1*/g)].map(({ 0: run, 1: level, index: x }) => {
       const place = `${axes[0]} in ${bound(x - 1)} to ${bound(x + run.length - 1)}, ${axes[1]} in ${bound(y - 1)} to ${bound(y)}`;
       const box = { x: left + x * size, y: top + side - (y + 1) * size, width: run.length * size, height: size };
-      return shape("rect", { ...box, fill: SHADES[level] }, shape("title", {}, `${place}: ${levelText(+level)}`));
+      return shape("rect", { ...box, class: level > 0 && "over", fill: SHADES[level] }, shape("title", {}, `${place}: ${levelText(+level)}`));
     }),
   );
   const middle = (edges.length - 1) / 2;
@@ -195,9 +219,9 @@ function drawPlane(name, { axes, edges, rows }) {
   const ticks = ticked.filter((at) => at in edges).map((at) => {
     const [x, y] = [left + (at + 1) * size, top + side - (at + 1) * size];
     return [
-      shape("path", { class: "frame", d: `M${x},${top + side}v4M${left},${y}h-4` }),
-      shape("text", { x, y: top + side + 16, "text-anchor": "middle" }, edgeText(edges[at])),
-      shape("text", { x: left - 6, y: y + 4, "text-anchor": "end" }, edgeText(edges[at])),
+      shape("path", { class: "frame", d: `M${x},${top + side}v6M${left},${y}h-6` }),
+      shape("text", { x, y: top + side + 18, "text-anchor": "middle" }, edgeText(edges[at])),
+      shape("text", { x: left - 8, y: y + 4, "text-anchor": "end" }, edgeText(edges[at])),
     ];
   });
   const tally = (pattern) => rows.join("").match(pattern)?.length ?? 0;
@@ -205,13 +229,12 @@ function drawPlane(name, { axes, edges, rows }) {
   const picture = shape(
     "svg",
     { viewBox: `0 0 ${left + side + 16} ${top + side + 38}`, role: "img", "aria-label": label },
-    shape("g", { "shape-rendering": "crispEdges" }, shape("rect", { x: left, y: top, width: side, height: side, fill: "#fff" }), cells),
-    shape("rect", { class: "frame", x: left, y: top, width: side, height: side }),
+    shape("g", { "shape-rendering": "crispEdges" }, backing(left, top, side, side), cells),
     ticks,
     shape("text", { x: left + side / 2, y: top + side + 33, "text-anchor": "middle" }, axes[0]),
     shape("text", { transform: `translate(12 ${top + side / 2}) rotate(-90)`, "text-anchor": "middle" }, axes[1]),
   );
-  return el("figure", {}, el("figcaption", {}, name), picture);
+  return el("figure", {}, el("figcaption", {}, name), explorable(picture));
 }
 
 function levelText(level) {
@@ -224,6 +247,6 @@ function planeFigure(planes) {
   const key = [swatch("#fff", "no point"), [0, 1, 3, 6, 9].map((level) => swatch(SHADES[level], levelText(level)))];
   return [
     el("div", { class: "legend" }, key),
-    el("div", { class: "planes" }, planes.map(({ name, plot }) => drawPlane(name, plot))),
+    el("div", { class: "planes" }, planes.map(({ name, plot }) => drawPlane(name, withoutEmptyHalves(plot)))),
   ];
 }

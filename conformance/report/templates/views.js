@@ -27,7 +27,7 @@ function matrixView(some, state) {
     return statusCell(worst, [`${GLYPHS[worst.status]} ${word}`, judged.length > 0 && el("small", {}, share)]);
   }
   return [
-    statusLegend("A cell shows its worst case, and how many of the judged cases are like it."),
+    statusLegend(some, "A cell shows its worst case, and how many of the judged cases are like it."),
     grid(["op", ...columns], opRows(some, state, "target", columns, cellOf), "matrix"),
   ];
 }
@@ -39,7 +39,7 @@ function ulpValue(text) {
 function dtypeCell(cases) {
   const worst = worstOf(cases);
   const errors = cases.map((result) => result.maxUlp).filter(Boolean);
-  const largest = errors.sort((a, b) => ulpValue(b) - ulpValue(a))[0];
+  const largest = cases.map((result) => result.beyondMeasure).find(Boolean) ?? errors.sort((a, b) => ulpValue(b) - ulpValue(a))[0];
   return statusCell(worst, [`${GLYPHS[worst.status]} ${worst.severity.slice(0, 1)}`, largest && el("small", {}, largest)]);
 }
 
@@ -63,21 +63,48 @@ function dtypesView(some, state) {
     build();
     return section;
   });
-  return [statusLegend("Figures are the worst finite error in ULP; w, i and m are the severities."), parts];
+  return [statusLegend(some, `A figure is the worst error in ULP: ${index.meanings.ULP}. A word stands for a fault that has no such size. The letters w, i and m are the severities.`), parts];
+}
+
+function findingLine({ result, finding }) {
+  return el("li", {}, resultLink(result), ": ", finding.gist);
 }
 
 function findingsView(some, state) {
   const found = some
     .flatMap((result) => result.findings.map((finding) => ({ result, finding })))
-    .filter(({ finding }) => !state.severity || hasSeverity(finding, state.severity))
+    .filter(({ finding }) => isWanted(finding, state))
     .filter(({ result, finding }) => !state.text || hasWords(searchText(result, [finding]), state.text))
     .sort((a, b) => a.finding.place - b.finding.place);
   if (!found.length) return note("These results have no findings.");
-  return list(["case, the worst first", "standing", "finding"], found, ({ result, finding }) => {
-    const status = { new: "fail", tolerated: "pass" }[finding.standing] ?? finding.standing;
-    const chip = statusChip({ status, severity: isFault(finding) ? finding.severity : "" }, finding.standing);
-    return [resultLink(result), chip, finding.gist];
-  });
+  const causes = [...groupBy(found, ({ finding }) => finding.cause).values()];
+  const statusOf = ({ standing }) => ({ new: "fail", tolerated: "pass" })[standing] ?? standing;
+  const wordOf = ({ standing }) => (standing === "new" ? "fail" : standing);
+  const cells = ([{ result, finding }, ...others]) => [
+    resultLink(result),
+    statusChip({ status: statusOf(finding), severity: isFault(finding) ? finding.severity : "" }, wordOf(finding)),
+    [finding.gist, others.length > 0 && folded(`${count(others.length)} more like it`, el("ul", {}, others.map(findingLine)))],
+  ];
+  return [
+    note(`Faults at ordinary inputs come first: ${index.meanings.ordinary}.`),
+    meanings(found.flatMap(({ finding }) => [wordOf(finding), finding.severity])),
+    list(["case", "standing", "finding"], causes, cells),
+  ];
+}
+
+/** Answers "does it matter between these two numbers?" for the results that the other filters leave. */
+function rangeAnswer(state) {
+  const range = rangeOf(state);
+  if (!range) return "";
+  if (range[0] > range[1]) return "The range is empty, as its first end is above its second.";
+  const findings = matching({ ...state, low: "", high: "" }).flatMap((result) => result.findings);
+  const asked = findings.filter((finding) => isAskedAbout(finding, state));
+  const inside = asked.filter((finding) => mayFailIn(finding, range));
+  const where = `between ${state.low || "-inf"} and ${state.high || "inf"}`;
+  if (!inside.length) return `Nothing that was tried fails ${where}. Findings outside that range: ${count(asked.length)}.`;
+  const unplaced = inside.filter((finding) => !finding.isLocated).length;
+  const doubt = unplaced ? ` Kept because they have no single failing input, as for a whole array: ${count(unplaced)}.` : "";
+  return `${count(inside.length)} of ${count(asked.length)} findings can matter ${where}.${doubt}`;
 }
 
 function changeText([category, reasons]) {
@@ -103,7 +130,7 @@ function modesView(some) {
 }
 
 function hasEagerTwin(result) {
-  return result.mode !== "eager" && targets.includes(result.backend);
+  return result.mode !== "eager" && index.targets.some(([backend, mode]) => backend === result.backend && mode === "eager");
 }
 
 function conventionsView(some) {
@@ -114,7 +141,7 @@ function conventionsView(some) {
   const kept = (cells) => cells.filter((_, at) => chosen.has(names[at]));
   const shown = rows.filter(([name, check]) => ops.has(opOf(name)) && checks.has(check));
   const cells = ([name, check, place, ...choices]) => [
-    el("a", { href: address({ op: opOf(name), check }) }, name), check, place, ...kept(choices),
+    el("a", { href: address({ op: opOf(name), check, params: name.slice(opOf(name).length + 2, -1) }) }, name), check, place, ...kept(choices),
   ];
   return [
     note("Where several answers are right, a backend's choice is recorded and not judged."),
@@ -122,20 +149,47 @@ function conventionsView(some) {
   ];
 }
 
-function unsupportedView(some) {
-  const refused = some.filter((result) => result.status === "unsupported" || result.status === "error");
-  if (!refused.length) return note("All of these results were judged.");
+function isRefused(result) {
+  return result.status === "unsupported" || result.status === "error";
+}
+
+function casesText(cases) {
+  const dtypes = distinct(cases, "dtype");
+  return `${distinct(cases, "check").join(", ")}: ${dtypes.length > 4 ? `${dtypes.length} dtypes` : dtypes.join(", ")}`;
+}
+
+function opLink(result) {
+  return el("a", { href: addressOf(result) }, `${result.op} on ${result.target}`);
+}
+
+function refusedList(refused) {
   const general = ({ reason, dtype }) => reason.replaceAll(dtype, "<dtype>");
   const groups = groupBy(refused, (result) => JSON.stringify([result.op, result.target, result.status, general(result)]));
   return list(["op", "checks and dtypes", "reason"], [...groups.values()], (cases) => {
     const [first] = cases;
-    const dtypes = distinct(cases, "dtype");
-    return [
-      el("a", { href: addressOf(first) }, `${first.op} on ${first.target}`),
-      `${distinct(cases, "check").join(", ")}: ${dtypes.length > 4 ? `${dtypes.length} dtypes` : dtypes.join(", ")}`,
-      [first.status === "error" && statusChip(first), " ", dtypes.length > 1 ? general(first) : first.reason],
-    ];
+    const reason = distinct(cases, "dtype").length > 1 ? general(first) : first.reason;
+    return [opLink(first), casesText(cases), [first.status === "error" && statusChip(first), " ", reason]];
   });
+}
+
+function leftOutList(some) {
+  const entries = some.flatMap((result) => result.leftOut.map(([why, points]) => ({ result, why, points })));
+  const groups = [...groupBy(entries, ({ result, why }) => JSON.stringify([result.op, result.target, why])).values()];
+  const rows = groups.map((group) => [sum(group.map(({ points }) => points)), group]).sort(([a], [b]) => b - a);
+  return list(["op", "checks and dtypes", "points, and why"], rows, ([points, group]) => [
+    opLink(group[0].result),
+    casesText(group.map(({ result }) => result)),
+    `${count(points)}: ${group[0].why}`,
+  ]);
+}
+
+function unsupportedView(some) {
+  const [refused, points] = [some.filter(isRefused), sum(some.map(pointsLeftOut))];
+  if (!refused.length && !points) return note("Every point of these results was judged.");
+  return [
+    points > 0 && [el("h2", {}, `Points that were left out (${count(points)})`), leftOutList(some)],
+    refused.length > 0 && [el("h2", {}, `Cases that were not judged at all (${count(refused.length)})`), refusedList(refused)],
+  ];
 }
 
 async function sweepsView(some) {
@@ -153,8 +207,9 @@ const VIEWS = new Map(
     ["sweeps", "Sweeps", sweepsView, results.some((result) => result.swept)],
     ["modes", "Modes against eager", modesView, results.some(hasEagerTwin)],
     ["conventions", "Conventions", conventionsView, index.conventions.rows.length],
-    ["unsupported", "Not judged", unsupportedView, results.some((result) => ["unsupported", "error"].includes(result.status))],
+    ["unsupported", "Not judged", unsupportedView, results.some((result) => isRefused(result) || result.leftOut.length)],
   ]
     .filter(([, , , wanted]) => wanted)
     .map(([name, title, build]) => [name, { title, build }]),
 );
+const FIRST_VIEW = VIEWS.has("sweeps") && results.every((result) => result.swept || isRefused(result)) ? "sweeps" : "matrix";

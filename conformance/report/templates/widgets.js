@@ -1,7 +1,10 @@
 // Small pieces of page. Text only ever enters as text nodes and attributes, never as markup.
 
 const GLYPHS = { pass: "✓", known: "◆", unreviewed: "?", fail: "✕", unsupported: "–", error: "!" };
+const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 const PAGE = 200;
+const COPIED_MILLISECONDS = 1500;
+const GRID_KEYS = "In the table, the arrow keys move and Enter opens a cell.";
 
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -32,8 +35,10 @@ function headRow(names) {
   return el("thead", {}, el("tr", {}, names.map((name) => el("th", { scope: "col" }, name))));
 }
 
-function row([name, ...cells], attributes = {}) {
-  return el("tr", attributes, el("th", { scope: "row" }, name), cells.map((cell) => el("td", {}, cell)));
+/** A narrow screen shows a cell's name, from `names`, beside it. */
+function row([name, ...cells], attributes = {}, names = []) {
+  const cell = (content, at) => el("td", { "data-name": names[at + 1] }, content);
+  return el("tr", attributes, el("th", { scope: "row" }, name), cells.map(cell));
 }
 
 /** Long lists grow a page at a time. */
@@ -42,7 +47,7 @@ function list(names, items, cellsOf, style = "wide") {
   const more = el("button", { class: "more", click: grow });
   function grow() {
     const shown = body.rows.length;
-    body.append(...items.slice(shown, shown + PAGE).map((item) => row(cellsOf(item))));
+    body.append(...items.slice(shown, shown + PAGE).map((item) => row(cellsOf(item), {}, names)));
     more.textContent = `Show more (${count(items.length - body.rows.length)} left)`;
     more.hidden = body.rows.length === items.length;
     if (shown) body.rows[shown].querySelector("a")?.focus();
@@ -73,16 +78,20 @@ function statusCell(result, content, attributes = {}) {
   return el("a", { ...common, title: label, "aria-label": label, ...attributes }, content);
 }
 
-function statusLegend(...extra) {
-  const present = STATUSES.filter((status) => results.some((result) => result.status === status));
-  const statuses = present.map((status) => statusChip({ status, severity: "" }));
-  const severities = SEVERITIES.map((name) => el("span", { class: `cell ${name}` }, name));
-  return el("div", { class: "legend" }, statuses, severities, el("span", { class: "quiet" }, extra));
+/** What those of these terms mean that are ours. `mark` draws a term. */
+function meanings(terms, mark = (term) => el("b", {}, term)) {
+  const used = Object.entries(index.meanings).filter(([term]) => terms.includes(term));
+  return el("p", { class: "meanings" }, used.map(([term, meaning]) => el("span", {}, mark(term), `: ${meaning}`)));
+}
+
+function statusLegend(some, remark) {
+  const mark = (term) => (STATUSES.includes(term) ? statusChip({ status: term, severity: "" }) : el("span", { class: `cell ${term}` }, term));
+  return [meanings([...distinct(some, "status"), ...distinct(some, "severity")], mark), note(remark, " ", GRID_KEYS)];
 }
 
 /** A table of links that is one stop for Tab, and is walked with the arrow keys. */
 function grid(names, rows, style) {
-  const table = el("table", { class: `grid ${style}`, keydown: walk }, headRow(names), el("tbody", {}, rows));
+  const table = el("table", { class: `grid ${style}`, keydown: walk, focusin: reveal }, headRow(names), el("tbody", {}, rows));
   for (const link of table.querySelectorAll("a")) link.tabIndex = -1;
   const first = table.querySelector("a[aria-current]") ?? table.querySelector("a");
   if (first) first.tabIndex = 0;
@@ -90,7 +99,7 @@ function grid(names, rows, style) {
 }
 
 function walk(event) {
-  const step = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
+  const step = ARROWS[event.key];
   const start = event.target.closest("td, th");
   if (!step || !start || event.altKey || event.metaKey) return;
   event.preventDefault();
@@ -106,7 +115,16 @@ function walk(event) {
   }
 }
 
+/** The browser would leave a focused cell under the row and column of names, which stay in place. */
+function reveal({ target, currentTarget: table }) {
+  if (!target.matches(":focus-visible")) return;
+  target.style.scrollMarginTop = `${table.tHead.offsetHeight + 4}px`;
+  target.style.scrollMarginLeft = `${target.closest("td") ? table.rows[0].cells[0].offsetWidth + 4 : 0}px`;
+  target.scrollIntoView({ block: "nearest", inline: "nearest" });
+}
+
 function copyButton(source, what) {
+  let timer;
   async function copy({ target }) {
     try {
       await navigator.clipboard.writeText(source.textContent);
@@ -115,8 +133,19 @@ function copyButton(source, what) {
       getSelection().selectAllChildren(source);
       target.textContent = "Selected: press Ctrl-C";
     }
+    clearTimeout(timer);
+    timer = setTimeout(() => (target.textContent = "Copy"), COPIED_MILLISECONDS);
   }
   return el("button", { type: "button", click: copy, title: `Copy the ${what}` }, "Copy");
+}
+
+function folded(title, ...content) {
+  return el("details", {}, el("summary", {}, title), content);
+}
+
+function textToCopy(title, text, what) {
+  const block = el("pre", { tabindex: 0 }, text);
+  return folded(title, copyButton(block, what), block);
 }
 
 function pairs(rows) {
@@ -124,31 +153,32 @@ function pairs(rows) {
 }
 
 function kindsOfInput(title, kinds) {
-  return el("details", {}, el("summary", {}, title), el("ul", {}, kinds.map((kind) => el("li", {}, kind))));
+  return folded(title, el("ul", {}, kinds.map((kind) => el("li", {}, kind))));
 }
 
-function findingCard(card) {
+/** A report that would be too large with every `bug` has the `command` that prints it. */
+function findingCard(card, bug, command) {
   const rows = card.rows.filter(([label]) => label !== "rerun");
-  if (card.region !== "any" && !rows.some(([, text]) => text.endsWith(card.region))) rows.push(["region", card.region]);
+  if (card.region && !rows.some(([, text]) => text.endsWith(card.region))) rows.push(["region", card.region]);
   for (const [label, text] of card.rows.filter(([label]) => label === "rerun")) {
-    const command = el("code", {}, text);
-    rows.push([label, [command, copyButton(command, "command")]]);
+    const code = el("code", {}, text);
+    rows.push([label, [code, copyButton(code, "command")]]);
   }
-  const code = card.reproducer && el("pre", { tabindex: 0 }, card.reproducer);
   return el(
     "article",
     { class: `card ${card.standing} ${card.severity}` },
     el("h3", {}, el("span", { class: "badge" }, card.word), " ", card.title),
     pairs(rows),
     card.kinds?.length > 1 && kindsOfInput("Every kind of input that shows it", card.kinds),
-    code && el("details", {}, el("summary", {}, "Reproduce with the library alone"), code, copyButton(code, "code")),
+    card.reproducer && textToCopy(`Reproduce with ${card.needs}`, card.reproducer, "code"),
+    bug ? textToCopy("Bug report, ready to file", bug, "bug report") : textToCopy("Command for a bug report", command, "command"),
   );
 }
 
 function sweepCard(result, sweep) {
   const most = Math.max(...sweep.bins.map(([, points]) => points));
   const bar = (points) => el("span", { class: "bar", style: `width: ${(100 * Math.log1p(points)) / Math.log1p(most)}%` });
-  const cells = ([label, points, share]) => [label.replace("<=", "≤"), count(points), share, bar(points)];
+  const cells = ([label, points, share]) => [label, count(points), share, bar(points)];
   return el(
     "article",
     { class: "card" },
