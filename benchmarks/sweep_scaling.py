@@ -36,5 +36,6 @@ def by_workers():
 
 if __name__ == "__main__":
     parts = {"range": by_range, "workers": by_workers}
+    sweep(4)  # fills the cache of compiled code
     verdicts = [met for name in sys.argv[1:] or parts for met in parts[name]()]
     sys.exit(not all(verdicts))

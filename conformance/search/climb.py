@@ -31,14 +31,14 @@ from conformance.runner.outcome import faults_of
 from conformance.search.scan import POINTS, Scanner, can_scan
 from conformance.search.space import Space
 
-# Of the time, for certifying and shrinking.
+# Of the time, for certifying and shrinking what fails.
 CLOSING_SHARE = 0.1
 # Batches are sized to take about this long, so that a costly oracle keeps to the time too.
 BATCH_SECONDS = 0.03
 EXAMPLES_A_ROUND = 40
 CLIMBS_A_ROUND = 24
 # Scans take this many times as long as steering and climbing, or the second while all results are correctly rounded.
-SCAN_SHARES = 4.0, 0.25
+SCAN_SHARES = 6.0, 0.25
 # In one call. Each length of call may cost a compilation, so there are few.
 WINDOWS = (2, 8, 32)
 # A scan's shortest call must be expected to take under this share of the timeout, so that slow code is not called hung.
@@ -77,6 +77,10 @@ class Climber:
         return self.seconds_spent < share * self._seconds
 
     @property
+    def _searching_share(self) -> float:
+        return 1 - CLOSING_SHARE if any(self.tally.failures()) else 1.0
+
+    @property
     def worst(self) -> Array | None:
         """Where the error in raw ULP is largest, as a result's `max_ulp` is."""
         return self._rows(self.tally.worst.arrays())[0] if self.tally.worst else None
@@ -101,7 +105,7 @@ class Climber:
         with tempfile.TemporaryDirectory() as home:
             set_hypothesis_home_dir(home)
             try:
-                while tally.points and not tally.ended and self._before(1 - CLOSING_SHARE):
+                while tally.points and not tally.ended and self._before(self._searching_share):
                     tried, began = tally.points + tally.not_judged, self.seconds_spent
                     self._steer(attempt)
                     self._climb(attempt)
@@ -128,7 +132,7 @@ class Climber:
         )
         @hypothesis.given(self.space.centres(), st.integers(0, 3))
         def explore(centre: tuple[float, ...], narrowing: int) -> None:
-            if not errors and self._before(1 - CLOSING_SHARE):
+            if not errors and self._before(self._searching_share):
                 reach = max(self.space.fmt.precision - 1 - 3 * narrowing, 1)
                 rows = self.space.around(np.array(centre), reach, max(self._batch // 4, 2), self._draws)
                 try:
@@ -145,7 +149,7 @@ class Climber:
     def _climb(self, attempt: Attempt) -> None:
         for turn in range(CLIMBS_A_ROUND):
             peaks = sorted(self._peaks.values(), key=lambda peak: -peak.height)
-            if not peaks or not self._before(1 - CLOSING_SHARE):
+            if not peaks or not self._before(self._searching_share):
                 return
             # A third of the climbs start at the worst error, and the rest mostly at high peaks.
             if turn % 3 or (row := self.worst) is None:
@@ -175,7 +179,7 @@ class Climber:
             return True
         starts = np.array([worst, *(peak.row for peak in peaks)])
         is_rounded = (self.tally.worst.error or 0.0) <= CORRECTLY_ROUNDED
-        end = min(self.seconds_spent + round_seconds * SCAN_SHARES[is_rounded], (1 - CLOSING_SHARE) * self._seconds)
+        end = min(self.seconds_spent + round_seconds * SCAN_SHARES[is_rounded], self._searching_share * self._seconds)
         rows, errors, works = [starts[:0]], [np.zeros(0)], True
         while works and (began := self.seconds_spent) < end:
             if found := self._scan_once(scanner, attempt, starts):
