@@ -362,6 +362,8 @@ class Backend(ABC):
         if not found:
             return values
         op, result = call.op.name, found[0]
+        if call.is_form:
+            return replace(values, declared_dtype=result.dtype.name)
         integers = not arrays.is_inexact(result)
         if not self.impl:
             arrays.refuse_promotion(call.op.signature.result, call.args, result)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from conformance.backends import writing
 from conformance.backends.protocol import Call, OpName, Step
 from conformance.backends.spelling import Site, Spelling, Unsupported, Vocabulary, is_name, literal, product
 from conformance.backends.user_code.impl import Impl
@@ -59,15 +60,25 @@ class CallBuilder:
                 return args[step]
             return self.vocabulary.constant.format(value=literal(step), like=names[0])
 
+        words, params = self.vocabulary, dict(call.params)
+        way = params.pop("call", "") if call.is_form else ""
+        if way in writing.WAYS:
+            return f"lambda {', '.join(names)}: {writing.writing_call(way, self._spelling(call.op), names, words)}"
+        if way.startswith("scalar") and not words.stack:
+            raise Unsupported("the adapter takes no Python scalar as an operand")
         if (wrapping := call.op.signature.wrapping) is None:
-            return f"lambda {', '.join(names)}: {spell(call.op, names, call.params)}"
-        words = self.vocabulary
+            source = spell(call.op, names, params)
+            # A spelling of the plain op may have no place for a keyword.
+            if call.is_form and not all(f"{key}={literal(value)}" in source for key, value in params.items()):
+                raise Unsupported(f"the adapter does not pass {', '.join(params)}")
+            return f"lambda {', '.join(names)}: {source}"
         functions = {
             "adjoint": f"(lambda m: {words.transpose.format(words.conjugate.format('m'))})",
             "channels_last": f"(lambda m: {words.channels_last.format('m')})",
+            "stack": words.stack,
         }
         args = tuple(template.format(*names, **functions) for template in wrapping.arguments)
-        result = wrapping.result.format(*names, call=spell(call.op, args, call.params), **functions)
+        result = wrapping.result.format(*names, call=spell(call.op, args, params), **functions)
         return f"lambda {', '.join(names)}: {result}"
 
     def _composition(self, op: OpName) -> Step | None:

@@ -83,6 +83,11 @@ class Call:
     # A shorter time limit than the run's.
     seconds: float | None = None
 
+    @property
+    def is_form(self) -> bool:
+        """Whether an elementwise op is called in another way than the plain one. `params["call"]` names some ways."""
+        return self.op.family == "elementwise" and bool(self.params)
+
 
 @dataclass(frozen=True)
 class NoGradient:

@@ -5,7 +5,7 @@ The text is made of the adapters' own templates, names checked to be identifiers
 
 import keyword
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -78,6 +78,10 @@ class Vocabulary:
     conjugate: str = "{0}.conj()"
     # The same array, stored with its second axis last. Needed only by a library that has strides.
     channels_last: str = "np.moveaxis(np.moveaxis({0}, 1, -1).copy(), -1, 1)"
+    stack: str = ""  # the function that stacks a list of arrays. Without it, no Python scalar is tried as an operand
+    copy: str = ""  # of `{0}`. Needed only by a library whose functions take `out`
+    # A function and its further arguments -> the call that overwrites `a`, if the library has one besides `out=a`.
+    in_place: Callable[[str, Sequence[str]], str | None] | None = None
 
 
 def lacking(reason: str, ops: str) -> dict[str, str]:

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 
 from conformance.backends.base import Backend
 from conformance.backends.protocol import Failure, OpName, Step, Target
+from conformance.backends.registry import traits
 from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.op import Op
 from conformance.catalog.tables import Catalog
 from conformance.errors import UsageError, require_known, unknown
-from conformance.families import family_of
+from conformance.families import call_forms, family_of
 from conformance.families.case import Case
 from conformance.files import naming
-from conformance.formats import FORMATS, expand_dtypes
+from conformance.formats import FORMATS, Format, expand_dtypes
 from conformance.isolation.messages import request
 from conformance.isolation.remote import RemoteBackend
 from conformance.program.formula import syntax_tree
@@ -35,8 +36,8 @@ class Selection:
     expected: Sequence[str] = ()  # ops that a whole module had when its baseline was recorded
 
 
-def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[Case]:
-    """Ordered by backend, then by op."""
+def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0, *, forms: bool = False) -> list[Case]:
+    """Ordered by backend, then by op. Without `forms`, an elementwise op has only its plain call."""
     dtypes = expand_dtypes(selection.dtypes)
     require_known("check", selection.checks, CHECKS)
     checks = [check for check in CHECKS if check in (selection.checks or DEFAULT_CHECKS)]
@@ -46,8 +47,12 @@ def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[
     usual = {} if dtypes else default_dtypes(ops, selection, catalog, timeout)
     for op in ops:
         family, name = family_of(op), op_name(op, catalog)
-        for dtype in [d for d in op.possible_dtypes if d in dtypes] if dtypes else usual[op.name]:
-            fmt = FORMATS[dtype]
+        formats = [FORMATS[d] for d in ([d for d in op.possible_dtypes if d in dtypes] if dtypes else usual[op.name])]
+        others: list[Case] = []
+        if forms and isinstance(op, Elementwise):
+            variants += [params for fmt in formats for params in call_forms.variants(op, fmt)]
+            others = _in_other_forms(op, formats, checks, selection, catalog)
+        for fmt in [] if others and selection.params else formats:
             for params in family.variants(op, fmt):
                 variants.append(params)
                 if all(params.get(key, value) == value for key, value in selection.params.items()):
@@ -55,6 +60,7 @@ def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[
                     if selection.quick and not dtypes and not selection.params:
                         offered = [check for check in offered if family.in_quick(op, fmt, params, check)]
                     cases += [Case(t, op, name, fmt, check, params) for t in selection.targets for check in offered]
+        cases += others
     if variants:
         _require_params(selection.params, variants)
     if not cases:
@@ -63,6 +69,24 @@ def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[
         raise UsageError(f"{absent[0]} was named, and would be judged nowhere: it lacks the selected dtypes or checks")
     order = {target: position for position, target in enumerate(selection.targets)}
     return sorted(cases, key=lambda case: order[case.target])
+
+
+def _in_other_forms(
+    op: Elementwise, formats: Sequence[Format], checks: Sequence[str], selection: Selection, catalog: Catalog
+) -> list[Case]:
+    """The user's own code and ops get only those that `--param` names, since they may be for plain calls alone."""
+    wanted, name, as_form = selection.params, op_name(op, catalog), call_forms.as_form(op)
+    targets = [target for target in selection.targets if wanted or not (target.impl or op.name in catalog.own)]
+    return [
+        Case(target, as_form, name, fmt, check, params)
+        for fmt in formats
+        for params in call_forms.variants(op, fmt)
+        if not wanted or params.items() <= wanted.items()
+        for target in targets
+        for check in call_forms.checks(op, fmt, params)
+        if check in checks and call_forms.suits(traits(target), op, fmt, params, check)
+        if wanted or not selection.quick or call_forms.in_quick(op, fmt, params, check)
+    ]
 
 
 def default_dtypes(

@@ -75,6 +75,7 @@ class Options(_Keys, kw_only=True):
     # For each option that was set: the file that it stands in, or None if a front gave it.
     origins: dict[str, Path | None] = {}
     unused: tuple[str, ...] = ()  # the project's keys that this command has no use for
+    forms: bool = False  # elementwise ops are also called in the other forms
 
     def blaming(self, *keys: str) -> AbstractContextManager[None]:
         """Names the project's file in an error about these options, unless a front gave one of them."""
@@ -98,7 +99,7 @@ class Request:
         return Path(self.options.out)
 
     def cases(self) -> list[Case]:
-        return plan(self.selection, self.catalog, self.settings.timeout)
+        return plan(self.selection, self.catalog, self.settings.timeout, forms=self.options.forms)
 
     def session(self, command: str = "") -> Session:
         return Session(self.settings, self.gate(), command, self._notes())
@@ -171,6 +172,7 @@ def options_from(given: Mapping[str, Any], *, scoped: bool = False) -> Options:
     """What a front was given, over the project's settings. None, False and () mean not given.
 
     Only a front that keeps to a scope says `scoped`. Any other would claim a restriction that it did not make.
+    Those are the fronts that choose their own inputs, and so the ones that try other forms of call.
     """
     given = {key: value for key, value in given.items() if value is not None and value is not False and value != ()}
     validate({_spelt(key): value for key, value in given.items()}, _Keys)
@@ -191,7 +193,7 @@ def options_from(given: Mapping[str, Any], *, scoped: bool = False) -> Options:
         given["range_of"] = options.range_of | given["range_of"]
     if options.impl and given.get("impl", options.impl) != options.impl:
         given.setdefault("signature", "")  # the project's is that of another function
-    return replace(options, **given, origins=options.origins | dict.fromkeys(given))
+    return replace(options, **given, forms=scoped, origins=options.origins | dict.fromkeys(given))
 
 
 def resolve(options: Options, function: bytes | None = None) -> Request:

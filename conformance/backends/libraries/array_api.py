@@ -33,6 +33,7 @@ def vocabulary(module: str) -> Vocabulary:
         },
         lacks=lacking("not in the Array API standard", _OUTSIDE),
         scope=f"not in {module}",
+        stack="xp.stack",
         constant="xp.asarray({value}, dtype={like}.dtype, device={like}.device)",
         conjugate="xp.conj({0})",
     )

@@ -49,6 +49,7 @@ VOCABULARY = Vocabulary(
         "size": "jnp.asarray(jnp.size({0}), jnp.int64)",
     },
     scope="JAX has no {op}",
+    stack="jnp.stack",
     constant="jnp.asarray({value}, {like}.dtype)",
 )
 

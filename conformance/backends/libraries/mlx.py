@@ -47,6 +47,7 @@ VOCABULARY = Vocabulary(
         "size": "mx.array({0}.size, mx.int64)",
     },
     scope="MLX has no {op}",
+    stack="mx.stack",
     constant="mx.array({value}, {like}.dtype)",
     transpose="{0}.swapaxes(-1, -2)",
 )

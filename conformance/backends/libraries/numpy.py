@@ -24,6 +24,8 @@ VOCABULARY = Vocabulary(
         "size": "np.int64(np.size({0}))",
     },
     scope="NumPy has no {op}",
+    stack="np.stack",
+    copy="{0}.copy()",
 )
 
 

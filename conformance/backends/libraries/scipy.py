@@ -19,6 +19,8 @@ VOCABULARY = Vocabulary(
         "log_softmax": "special.log_softmax({0}, axis={axis})",
     },
     scope="not in scipy.special, which leaves the other ops to NumPy",
+    stack="np.stack",
+    copy="{0}.copy()",
 )
 
 

@@ -105,6 +105,7 @@ VOCABULARY = Vocabulary(
         ),
         **lacking("only Keras has it, built from other ops", "mish hardtanh hardswish"),
     },
+    stack="tf.stack",
     constant="tf.constant({value}, {like}.dtype)",
     transpose="tf.linalg.matrix_transpose({0})",
     conjugate="tf.math.conj({0})",

@@ -1,6 +1,7 @@
 """PyTorch in eager mode."""
 
 from collections.abc import Sequence
+from inspect import isfunction, signature
 from operator import attrgetter
 
 import numpy as np
@@ -62,6 +63,16 @@ def _polygamma(site: Site) -> str:
     return source
 
 
+def _in_place(function: str, others: Sequence[str]) -> str | None:
+    name = function.rpartition(".")[2]
+    if hasattr(torch.Tensor, f"{name}_"):
+        return f"a.{name}_({', '.join(others)})"
+    activation = getattr(torch.nn.functional, name, None)
+    if isfunction(activation) and "inplace" in signature(activation).parameters:
+        return f"torch.nn.functional.{name}(a, inplace=True)"
+    return None
+
+
 VOCABULARY = Vocabulary(
     imports="import torch",
     namespaces=("torch", "torch.special", "torch.nn.functional", "torch.linalg"),
@@ -107,6 +118,9 @@ VOCABULARY = Vocabulary(
         **lacking("pixel_shuffle and its inverse order the channels otherwise", "depth_to_space space_to_depth"),
         **lacking("PyTorch's fake quantisation takes a scale, not a range", "quantize_and_dequantize"),
     },
+    stack="torch.stack",
+    copy="{0}.clone()",
+    in_place=_in_place,
     constant="torch.full((), {value}, dtype={like}.dtype, device={like}.device)",
     channels_last="{0}.movedim(1, -1).contiguous().movedim(-1, 1)",
 )
