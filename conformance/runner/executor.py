@@ -126,7 +126,8 @@ def recording_errors(tallies: Sequence[Tally]) -> Iterator[None]:
 def result_of(case: Case, tally: Tally, findings: list[Finding]) -> Result:
     """What the results of a run, a sweep and a search have in common."""
     if not findings and not tally.points:
-        return blank_result(case, "unsupported", tally.missing or "no input could be judged")
+        raised = "the library raises for this call" * ("raises" in tally.conventions.values())
+        return blank_result(case, "unsupported", tally.missing or raised or "no input could be judged")
     return structs.replace(
         blank_result(case, "pass" if all(finding.tolerated for finding in findings) else "fail", tally.missing),
         points=tally.points,

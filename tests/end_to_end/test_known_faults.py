@@ -15,7 +15,7 @@ from conformance.runner.request import Options, resolve
 # Library and release -> op, check, dtype, inputs, least severity. A vector path is AVX2's or AVX-512's.
 FAULTS = {
     ("numpy", "2.4"): ["log1p forward complex128 1e-18+1e-18j inaccurate"],
-    ("scipy", "1.17"): ["i1 forward float64 713 wrong"],
+    ("scipy", "1.17"): ["i1 forward float64 713 wrong", "hyp2f1 forward float64 150,150,400,-0.5 wrong"],
     ("torch", "2.13"): [
         "expm1 grad float64 -40 inaccurate",
         "atan2 grad float16 0.002,0.002 wrong",
@@ -23,6 +23,8 @@ FAULTS = {
         "log_sigmoid grad2 float64 40 inaccurate",
         "silu grad2 float64 40.41 inaccurate",
         "ndtr forward float64 -10 inaccurate",
+        "floor_divide forward bfloat16 560,3 inaccurate",
+        "exp2 grad2 float64 1024 wrong",
         "sinh forward float32 89 wrong vector",
         "remainder forward float64 1e308,0.5 wrong vector",
     ],
@@ -36,7 +38,11 @@ FAULTS = {
         "abs forward complex64 inf+nanj minor",
         "polygamma forward float64 1,inf wrong",
     ],
-    ("tensorflow", "2.22"): ["elu forward float32 -1e-8 inaccurate", "log1p forward complex128 infj minor"],
+    ("tensorflow", "2.22"): [
+        "elu forward float32 -1e-8 inaccurate",
+        "log1p forward complex128 infj minor",
+        "zeta forward float32 5,-9.59183673 wrong",
+    ],
     ("tensorflow:xla", "2.22"): ["maximum forward float16 -0.0905,nan wrong", "relu6 forward float32 nan wrong"],
     ("onnxruntime", "1.32"): ["sigmoid forward float32 -18 inaccurate"],
 }

@@ -118,7 +118,13 @@ class TorchCompile(Torch):
     def _slot(self, form: CallForm, inputs: Sequence[Tensor]) -> _Slot:
         """Raises what eager mode raises, so that no refusal costs a compilation."""
         eager, ones = Torch.stage(self, form), _ones(inputs)
-        known = eager(ones, None) if form.check == "forward" else eager(ones[:-1], ones[-1])
+        try:
+            known = eager(ones, None) if form.check == "forward" else eager(ones[:-1], ones[-1])
+        except RuntimeError as error:
+            # Eager mode checks that a Python scalar fits the dtype. Compiled code may not, and then has a value.
+            if form.check != "forward" or "without overflow" not in str(error):
+                raise
+            known = ones[:1]
         if any(tensor is not None and tensor.is_complex() for tensor in [*inputs, *known]):
             raise Unsupported("Inductor generates no code for complex dtypes, and calls eager kernels")
         exists = [value is not None for value in known]
