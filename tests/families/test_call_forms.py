@@ -88,7 +88,7 @@ def kernel(tmp_path):
 def test_a_wrong_value_fails_and_an_error_or_another_dtype_does_not(kernel, name, op, dtype, param, status):
     result = kernel(name, op, dtype, param)
     assert result.status == status
-    assert {finding.kind for finding in result.findings} <= {"accuracy", "nonfinite", "special", "signed_zero"}
+    assert {finding.kind for finding in faults([result])} <= {"accuracy", "nonfinite", "special", "signed_zero"}
 
 
 def test_scalars_outside_the_scope_are_not_tried(kernel):
