@@ -25,7 +25,7 @@ from shell import COMMAND, conformance, saved
         ("run --backend numpy --baseline absent.toml", "absent.toml: cannot be read"),
         ("run --backend numpy --max-ulp -1", "ULP limit"),
         ("run --backend numpy --op exp --impl=", "--impl names nothing"),
-        ("run --backend numpy --op exp --param axis=0", "no parameter to choose by"),
+        ("run --backend numpy --op exp --dtype float64 --param axis=0", "no parameter to choose by"),
         ("run --backend numpy --op astype --param dtpye=int8", "did you mean dtype"),
         ("run --backend numpy --op astype --param dtype=flaot16", "did you mean dtype=float16"),
         ("eval sin one --backend numpy", "'one' is not a value of float64"),
