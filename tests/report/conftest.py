@@ -17,9 +17,10 @@ def browser(request):
         channel = "moz-firefox" if request.param == "firefox" else None
         try:
             browser = getattr(playwright, request.param).launch(executable_path=program, channel=channel)
+            browser.new_page().close()
         except Error as error:
             if channel and "unknown command" in error.message:
-                pytest.skip(f"{program} is too old for this Playwright")
+                pytest.skip(f"this Playwright needs a command that {program} lacks")
             raise
         yield browser
         browser.close()
@@ -31,9 +32,7 @@ def visit(browser, tmp_path):
     # Not at the top: this file may load before the plug-in has settled which copy of the package is meant.
     from conformance.report import html
 
-    # Firefox lacks the command that overrides these.
-    media = dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null")
-    page, trouble, path = browser.new_page(**media), [], tmp_path / "index.html"
+    page, trouble, path = browser.new_page(), [], tmp_path / "index.html"
     page.on("console", lambda message: trouble.append(message.text))
     page.on("pageerror", lambda error: trouble.append(error))
     page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))

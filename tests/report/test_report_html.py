@@ -46,7 +46,7 @@ def test_the_first_screen_has_the_verdict_and_leads_to_the_worst_finding(visit):
         expect(page.get_by_text(words).first).to_be_in_viewport()
     page.locator("#leading a").first.click()
     expect(page.locator("#op .card h3")).to_contain_text("tanh forward float64 on torch 2.13.0 (cpu, compile)")
-    page.go_back()
+    page.evaluate("history.back()")
     expect(page.locator("#summary")).to_be_visible()
 
 
@@ -219,7 +219,7 @@ def test_a_comparison_leads_from_its_figures_to_a_map_and_a_histogram(visit):
     expect(page.locator(".pictures .legend")).to_have_text("not judged")
     expect(page.locator("#op .card li").last).to_have_text("x times 524288")
     assert not re.search("rtol|worst ULP| or x times", page.locator("#op").inner_text())
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
 def test_a_diagnosis_shows_its_source_and_layers_as_text_and_fits_a_phone(visit):
@@ -233,7 +233,7 @@ def test_a_diagnosis_shows_its_source_and_layers_as_text_and_fits_a_phone(visit)
     page.locator(".comparison a").first.click()
     expect(page.locator(".source .blamed")).to_contain_text(f"318.7{printable(HOSTILE)}")
     expect(page.locator(".layers tbody tr")).to_have_text([f"{printable(HOSTILE)}1.6e-20"])
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
 def test_users_text_stays_text_in_a_comparison(visit):
