@@ -28,7 +28,7 @@ _EXPECTATIONS = {
     ),
     "dtype": "The result's dtype follows from those of the arguments.",
     "shape": "The result's shape follows from those of the arguments.",
-    "mutation": "The op returns a new array, so its arguments should stay as they were.",
+    "mutation": "The op should write to its result, and to nothing else.",
     "nondeterminism": "The same call should give the same result.",
     "no_gradient": "The result depends on this argument, so it has a gradient.",
     "property": "The exact function has this property, and correct rounding keeps it.",
@@ -41,8 +41,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+command = {words!r}
 with tempfile.TemporaryDirectory() as out:
-    subprocess.run([sys.executable, "-m", *{words!r}, "--out", out])
+    subprocess.run([sys.executable, "-m", *command, "--out", out])
     results = json.loads(Path(out, "results.json").read_text())["results"]
 assert any(result["points"] for result in results), "nothing was judged"
 kinds = [finding["kind"] for result in results for finding in result["findings"]]
@@ -52,7 +53,8 @@ _EVALUATE = """\
 import subprocess
 import sys
 
-done = subprocess.run([sys.executable, "-m", *{words!r}], capture_output=True, text=True)
+command = {words!r}
+done = subprocess.run([sys.executable, "-m", *command], capture_output=True, text=True)
 assert done.returncode == 0 and "tolerated" not in done.stdout, done.stdout + done.stderr
 """
 

@@ -75,7 +75,7 @@ def _each(found: Iterable[Need | None]) -> tuple[Need, ...]:
 def _of_layout(layout: str) -> Need | None:
     if layout.startswith("broadcast") or layout == "scalar-operand":
         return BROADCASTING
-    return NOT_CONTIGUOUS if layout in ("strided", "transposed") else None
+    return NOT_CONTIGUOUS if layout.startswith(("strided", "transposed")) else None
 
 
 def _of_label(label: str) -> Need | None:

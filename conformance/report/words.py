@@ -89,9 +89,9 @@ VALUES = {
     "non-finite": "NaN or infinities",
 }
 _SHAPES = {
-    "short": "in short rows",
-    "rows": "in rows of a few hundred",
-    "columns": "in columns of a few hundred",
+    "short": "in a small array",
+    "rows": "along rows",
+    "columns": "along columns",
     "long": "along a long axis",
     "tall": "in very long columns",
     "short NCHW": "in a small NCHW batch",
@@ -100,7 +100,7 @@ _SHAPES = {
     "scalar": "in an array with no axis",
     "empty": "in an empty array",
     "past 2^24": "in over 2^24 elements",
-    "odd": "in matrices of odd sizes",
+    "odd": "in arrays of odd sizes",
     "blocked": "in matrices large enough to be split into blocks",
 }
 _LAYOUTS = {
@@ -137,6 +137,8 @@ def layout(name: str) -> str:
 
 def region_part(part: str) -> str:
     """A label in words. A box of the grid, and a label that is not ours, stay as they are."""
+    if own := re.fullmatch(r"(?:(\w+) )?(\d+(?:x\d+)*) layout", part):
+        return f"{layout(own[1] or 'vector')}, in the shape [{own[2].replace('x', ', ')}]"
     if part.endswith(" layout"):
         return _LAYOUTS.get(part.removesuffix(" layout"), part)
     values, _, shape = part.partition(", ")

@@ -179,7 +179,7 @@ def test_the_focus_never_hides_under_the_names(visit):
     page = visit(run(*(result(op=f"op{at:02}") for at in range(60))))
     expect(page.locator("#view")).to_contain_text("the arrow keys move")
     page.keyboard.press("Tab")
-    page.locator("#view a.cell").nth(40).focus()
+    page.locator("#view a.cell").nth(10).focus()
     page.evaluate("scrollBy(0, document.activeElement.getBoundingClientRect().top - 30)")
     page.keyboard.press("ArrowUp")
     assert page.locator(":focus").evaluate(IS_UNCOVERED)

@@ -34,7 +34,7 @@ from conformance.results import Scope, read_run
 FAULTY = """
 import numpy as np
 
-def swiglu(x, y):
+def gate(x, y):
     a, b = x.astype(np.float32), y.astype(np.float32)
     return (a * b / (1 + np.exp(-a))).astype(x.dtype)
 
@@ -68,14 +68,14 @@ def only(folder, *ops):
 
 def test_a_gated_activation_that_fails_only_far_out_says_so_first(tmp_path):
     (tmp_path / "kernels.py").write_text(FAULTY)
-    (tmp_path / "ops.toml").write_text('[swiglu]\nformula = "x * y / (1 + exp(-x))"\narguments = ["x", "y"]\n')
-    text = conformance(
-        tmp_path, "run --impl kernels.py --backend numpy --cases ops.toml --op swiglu --dtype bfloat16", 1
-    )
+    (tmp_path / "ops.toml").write_text('[gate]\nformula = "x * y / (1 + exp(-x))"\narguments = ["x", "y"]\n')
+    line = "run --impl kernels.py --backend numpy --cases ops.toml --op gate --dtype bfloat16 --jobs 1"
+    text = conformance(tmp_path, line, 1)
     first_screen = text.partition("\n\n")[0]
     assert "Nothing fails at ordinary inputs." in first_screen
-    assert "`--range -20 20`" in first_screen
     assert re.search(r"\n  kernels.py with numpy +eager", text)
+    options = re.search("leave them out with `(.*)`", first_screen)[1]
+    assert conformance(tmp_path, f"{line} {options}").splitlines()[1] == "  Limited to: inputs from -20 to 20."
 
 
 def test_the_options_are_those_that_the_failures_need(folder):
@@ -92,6 +92,7 @@ def test_the_options_are_those_that_the_failures_need(folder):
         ({"least_magnitude": "inf"}, "--finite-only"),
         ({"layout": "transposed", "remoteness": 0.5}, "--contiguous-only"),
         ({"region": "non-finite, rows", "remoteness": None, "span": None, "cells": {}}, "--finite-only"),
+        ({"region": "strided 4x128 layout", "remoteness": None, "span": None, "cells": {}}, "--contiguous-only"),
         ({"region": "huge, rows", "remoteness": None, "span": None, "cells": {}}, "--range -20 20"),
         ({"remoteness": None, "least_magnitude": None}, "--range -20 20"),  # as an earlier release saved it
     ],
@@ -201,7 +202,8 @@ def test_our_labels_and_budgets_have_plain_words():
     assert [name for name in (*fills.FILLS, *products.PAIRS) if words.contents(name) == name] == cotangents
     sizes = {each.size_class for each in (*reductions.LAYOUTS, *reductions.BATCH_LAYOUTS, *products.SIZES)}
     labels = [*(f"ordinary, {size}" for size in sizes), *(f"{name} layout" for name in layouts.LAYOUTS)]
-    assert [label for label in labels if re.search(", [^ ]+$| layout$", words.region_part(label))] == []
+    labels += ["4x128 layout", "strided 4x128 layout"]
+    assert [label for label in labels if re.search(r", \w+$| layout$", words.region_part(label))] == []
     budgets = [words.budget_source(rule.why) for rule in load_profile("default", load_catalog()).rules]
     assert [text for text in budgets if re.search("sound|score|eps of|random walk|condition number", text)] == []
 
