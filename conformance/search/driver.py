@@ -37,11 +37,9 @@ class Search:
         began, backend = time.monotonic(), executor.backend(self.case.target)
         # Imported while the backend starts, and only in workers.
         from conformance.search.climb import Climber
-        from conformance.search.space import Space
 
         case = self.case
         climber = Climber(case, executor.context(case.target), self.seconds)
-        climber.space = Space(climber.space.op, case.fmt, executor.settings.scope)
         result = executor.attempt(case, climber.make_calls)
         info = backend.info
         outcome = SearchOutcome(result, info, fixed_seconds=max(time.monotonic() - began - climber.seconds_spent, 0.0))
