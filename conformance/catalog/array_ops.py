@@ -6,18 +6,12 @@ from typing import Any, ClassVar, Literal
 from msgspec import field
 
 from conformance.catalog.array_functions import CASTS, OTHER_PRODUCT, PRODUCTS, REDUCTIONS, STRUCTURES, ArrayFunction
+from conformance.catalog.fill_names import LaneFill
 from conformance.catalog.op import Op
 from conformance.errors import UsageError, require_known
 from conformance.files import FrozenRecord
 from conformance.formats import format_of
 from conformance.program.formula import parse
-
-FillName = Literal[
-    "uniform", "positive", "negative", "cancelling", "large mean", "negative mean", "spread", "wide",
-    "dominant", "one huge", "huge", "tiny", "large", "small", "extremes", "subnormal", "ties", "zeros",
-    "ones", "tenths", "near one", "factors", "some zeros", "nan first", "nan last", "infinities", "masked",
-    "peaked", "greatest last", "least last", "padded", "zero and nan",
-]  # fmt: skip
 
 
 class ArrayOp(Op, kw_only=True, frozen=True):
@@ -43,7 +37,7 @@ class Reduction(ArrayOp, kw_only=True, frozen=True):
     functions = REDUCTIONS
     # Any set of axes; one or all; one, keeping the shape; always all; all but the channels.
     over: Literal["axes", "axis", "lane", "everything", "batch"] = "axes"
-    fills: tuple[FillName, ...] = ("uniform",)
+    fills: tuple[LaneFill, ...] = ("uniform",)
     longest: tuple[Literal["ones", "tenths"], ...] = ()  # fills that also run past 2**24 terms, in float32
     empty: float | None = None  # the value of no terms; without one, the result is recorded and not judged
     empty_may_raise: bool = False

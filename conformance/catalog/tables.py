@@ -12,6 +12,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from conformance.catalog import array_ops
+from conformance.catalog.array_formula import ArrayFormula
 from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.op import Op
 from conformance.errors import UsageError, require_known, unknown, unknown_op
@@ -27,7 +28,7 @@ from conformance.files import (
 )
 
 FORMAT = 1
-SCHEMAS: dict[str, type[Op]] = {"elementwise": Elementwise, **array_ops.SCHEMAS}
+SCHEMAS: dict[str, type[Op]] = {"elementwise": Elementwise, "array": ArrayFormula, **array_ops.SCHEMAS}
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 # Each takes a few seconds to verify. All the shipped tables together have a twentieth as much.
 MAX_OPS = 5000

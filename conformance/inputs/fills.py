@@ -66,6 +66,11 @@ class Fill:
     make: Callable[[Draw], Recipe] | float  # a number for a constant fill
     imaginary: Callable[[Draw], Recipe] | None = None  # if it is not drawn like the real part
     finite: bool = True
+    is_mask: bool = False  # its infinities leave every derivative finite
+
+    @property
+    def has_derivatives(self) -> bool:
+        return self.finite or self.is_mask
 
     @property
     def constant(self) -> bool:
@@ -139,8 +144,21 @@ FILLS = {
     "nan last": Fill(lambda d: d.nan_at(d.n - 1), Draw.signed, finite=False),
     "infinities": Fill(_infinities, Draw.signed, finite=False),
     "masked": Fill(lambda d: where((d.unit() < 0.5) & ~d.one_per_lane(), -INFINITY, d.signed()), Draw.signed, False),
-    "padded": Fill(_padded, Draw.signed, finite=False),
+    "padded": Fill(_padded, Draw.signed, finite=False, is_mask=True),
     "zero and nan": Fill(_zero_and_nan, Draw.signed, finite=False),
+    "offset": Fill(lambda d: power_of_two(d.fmt.precision // 2 - 1) + d.signed()),
+    "flat rows": Fill(lambda d: where(d.lane % 3 < 2, d.lane % 3 * 0.75, d.signed())),
+    # Their squares are near 1e-5, and they themselves near 1e-12: the usual epsilons.
+    "near eps": Fill(lambda d: d.scaled(-8)),
+    "near zero": Fill(lambda d: d.scaled(-41)),
+    "confident": Fill(lambda d: 200 * d.signed()),
+    "rising": Fill(lambda d: d.position * (300 / max(d.n, 1)) + d.signed()),
+    # Few bits, so many are ties of a narrower format. The greatest of every other lane is a power of two.
+    "grid": Fill(lambda d: where(d.position % 16, d.integers(-64, 64), 64 + d.lane % 2 * 32) / 16),
+    "scales": Fill(lambda d: _powers(d, 1 + d.unit(), 2) / 4),
+    # Their sum is exactly 1 in every format.
+    "probabilities": Fill(lambda d: sum(share * d.one_per_lane() for share in (0.5, 0.25, 0.125, 0.125)) + constant(0)),
+    "zeros and ones": Fill(lambda d: 1.0 * d.integers(0, 1)),
     # Cotangents and tangents.
     "weights": Fill(lambda d: d.sign() * (0.5 + d.unit())),
     "one-hot": Fill(lambda d: 1.0 * d.one_per_lane(), lambda d: constant(0)),
@@ -151,11 +169,14 @@ SEEDED = ("uniform", "small integers", "any bits")
 # A finding's region names one of these kinds of values. Each seeded fill shares its kind with fixed ones.
 _KINDS = {
     "cancelling": ("cancelling",),
-    "large mean": ("large mean", "negative mean"),
-    "mixed magnitudes": ("spread", "wide", "dominant", "peaked", "huge by tiny"),
+    "large mean": ("large mean", "negative mean", "offset"),
+    "mixed magnitudes": ("spread", "wide", "dominant", "peaked", "huge by tiny", "confident", "rising"),
     "huge": ("one huge", "huge", "large", "extremes"),
-    "tiny": ("tiny", "small", "subnormal"),
-    "zeros": ("zeros",),
+    "tiny": ("tiny", "small", "subnormal", "near zero"),
+    "zeros": ("zeros", "flat rows"),
+    "ill-conditioned": ("graded",),
+    "singular": ("singular", "indefinite"),
+    "empty rows": ("empty rows",),
     "non-finite": ("nan", "nan right", "nan first", "nan last", "zero and nan", "infinities", "masked", "padded"),
     "integers": INTEGER_FILLS,
 }

@@ -99,6 +99,15 @@ def apply(function: Any, *arguments: object) -> Recipe:
 where = partial(apply, np.where)
 
 
+def let(source: Recipe, body: Callable[[Recipe], Recipe]) -> Recipe:
+    """`body` of an array that it may use several times, and that is written only once."""
+
+    def of(values: Any) -> Recipe:
+        return body(Recipe("x", lambda: values))
+
+    return Recipe(f"(lambda x: {of(None).text})({source.text})", lambda: of(source.compute()).compute())
+
+
 def random_stream(state: int) -> Recipe:
     return Recipe(f"np.random.RandomState({state})", lambda: np.random.RandomState(state))
 

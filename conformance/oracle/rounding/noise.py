@@ -91,6 +91,9 @@ class Noise(Rounding):
             # The logarithm rounds, and the peak that it is taken from again may have been summed in another order.
             roundings = 1 + _RECOMPUTED * math.sqrt(self.sites.from_products.get(node.operands[1], 0) / 3)
             return self.added(value, np.abs(value * operands[1]) * (roundings * unit_of_sums(node.fmt)), key)
+        if node.op == "with_error" and value.size:
+            size = _root_mean_square(value, node.params["axes"])
+            return self.added(value, size * (node.params["roundings"] * node.fmt.eps / 2), key)
         if slack := node.params.get("slack"):
             return self.added(value, slack * np.abs(value), key)
         return value
@@ -137,6 +140,11 @@ def count_terms(node: Node, operands: Sequence[Array]) -> Array | int:
             node.params["axis"]
         )
     return terms_of_product(node) if node.op in PRODUCTS else first.size // max(node.size, 1)
+
+
+def _root_mean_square(value: Array, axes: tuple[int, ...]) -> Array:
+    size = np.nan_to_num(np.abs(value), posinf=0)
+    return np.asarray(np.sqrt(np.square(size).mean(axes, keepdims=True))) if axes else size
 
 
 def _spread_over_the_whole(node: Node, value: Array) -> Array:

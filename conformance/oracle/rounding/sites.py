@@ -14,7 +14,7 @@ _KEEP_RELATIVE_ERRORS = ("*", "/", "neg", "square", "cast")
 
 
 def is_given(node: Node) -> bool:
-    return node.op == "input" or bool(node.params.get("is_data"))
+    return (node.op == "input" and not node.params.get("is_exact")) or bool(node.params.get("is_data"))
 
 
 def _is_continuous(node: Node) -> bool:
@@ -62,7 +62,8 @@ class Sites:
     def _add(self, node: Node) -> None:
         floats = [operand for operand in node.operands if operand.fmt.inexact]
         rounds = node in self.rounding
-        if rounds or node.op == "kink" or node.params.get("slack") or not self._noisy.isdisjoint(node.operands):
+        has_own_noise = rounds or node.op in ("kink", "with_error") or node.params.get("slack")
+        if has_own_noise or not self._noisy.isdisjoint(node.operands):
             self._noisy.add(node)
         if not _is_continuous(node):
             if floats and (node.op in ORDERINGS or not self._noisy.isdisjoint(floats)):

@@ -20,7 +20,7 @@ _DIGITS: dict[object, Fraction] = {
 _LOGIC = {"and": "&", "or": "|", "not": "~"}
 
 
-def _number(value: Fraction, fmt: Format) -> Node:
+def exact_number(value: Fraction, fmt: Format) -> Node:
     """It keeps the digits beyond float64, which the exact answer for a float64 kernel needs."""
     node = cast(float(value), fmt)
     if not node.params.get("slack"):
@@ -29,13 +29,17 @@ def _number(value: Fraction, fmt: Format) -> Node:
     return Node("constant", (), (), fmt, value=np.asarray(wide), slack=node.params["slack"])
 
 
+def named_number(name: str, fmt: Format) -> Node:
+    return exact_number(_DIGITS[name], fmt)
+
+
 def from_expr(expr: Expr, known: dict[Expr, Node], fmt: Format) -> Node:
     """`known` has the nodes of its arguments, and of any part that has been computed already."""
     if expr not in known:
         operands = [from_expr(operand, known, fmt) for operand in expr.operands]
         if expr.value is not None:
             value = _DIGITS.get(expr.value, expr.value)
-            known[expr] = _number(value, fmt) if isinstance(value, Fraction) else cast(_NAMED[value], fmt)
+            known[expr] = exact_number(value, fmt) if isinstance(value, Fraction) else cast(_NAMED[value], fmt)
         elif expr.op in ("if", "pick"):
             known[expr] = where(*operands)
         elif "'" in expr.op:  # a slope with no closed form is not judged

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce as fold
 
-from conformance.program.arrays import moving
+from conformance.program.arrays import linear_algebra, moving
 from conformance.program.arrays.formulas import formula, from_expr
 from conformance.program.arrays.node import INDEX, Node, Operand, apply, cast, in_order, made_at, make, where
 from conformance.program.arrays.operations import MOVES
@@ -15,7 +15,8 @@ from conformance.program.primitives import PRIMITIVES
 
 Tangents = Sequence[Node | None]
 
-_LINEAR = MOVES | {"neg", "real", "imag", "conj", "complex", "cast", "sum", "cumsum", "scatter_add", "fourier"}
+_LINEAR = MOVES | {"neg", "real", "imag", "conj", "complex", "cast", "with_error"}
+_LINEAR |= {"sum", "cumsum", "scatter_add", "fourier"}
 # As kernels write them, from the result `f`. These forms cancel, and the allowance has to know that.
 _USUAL_SLOPES = {"tanh": "1 - f * f", "sigmoid": "f * (1 - f)", "expm1": "f + 1", "square": "2 * x"}
 # Their formulas are 0/0 at zero, where the slope is a half.
@@ -52,6 +53,8 @@ def _tangent(node: Node, given: Tangents) -> Node | None:
         wrt = [at for at, tangent in enumerate(given) if tangent and (at or op == "library")]
         parts = [tangent for at in wrt if (tangent := given[at])]
         return make("pulled_back", parts, node.shape, node.fmt, of=node, wrt=wrt) if wrt else None
+    if op in linear_algebra.FACTORISATIONS:
+        return linear_algebra.tangent_of(node, *given)
     if op == "where":
         return _of_where(node, given[1] or 0.0, given[2] or 0.0)
     if op in ("maximum", "minimum"):

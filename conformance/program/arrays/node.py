@@ -165,8 +165,9 @@ def make(op: str, operands: Iterable[Node], shape: Shape, fmt: Format, **params:
     return constant(value, fmt) if not node.rounds or np.array_equal(rounded, value) else node
 
 
-def placeholder(shape: Shape, fmt: Format, *, differentiated: bool = False) -> Node:
-    return Node("input", (), shape, fmt, differentiated=differentiated)
+def placeholder(shape: Shape, fmt: Format, *, differentiated: bool = False, is_exact: bool = False) -> Node:
+    """`is_exact` says that no sound kernel rounds it on reading, as for labels."""
+    return Node("input", (), shape, fmt, differentiated=differentiated, is_exact=is_exact)
 
 
 def constant(value: Any, fmt: Format) -> Node:

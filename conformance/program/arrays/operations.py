@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from conformance.formats import Array, Format
-from conformance.program.arrays import elementwise
+from conformance.program.arrays import elementwise, matrices
 from conformance.program.arrays.strides import Shape
 from conformance.program.primitives import PRIMITIVES, Trait, has
 
@@ -28,6 +28,7 @@ SELECTS = MOVES | {
         "stop_gradient",
         "own_gradient",
         "via_logarithm",
+        "with_error",
     ),
     *("neg", "abs", "real", "imag", "conj", "complex", "copysign"),
 }
@@ -127,6 +128,12 @@ _WHOLE: dict[str, Callable[..., Any]] = {
     "matmul": lambda o, a, b: a @ b,
     "convolve": lambda o, first, second: o.params["convolution"].compute(o.params["wanted"], first, second),
     "fourier": _fourier,
+    "solve": lambda o, a, b: matrices.solve(a, b),
+    "determinant": lambda o, a: matrices.determinant(a),
+    "cholesky": lambda o, a: matrices.cholesky(a),
+    "orthonormal": lambda o, a: matrices.orthonormal(a),
+    "eigenvectors": lambda o, a: matrices.eigenvectors(a),
+    "with_error": lambda o, x: x,
     "bitcast": _bitcast,
     "own_gradient": lambda o, value, *arguments: value,
     "library": _library,

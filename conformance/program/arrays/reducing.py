@@ -46,6 +46,11 @@ def via_logarithm(total: Node, peak: Node) -> Node:
     return make("via_logarithm", [total, stop_gradient(peak)], total.shape, total.fmt)
 
 
+def with_error(x: Node, roundings: float, axes: Sequence[int] = ()) -> Node:
+    """x, unchanged. Noise runs add this many roundings of its root mean square along these axes."""
+    return make("with_error", [x], x.shape, x.fmt, roundings=roundings, axes=tuple(axes)) if x.is_variable else x
+
+
 def sum_to(x: Node, shape: Shape) -> Node:
     """Undoes a broadcast."""
     padded = (1,) * (x.ndim - len(shape)) + shape

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from conformance.program.arrays import moving
+from conformance.program.arrays import linear_algebra, moving
 from conformance.program.arrays.forward import push_forward, total
 from conformance.program.arrays.node import (
     INDEX,
@@ -21,7 +21,7 @@ from conformance.program.arrays.node import (
     placeholder,
     where,
 )
-from conformance.program.arrays.reducing import convolution_part, cumsum, fourier, matmul, sum_to
+from conformance.program.arrays.reducing import convolution_part, cumsum, fourier, matmul, sum_to, with_error
 
 
 def pull_back(cotangents: Sequence[tuple[Node, Node]], wrt: Sequence[Node]) -> list[Node | None]:
@@ -78,6 +78,10 @@ def _transposed(node: Node, at: int, cotangent: Node) -> Node:
             return moving.flip(cumsum(moving.flip(cotangent, [params["axis"]]), params["axis"]), [params["axis"]])
         case "fourier":
             return fourier(cotangent, params["axis"], inverse=not params["inverse"])
+        case "with_error":
+            return with_error(cotangent, **params)
+        case "solve":
+            return linear_algebra.solve(linear_algebra.adjoint(node.operands[0]), cotangent)
         case "matmul":
             other = apply("conj", node.operands[1 - at])
             other = moving.move_axes(other, [other.ndim - 1], other.ndim - 2)

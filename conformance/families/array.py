@@ -1,0 +1,133 @@
+"""Which trials an op with an array formula gets: each of its calls, with each kind of values that the call asks for."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from conformance.catalog.array_formula import ArrayCallForm, ArrayFormula
+from conformance.errors import UsageError
+from conformance.families.array_trial import Question, trial_of
+from conformance.families.arrays import shapes_for
+from conformance.families.case import Case, Context, Trial
+from conformance.formats import Format
+from conformance.inputs.arguments import argument
+from conformance.inputs.fills import FILLS, INTEGER_FILLS, region
+from conformance.inputs.recipes import Recipe
+from conformance.inputs.scope import inside, recipe_into_scope
+from conformance.inputs.shapes import Shapes
+from conformance.program.arrays import language
+from conformance.results import SECOND_ORDER, Params, Scope
+
+USUAL = ""
+# The truth of a 64-bit result takes `longdouble`, which is slow, and no count overflows in such a type.
+MAX_ELEMENTS_IN_64_BITS = 20_000
+# Beside the first, the calls whose gradients a compiled mode gets.
+COMPILED_GRADIENTS = 2
+
+
+def variants(op: ArrayFormula, fmt: Format) -> Sequence[Params]:
+    return op.variant_params()
+
+
+def checks(op: ArrayFormula, fmt: Format, params: Params) -> Sequence[str]:
+    return op.checks(fmt)
+
+
+def in_quick(op: ArrayFormula, fmt: Format, params: Params, check: str) -> bool:
+    usual = "float32" if "float32" in op.dtype_names else op.dtype_names[0]
+    return fmt.name == usual and params == op.variant_params()[0]
+
+
+def trials(case: Case, context: Context) -> Iterator[Trial]:
+    assert isinstance(case.op, ArrayFormula)
+    return trials_by(case.op, case, context)
+
+
+def trials_by(op: ArrayFormula, case: Case, context: Context) -> Iterator[Trial]:
+    """`op` need not be the case's own entry."""
+    scope = context.settings.scope
+    for number, form in enumerate(_forms(op, case, context)):
+        traced = op.trace(form, case.fmt)
+        questions = list(Question.all_of(op, case, form, traced))
+        fills = [(USUAL, str(context.settings.seed))] * (number == 0)
+        for fill, key in [*fills, *((fill, "") for fill in _fills(op, case, form, context))]:
+            names = {name: _fill_of(op, name, fill, case.fmt) for name in traced.inputs}
+            if sources := _sources(op, case.fmt, form, names, key, scope):
+                shown = fill or next(iter(names.values()))
+                for question in questions:
+                    yield from trial_of(question, context, sources, shown, region(shown, form.name), key)
+
+
+def _forms(op: ArrayFormula, case: Case, context: Context) -> list[ArrayCallForm]:
+    forms, scope = op.call_forms(case.params), context.settings.scope
+    if scope.shapes:
+        return [form for shape in scope.shapes for form in _of_own_shape(op, forms[0], shape, case.fmt)]
+    first, *rest = forms
+    if scope.contiguous_only or not context.traits.has_strides:
+        rest = [form for form in rest if not form.channels_last]
+    if case.fmt.part.bits == 64:
+        rest = [form for form in rest if sum(map(math.prod, op.shapes(form).values())) <= MAX_ELEMENTS_IN_64_BITS]
+    extent = shapes_for(case, context)
+    if case.fmt.name == "complex64" and "float32" not in op.dtype_names and not context.settings.quick:
+        extent = max(extent, Shapes.COMMON if case.check == "forward" else Shapes.PLAINEST)
+    if case.check in ("jvp", *SECOND_ORDER):
+        return [first, *(form for form in rest if extent == Shapes.ALL and not form.long)]
+    if extent >= Shapes.COMMON:
+        is_compiled_gradient = case.check == "grad" and case.target.mode != "eager"
+        return [first, *rest[: COMPILED_GRADIENTS if is_compiled_gradient else None]]
+    wants_long = extent == Shapes.LONG and not context.settings.quick
+    return [first, *[form for form in rest if form.long and wants_long][:1]]
+
+
+def _of_own_shape(op: ArrayFormula, form: ArrayCallForm, shape: Sequence[int], fmt: Format) -> list[ArrayCallForm]:
+    """The first call, with the first argument in the user's shape; or nothing, if the op cannot take that."""
+    name, first = next(iter(op.arguments.items()))
+    sizes = [size.strip() for size in first.shape.split(",")]
+    values = {size: length for size, length in zip(sizes, shape, strict=False) if size.isidentifier()}
+    if sizes[-1].startswith("*"):
+        values[sizes[-1][1:]] = tuple(shape[len(sizes) - 1 :])
+    form = replace(form, name="x".join(map(str, shape)) or "scalar", values=form.values | values)
+    try:
+        return [form] if op.trace(form, fmt).inputs[name].shape == tuple(shape) else []
+    except UsageError:
+        return []
+
+
+def _fills(op: ArrayFormula, case: Case, form: ArrayCallForm, context: Context) -> list[str]:
+    """A fill goes to all the arguments that list it, at once."""
+    given = [argument for name, argument in op.arguments.items() if name not in form.values]
+    if not case.fmt.inexact:
+        return [USUAL, *INTEGER_FILLS[2:]] if form.fills == "all" else [USUAL]
+    listed = list(dict.fromkeys(fill for argument in given for fill in argument.fills[1:]))
+    names = [fill for fill in listed if form.fills == "all" or fill in form.fills]
+    if case.check != "forward":
+        has_slopes = (fill for fill in names if fill not in (*op.undefined, *op.invalid))
+        names = [fill for fill in has_slopes if fill not in FILLS or FILLS[fill].has_derivatives]
+        if case.check != "grad" and form.name != next(iter(op.calls)):
+            names = []
+    return [USUAL, *names[: 2 if context.settings.quick else None]]
+
+
+def _fill_of(op: ArrayFormula, name: str, fill: str, fmt: Format) -> str:
+    own = op.arguments[name]
+    if not fmt.inexact and not own.dtype:
+        return fill or INTEGER_FILLS[0]
+    return fill if fill in own.fills else own.fills[0]
+
+
+def _sources(
+    op: ArrayFormula, fmt: Format, form: ArrayCallForm, fills: dict[str, str], key: str, scope: Scope
+) -> dict[str, Recipe] | None:
+    """None if the arrays cannot be brought into the scope without losing their structure."""
+    sources = {}
+    for name, shape in op.shapes(form).items():
+        own, own_format = op.arguments[name], op.format_of_argument(name, fmt)
+        below = language.evaluate(own.below, form.values)
+        source = argument(fills[name], own_format, shape, f"{name} {key}", below=below, hermitian=own.hermitian)
+        if own_format.inexact or not own.dtype:
+            if fills[name] in (*FILLS, *INTEGER_FILLS) and not own.exact and not own.hermitian:
+                source = recipe_into_scope(scope, name, source, own_format)
+            elif scope != Scope() and not inside(scope, [name], [source.build()]).all():
+                return None
+        sources[name] = source
+    return sources

@@ -1,0 +1,152 @@
+"""The functions that an array formula may call, beside the elementwise ones. They follow NumPy where it has them."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from conformance.program.arrays import formulas, linear_algebra, moving, reducing, spatial
+from conformance.program.arrays.node import BOOL, INDEX, Node, Operand, apply, cast, constant, stop_gradient, where
+
+Axes = int | Sequence[int] | None
+Reducer = Callable[[Node, Sequence[int]], Node]
+
+
+def _axes(x: Node, axis: Axes) -> tuple[int, ...]:
+    return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+
+
+def _reduction(reducer: Reducer) -> Callable[..., Node]:
+    def reduced(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+        kept = reducer(cast(x, INDEX) if x.fmt is BOOL else x, _axes(x, axis))
+        return kept if keepdims else _squeeze(kept, axis)
+
+    return reduced
+
+
+def _squeeze(x: Node, axis: Axes) -> Node:
+    return moving.reshape(x, [size for at, size in enumerate(x.shape) if at not in _axes(x, axis)])
+
+
+def _count(x: Node, axis: Axes = None) -> int:
+    return math.prod(x.shape[at] for at in _axes(x, axis))
+
+
+def _mean(x: Node, axes: Sequence[int]) -> Node:
+    return cast(formulas.mean(x, axes), x.fmt)
+
+
+def _along(function: Callable[[Node, int], Node]) -> Callable[..., Node]:
+    return lambda x, axis=-1: function(x, normalize_axis_index(axis, x.ndim))
+
+
+def _reshape(x: Node, shape: Sequence[int]) -> Node:
+    return moving.reshape(x, np.broadcast_to(False, x.shape).reshape(shape).shape)
+
+
+def _take(x: Node, index: Node, axis: int = 0) -> Node:
+    axis = normalize_axis_index(axis, x.ndim)
+    return moving.move_axes(moving.gather(moving.move_axes(x, [axis], 0), [index]), range(index.ndim), axis)
+
+
+def _repeat(x: Node, times: int, axis: int) -> Node:
+    return _take(x, constant(np.arange(x.shape[axis]).repeat(times), INDEX), axis)
+
+
+def _places(x: Node, index: Node, axis: int) -> list[Node]:
+    return moving.indices_along(index, normalize_axis_index(axis, x.ndim))
+
+
+def _add_along(x: Node, index: Node, values: Node, axis: int) -> Node:
+    return x + moving.scatter("scatter_add", x.shape, _places(x, index, axis), values)
+
+
+def _joined(join: Callable[[Sequence[Node], int], Node], more_axes: int) -> Callable[..., Node]:
+    return lambda parts, axis=0: join(parts, normalize_axis_index(axis, parts[0].ndim + more_axes))
+
+
+def _peak(x: Node, axis: Axes = None) -> Node:
+    peak = stop_gradient(reducing.reduce("max", x, _axes(x, axis)))
+    return where(apply("isinf", peak), 0, peak)
+
+
+def _softmax(x: Node, axis: int = -1) -> Node:
+    powers = apply("exp", x - _peak(x, axis))
+    return powers / cast(reducing.reduce("sum", formulas.widened(powers), _axes(x, axis)), x.fmt)
+
+
+def _softplus(x: Node) -> Node:
+    """Each side is smooth at 0, so every derivative is right there."""
+    return where(x > 0, x + apply("log1p", apply("exp", -x)), apply("log1p", apply("exp", x)))
+
+
+def _weighted(weight: Operand, x: Operand) -> Node:
+    return apply("*", weight, x, zero_wins=True)
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    # Elementwise
+    **{name: partial(apply, name) for name in ("maximum", "minimum", "square", "sigmoid", "isnan", "isinf")},
+    "where": where,
+    "clip": formulas.clip,
+    "softplus": _softplus,
+    "weighted": _weighted,
+    "stop_gradient": stop_gradient,
+    # Precision
+    "widen": formulas.widened,
+    "cast_like": lambda x, like: cast(x, like.fmt),
+    "with_error": lambda x, roundings, axis=(): reducing.with_error(x, roundings, _axes(x, axis)),
+    "by_norm": linear_algebra.by_norm,
+    # Shapes
+    "shape": lambda x: x.shape,
+    "ndim": lambda x: x.ndim,
+    "count": _count,
+    "len": len,
+    "range": lambda *ends: tuple(range(*ends)[:64]),
+    "arange": lambda n: constant(np.arange(n), INDEX),
+    "ones_like": lambda x: moving.full(x.shape, 1, x.fmt),
+    "reshape": _reshape,
+    "squeeze": _squeeze,
+    "transpose": lambda x, order: moving.transpose(x, _axes(x, order)),
+    "flip": lambda x, axis=None: moving.flip(x, _axes(x, axis)),
+    "repeat": _repeat,
+    "concatenate": _joined(moving.concatenate, 0),
+    "stack": _joined(moving.stack, 1),
+    # Indices
+    "take": _take,
+    "take_along": lambda x, index, axis=-1: moving.gather(x, _places(x, index, axis)),
+    "add_along": _add_along,
+    "sort": _along(lambda x, axis: reducing.sort(x, axis)[0]),
+    "argsort": _along(lambda x, axis: reducing.sort(x, axis)[1]),
+    # Reductions and scans
+    **{name: _reduction(partial(reducing.reduce, name)) for name in ("sum", "max", "min")},
+    "mean": _reduction(_mean),
+    "prod": _reduction(partial(reducing.fold, operator.mul, empty=1)),
+    "logsumexp": _reduction(lambda x, axes: cast(formulas.logsumexp(x, axes), x.fmt)),
+    "peak": _peak,
+    "softmax": _softmax,
+    "cumsum": _along(reducing.cumsum),
+    "cumprod": _along(partial(reducing.scan, operator.mul)),
+    # Images and signals
+    "convolve": spatial.convolve,
+    "convolve_transposed": spatial.convolve_transposed,
+    "windows": spatial.windows,
+    "resample": spatial.resample,
+    "fourier": _along(partial(reducing.fourier, inverse=False)),
+    "inverse_fourier": _along(lambda x, axis: reducing.fourier(x, axis, inverse=True) / x.shape[axis]),
+    # Matrices
+    "adjoint": linear_algebra.adjoint,
+    "eye": linear_algebra.identity,
+    "tril": linear_algebra.lower_triangle,
+    "diagonal": lambda a: _squeeze(linear_algebra.diagonal(a), -2),
+    "solve": linear_algebra.solve,
+    "det": lambda a: _squeeze(linear_algebra.determinant(a), (-2, -1)),
+    "cholesky": linear_algebra.cholesky,
+    "orthonormal": linear_algebra.orthonormal,
+    "eigenvectors": linear_algebra.eigenvectors,
+    "matrix_exp": linear_algebra.exponential,
+}

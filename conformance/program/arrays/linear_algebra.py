@@ -1,0 +1,115 @@
+"""Builds the nodes of factorisations, and their tangents. Matrices lie in the last two axes.
+
+LAPACK promises a small error in norm, and none element by element. So each of these reads and gives its matrices
+through `by_norm`.
+"""
+
+import math
+
+import numpy as np
+
+from conformance.program.arrays import moving
+from conformance.program.arrays.node import BOOL, INDEX, Node, apply, cast, constant, make, promoted, where
+from conformance.program.arrays.reducing import matmul, reduce, with_error
+
+FACTORISATIONS = ("solve", "determinant", "cholesky", "orthonormal", "eigenvectors")
+# Taylor's series to this degree is exact in 64 bits up to a norm of 1, and the squarings reach a norm of 1,024.
+_EXP_DEGREE, _EXP_SQUARINGS = 20, 10
+
+
+def by_norm(a: Node) -> Node:
+    return with_error(a, 2 * math.sqrt(max(a.shape[-2:])), (a.ndim - 2, a.ndim - 1))
+
+
+def adjoint(a: Node) -> Node:
+    return apply("conj", moving.move_axes(a, [a.ndim - 1], a.ndim - 2))
+
+
+def identity(n: int) -> Node:
+    return constant(np.eye(n), BOOL)
+
+
+def lower_triangle(a: Node, offset: int = 0) -> Node:
+    return where(constant(np.tri(*a.shape[-2:], k=offset), BOOL), a, 0)
+
+
+def diagonal(a: Node) -> Node:
+    """As a row."""
+    return reduce("sum", where(identity(a.shape[-1]), a, 0), [a.ndim - 2])
+
+
+def _solve(a: Node, b: Node) -> Node:
+    fmt, stack = promoted(a, b), np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (moving.full((*stack, *x.shape[-2:]), x, fmt) for x in (a, b))
+    return make("solve", [a, b], b.shape, fmt)
+
+
+def solve(a: Node, b: Node) -> Node:
+    return by_norm(_solve(by_norm(a), b))
+
+
+def determinant(a: Node) -> Node:
+    """As a matrix of one element."""
+    shape = (*a.shape[:-2], 1, 1)
+    return make("determinant", [by_norm(a)], shape, a.fmt) if a.shape[-1] else moving.full(shape, 1, a.fmt)
+
+
+def cholesky(a: Node) -> Node:
+    return lower_triangle(by_norm(make("cholesky", [by_norm(a)], a.shape, a.fmt)))
+
+
+def orthonormal(a: Node) -> Node:
+    """The Q of `a = QR`, with as many columns as it can have."""
+    a = moving.along(a, a.ndim - 1, 0, a.shape[-2])
+    return by_norm(make("orthonormal", [by_norm(a)], a.shape, a.fmt))
+
+
+def eigenvectors(a: Node) -> Node:
+    return by_norm(make("eigenvectors", [by_norm(a)], a.shape, a.fmt))
+
+
+def exponential(a: Node) -> Node:
+    a, one = by_norm(a), identity(a.shape[-1])
+    norm = reduce("max", reduce("sum", apply("abs", a), [a.ndim - 1]), [a.ndim - 2])
+    halved = [norm > 2.0**step for step in range(_EXP_SQUARINGS)]
+    for is_large in halved:
+        a = a * where(is_large, cast(0.5, a.fmt.part), 1)
+    power = moving.full(a.shape, one, a.fmt)
+    for degree in range(_EXP_DEGREE, 0, -1):
+        power = matmul(a, power) / degree + one
+    power = by_norm(power)
+    for is_large in halved:
+        power = where(is_large, matmul(power, power), power)
+    return where(norm > 2.0**_EXP_SQUARINGS, math.nan, by_norm(power))
+
+
+def _cofactors(a: Node) -> Node:
+    """From the minors, which a singular matrix has too."""
+    n, stack = a.shape[-1], a.shape[:-2]
+    others = np.array([np.delete(np.arange(n), at) for at in range(n)])
+    places = others[:, None, :, None] * n + others[None, :, None, :]
+    elements = moving.move_axes(moving.reshape(a, (*stack, n * n)), [len(stack)], 0)
+    minors = moving.move_axes(moving.gather(elements, [constant(places, INDEX)]), range(4), len(stack))
+    signs = (-1) ** np.add.outer(np.arange(n), np.arange(n))
+    return by_norm(moving.reshape(determinant(minors), a.shape) * constant(signs, a.fmt))
+
+
+def tangent_of(node: Node, da: Node | None, db: Node | None = None) -> Node:
+    a, one = node.operands[0], identity(node.shape[-1])
+    if node.op == "solve":
+        parts = [part for part in (db, da and -matmul(da, node)) if part]
+        return solve(a, sum(parts[1:], parts[0]))
+    assert da
+    if node.op == "determinant":
+        return reduce("sum", _cofactors(a) * da, [a.ndim - 2, a.ndim - 1])
+    if node.op == "cholesky":
+        inner = solve(node, adjoint(solve(node, da)))
+        return matmul(node, where(one, inner / 2, lower_triangle(inner)))
+    if node.op == "orthonormal":
+        over_r = adjoint(solve(matmul(adjoint(a), node), adjoint(da)))
+        along = matmul(adjoint(node), over_r)
+        turn = lower_triangle(along, -1) + where(one, along / 2, 0)
+        return over_r + matmul(node, turn - adjoint(turn) - along)
+    values = apply("real", diagonal(matmul(adjoint(node), matmul(a, node))))
+    gaps = values - adjoint(values)
+    return matmul(node, matmul(adjoint(node), matmul(da, node)) * where(one, 0, 1 / where(one, 1, gaps)))

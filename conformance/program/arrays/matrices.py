@@ -1,0 +1,82 @@
+"""Factorisations of stacks of matrices, in whatever float dtype the graph is run in. LAPACK has no `longdouble`."""
+
+import numpy as np
+
+from conformance.formats import Array
+
+
+def _adjoint(a: Array) -> Array:
+    return a.conj().swapaxes(-1, -2)
+
+
+def _eliminated(rows: Array, n: int) -> tuple[Array, Array]:
+    """Gaussian elimination of the first `n` columns, with partial pivoting. Also the sign of the permutation."""
+    rows, stack = rows.copy(), np.arange(len(rows))
+    sign = np.ones(len(rows))
+    for k in range(n - 1):
+        best = k + np.abs(rows[:, k:, k]).argmax(axis=1)
+        rows[stack, k], rows[stack, best] = rows[stack, best], rows[stack, k]
+        sign[best != k] *= -1
+        pivot = rows[:, k : k + 1, k : k + 1]
+        rows[:, k + 1 :, k:] -= rows[:, k + 1 :, k : k + 1] / np.where(pivot == 0, 1, pivot) * rows[:, k : k + 1, k:]
+    return rows, sign
+
+
+def _stacked(a: Array) -> Array:
+    return a.reshape(int(np.prod(a.shape[:-2])), *a.shape[-2:])
+
+
+def solve(a: Array, b: Array) -> Array:
+    """Both have the same stack. A singular matrix gives NaN."""
+    n = a.shape[-1]
+    rows, _ = _eliminated(_stacked(np.concatenate([a, b], axis=-1)), n)
+    x = rows[:, :, n:]
+    for k in reversed(range(n)):
+        pivot = rows[:, k, k : k + 1]
+        x[:, k] /= np.where(pivot == 0, np.nan, pivot)
+        x[:, :k] -= rows[:, :k, k : k + 1] * x[:, k : k + 1]
+    return x.reshape(b.shape)
+
+
+def determinant(a: Array) -> Array:
+    rows, sign = _eliminated(_stacked(a), a.shape[-1])
+    return np.asarray(sign * rows.diagonal(axis1=1, axis2=2).prod(axis=1)).reshape(*a.shape[:-2], 1, 1)
+
+
+def cholesky(a: Array) -> Array:
+    """NaN from where a matrix proves not to be positive definite."""
+    lower = np.zeros_like(a)
+    for k in range(a.shape[-1]):
+        column = a[..., k:, k] - (lower[..., k:, :k] * lower[..., k : k + 1, :k].conj()).sum(axis=-1)
+        lower[..., k:, k] = column / np.sqrt(column[..., :1].real)
+    return lower
+
+
+def orthonormal(a: Array) -> Array:
+    """The Q of `a = QR` by Householder's reflections, where R has no negative diagonal. `a` is square or tall."""
+    m, n = a.shape[-2:]
+    rest, q = a.copy(), np.broadcast_to(np.eye(m, dtype=a.dtype), (*a.shape[:-2], m, m)).copy()
+    for k in range(n):
+        v = rest[..., k:, k : k + 1].copy()
+        phase = np.where(v[..., :1, :] == 0, 1, np.sign(v[..., :1, :]))
+        v[..., :1, :] += phase * np.linalg.norm(v, axis=-2, keepdims=True)
+        length = np.linalg.norm(v, axis=-2, keepdims=True)
+        v /= np.where(length == 0, 1, length)
+        rest[..., k:, k:] -= 2 * v @ (_adjoint(v) @ rest[..., k:, k:])
+        q[..., k:] -= 2 * (q[..., k:] @ v) @ _adjoint(v)
+        q[..., k : k + 1] *= -phase
+    return q[..., :n]
+
+
+def eigenvectors(a: Array) -> Array:
+    """Of Hermitian matrices, by rising eigenvalue. LAPACK's get one step of Ogita and Aishima's refinement."""
+    finite = np.isfinite(a).all(axis=(-2, -1), keepdims=True)
+    size = np.abs(a).max(axis=(-2, -1), keepdims=True)
+    a = np.where(finite & (size > 0), a / size, 0)
+    v = np.linalg.eigh(a.astype(complex if np.iscomplexobj(a) else float))[1].astype(a.dtype)
+    overlap, projected = np.eye(a.shape[-1]) - _adjoint(v) @ v, _adjoint(v) @ a @ v
+    values = (projected / (1 - overlap)).diagonal(axis1=-2, axis2=-1).real[..., None, :]
+    gaps = values - values.swapaxes(-1, -2)
+    # The step is as large as LAPACK's error over the gap, and its own error is the square of that.
+    change = np.where(np.abs(gaps) > 2.0**-18, (projected + values * overlap) / gaps, overlap / 2)
+    return np.where(finite, v + v @ change, np.nan)
