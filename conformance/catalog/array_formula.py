@@ -2,7 +2,9 @@
 
 import keyword
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from conformance.catalog.fill_names import FILL_NAMES
 from conformance.catalog.op import Op, Signature
@@ -60,10 +62,12 @@ class ArrayFormula(Op, kw_only=True, frozen=True):
     accumulator: str = ""
     result: str = ""
     differentiable: bool = True
+    allowance: Annotated[float, Meta(ge=1, le=100)] = 1.0
 
     outputs: tuple[str, ...] = ("result",)
     up_to_sign: tuple[str, ...] = ()
     identities: tuple[str, ...] = ()
+    not_smooth: tuple[str, ...] = ()
     undefined: tuple[str, ...] = ()
     invalid: tuple[str, ...] = ()
 
@@ -164,7 +168,7 @@ class ArrayFormula(Op, kw_only=True, frozen=True):
             with naming(f"arguments: {name}"):
                 require_known("fill", argument.fills or [""], FILL_NAMES)
         listed = {fill for argument in self.arguments.values() for fill in argument.fills}
-        require_known("fill, which no argument has:", (*self.undefined, *self.invalid), listed)
+        require_known("fill, which no argument has:", (*self.not_smooth, *self.undefined, *self.invalid), listed)
         require_known("output in up_to_sign:", self.up_to_sign, self.outputs)
         with naming("parameters"):
             parameters = language.settings(self.parameters)

@@ -9,7 +9,7 @@ LaneFill = Literal[
     "ones", "tenths", "near one", "factors", "some zeros", "nan first", "nan last", "infinities", "masked",
     "peaked", "greatest last", "least last", "padded", "zero and nan",
     "weights", "offset", "flat rows", "near eps", "near zero", "confident", "rising", "grid", "scales",
-    "probabilities", "zeros and ones",
+    "probabilities", "zeros and ones", "nan rows",
 ]  # fmt: skip
 MATRIX_FILLS = ("well conditioned", "definite", "indefinite", "graded", "singular")
 DISCRETE_FILLS = ("indices", "one index", "ignored", "group sizes", "mask", "empty rows")

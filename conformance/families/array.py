@@ -101,7 +101,7 @@ def _fills(op: ArrayFormula, case: Case, form: ArrayCallForm, context: Context) 
     listed = list(dict.fromkeys(fill for argument in given for fill in argument.fills[1:]))
     names = [fill for fill in listed if form.fills == "all" or fill in form.fills]
     if case.check != "forward":
-        has_slopes = (fill for fill in names if fill not in (*op.undefined, *op.invalid))
+        has_slopes = (fill for fill in names if fill not in (*op.not_smooth, *op.undefined, *op.invalid))
         names = [fill for fill in has_slopes if fill not in FILLS or FILLS[fill].has_derivatives]
         if case.check != "grad" and form.name != next(iter(op.calls)):
             names = []

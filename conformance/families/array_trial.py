@@ -238,12 +238,22 @@ class _Run:
         if (got := derivative(value, wrt, node.shape, node.fmt, tally, is_zero=is_zero)) is None:
             return None
         name, fmt = "" if wrt else question.op.outputs[at], format_of(got.dtype)
+        if (
+            wrt
+            and question.case.check not in FORWARD_MODE
+            and question.op.arguments[question.op.argument_names[wrt[-1]]].hermitian
+        ):
+            # No change that keeps the argument Hermitian sees the rest.
+            got = fmt.array(fmt.widen(got) / 2 + fmt.widen(got).conj().swapaxes(-1, -2) / 2)
         if name in question.op.up_to_sign:
+            if self.fill in question.op.not_smooth:
+                return None
             got, fmt = fmt.part.array(np.abs(fmt.widen(got))), fmt.part
         exact = self._exact(self._rough[at]) if fmt.inexact else Exact.of(np.zeros(0))
-        scores = derived.score_derived(got, self._rough[at], exact, fmt, self.budget)
+        times = question.op.allowance * (1 if self.label.startswith("ordinary") else derived.HARD_FACTOR)
+        scores = derived.score_derived(got, self._rough[at], exact, fmt, self.budget, times)
         if derived.is_doubtful(scores):
-            scores = derived.score_derived(got, self._fine[at], exact, fmt, self.budget)
+            scores = derived.score_derived(got, self._fine[at], exact, fmt, self.budget, times)
         if (chosen := fmt.widen(got).ravel()[~exact.known] if fmt.inexact else np.zeros(0)).size and not wrt:
             choice = "NaN" if np.isnan(chosen).all() else "other values" if chosen.any() else "0"
             note(tally.conventions, f"where the formula has no value ({self.fill})", choice)
@@ -262,7 +272,7 @@ class _Run:
         right = moving.broadcast(cast(right, left.fmt), left.shape)
         model, inputs = Model([left, right]), self._inputs | dict(zip(outputs, values, strict=True))
         found = columns(model, inputs, FEW_RUNS)
-        limit = found[2] * left.fmt.ulp(np.abs(found[0]))
+        limit = question.op.allowance * found[2] * left.fmt.ulp(np.abs(found[0]))
         sides = [np.ravel(side) for side in model.program.run(inputs, real=np.longdouble)]
         with np.errstate(all="ignore"):
             residual, size = np.abs(sides[0] - sides[1]), np.abs(sides[1]).reshape(left.shape)

@@ -145,6 +145,7 @@ FILLS = {
     "infinities": Fill(_infinities, Draw.signed, finite=False),
     "masked": Fill(lambda d: where((d.unit() < 0.5) & ~d.one_per_lane(), -INFINITY, d.signed()), Draw.signed, False),
     "padded": Fill(_padded, Draw.signed, finite=False, is_mask=True),
+    "nan rows": Fill(lambda d: where(d.lane % 2, d.signed(), NAN), Draw.signed, finite=False),
     "zero and nan": Fill(_zero_and_nan, Draw.signed, finite=False),
     "offset": Fill(lambda d: power_of_two(d.fmt.precision // 2 - 1) + d.signed()),
     "flat rows": Fill(lambda d: where(d.lane % 3 < 2, d.lane % 3 * 0.75, d.signed())),
@@ -177,7 +178,7 @@ _KINDS = {
     "ill-conditioned": ("graded",),
     "singular": ("singular", "indefinite"),
     "empty rows": ("empty rows",),
-    "non-finite": ("nan", "nan right", "nan first", "nan last", "zero and nan", "infinities", "masked", "padded"),
+    "non-finite": ("nan", "nan right", *(name for name, each in FILLS.items() if not each.finite)),
     "integers": INTEGER_FILLS,
 }
 

@@ -11,6 +11,8 @@ from conformance.results import ERROR_CAP
 
 # An error within this many roundings of a typical element, in float32 or float64, is a small part of the whole.
 SMALL_PART = 16
+# On inputs that are not ordinary, sound algorithms differ more from the formula, and from each other.
+HARD_FACTOR = 3
 # In noises: from here on, the tests of many points together need the better estimate that more runs give.
 _DOUBTFUL_SPREAD, _DOUBTFUL_BIAS = 0.75, 0.5
 
@@ -34,12 +36,13 @@ def why(budget: Budget, fmt: Format) -> str:
     return derived if budget.rtol is None else f"{budget.limit}, or {derived}"
 
 
-def score_derived(got: Array, estimate: Estimate, exact: Exact, fmt: Format, budget: Budget) -> Scores:
+def score_derived(got: Array, estimate: Estimate, exact: Exact, fmt: Format, budget: Budget, times: float) -> Scores:
+    """`times` multiplies the allowance, beside what the budget does."""
     if not fmt.inexact:
         return score_discrete(got, estimate.hi.astype(got.dtype), estimate.limit == 0)
     if is_raw(budget):
         return score(got, exact, fmt, budget.raw_ulp)
-    times, magnitude = multiple(budget, fmt), np.abs(exact.hi)
+    times, magnitude = times * multiple(budget, fmt), np.abs(exact.hi)
     with np.errstate(all="ignore"):
         tolerance = np.nan_to_num((budget.atol + (budget.rtol or 0.0) * magnitude) / fmt.ulp(magnitude), posinf=0)
     limit = np.fmin(np.fmax(times * estimate.limit, tolerance), ERROR_CAP)

@@ -24,6 +24,8 @@ from conformance.results import ERROR_CAP
 FEW_RUNS, MANY_RUNS = 6, 32
 # TensorFloat-32 may cut a product's operands to 11 bits.
 _TF32_UNIT = 2.0**-10
+# In deviations: the bias test has room for this much of an error that all points share.
+_SHARED_AS_USUAL = 0.25
 COLUMNS = 4
 
 
@@ -76,32 +78,37 @@ def columns(model: Model, inputs: Mapping[Node, Array], runs: int, *, tf32: bool
     exact = model.with_watched.run(inputs, real=real)
     watched = dict(zip(model.watched, exact[len(outputs) :], strict=True))
     truths = [np.ravel(value) for value in exact[: len(outputs)]]
-    farthest, squares = ([np.zeros(truth.shape, real) for truth in truths] for _ in range(2))
+    noisy = [
+        model.program.run(inputs, (_InTf32 if tf32 else WatchedNoise)(model.sites, (run,), watched), real)
+        for run in range(runs)
+    ]
     with np.errstate(all="ignore"):
-        for run in range(runs):
-            noise = (_InTf32 if tf32 else WatchedNoise)(model.sites, (run,), watched, mirrored=False, held=False)
-            for at, noisy in enumerate(model.program.run(inputs, noise, real)):
-                differs = np.ravel(noisy) != truths[at]
-                distance = np.where(differs, np.abs(np.ravel(noisy) - truths[at]) if outputs[at].fmt.inexact else 1, 0)
-                np.maximum(farthest[at], distance, out=farthest[at])
-                squares[at] += distance * distance / runs
-        each = zip(outputs, truths, farthest, squares, strict=True)
-        return [column for node, *arrays in each for column in _columns(node.fmt, *arrays)]
+        stacks = (np.reshape([run[at] for run in noisy], (runs, x.size)) for at, x in enumerate(outputs))
+        return [column for each in zip(outputs, truths, stacks, strict=True) for column in _columns(*each)]
 
 
-def _columns(fmt: Format, truth: Array, farthest: Array, mean_square: Array) -> list[Array]:
-    if not fmt.inexact:
-        return [truth, truth, farthest.astype(float), farthest.astype(float)]
-    hi = in_float64(truth)
+def _columns(node: Node, truth: Array, noisy: Array) -> list[Array]:
+    """`noisy` has a row for each run."""
+    if not (fmt := node.fmt).inexact:
+        return [truth, truth, *[(noisy != truth).any(axis=0).astype(float)] * 2]
+    hi, size = in_float64(truth), np.abs(truth)
     lo = join(_excess(truth.real), _excess(truth.imag)) if fmt.kind == "complex" else _excess(truth)
-    size = np.abs(truth)
-    spacing = fmt.ulp(np.abs(hi))
+    errors, spacing = noisy - truth, fmt.ulp(np.abs(hi))
+    distances = np.abs(errors)
     # A wide format may flush subnormals on the way, and later steps may enlarge what it lost.
     floor = size * (fmt.eps / 2) + (fmt.least if fmt.emin > -100 else fmt.tiny * 2**16)
-    limit, deviation = WORST_FACTOR * (farthest + floor), np.sqrt(mean_square / AMPLIFIED**2 + floor * floor)
+    limit = WORST_FACTOR * (distances.max(axis=0, initial=0) + floor)
     limit = np.where(np.isfinite(truth), np.fmin(limit / spacing, ERROR_CAP), 0)
-    deviation = np.where((size > 0) & (limit < ERROR_CAP), np.nan_to_num(deviation / spacing, posinf=0), 0)
-    return [hi, lo, limit.astype(float), deviation.astype(float)]
+    deviation = np.sqrt(np.square(distances).sum(axis=0) / (max(len(noisy), 1) * AMPLIFIED**2) + floor * floor)
+    if (counted := (size > 0) & (limit > 0) & (limit < ERROR_CAP) & np.isfinite(deviation)).any() and len(noisy):
+        deviation *= _for_shared_errors((errors * np.sign(truth).conj() / deviation).real[:, counted] / AMPLIFIED)
+    return [hi, lo, limit.astype(float), np.where(counted, deviation / spacing, 0).astype(float)]
+
+
+def _for_shared_errors(leans: Array) -> float:
+    """A factor on the deviations. The error of a long sum may reach a whole row, and does not average out there."""
+    shared = np.sqrt(max(np.square(leans.mean(axis=1)).mean() - 1 / leans.shape[1], 0))
+    return max(float(shared) / _SHARED_AS_USUAL, 1.0)
 
 
 def _excess(truth: Array) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 
 from conformance.backends import registry
 from conformance.backends.base import Backend, Tensor
+from conformance.backends.libraries.array_spellings.numpy import standard
 from conformance.backends.libraries.numpy import NumPy
 from conformance.backends.refusals import Refusals
 from conformance.backends.reproducer import Script
@@ -27,6 +28,7 @@ def vocabulary(module: str) -> Vocabulary:
         imports=f"import {module} as xp",
         namespaces=("xp",),
         spellings={
+            **standard("xp", conjugate="xp.conj(vh)"),
             "astype": "xp.astype({0}, {dtype})",
             "vector_norm": "xp.linalg.vector_norm",
             **dict.fromkeys(("matmul", "batch_matmul"), product("xp.matmul", conjugate="xp.conj({0})")),

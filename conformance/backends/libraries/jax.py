@@ -10,6 +10,7 @@ import numpy as np
 
 from conformance.backends import cpu
 from conformance.backends.base import Backend, Failed, Function, Staged, Tensor, function_of
+from conformance.backends.libraries.array_spellings.jax import SPELLINGS
 from conformance.backends.protocol import Failure, OpName
 from conformance.backends.refusals import Refusals, describe
 from conformance.backends.reproducer import Script
@@ -28,6 +29,7 @@ VOCABULARY = Vocabulary(
     imports="import jax\nimport jax.numpy as jnp",
     namespaces=("jnp", "jax.nn", "jax.scipy.special", "jnp.linalg", "jax.lax"),
     spellings={
+        **SPELLINGS,
         "softsign": "jax.nn.soft_sign",
         "gelu": "jax.nn.gelu({0}, approximate=False)",
         "gelu_tanh": "jax.nn.gelu({0}, approximate=True)",

@@ -9,6 +9,7 @@ import numpy as np
 
 from conformance.backends import arrays
 from conformance.backends.base import Backend, Function, Tensor, function_of
+from conformance.backends.libraries.array_spellings.mlx import SPELLINGS
 from conformance.backends.refusals import Refusals
 from conformance.backends.reproducer import Script
 from conformance.backends.spelling import Site, Unsupported, Vocabulary, of_rank, product, reinterpret
@@ -27,6 +28,7 @@ VOCABULARY = Vocabulary(
     imports="import mlx.core as mx\nimport mlx.nn as nn",
     namespaces=("mx", "nn"),
     spellings={
+        **SPELLINGS,
         "rint": "mx.round",
         "gelu_tanh": "nn.gelu_approx",
         "astype": "{0}.astype({dtype})",
@@ -50,6 +52,7 @@ VOCABULARY = Vocabulary(
     stack="mx.stack",
     constant="mx.array({value}, {like}.dtype)",
     transpose="{0}.swapaxes(-1, -2)",
+    channels_last="mx.moveaxis(mx.contiguous(mx.moveaxis({0}, 1, -1)), -1, 1)",
 )
 
 STEPS = {
@@ -69,9 +72,12 @@ class Mlx(Backend):
     checks = CHECKS
     integer_results = {"total": 32, "index": "uint32"}
     refusals = Refusals(
-        calls={"ValueError": "Not supported for|[Oo]nly supported|not supported on the GPU|Only inexact types"},
+        calls={
+            "ValueError": "Not supported for|[Oo]nly supported|not supported on the GPU|Only inexact types"
+            "|got unsupported data type"
+        },
         derivatives={
-            "ValueError": r"\[Primitive::(vjp|jvp)\] Not implemented",
+            "ValueError": r"\[Primitive::(vjp|jvp)\] Not implemented|Cannot calculate (VJP|JVP) with respect to indices",
             "RuntimeError": "(VJP|JVP) is not implemented",
         },
     )

@@ -4,6 +4,7 @@ import numpy as np
 
 from conformance.backends import cpu
 from conformance.backends.base import Backend, Tensor
+from conformance.backends.libraries.array_spellings.numpy import NUMPY
 from conformance.backends.refusals import Refusals
 from conformance.backends.reproducer import Script
 from conformance.backends.spelling import Vocabulary, of_rank, product, reinterpret
@@ -13,6 +14,7 @@ VOCABULARY = Vocabulary(
     imports="",
     namespaces=("np", "np.linalg"),
     spellings={
+        **NUMPY,
         "astype": "{0}.astype({dtype})",
         "bitcast": reinterpret("np.array({0}, order='C').view({dtype})"),
         **dict.fromkeys(("matmul", "batch_matmul"), product("np.matmul")),
@@ -35,7 +37,7 @@ class NumPy(Backend):
         {
             "TypeError": "not supported for the input types|did not contain a loop|numpy boolean"
             "|Cannot cast array data|must be a NumPy dtype, but it is a <class .ml_dtypes",
-            "ValueError": "No cast function available",
+            "ValueError": "No cast function available|Unsupported dtype",
         }
     )
 

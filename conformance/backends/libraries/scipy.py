@@ -3,6 +3,7 @@
 import scipy
 import scipy.special
 
+from conformance.backends.libraries.array_spellings.numpy import SCIPY
 from conformance.backends.libraries.numpy import NumPy
 from conformance.backends.spelling import Vocabulary
 
@@ -10,6 +11,7 @@ VOCABULARY = Vocabulary(
     imports="from scipy import special",
     namespaces=("special",),
     spellings={
+        **SCIPY,
         "sigmoid": "special.expit",
         "log_sigmoid": "special.log_expit",
         "lgamma": "special.gammaln",

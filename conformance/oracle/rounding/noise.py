@@ -19,6 +19,7 @@ AMPLIFIED = 3
 # A value that is computed anew differs by this share of the errors that it has in a noise run.
 _RECOMPUTED = 0.5
 _STARTS = 2**16
+_FAR = 1e308  # stands for an infinity that is being ordered
 _CORRECTLY_ROUNDED = frozenset({"+", "-", "*", "/", "square", "sqrt", "cast", *SUMS})
 
 Key = tuple[int, ...]
@@ -75,7 +76,7 @@ class Noise(Rounding):
             key = self._key(node, position, place)
             return self.rounded(value, grain.eps / 2, key, grain if node.op in PRODUCTS else None)
         if node.op in ORDERINGS and value.dtype.kind == "f":  # equal values may come in any order
-            wide = value.astype(float)
+            wide = np.clip(value.astype(float), -_FAR, _FAR)
             return self.added(wide, np.abs(wide) * 2.0**-44 + 2.0**-1000, self._key(node, position, place))
         return value
 
@@ -163,7 +164,9 @@ class WatchedNoise(Noise):
     It notes whether a decision differs from the one there. If `held`, every decision is made as it was there.
     """
 
-    def __init__(self, sites: Sites, seed: Key, exact: Mapping[Node, Array], *, mirrored: bool, held: bool) -> None:
+    def __init__(
+        self, sites: Sites, seed: Key, exact: Mapping[Node, Array], *, mirrored: bool = False, held: bool = False
+    ) -> None:
         super().__init__(sites, seed, mirrored=mirrored)
         self._exact, self._decisions, self._held = exact, set(sites.decisions), held
         self.jumped = False

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from conformance.formats import FLOAT64
 from conformance.program.arrays import formulas, linear_algebra, moving, reducing, spatial
 from conformance.program.arrays.node import BOOL, INDEX, Node, Operand, apply, cast, constant, stop_gradient, where
 
@@ -70,8 +71,13 @@ def _joined(join: Callable[[Sequence[Node], int], Node], more_axes: int) -> Call
 
 
 def _peak(x: Node, axis: Axes = None) -> Node:
-    peak = stop_gradient(reducing.reduce("max", x, _axes(x, axis)))
+    peak = stop_gradient(reducing.reduce("max", where(apply("isnan", x), -math.inf, x), _axes(x, axis)))
     return where(apply("isinf", peak), 0, peak)
+
+
+def _argsort(x: Node, axis: int) -> Node:
+    """Noise runs shuffle equal floats, and so show which indices are the library's choice."""
+    return reducing.sort(x if x.fmt.inexact else cast(x, FLOAT64), axis)[1]
 
 
 def _softmax(x: Node, axis: int = -1) -> Node:
@@ -121,7 +127,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "take_along": lambda x, index, axis=-1: moving.gather(x, _places(x, index, axis)),
     "add_along": _add_along,
     "sort": _along(lambda x, axis: reducing.sort(x, axis)[0]),
-    "argsort": _along(lambda x, axis: reducing.sort(x, axis)[1]),
+    "argsort": _along(_argsort),
     # Reductions and scans
     **{name: _reduction(partial(reducing.reduce, name)) for name in ("sum", "max", "min")},
     "mean": _reduction(_mean),

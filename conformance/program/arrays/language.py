@@ -175,8 +175,6 @@ class _Reader:
 
     def _combined(self, op: ast.AST, x: Any, y: Any) -> Any:
         name, plain = _OPERATORS[type(op)]
-        if name == "pow" and not isinstance(y, int | Node) and not isinstance(x, Node) and self.fmt:
-            x = cast(*self._operands(x), self.fmt)
         if name == "is" or not (isinstance(x, Node) or isinstance(y, Node)):
             repeats = name == "*" and any(isinstance(value, str | tuple) for value in (x, y))
             if (repeats or name == "pow") and any(isinstance(n, int) and abs(n) > 2048 for n in (x, y)[not repeats :]):

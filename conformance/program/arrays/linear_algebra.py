@@ -15,10 +15,12 @@ from conformance.program.arrays.reducing import matmul, reduce, with_error
 FACTORISATIONS = ("solve", "determinant", "cholesky", "orthonormal", "eigenvectors")
 # Taylor's series to this degree is exact in 64 bits up to a norm of 1, and the squarings reach a norm of 1,024.
 _EXP_DEGREE, _EXP_SQUARINGS = 20, 10
+_PADE_ROUNDINGS = 32
 
 
 def by_norm(a: Node) -> Node:
-    return with_error(a, 2 * math.sqrt(max(a.shape[-2:])), (a.ndim - 2, a.ndim - 1))
+    n = max(a.shape[-2:])
+    return with_error(a, max(2 * math.sqrt(n), n), (a.ndim - 2, a.ndim - 1))
 
 
 def adjoint(a: Node) -> Node:
@@ -77,7 +79,8 @@ def exponential(a: Node) -> Node:
     power = moving.full(a.shape, one, a.fmt)
     for degree in range(_EXP_DEGREE, 0, -1):
         power = matmul(a, power) / degree + one
-    power = by_norm(power)
+    # The usual Padé approximant reaches a norm of over 5, where its denominator cancels.
+    power = by_norm(where(halved[2], with_error(power, _PADE_ROUNDINGS, (a.ndim - 2, a.ndim - 1)), power))
     for is_large in halved:
         power = where(is_large, matmul(power, power), power)
     return where(norm > 2.0**_EXP_SQUARINGS, math.nan, by_norm(power))

@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 
 from conformance.backends import cpu
+from conformance.backends.libraries.array_spellings.onnxruntime import SPELLINGS
 from conformance.backends.libraries.numpy import NumPy
 from conformance.backends.libraries.onnxruntime import node
 from conformance.backends.refusals import Refusals
@@ -126,6 +127,7 @@ VOCABULARY = Vocabulary(
     imports=inspect.getsource(node).partition("\n\n")[2].replace("import numpy as np\n", ""),
     namespaces=(),
     spellings={
+        **SPELLINGS,
         **{name: _node(operator) for name, operator in _OPERATORS.items()},
         **{name: _reduction(operator) for name, operator in _REDUCTIONS.items()},
         "expm1": _recent("Expm1"),
@@ -165,6 +167,7 @@ class OnnxRuntime(NumPy):
     refusals = Refusals(
         {
             "InvalidGraph": r"Type Error: Type 'tensor|No Op registered for",
+            "RuntimeException": "data type is not supported",
             "NotImplemented": "Could not find an implementation|Failed to find kernel",
             "Fail": "Opset .* is under development|Current official support for domain",
         }

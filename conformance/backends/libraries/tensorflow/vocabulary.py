@@ -1,5 +1,6 @@
 """How TensorFlow spells the ops."""
 
+from conformance.backends.libraries.array_spellings.tensorflow import SPELLINGS
 from conformance.backends.spelling import Site, Spelling, Unsupported, Vocabulary, lacking, literal
 
 
@@ -53,6 +54,7 @@ VOCABULARY = Vocabulary(
     imports="import tensorflow as tf",
     namespaces=("tf.math", "tf.nn", "tf.math.special", "tf.bitwise", "tf", "tf.linalg"),
     spellings={
+        **SPELLINGS,
         **{f"is{name}": f"tf.math.is_{name}" for name in ("finite", "inf", "nan")},
         "leaky_relu": "tf.nn.leaky_relu({0}, alpha=0.01)",
         "gelu_tanh": "tf.nn.gelu({0}, approximate=True)",

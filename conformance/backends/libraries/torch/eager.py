@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 from conformance.backends import cpu
 from conformance.backends.base import Backend, Failed, Function, Tensor, function_of
+from conformance.backends.libraries.array_spellings.torch import SPELLINGS
 from conformance.backends.protocol import Failure
 from conformance.backends.refusals import Refusals, describe
 from conformance.backends.reproducer import Script
@@ -77,6 +78,7 @@ VOCABULARY = Vocabulary(
     imports="import torch",
     namespaces=("torch", "torch.special", "torch.nn.functional", "torch.linalg"),
     spellings={
+        **SPELLINGS,
         "rint": "torch.round",
         "sign": lambda site: site.fill("torch.sgn" if np.iscomplexobj(site.arrays[0]) else "torch.sign"),
         "log_sigmoid": "torch.nn.functional.logsigmoid",
