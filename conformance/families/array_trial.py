@@ -250,7 +250,10 @@ class _Run:
                 return None
             got, fmt = fmt.part.array(np.abs(fmt.widen(got))), fmt.part
         exact = self._exact(self._rough[at]) if fmt.inexact else Exact.of(np.zeros(0))
-        times = question.op.allowance * (1 if self.label.startswith("ordinary") else derived.HARD_FACTOR)
+        times = question.op.allowance * derived.for_inputs(self.label, fmt)
+        if wrt and (np.abs(exact.hi) > fmt.largest).any():
+            tally.leave_out(got.size, "a part of the derivative overflows, and may spoil the rest")
+            return None
         scores = derived.score_derived(got, self._rough[at], exact, fmt, self.budget, times)
         if derived.is_doubtful(scores):
             scores = derived.score_derived(got, self._fine[at], exact, fmt, self.budget, times)

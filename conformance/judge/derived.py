@@ -28,6 +28,11 @@ def multiple(budget: Budget, fmt: Format) -> float:
     return 1.0 if budget.conditioned is None else budget.conditioned / (6 if fmt.narrow else 8)
 
 
+def for_inputs(region: str, fmt: Format) -> float:
+    """A 16-bit allowance has every step rounded to the type, which is room enough."""
+    return 1 if region.startswith("ordinary") or fmt.narrow else HARD_FACTOR
+
+
 def why(budget: Budget, fmt: Format) -> str:
     if is_raw(budget):
         return budget.why

@@ -13,8 +13,8 @@ from conformance.program.arrays.node import BOOL, INDEX, Node, apply, cast, cons
 from conformance.program.arrays.reducing import matmul, reduce, with_error
 
 FACTORISATIONS = ("solve", "determinant", "cholesky", "orthonormal", "eigenvectors")
-# Taylor's series to this degree is exact in 64 bits up to a norm of 1, and the squarings reach a norm of 1,024.
-_EXP_DEGREE, _EXP_SQUARINGS = 20, 10
+# Taylor's series to this degree is exact in 64 bits up to a norm of 1, and the squarings reach a norm of 256.
+_EXP_DEGREE, _EXP_SQUARINGS = 20, 8
 _PADE_ROUNDINGS = 32
 
 
@@ -74,8 +74,7 @@ def exponential(a: Node) -> Node:
     a, one = by_norm(a), identity(a.shape[-1])
     norm = reduce("max", reduce("sum", apply("abs", a), [a.ndim - 1]), [a.ndim - 2])
     halved = [norm > 2.0**step for step in range(_EXP_SQUARINGS)]
-    for is_large in halved:
-        a = a * where(is_large, cast(0.5, a.fmt.part), 1)
+    a = a / cast(math.prod(where(is_large, 2, 1) for is_large in halved), a.fmt.part)
     power = moving.full(a.shape, one, a.fmt)
     for degree in range(_EXP_DEGREE, 0, -1):
         power = matmul(a, power) / degree + one
