@@ -5,7 +5,8 @@ import pytest
 
 from conformance.errors import UsageError
 from conformance.plugin import RECORD, request_of
-from conformance.report.terminal import finding_line, finding_text
+from conformance.report.terminal import failure_texts, finding_line
+from conformance.results import Run
 from conformance.runner.executor import Executor
 from conformance.runner.session import bundled
 
@@ -51,7 +52,8 @@ def test_conforms(position, case, executor, gating, compiled_with, request):
     if result.status == "unsupported":
         pytest.skip(result.reason)
     if result.status in ("known", "unreviewed"):
-        pytest.xfail(f"{result.status}: " + "; ".join(finding_line(result, finding) for finding in counted[:3]))
+        lines = (finding_line(result, finding, gating.environment) for finding in counted[:3])
+        pytest.xfail(f"{result.status}: " + "; ".join(lines))
     if result.status != "pass":
-        failures = [finding_text(result, f, gating.environment) for f in counted if f.standing == "new"]
+        failures = failure_texts(Run(results=[result], environment=gating.environment))
         pytest.fail("\n\n".join(failures) or result.reason, pytrace=False)

@@ -7,6 +7,7 @@ import numpy as np
 
 from conformance.audit.comparison import Comparison
 from conformance.backends.protocol import Failure, NoGradient, Target, Traits
+from conformance.catalog.array_formula import ArrayFormula
 from conformance.families import family_of
 from conformance.families.case import Case, Context, Outputs, Settings, Trial
 from conformance.formats import Array, Format, format_of
@@ -72,14 +73,17 @@ class _Regions:
     Points are judged one by one, so a copy that is spoiled everywhere stands for one spoiled in any one region.
     """
 
-    def __init__(self, tolerated: Collection[str]) -> None:
-        self.tolerated, self.tally = tolerated, Tally()
+    def __init__(self, tolerated: Collection[str], *, by_call: bool = False) -> None:
+        """`by_call` is for a result that is judged in several ways, any of which may catch it."""
+        self.tolerated, self.tally, self.by_call = tolerated, Tally(), by_call
         self.caught = self.blind = self.unseen_points = 0
         self.survived: list[str] = []
 
     def show(self, trial: Trial, spoiled: Outputs, *, must_fail: bool) -> None:
         before = self.caught, self.unseen_points
-        for scored in trial.score(spoiled, self.tally):
+        found = trial.score(spoiled, self.tally)
+        catching = [scored for scored in found if self.by_call and scored.scores.failing.any()]
+        for scored in catching[:1] or found:
             self._sort(scored.scores, Grid(scored.where), trial.label)
         # The judge may take a spoiled value for another right one. It must not do so with a whole call.
         if must_fail and (self.caught, self.unseen_points) == before:
@@ -110,12 +114,15 @@ def spoil(case: Case, settings: Settings, uniform_by: float = 0.0) -> Iterator[C
     context = Context(settings, Traits(has_strides=True), lambda call: Failure("unsupported", "there is no backend"))
     exact, step = _WholeCase(settings.profile.tolerate), 0.0
     uniform = {sign: _WholeCase(settings.profile.tolerate) for sign in (1, -1)}
-    gross = {name: _Regions(settings.profile.tolerate) for name in GROSS}
+    has_identities = isinstance(case.op, ArrayFormula) and bool(case.op.identities) and case.check == "forward"
+    gross = {name: _Regions(settings.profile.tolerate, by_call=has_identities) for name in GROSS}
     for trial in family_of(case.op).trials(replace(case, target=_EVERY_SHAPE), context):
         answer, telling = trial.answer(), exact.tally.telling
         exact.show(trial, answer)
         for name, regions in gross.items():
             spoiled = [_scaled(value, GROSS[name]) for value in answer]
+            if has_identities and name == "negated":
+                spoiled[1:] = answer[1:]  # both factors negated may be as right as neither
             regions.show(trial, spoiled, must_fail=exact.tally.telling > telling and _differ(answer, spoiled))
         if (fmt := trial.expect[0][0]).inexact:
             step = uniform_by or uniform_error(fmt)

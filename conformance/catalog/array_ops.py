@@ -41,6 +41,7 @@ class Reduction(ArrayOp, kw_only=True, frozen=True):
     longest: tuple[Literal["ones", "tenths"], ...] = ()  # fills that also run past 2**24 terms, in float32
     empty: float | None = None  # the value of no terms; without one, the result is recorded and not judged
     empty_may_raise: bool = False
+    orders: tuple[int | float | Literal["inf", "-inf"], ...] = ()  # of a norm, beside 2; each gets a result of its own
     term: str = ""  # a formula in x that is applied to each element first
 
     def verify(self) -> None:
@@ -52,6 +53,8 @@ class Reduction(ArrayOp, kw_only=True, frozen=True):
         for fmt in map(format_of, self.dtype_names):
             if fmt.bits < 16 if fmt.kind == "float" else fmt.kind not in self.signature.takes:
                 raise UsageError(f"{self.function} has no reference in {fmt.name}")
+        if self.orders and (self.function != "vector_norm" or 0 in self.orders):
+            raise UsageError("`orders` is for vector_norm, and none may be 0")
         if not self.fills:
             raise UsageError("`fills` must name at least one fill")
         if (self.over == "lane") != self.signature.keeps_shape:

@@ -13,7 +13,7 @@ from conformance.formats import Format
 from conformance.inputs.arguments import argument
 from conformance.inputs.fills import FILLS, INTEGER_FILLS, region
 from conformance.inputs.recipes import Recipe
-from conformance.inputs.scope import inside, recipe_into_scope
+from conformance.inputs.scope import inside, is_empty, recipe_into_scope
 from conformance.inputs.shapes import Shapes
 from conformance.program.arrays import language
 from conformance.results import SECOND_ORDER, Params, Scope
@@ -39,13 +39,10 @@ def in_quick(op: ArrayFormula, fmt: Format, params: Params, check: str) -> bool:
 
 
 def trials(case: Case, context: Context) -> Iterator[Trial]:
-    assert isinstance(case.op, ArrayFormula)
-    return trials_by(case.op, case, context)
-
-
-def trials_by(op: ArrayFormula, case: Case, context: Context) -> Iterator[Trial]:
-    """`op` need not be the case's own entry."""
-    scope = context.settings.scope
+    op, scope = case.op, context.settings.scope
+    assert isinstance(op, ArrayFormula)
+    if is_empty(scope, op.argument_names, [op.format_of_argument(name, case.fmt) for name in op.arguments]):
+        return
     for number, form in enumerate(_forms(op, case, context)):
         traced = op.trace(form, case.fmt)
         questions = list(Question.all_of(op, case, form, traced))

@@ -89,6 +89,11 @@ class Question:
         chosen = {"dtype": self.case.fmt.name} if self.op.takes_dtype else {}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()} | chosen
 
+    @property
+    def shown_params(self) -> Params:
+        """JSON has no infinity."""
+        return {name: str(value) if value in (np.inf, -np.inf) else value for name, value in self.params.items()}
+
     def name(self, result: str = "{call}") -> OpName:
         """With a tangent or weights of ones, many second derivatives are zero, so the call brings its own."""
         given, check = list(self.traced.inputs), self.case.check
@@ -115,6 +120,16 @@ class Question:
         return tuple((position,) for position in positions)
 
 
+def trials_of_first_call(
+    op: ArrayFormula, case: Case, context: Context, sources: dict[str, Recipe], fill: str, label: str
+) -> Iterator[Trial]:
+    """For a case of another family, whose op is `op` as a formula. A user's function need not have its parameters."""
+    form = op.call_forms({})[0]
+    for question in Question.all_of(op, case, form, op.trace(form, case.fmt)):
+        for trial in trial_of(question, context, sources, fill, label, ""):
+            yield replace(trial, may_raise=bool(case.target.impl and "ord" in case.params))
+
+
 def trial_of(
     question: Question, context: Context, sources: dict[str, Recipe], fill: str, label: str, key: str
 ) -> Iterator[Trial]:
@@ -127,7 +142,7 @@ def trial_of(
         ]
         run = _Run(question, context, [*sources.values(), *extra], fill, label, is_seeded=bool(key))
         expect = [(node.fmt, node.shape) for node in question.results]
-        is_open = fill in (*question.op.undefined, *question.op.invalid) or question.op.name != question.case.op.name
+        is_open = fill in (*question.op.undefined, *question.op.invalid)
         yield Trial(run.call, expect, run.score, label, run.explain, is_open, run.answer)
 
 
@@ -297,7 +312,7 @@ class _Run:
         elif point.error is not None:
             index = (0,) * len(self._shape_of(0))
         shapes = [list(node.shape) for node in question.traced.inputs.values()]
-        params = question.params | {name: None for name in question.op.arguments if name in question.form.values}
+        params = question.shown_params | {name: None for name in question.op.arguments if name in question.form.values}
         witness.array = ArrayWitness(self.fill, shapes, self.context.settings.seed, list(index), params)
         witness.layout = "channels last" if question.form.channels_last else None
         witness.replay = call and Replay(call, tuple(source.source for source in self._sent), index, right)

@@ -7,6 +7,8 @@ import numpy as np
 
 from conformance.backends.protocol import Call
 from conformance.catalog.array_ops import Product
+from conformance.catalog.as_formula import of_product
+from conformance.families.array_trial import trials_of_first_call
 from conformance.families.arrays import ArrayCall, Shape, derivative, shapes_for
 from conformance.families.case import Case, Context, Outputs, Trial
 from conformance.formats import Array, Format
@@ -14,6 +16,7 @@ from conformance.inputs import products as inputs
 from conformance.inputs.fills import SEEDED, region, shaped
 from conformance.inputs.products import Operand, Sizes
 from conformance.inputs.recipes import Recipe
+from conformance.inputs.scope import is_empty, recipe_into_scope
 from conformance.inputs.shapes import Shapes
 from conformance.judge import arrays
 from conformance.judge.scored import Scored
@@ -21,7 +24,7 @@ from conformance.judge.scores import Scores, score_discrete
 from conformance.judge.tally import Tally
 from conformance.oracle import products
 from conformance.oracle.wide import ArrayReference
-from conformance.results import Params
+from conformance.results import CHECKS, SECOND_ORDER, Params
 
 
 def variants(op: Product, fmt: Format) -> Sequence[Params]:
@@ -32,7 +35,7 @@ def variants(op: Product, fmt: Format) -> Sequence[Params]:
 
 
 def checks(op: Product, fmt: Format, params: Params) -> Sequence[str]:
-    return ("forward", "grad", "jvp") if fmt.inexact else ("forward",)
+    return CHECKS if fmt.inexact else ("forward",)
 
 
 def in_quick(op: Product, fmt: Format, params: Params, check: str) -> bool:
@@ -48,9 +51,12 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
         # The plain form stands for the others wherever shapes or references cost.
         costly = context.traits.compiles_each_shape or case.target.mode != "eager" or fmt.precision > 24
         extent = Shapes.PLAINEST if costly else extent
-    for number, (sizes, pair) in enumerate(inputs.samples(op, fmt, case.check, extent)):
+    scope = context.settings.scope
+    if is_empty(scope, op.argument_names, [fmt, fmt]):
+        return
+    for number, (sizes, pair) in enumerate(inputs.samples(op, fmt, case.check, extent, scope)):
         key = str(context.settings.seed) if pair in SEEDED else ""
-        a, b = inputs.operands(op, sizes, fmt, case.params)
+        a, b = inputs.operands(op, sizes, fmt, case.params, broadcasts=not scope.no_broadcasting)
         result = inputs.result(a, b)
         matrices = inputs.matrices(pair, fmt, a, b, key)
         array_call = ArrayCall(
@@ -58,13 +64,21 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
             context,
             generator=pair,
             label=region(pair, sizes.size_class),
-            sources=(a.stored_source(matrices[0]), b.stored_source(matrices[1])),
+            sources=tuple(
+                recipe_into_scope(scope, name, form.stored_source(source), fmt)
+                for name, form, source in zip("ab", (a, b), matrices, strict=True)
+            ),
             shapes=(a.stored_shape, b.stored_shape),
             params=case.params | ({"axis": sizes.axis} if op.operands == "vectors" else {}),
-            strided=sizes.strided and context.traits.has_strides,
+            strided=sizes.strided and context.traits.has_strides and not scope.contiguous_only,
             seeded=bool(key),
             size_class=sizes.size_class,
         )
+        if case.check in SECOND_ORDER:
+            formula = of_product(op, sizes.size_class, (a.stored_shape, b.stored_shape), array_call.params)
+            sources = dict(zip("ab", array_call.sources, strict=True))
+            yield from trials_of_first_call(formula, case, context, sources, pair, array_call.label)
+            return
         for wrt, cotangent_form, kind in _cotangents(case.check, (a, b), result, one_hot=number == 0):
             cotangent: Recipe | None = None
             if cotangent_form:

@@ -1,5 +1,6 @@
 """Reductions, scans and the ops that normalise along an axis."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,12 +9,15 @@ import numpy as np
 
 from conformance.backends.protocol import Call
 from conformance.catalog.array_ops import Reduction
+from conformance.catalog.as_formula import of_reduction
+from conformance.families.array_trial import trials_of_first_call
 from conformance.families.arrays import ArrayCall, Shape, derivative, index_in, shapes_for
 from conformance.families.case import Case, Context, Outputs, Trial
 from conformance.formats import FORMATS, Array, Format, format_of
 from conformance.inputs.fills import FILLS, SEEDED, region, shaped
 from conformance.inputs.recipes import Recipe
-from conformance.inputs.reductions import Layout, samples
+from conformance.inputs.reductions import PAST_THE_SQUARE, Layout, formula_samples, samples
+from conformance.inputs.scope import is_empty, recipe_into_scope
 from conformance.judge import arrays
 from conformance.judge.scored import Scored
 from conformance.judge.scores import CORRECTLY_ROUNDED, Scores, score, score_discrete
@@ -21,7 +25,9 @@ from conformance.judge.tally import NO_REFERENCE, Tally
 from conformance.oracle import reductions
 from conformance.oracle.exact import Exact, Origin
 from conformance.oracle.wide import ArrayReference
-from conformance.results import Params
+from conformance.results import CHECKS, SECOND_ORDER, Params
+
+MOVED = os.environ.get("MOVED")
 
 # A longer constant lane is judged at `SAMPLED` positions, each of which stands for the run before it.
 JUDGED_IN_FULL = 1024
@@ -30,11 +36,13 @@ ONE_HOT_UP_TO = 64
 
 
 def variants(op: Reduction, fmt: Format) -> Sequence[Params]:
-    return [{}]
+    return [{}, *({"ord": order} for order in op.orders)]
 
 
 def checks(op: Reduction, fmt: Format, params: Params) -> Sequence[str]:
-    return ("forward", "grad", "jvp") if fmt.inexact and not _gives_index(op) else ("forward",)
+    if not fmt.inexact or _gives_index(op):
+        return ("forward",)
+    return ("forward", "grad") if params else CHECKS
 
 
 def _gives_index(op: Reduction) -> bool:
@@ -42,15 +50,29 @@ def _gives_index(op: Reduction) -> bool:
 
 
 def in_quick(op: Reduction, fmt: Format, params: Params, check: str) -> bool:
-    return fmt.name == "float32" or (check == "forward" and fmt.name in ("float16", "int32"))
+    return not params and (fmt.name == "float32" or (check == "forward" and fmt.name in ("float16", "int32")))
 
 
 def trials(case: Case, context: Context) -> Iterator[Trial]:
-    op = case.op
+    op, settings = case.op, context.settings
     assert isinstance(op, Reduction)
-    for number, (layout, name) in enumerate(samples(op, case.fmt, case.check, shapes_for(case, context))):
-        key = str(context.settings.seed) if name in SEEDED or number == 0 else ""
-        source, label = layout.source(name, case.fmt, key), region(name, layout.size_class)
+    if is_empty(settings.scope, op.argument_names, [case.fmt]):
+        return
+    by_formula = bool(case.params) or case.check in SECOND_ORDER or (case.check != "forward" and MOVED)
+    extent = shapes_for(case, context)
+    chosen = samples(op, case.fmt, case.check, extent, quick=settings.quick, shapes=settings.scope.shapes)
+    if case.params or case.check in SECOND_ORDER:
+        chosen = formula_samples(op, case.fmt, case.check, extent, settings.scope.shapes)
+    for number, (layout, name) in enumerate(chosen):
+        key = str(settings.seed) if name in SEEDED or number == 0 else ""
+        source = recipe_into_scope(settings.scope, "x", layout.source(name, case.fmt, key), case.fmt)
+        label = region(name, layout.size_class)
+        # The exact path judges a deviation through its square, which these values take out of the format.
+        if by_formula or (op.signature.judged_squared and name in PAST_THE_SQUARE and name not in op.fills):
+            params = layout.params(op) | case.params
+            formula = of_reduction(op, layout.size_class, layout.shape, layout.reduced, layout.keepdims, params)
+            yield from trials_of_first_call(formula, case, context, {"x": source}, name, label)
+            continue
         for kind, cotangent in _cotangents(op, case, layout, name, "" if number else key):
             array_call = ArrayCall(
                 case,
@@ -62,7 +84,7 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
                 params=layout.params(op),
                 cotangent=cotangent,
                 wrt=(0,) if cotangent else (),
-                strided=layout.strided and context.traits.has_strides,
+                strided=layout.strided and context.traits.has_strides and not settings.scope.contiguous_only,
                 seeded=bool(key),
                 size_class=layout.size_class,
             )

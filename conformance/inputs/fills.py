@@ -118,6 +118,8 @@ FILLS = {
     "negative": Fill(lambda d: -d.unit()),
     "cancelling": Fill(_cancelling),
     "large mean": Fill(_large_mean),
+    # Unlike a power of two, it rounds when it is added to a long sum.
+    "uneven mean": Fill(lambda d: d.integers(9, 15, per_lane=True) * (2.0 ** (d.fmt.precision - 6) - 1) + 8 * d.unit()),
     "negative mean": Fill(lambda d: 4 * d.signed() - 1000),
     "spread": Fill(lambda d: 20 * d.signed()),
     "wide": Fill(lambda d: _powers(d, d.signed(), min(20, d.fmt.emax // 3))),
@@ -165,12 +167,14 @@ FILLS = {
     "one-hot": Fill(lambda d: 1.0 * d.one_per_lane(), lambda d: constant(0)),
 }
 INTEGER_FILLS = ("small integers", "odd integers", "any bits", "limits")
+# A vector's unused lanes are filled with 0 or 1, which shows only if no element lies on that side.
+ONE_SIGNED_INTEGERS = ("positive integers", "negative integers")
 # The others are fixed points: a few lanes' rounding errors vary too much for a baseline to outlast the seed.
 SEEDED = ("uniform", "small integers", "any bits")
 # A finding's region names one of these kinds of values. Each seeded fill shares its kind with fixed ones.
 _KINDS = {
     "cancelling": ("cancelling",),
-    "large mean": ("large mean", "negative mean", "offset"),
+    "large mean": ("large mean", "negative mean", "offset", "uneven mean"),
     "mixed magnitudes": ("spread", "wide", "dominant", "peaked", "huge by tiny", "confident", "rising"),
     "huge": ("one huge", "huge", "large", "extremes"),
     "tiny": ("tiny", "small", "subnormal", "near zero"),
@@ -179,7 +183,7 @@ _KINDS = {
     "singular": ("singular", "indefinite"),
     "empty rows": ("empty rows",),
     "non-finite": ("nan", "nan right", *(name for name, each in FILLS.items() if not each.finite)),
-    "integers": INTEGER_FILLS,
+    "integers": (*INTEGER_FILLS, *ONE_SIGNED_INTEGERS),
 }
 
 
@@ -191,7 +195,7 @@ def region(name: str, size_class: str) -> str:
 def fill(name: str, fmt: Format, lanes: int, n: int, key: str) -> Recipe:
     """An array of `lanes` rows of `n` values. `key` holds the seed."""
     draw = Draw(fmt, lanes, n, f"{name} {lanes} {n} {key}")
-    if name in INTEGER_FILLS:
+    if name in (*INTEGER_FILLS, *ONE_SIGNED_INTEGERS):
         return _discrete(name, fmt, draw)
     chosen = FILLS[name]
     if not callable(chosen.make):
@@ -213,6 +217,8 @@ def _discrete(name: str, fmt: Format, d: Draw) -> Recipe:
     least, greatest = fmt.integer_range
     if name == "limits":
         return apply(np.array, [least, least + 1, greatest - 1, greatest], fmt).then("take", d.integers(0, 3))
+    if name in ONE_SIGNED_INTEGERS:
+        return (d.integers(-120, -3) if name == "negative integers" and least else d.integers(3, 120)).then("astype", fmt)
     values = d.integers(max(least, -3), 3)
     # A long product of odd numbers never wraps to zero.
     return (values | 1 if name == "odd integers" else values).then("astype", fmt)

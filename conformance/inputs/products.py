@@ -10,7 +10,7 @@ from conformance.formats import Array, Format
 from conformance.inputs.fills import shaped
 from conformance.inputs.recipes import Recipe
 from conformance.inputs.shapes import Shapes
-from conformance.results import Params
+from conformance.results import Params, Scope
 
 Shape = tuple[int, ...]
 
@@ -101,18 +101,20 @@ def result(a: Operand, b: Operand) -> Operand:
     return Operand((*batches, a.shape[-2], b.shape[-1]), dropped=a.dropped + b.dropped)
 
 
-def operands(op: Product, sizes: Sizes, fmt: Format, params: Params) -> tuple[Operand, Operand]:
+def operands(op: Product, sizes: Sizes, fmt: Format, params: Params, *, broadcasts: bool = True) -> tuple[Operand, Operand]:
     m, k, n, is_complex = sizes.m, sizes.k, sizes.n, fmt.kind == "complex"
     left: Shape
     right: Shape
     if op.operands == "vectors":
         # Each row meets each column by broadcasting, except in the plainest call.
-        left, right = ((m, n), (m, n)) if sizes is SIZES[0] else ((m, 1), (1, n))
+        left, right = ((m, n), (m, n)) if sizes is SIZES[0] or not broadcasts else ((m, 1), (1, n))
         return (
             Operand((*left, 1, k), conjugated=is_complex, dropped=(-2,), axis=sizes.axis),
             Operand((*right, k, 1), dropped=(-1,), axis=sizes.axis),
         )
     left, right = sizes.batches if op.operands == "batches" else ((), ())
+    if not broadcasts:
+        left = right = np.broadcast_shapes(left, right)
     a, b = (bool(params.get(f"{op.form}_{name}")) for name in "ab")
     conjugates = is_complex and op.form == "adjoint"
     return Operand((*left, m, k), a, a and conjugates), Operand((*right, k, n), b, b and conjugates)
@@ -124,10 +126,17 @@ def matrices(pair: str, fmt: Format, a: Operand, b: Operand, key: str) -> tuple[
     return shaped(left, fmt, a.shape, f"a {key}"), columns.then("swapaxes", -1, -2)
 
 
-def samples(op: Product, fmt: Format, check: str, shapes: Shapes) -> Iterator[tuple[Sizes, str]]:
+def _own_sizes(shape: Shape) -> Sizes:
+    """The user's shape is the left operand's. The right one has few columns, since every element costs a reference."""
+    m, k = (1, 1, *shape)[-2:]
+    batches = shape[:-2] or (1,)
+    return Sizes("x".join(map(str, shape)) or "scalar", m, k, 3, (batches, batches), None, Shapes.PLAINEST, Shapes.PLAINEST)
+
+
+def samples(op: Product, fmt: Format, check: str, shapes: Shapes, scope: Scope) -> Iterator[tuple[Sizes, str]]:
     pairs = PAIRS if fmt.inexact else INTEGER_PAIRS
     names = [name for name in pairs if check == "forward" or name not in FORWARD_ONLY]
-    for sizes in SIZES:
+    for sizes in list(map(_own_sizes, scope.shapes)) or SIZES:
         needs = sizes.values if check == "forward" else sizes.derivatives
         if needs is None or needs > shapes:
             continue

@@ -1,20 +1,21 @@
 """The shapes and axes that reductions are tried on. They are few, because compilers pay for each."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from conformance.catalog.array_ops import Reduction
 from conformance.formats import Array, Format
-from conformance.inputs.fills import FILLS, INTEGER_FILLS, fill
+from conformance.inputs.fills import FILLS, INTEGER_FILLS, ONE_SIGNED_INTEGERS, fill
 from conformance.inputs.recipes import Recipe
 from conformance.inputs.shapes import Shapes
 from conformance.results import Params
 
 # No standard says what these give in complex sums and products.
 REAL_ONLY = ("infinities", "zero and nan")
+PAST_THE_SQUARE = ("huge", "tiny")
 CONSTANTS = ("ones", "tenths")
 PLAIN = ("uniform", "near one", "ties", "small integers")
 LONG = (*PLAIN, "positive", "nan last", "greatest last", "least last", "padded", *CONSTANTS)
@@ -103,6 +104,11 @@ LAYOUTS = (
     Layout("scalar", (), None, fills=PLAIN),
     Layout("empty", (3, 0), 1, fills=PLAIN, values=Shapes.COMMON),
 )
+# Past a vector register, and past where a serial sum drifts, each with a remainder. They get every kind of values.
+EVERY_FILL = (
+    Layout("vector", (4, 67), -1, values=Shapes.PLAINEST),
+    Layout("long rows", (2, 20_011), -1, values=Shapes.LONGEST),
+)
 BATCH_LAYOUTS = (
     Layout("short", (1, 2, 3, 16), (0, 1, 2), values=Shapes.PLAINEST, derivatives=Shapes.PLAINEST),
     Layout("short NCHW", (2, 16, 1, 3), (0, 2, 3), values=Shapes.LONG, derivatives=Shapes.COMMON),
@@ -113,7 +119,7 @@ BATCH_LAYOUTS = (
 )
 LONGEST = Layout("past 2^24", (2**24 + 2**20,), None, values=Shapes.LONGEST)
 # References for 64-bit floats cost microseconds a term, and no count overflows in them.
-LONG_IN_FLOAT64 = (4099,)
+LONG_IN_FLOAT64, LONG_ROWS_IN_FLOAT64 = (4099,), (2, 523)
 # Past where a 16-bit total stalls or overflows, and short of where the float32 one that is asked for drifts.
 TALL_IN_16_BITS = (70_001, 2)
 
@@ -122,6 +128,8 @@ def _fitted(layout: Layout, op: Reduction, fmt: Format) -> Layout:
     """The nearest layout that the op takes."""
     if layout.size_class == "long" and fmt.inexact and fmt.precision > 24:
         layout = replace(layout, shape=LONG_IN_FLOAT64)
+    if layout.size_class == "long rows" and fmt.inexact and fmt.precision > 24:
+        layout = replace(layout, shape=LONG_ROWS_IN_FLOAT64)
     if layout.size_class == "tall" and fmt.narrow and op.over != "batch":
         layout = replace(layout, shape=TALL_IN_16_BITS)
     if op.over == "everything":
@@ -134,18 +142,55 @@ def _fitted(layout: Layout, op: Reduction, fmt: Format) -> Layout:
     return layout
 
 
-def samples(op: Reduction, fmt: Format, check: str, shapes: Shapes) -> Iterator[tuple[Layout, str]]:
-    """Each layout with each of its fills, the plainest first."""
+def _fills(op: Reduction, fmt: Format, check: str) -> tuple[str, ...]:
     names: tuple[str, ...] = op.fills if fmt.inexact else INTEGER_FILLS
     if check != "forward":
         names = tuple(name for name in names if FILLS[name].finite and name != "subnormal")
-    if fmt.kind == "complex":
-        names = tuple(name for name in names if name not in REAL_ONLY)
+    return tuple(name for name in names if name not in REAL_ONLY or fmt.kind != "complex")
+
+
+def _further_fills(op: Reduction, fmt: Format) -> tuple[str, ...]:
+    if not fmt.inexact:
+        return ONE_SIGNED_INTEGERS
+    return ("uneven mean",) * ("large mean" in op.fills) + PAST_THE_SQUARE * op.signature.judged_squared
+
+
+def _own_layouts(op: Reduction, shapes: Sequence[tuple[int, ...]]) -> list[Layout]:
+    """The user's shapes, reduced along their last axis, or along all but that for a bias."""
+    return [
+        Layout(
+            "x".join(map(str, shape)) or "scalar", shape, tuple(range(len(shape) - 1)) if op.over == "batch" else -1,
+            values=Shapes.PLAINEST, derivatives=Shapes.PLAINEST,
+        )
+        for shape in shapes
+        if len(shape) > (op.over == "batch")
+    ]  # fmt: skip
+
+
+def samples(
+    op: Reduction, fmt: Format, check: str, extent: Shapes, *, quick: bool = False, shapes: Sequence[tuple[int, ...]] = ()
+) -> Iterator[tuple[Layout, str]]:
+    """Each layout with each of its fills, the plainest first. `shapes` are the user's, in the place of ours."""
     layouts = list(BATCH_LAYOUTS if op.over == "batch" else LAYOUTS)
-    if fmt.name == "float32":
+    if op.term:
+        layouts = layouts[:2]
+    elif op.over != "batch" and not quick:
+        layouts += EVERY_FILL
+    if fmt.name == "float32" and not op.term:
         layouts.append(replace(LONGEST, fills=op.longest))
-    for layout in layouts[:2] if op.term else layouts:
+    for layout in _own_layouts(op, shapes) if shapes else layouts:
         needs = layout.values if check == "forward" else layout.derivatives
-        if needs is not None and needs <= shapes:
+        if needs is not None and needs <= extent:
             fitted = _fitted(layout, op, fmt)
+            names = _fills(op, fmt, check) + _further_fills(op, fmt) * (layout in EVERY_FILL)
             yield from ((fitted, name) for name in names if layout.fills is None or name in layout.fills)
+
+
+def formula_samples(
+    op: Reduction, fmt: Format, check: str, extent: Shapes, shapes: Sequence[tuple[int, ...]] = ()
+) -> Iterator[tuple[Layout, str]]:
+    """For second derivatives, and for a norm's other orders."""
+    layouts = [BATCH_LAYOUTS[0]] if op.over == "batch" else [SHORT, *[LAYOUTS[1]] * (extent >= Shapes.LONGEST)]
+    names = _fills(op, fmt, check) + ("spread",) * bool(op.orders)
+    for number, layout in enumerate(_own_layouts(op, shapes) if shapes else layouts):
+        yield from ((_fitted(layout, op, fmt), name) for name in names[: 1 if number else None])

@@ -39,12 +39,12 @@ _BY_LABEL = {
     "non-finite": NON_FINITE,
     "cancelling": Need(words.VALUES["cancelling"], RANGE, 2),
     "mixed magnitudes": Need(words.VALUES["mixed magnitudes"], RANGE, 2),
-    "tiny": Need(words.VALUES["tiny"]),
+    **{name: Need(words.VALUES[name]) for name in ("tiny", "ill-conditioned", "singular")},
 }
 # Every array of these has a value beyond the ordinary ones.
 _BEYOND = (LARGE, _BY_LABEL["large mean"])
 # These hold ordinary values, among others.
-_MAY_BE_ORDINARY = ("all values", "integers", "zeros")
+_MAY_BE_ORDINARY = ("all values", "integers", "zeros", "empty rows")
 # The remoteness of 1,024. A fault that begins below it is within reach of real data.
 _WITHIN_REACH = math.log(1024) / math.log(MOST)
 

@@ -1,7 +1,7 @@
 """From what the user selected to the list of cases."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from conformance.backends.base import Backend
@@ -21,6 +21,7 @@ from conformance.program.formula import syntax_tree
 from conformance.results import CHECKS, Params, params_text
 
 DEFAULT_CHECKS = ("forward", "grad")
+LISTED = 6
 
 
 @dataclass(frozen=True)
@@ -36,14 +37,20 @@ class Selection:
     expected: Sequence[str] = ()  # ops that a whole module had when its baseline was recorded
 
 
-def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0, *, forms: bool = False) -> list[Case]:
-    """Ordered by backend, then by op. Without `forms`, an elementwise op has only its plain call."""
+def plan(
+    selection: Selection, catalog: Catalog, timeout: float = 30.0, notes: list[str] | None = None, *, forms: bool = False
+) -> list[Case]:
+    """Ordered by backend, then by op. Without `forms`, an elementwise op has only its plain call.
+
+    `notes` gets a sentence on whatever a user might expect, and that is left out.
+    """
+    notes = [] if notes is None else notes
     dtypes = expand_dtypes(selection.dtypes)
     require_known("check", selection.checks, CHECKS)
     checks = [check for check in CHECKS if check in (selection.checks or DEFAULT_CHECKS)]
     cases: list[Case] = []
     variants: list[Params] = []
-    ops = select_ops(selection, catalog, timeout)
+    ops = select_ops(selection, catalog, timeout, notes)
     usual = {} if dtypes else default_dtypes(ops, selection, catalog, timeout)
     for op in ops:
         family, name = family_of(op), op_name(op, catalog)
@@ -67,6 +74,7 @@ def plan(selection: Selection, catalog: Catalog, timeout: float = 30.0, *, forms
         raise UsageError("nothing to compare: none of the selected ops has the selected dtypes and checks")
     if absent := sorted({catalog.find(name).name for name in selection.ops} - {case.op.name for case in cases}):
         raise UsageError(f"{absent[0]} was named, and would be judged nowhere: it lacks the selected dtypes or checks")
+    notes += _checks_that_do_not_apply(selection, cases)
     order = {target: position for position, target in enumerate(selection.targets)}
     return sorted(cases, key=lambda case: order[case.target])
 
@@ -87,6 +95,14 @@ def _in_other_forms(
         if check in checks and call_forms.suits(traits(target), op, fmt, params, check)
         if wanted or not selection.quick or call_forms.in_quick(op, fmt, params, check)
     ]
+
+
+def _checks_that_do_not_apply(selection: Selection, cases: Sequence[Case]) -> Iterator[str]:
+    had, ops = {(case.op.name, case.check) for case in cases}, sorted({case.op.name for case in cases})
+    for check in () if selection.quick else selection.checks:
+        if lacking := [op for op in ops if (op, check) not in had]:
+            listed = ", ".join(lacking[:LISTED]) + f" and {len(lacking) - LISTED} more" * (len(lacking) > LISTED)
+            yield f"The check {check} does not apply to {listed}: there is no such derivative in the selected dtypes."
 
 
 def default_dtypes(
@@ -124,7 +140,7 @@ def _require_params(wanted: Params, variants: Sequence[Params]) -> None:
             raise unknown("parameter", params_text({key: value}), (params_text({key: other}) for other in offered))
 
 
-def select_ops(selection: Selection, catalog: Catalog, timeout: float = 30.0) -> list[Op]:
+def select_ops(selection: Selection, catalog: Catalog, timeout: float = 30.0, notes: list[str] | None = None) -> list[Op]:
     named = {op.name: op for op in map(catalog.find, selection.ops)}
     target = next((target for target in selection.targets if target.impl), None)
     if target is None:
@@ -138,11 +154,23 @@ def select_ops(selection: Selection, catalog: Catalog, timeout: float = 30.0) ->
             return [catalog.ops[catalog.own[0]]]
         raise UsageError(f"{target.impl} is one function: name the op that it computes with one --op")
     spellings = catalog.spellings
-    found = named or {spellings[n].name: spellings[n] for n in (*offers, *selection.expected) if n in spellings}
+    passed = passed_over(offers, selection, catalog)
+    names = [name for name in (*offers, *selection.expected) if name in spellings and name not in passed]
+    found = named or {spellings[name].name: spellings[name] for name in names}
+    if passed and not found:
+        raise UsageError(f"{target.impl} has {', '.join(passed)}, which may be helpers; name those to check with --op")
+    if passed and notes is not None:
+        notes.append(f"Not checked, since they may be helpers: {', '.join(passed)}. To check one, name it with --op.")
     if not found:
         has = f"it has {', '.join(offers[:8])}" if offers else "it has no function at all"
         raise UsageError(f"{target.impl} has no function that is named like an op ({has}); use FILE:function with --op")
     return [found[name] for name in sorted(found)]
+
+
+def passed_over(functions: Sequence[str], selection: Selection, catalog: Catalog) -> list[str]:
+    """A module's functions that are named like an op of a later release. They may be its author's helpers."""
+    ops = {name: catalog.spellings[name] for name in functions if name in catalog.spellings and not selection.ops}
+    return [name for name, op in ops.items() if op.since > 1 and op.name not in (*catalog.own, *selection.expected)]
 
 
 def op_name(op: Op, catalog: Catalog) -> OpName:

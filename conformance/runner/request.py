@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
@@ -99,7 +100,12 @@ class Request:
         return Path(self.options.out)
 
     def cases(self) -> list[Case]:
-        return plan(self.selection, self.catalog, self.settings.timeout, forms=self.options.forms)
+        return list(self._planned[0])
+
+    @cached_property
+    def _planned(self) -> tuple[list[Case], list[str]]:
+        notes: list[str] = []
+        return plan(self.selection, self.catalog, self.settings.timeout, notes, forms=self.options.forms), notes
 
     def session(self, command: str = "") -> Session:
         return Session(self.settings, self.gate(), command, self._notes())
@@ -112,7 +118,7 @@ class Request:
             map(len, self.settings.extra_inputs.values())
         ):
             notes.append(f"{left_out:,} input(s) of --replay lie outside the scope, and were not tried.")
-        return notes
+        return [*notes, *self._planned[1]]
 
     def jobs(self) -> int:
         return self.options.jobs or default_jobs(self.selection.targets)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conformance.audit.comparison import Comparison
-from conformance.audit.graph import elementwise, whole_arrays
+from conformance.audit.graph import elementwise, factorisations, whole_arrays
 from conformance.audit.graph.check import EVALUATIONS, Sample
 from conformance.audit.graph.entry import Entry
 from conformance.families.case import Case
@@ -23,6 +23,7 @@ GROUPS: dict[str, Sequence[Entry]] = {
     "indexing": whole_arrays.INDEXING,
     "reductions and scans": whole_arrays.REDUCTIONS,
     "products and transforms": whole_arrays.PRODUCTS,
+    "factorisations": factorisations.FACTORISATIONS,
     "calls out of the graph": whole_arrays.CALLS,
 }
 # The graph's elementwise operations are NumPy's and SciPy's, so they need fewer points than the oracle's own code.

@@ -77,7 +77,8 @@ class Jax(Backend):
         calls={
             "TypeError": "does not accept dtype|dtype=.* is not supported|not supported for complex"
             "|must have (a )?(real|floating|integer|inexact)|does not support bool or complex",
-            "NotImplementedError": "[Uu]nsupported dtype|only supports 16, 32, and 64-bit types",
+            "NotImplementedError": "[Uu]nsupported dtype|only supports 16, 32, and 64-bit types"
+            "|not found for platform",
             "JaxRuntimeError": "failed to legalize operation",
             "TypePromotionError": "no available implicit dtype promotion",
             "ValueError": "does not support complex|[Cc]omplex input not supported|not supported for complex"
@@ -85,7 +86,7 @@ class Jax(Backend):
         },
         modes={"NotImplementedError": "Batching rule for .* not implemented|vmap is only supported for"},
         derivatives={
-            "NotImplementedError": "(Differentiation|Transpose) rule .*not implemented",
+            "NotImplementedError": "(Differentiation|Transpose) rule .*not implemented|(VJP|JVP) not implemented for",
             "ValueError": "gradient with respect to .* not supported|do not support JVP"
             "|Reverse-mode differentiation does not work for",
             "TypeError": r"can't apply forward-mode autodiff \(jvp\) to a custom_vjp",

@@ -34,7 +34,9 @@ VOCABULARY = Vocabulary(
         "astype": "{0}.astype({dtype})",
         "bitcast": reinterpret("mx.view({0}, {dtype})"),
         **{name: f"mx.{name}({{0}}, {{axis}}, {{keepdims}}, ddof={{correction}})" for name in ("var", "std")},
-        "vector_norm": "mx.linalg.norm({0}, axis={axis}, keepdims={keepdims})",
+        "vector_norm": lambda site: site.fill(
+            "mx.linalg.norm({0}" + ", {ord}" * ("ord" in site.given) + ", axis={axis}, keepdims={keepdims})"
+        ),
         "vecdot": _vecdot,
         "cumulative_sum": "mx.cumsum({0}, {axis})",
         "cumulative_prod": "mx.cumprod({0}, {axis})",

@@ -90,6 +90,11 @@ def _softplus(x: Node) -> Node:
     return where(x > 0, x + apply("log1p", apply("exp", -x)), apply("log1p", apply("exp", x)))
 
 
+def _shorthand(name: str, *operands: Node) -> Node:
+    values = dict(zip("xy", operands, strict=False))
+    return formulas.formula(f"{name}({', '.join(values)})", values)
+
+
 def _weighted(weight: Operand, x: Operand) -> Node:
     return apply("*", weight, x, zero_wins=True)
 
@@ -97,6 +102,7 @@ def _weighted(weight: Operand, x: Operand) -> Node:
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     # Elementwise
     **{name: partial(apply, name) for name in ("maximum", "minimum", "square", "sigmoid", "isnan", "isinf")},
+    **{name: partial(_shorthand, name) for name in ("hypot", "ndtr", "isfinite", "isinteger", "isodd")},
     "where": where,
     "clip": formulas.clip,
     "softplus": _softplus,
@@ -154,5 +160,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cholesky": linear_algebra.cholesky,
     "orthonormal": linear_algebra.orthonormal,
     "eigenvectors": linear_algebra.eigenvectors,
+    "spectrum": lambda a, u, v: _squeeze(linear_algebra.spectrum(a, u, v), -2),
     "matrix_exp": linear_algebra.exponential,
 }

@@ -12,7 +12,7 @@ from conformance.program.arrays import moving
 from conformance.program.arrays.node import BOOL, INDEX, Node, apply, cast, constant, make, promoted, where
 from conformance.program.arrays.reducing import matmul, reduce, with_error
 
-FACTORISATIONS = ("solve", "determinant", "cholesky", "orthonormal", "eigenvectors")
+FACTORISATIONS = ("solve", "determinant", "cholesky", "orthonormal", "eigenvectors", "spectrum")
 # Taylor's series to this degree is exact in 64 bits up to a norm of 1, and the squarings reach a norm of 256.
 _EXP_DEGREE, _EXP_SQUARINGS = 20, 8
 _PADE_ROUNDINGS = 32
@@ -70,6 +70,15 @@ def eigenvectors(a: Node) -> Node:
     return by_norm(make("eigenvectors", [by_norm(a)], a.shape, a.fmt))
 
 
+def spectrum(a: Node, u: Node, v: Node) -> Node:
+    """The diagonal of `adjoint(u) @ a @ v`, as a row, where u and v are the eigenvectors or singular vectors of a.
+
+    It is stationary in those, so their tangents are left out, and with them a good deal of noise.
+    """
+    shape = (*a.shape[:-2], 1, v.shape[-1])
+    return apply("real", make("spectrum", [by_norm(a), u, v], shape, a.fmt))
+
+
 def exponential(a: Node) -> Node:
     a, one = by_norm(a), identity(a.shape[-1])
     norm = reduce("max", reduce("sum", apply("abs", a), [a.ndim - 1]), [a.ndim - 2])
@@ -96,12 +105,14 @@ def _cofactors(a: Node) -> Node:
     return by_norm(moving.reshape(determinant(minors), a.shape) * constant(signs, a.fmt))
 
 
-def tangent_of(node: Node, da: Node | None, db: Node | None = None) -> Node:
+def tangent_of(node: Node, da: Node | None, *others: Node | None) -> Node:
     a, one = node.operands[0], identity(node.shape[-1])
     if node.op == "solve":
-        parts = [part for part in (db, da and -matmul(da, node)) if part]
+        parts = [part for part in (others[0], da and -matmul(da, node)) if part]
         return solve(a, sum(parts[1:], parts[0]))
     assert da
+    if node.op == "spectrum":
+        return diagonal(matmul(adjoint(node.operands[1]), matmul(da, node.operands[2])))
     if node.op == "determinant":
         return reduce("sum", _cofactors(a) * da, [a.ndim - 2, a.ndim - 1])
     if node.op == "cholesky":

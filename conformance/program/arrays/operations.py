@@ -133,6 +133,7 @@ _WHOLE: dict[str, Callable[..., Any]] = {
     "cholesky": lambda o, a: matrices.cholesky(a),
     "orthonormal": lambda o, a: matrices.orthonormal(a),
     "eigenvectors": lambda o, a: matrices.eigenvectors(a),
+    "spectrum": lambda o, a, u, v: (u.conj() * (a @ v)).sum(-2, keepdims=True),
     "with_error": lambda o, x: x,
     "bitcast": _bitcast,
     "own_gradient": lambda o, value, *arguments: value,

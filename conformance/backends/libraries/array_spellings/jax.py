@@ -75,7 +75,8 @@ SPELLINGS: dict[str, Spelling] = {
     "embedding": "jnp.take({0}, {1}, axis=0)",
     "scatter_add": "{0}.at[{1}, jnp.arange({0}.shape[1])].add({2})",
     "top_k": "(lambda values, indices: (values, indices.astype(jnp.int64)))(*jax.lax.top_k({0}, {k}))",
-    "logcumsumexp": "jax.lax.cumlogsumexp({0}, axis={axis} % {0}.ndim)",
+    # Like `jnp.cumsum`, it is compiled whole. Its gradient has hundreds of steps.
+    "logcumsumexp": "jax.jit(jax.lax.cumlogsumexp, static_argnames='axis')({0}, axis={axis} % {0}.ndim)",
     "scaled_matmul": _scaled_matmul,
     "grouped_matmul": "jax.lax.ragged_dot({0}, {1}, {2})",
     "matrix_exp": "jax.scipy.linalg.expm({0})",

@@ -64,8 +64,10 @@ def _recent(operator: str, more: str = "") -> Callable[[Site], str]:
 
 def _reduction(operator: str) -> Spelling:
     def spell(site: Site) -> str:
+        if site.given.get("ord", 1) != 1:
+            raise Unsupported("ONNX has norms of the orders 1 and 2")
         axes = "" if site["axis"] is None else f", np.array({list(site.axes)}, np.int64)"
-        return f"node({operator!r}, {site.args[0]}{axes}, keepdims={int(site['keepdims'])})"
+        return f"node({'ReduceL1' if 'ord' in site.given else operator!r}, {site.args[0]}{axes}, keepdims={int(site['keepdims'])})"
 
     return spell
 

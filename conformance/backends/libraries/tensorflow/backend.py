@@ -57,7 +57,7 @@ class TensorFlow(Backend):
             "OpError": "not in (the )?list of allowed values|Could not find device for node"
             "|No OpKernel was registered|No registered '.*' OpKernel|Cast .* to .* is not supported"
             "|Only NHWC data_format supported|qint8 should be used with data_format NCHW_VECT_C"
-            "|cannot be converted to a boolean",
+            "|cannot be converted to a boolean|are not supported on CPU",
             "TypeError": "not in (the )?list of allowed values|have incorrect types|Invalid dtype"
             "|must be either real or complex|Expected (bool|numeric)",
         },

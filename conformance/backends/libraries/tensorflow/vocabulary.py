@@ -26,6 +26,10 @@ def _index(function: str) -> Spelling:
 def _norm(site: Site) -> str:
     # `tf.norm` reads a tuple as the two axes of a matrix.
     function = "tf.math.reduce_euclidean_norm" if isinstance(site["axis"], tuple) else "tf.norm"
+    if "ord" in site.given:
+        if site["ord"] < 0:
+            raise Unsupported("tf.norm takes no negative order")
+        return site.fill("tf.norm({0}, {ord}, axis={axis}, keepdims={keepdims})")
     source = site.fill(function + "({0}, axis={axis}, keepdims={keepdims})")
     return f"tf.math.real({source})" if site.arrays[0].dtype.kind == "c" else source
 

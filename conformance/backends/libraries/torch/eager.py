@@ -1,6 +1,6 @@
 """PyTorch in eager mode."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from inspect import isfunction, signature
 from operator import attrgetter
 
@@ -32,7 +32,7 @@ from conformance.results import CHECKS
 _BY_BITS = (*GROUPS["small"], "bfloat16")
 
 
-def _reduction(function: str, more: str = "", *, needs_axes: bool = False) -> Spelling:
+def _reduction(function: str, more: str = "", *, needs_axes: bool = False) -> Callable[[Site], str]:
     def spell(site: Site) -> str:
         if site["axis"] == ():
             raise Unsupported("PyTorch reads an empty tuple of axes as all axes")
@@ -41,6 +41,10 @@ def _reduction(function: str, more: str = "", *, needs_axes: bool = False) -> Sp
         return site.fill(f"torch.{function}({{0}}, dim={{axis}}, keepdim={{keepdims}}{more})")
 
     return spell
+
+
+def _vector_norm(site: Site) -> str:
+    return _reduction("linalg.vector_norm", ", ord={ord}" * ("ord" in site.given))(site)
 
 
 def _prod(site: Site) -> str:
@@ -97,7 +101,7 @@ VOCABULARY = Vocabulary(
         **{name: _reduction(name, ", correction={correction}") for name in ("var", "std")},
         "min": _reduction("amin", needs_axes=True),
         "max": _reduction("amax", needs_axes=True),
-        "vector_norm": _reduction("linalg.vector_norm"),
+        "vector_norm": _vector_norm,
         "prod": _prod,
         "cumulative_sum": "torch.cumsum({0}, dim={axis})",
         "cumulative_prod": "torch.cumprod({0}, dim={axis})",
