@@ -12,7 +12,7 @@ from conformance.files import FrozenRecord, Record, naming, read_json, require_f
 
 FORMAT = 1
 # Of the rules and inputs. It rises whenever a release can find what the one before could not.
-REVISION = 2
+REVISION = 3
 MAX_RESULTS_BYTES = 512 * 2**20
 ERROR_CAP = 1e300
 

@@ -109,7 +109,9 @@ class ArrayFormula(Op, kw_only=True, frozen=True):
             values = (forms[0].values if forms else self.signature.defaults) | given | variant
             # Naming an argument at all, but for None, brings it back.
             values = {key: value for key, value in values.items() if key not in self.arguments or value is None}
-            forms.append(ArrayCallForm(name, values, **options | ({} if forms else {"fills": "all"})))
+            if not forms:
+                options["fills"] = "all"
+            forms.append(ArrayCallForm(name, values, **options))
         return forms
 
     def format_of_argument(self, name: str, fmt: Format) -> Format:

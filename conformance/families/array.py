@@ -80,7 +80,9 @@ def _of_own_shape(op: ArrayFormula, form: ArrayCallForm, shape: Sequence[int], f
     """The first call, with the first argument in the user's shape; or nothing, if the op cannot take that."""
     name, first = next(iter(op.arguments.items()))
     sizes = [size.strip() for size in first.shape.split(",")]
-    values = {size: length for size, length in zip(sizes, shape, strict=False) if size.isidentifier()}
+    values: dict[str, object] = {
+        size: length for size, length in zip(sizes, shape, strict=False) if size.isidentifier()
+    }
     if sizes[-1].startswith("*"):
         values[sizes[-1][1:]] = tuple(shape[len(sizes) - 1 :])
     form = replace(form, name="x".join(map(str, shape)) or "scalar", values=form.values | values)

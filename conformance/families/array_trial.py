@@ -45,7 +45,7 @@ class Question:
     @classmethod
     def all_of(cls, op: ArrayFormula, case: Case, form: ArrayCallForm, traced: Traced) -> Iterator["Question"]:
         free = tuple(name for name in traced.inputs if op.is_differentiated(name, case.fmt))
-        each = {"forward": [()], "grad": [free], "jvp": [(name,) for name in free]}
+        each: dict[str, list[tuple[str, ...]]] = {"forward": [()], "grad": [free], "jvp": [(name,) for name in free]}
         for wrt in each.get(case.check, [(free[0], name) for name in free]):
             yield cls(op, case, form, traced, wrt)
 
@@ -315,7 +315,8 @@ class _Run:
         params = question.shown_params | {name: None for name in question.op.arguments if name in question.form.values}
         witness.array = ArrayWitness(self.fill, shapes, self.context.settings.seed, list(index), params)
         witness.layout = "channels last" if question.form.channels_last else None
-        witness.replay = call and Replay(call, tuple(source.source for source in self._sent), index, right)
+        if call:
+            witness.replay = Replay(call, tuple(source.source for source in self._sent), index, right)
         return witness
 
     def _shape_of(self, output: int) -> tuple[int, ...]:

@@ -218,7 +218,9 @@ def _discrete(name: str, fmt: Format, d: Draw) -> Recipe:
     if name == "limits":
         return apply(np.array, [least, least + 1, greatest - 1, greatest], fmt).then("take", d.integers(0, 3))
     if name in ONE_SIGNED_INTEGERS:
-        return (d.integers(-120, -3) if name == "negative integers" and least else d.integers(3, 120)).then("astype", fmt)
+        return (d.integers(-120, -3) if name == "negative integers" and least else d.integers(3, 120)).then(
+            "astype", fmt
+        )
     values = d.integers(max(least, -3), 3)
     # A long product of odd numbers never wraps to zero.
     return (values | 1 if name == "odd integers" else values).then("astype", fmt)

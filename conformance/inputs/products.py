@@ -101,7 +101,9 @@ def result(a: Operand, b: Operand) -> Operand:
     return Operand((*batches, a.shape[-2], b.shape[-1]), dropped=a.dropped + b.dropped)
 
 
-def operands(op: Product, sizes: Sizes, fmt: Format, params: Params, *, broadcasts: bool = True) -> tuple[Operand, Operand]:
+def operands(
+    op: Product, sizes: Sizes, fmt: Format, params: Params, *, broadcasts: bool = True
+) -> tuple[Operand, Operand]:
     m, k, n, is_complex = sizes.m, sizes.k, sizes.n, fmt.kind == "complex"
     left: Shape
     right: Shape
@@ -130,7 +132,9 @@ def _own_sizes(shape: Shape) -> Sizes:
     """The user's shape is the left operand's. The right one has few columns, since every element costs a reference."""
     m, k = (1, 1, *shape)[-2:]
     batches = shape[:-2] or (1,)
-    return Sizes("x".join(map(str, shape)) or "scalar", m, k, 3, (batches, batches), None, Shapes.PLAINEST, Shapes.PLAINEST)
+    return Sizes(
+        "x".join(map(str, shape)) or "scalar", m, k, 3, (batches, batches), None, Shapes.PLAINEST, Shapes.PLAINEST
+    )
 
 
 def samples(op: Product, fmt: Format, check: str, shapes: Shapes, scope: Scope) -> Iterator[tuple[Sizes, str]]:

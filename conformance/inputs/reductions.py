@@ -168,7 +168,13 @@ def _own_layouts(op: Reduction, shapes: Sequence[tuple[int, ...]]) -> list[Layou
 
 
 def samples(
-    op: Reduction, fmt: Format, check: str, extent: Shapes, *, quick: bool = False, shapes: Sequence[tuple[int, ...]] = ()
+    op: Reduction,
+    fmt: Format,
+    check: str,
+    extent: Shapes,
+    *,
+    quick: bool = False,
+    shapes: Sequence[tuple[int, ...]] = (),
 ) -> Iterator[tuple[Layout, str]]:
     """Each layout with each of its fills, the plainest first. `shapes` are the user's, in the place of ours."""
     layouts = list(BATCH_LAYOUTS if op.over == "batch" else LAYOUTS)

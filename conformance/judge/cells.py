@@ -93,7 +93,8 @@ def failures_of(scored: Scored, trial: int, index: Array) -> Failures:
         found.mildest = _mildest(scored, scored.where, trial, index)
     if sampling := scored.sampling:
         found.counts_over = counts_over(excess[np.broadcast_to(sampling.fixed, len(scored.scores))[index]]).tolist()
-    if (failed := (scores.former_budget == 0) | (error > scores.former_budget) | (error == ERROR_CAP)).any():
+    unbounded = (error == ERROR_CAP) & np.isfinite(scores.former_budget)
+    if (failed := (scores.former_budget == 0) | (error > scores.former_budget) | unbounded).any():
         excess = over_budget(error, np.fmax(scores.budget, scores.former_budget))
         found.former = int(scores.severity[failed].max()), float(error[failed].max()), float(excess[failed].max())
     return found

@@ -202,10 +202,10 @@ class ElementwiseJudge:
         index = np.flatnonzero(scores.failing & ~beyond & ~np.isfinite(got))
         if index.size:
             *arguments, cotangent = take(points, index)
-            overflows = np.zeros(index.size, bool)
-            if self.quantity.is_complex:
-                value = replace(self.quantity, check="forward", wrt=())
-                overflows = np.isinf(value.reference(arguments, ROUGH).exact.rounded(value.result_format))
+            value = replace(self.quantity, check="forward", wrt=())
+            overflows = np.isinf(value.reference(arguments, ROUGH).exact.rounded(value.result_format))
+            scores.former_budget[index[overflows]] = np.inf
+            overflows &= self.quantity.is_complex
             slope = np.abs(exact.hi[index]) / np.abs(self.quantity.formats[-1].widen(cotangent))
             # A cotangent may be multiplied in before a factor that brings the product back.
             beyond[index] = overflows | ((cotangent != 1) & (slope > self.fmt.largest / 4))

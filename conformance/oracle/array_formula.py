@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.formats import FLOAT64, Array, Format, join
+from conformance.formats import FLOAT64, Array, join
 from conformance.oracle.exact import Exact, Origin
 from conformance.oracle.rounding.allowance import WORST_FACTOR
 from conformance.oracle.rounding.noise import AMPLIFIED, WatchedNoise

@@ -38,7 +38,12 @@ class Selection:
 
 
 def plan(
-    selection: Selection, catalog: Catalog, timeout: float = 30.0, notes: list[str] | None = None, *, forms: bool = False
+    selection: Selection,
+    catalog: Catalog,
+    timeout: float = 30.0,
+    notes: list[str] | None = None,
+    *,
+    forms: bool = False,
 ) -> list[Case]:
     """Ordered by backend, then by op. Without `forms`, an elementwise op has only its plain call.
 
@@ -140,7 +145,9 @@ def _require_params(wanted: Params, variants: Sequence[Params]) -> None:
             raise unknown("parameter", params_text({key: value}), (params_text({key: other}) for other in offered))
 
 
-def select_ops(selection: Selection, catalog: Catalog, timeout: float = 30.0, notes: list[str] | None = None) -> list[Op]:
+def select_ops(
+    selection: Selection, catalog: Catalog, timeout: float = 30.0, notes: list[str] | None = None
+) -> list[Op]:
     named = {op.name: op for op in map(catalog.find, selection.ops)}
     target = next((target for target in selection.targets if target.impl), None)
     if target is None:

@@ -37,7 +37,10 @@ def _is_conditioned(case: Case, terms: Conditions) -> bool:
 
 
 # Revision -> whether it judges a case's points otherwise than the one before. One that is missing may change any.
-_CHANGES: dict[int, Callable[[Case, Conditions], bool]] = {2: _is_conditioned}
+_CHANGES: dict[int, Callable[[Case, Conditions], bool]] = {
+    2: _is_conditioned,
+    3: lambda case, _: case.check != "forward",
+}
 
 
 def terms_of(case: Case, ends: tuple[str, str] | None, settings: Settings) -> Conditions:

@@ -77,8 +77,7 @@ class Jax(Backend):
         calls={
             "TypeError": "does not accept dtype|dtype=.* is not supported|not supported for complex"
             "|must have (a )?(real|floating|integer|inexact)|does not support bool or complex",
-            "NotImplementedError": "[Uu]nsupported dtype|only supports 16, 32, and 64-bit types"
-            "|not found for platform",
+            "NotImplementedError": "[Uu]nsupported dtype|only supports 16, 32, and 64-bit types|not found for platform",
             "JaxRuntimeError": "failed to legalize operation",
             "TypePromotionError": "no available implicit dtype promotion",
             "ValueError": "does not support complex|[Cc]omplex input not supported|not supported for complex"

@@ -79,7 +79,7 @@ class Mlx(Backend):
             "|got unsupported data type"
         },
         derivatives={
-            "ValueError": r"\[Primitive::(vjp|jvp)\] Not implemented|Cannot calculate (VJP|JVP) with respect to indices",
+            "ValueError": r"\[Primitive::(vjp|jvp)\] Not implemented|(VJP|JVP) with respect to indices",
             "RuntimeError": "(VJP|JVP) is not implemented",
         },
     )

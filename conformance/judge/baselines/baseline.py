@@ -12,6 +12,7 @@ from conformance.errors import UsageError
 from conformance.files import FrozenRecord
 from conformance.judge.baselines.entries import Entry, entries_for, in_order, with_notes_of
 from conformance.judge.baselines.regression import BY_SIZE, regression
+from conformance.judge.baselines.revisions import first_revision
 from conformance.judge.baselines.scopes import covers, in_words, same_points
 from conformance.results import CHECKS, REVISION, Result, Run, Scope, params_text
 
@@ -99,7 +100,7 @@ class Baseline:
     def revision_for(self, result: Result) -> int:
         recording = self.recording(result.backend)
         oldest = recording.revision if recording else self.revision
-        return max(oldest, LISTS_JUDGED) if self.judged_as(key_of(result)) else oldest
+        return max(oldest, LISTS_JUDGED, first_revision(result)) if self.judged_as(key_of(result)) else oldest
 
     def _modules(self, backend: str) -> set[tuple[str, str]]:
         """Each op that a whole module had, with that module."""

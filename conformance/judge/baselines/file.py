@@ -12,7 +12,7 @@ from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError, require_known, unknown
 from conformance.files import Record, naming, read_extending, validate, write_atomically
 from conformance.formats import expand_dtypes, format_of, in_groups
-from conformance.judge.baselines.baseline import Baseline, Judged, Key, Recording
+from conformance.judge.baselines.baseline import LISTS_JUDGED, Baseline, Judged, Key, Recording
 from conformance.judge.baselines.entries import Entry
 from conformance.judge.regions import Region
 from conformance.results import CHECKS, KINDS, REVISION
@@ -53,7 +53,7 @@ def _flat(tables: ByTarget[T]) -> Iterator[tuple[Key, T]]:
 def load_baseline(path: Path, *, _extending: tuple[Path, ...] = ()) -> Baseline:
     file = read_extending(path, _File, FORMAT, _extending)
     with naming(path):
-        baseline = Baseline(file.recorded, revision=1 if file.format == 1 else REVISION)
+        baseline = Baseline(file.recorded, revision=1 if file.format == 1 else LISTS_JUDGED)
         ops = {*load_catalog().ops, *file.own_ops}
         if file.extends:
             base = path.parent / file.extends

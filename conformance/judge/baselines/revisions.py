@@ -2,23 +2,51 @@
 
 from msgspec.structs import replace
 
+from conformance.catalog.tables import load_catalog
 from conformance.judge.tally import BLIND
-from conformance.results import REVISION, SEVERITIES, Finding, Result
+from conformance.results import REVISION, SECOND_ORDER, SEVERITIES, Finding, Result
 
-# The revision that brought each kind of finding, op or check. Those of the first are not listed.
+# The revision that brought each kind of finding. Those of the first are not listed.
 INTRODUCED = {"bias": 2, "spread": 2, "not_judged": 2}
+# Revision 3 gave the reductions these sizes, and zeta other inputs altogether.
+_SIZES_OF_3 = (", vector", ", long rows")
+_REDONE_IN_3 = ("zeta",)
+
+
+def first_revision(result: Result) -> int:
+    """The one that brought the case."""
+    op = load_catalog().ops.get(result.op)
+    if result.compared:
+        return 1
+    if result.check == "jvp2" or op is None:
+        return 3 if result.check == "jvp2" else 1
+    if op.family == "elementwise":
+        return 3 if result.params else op.since
+    return 3 if result.check in SECOND_ORDER or "ord" in result.params else op.since
 
 
 def is_newer(result: Result, revision: int) -> bool:
     """Whether that revision lacked the whole case."""
-    return any(INTRODUCED.get(name, 1) > revision for name in (result.op, result.check))
+    return first_revision(result) > revision
+
+
+def _needs_revision_3(finding: Finding, result: Result) -> bool:
+    if result.compared or not finding.cells:
+        return not result.compared and all(part.endswith(_SIZES_OF_3) for part in finding.region.split(" or "))
+    if result.op == "floor_divide" and result.dtype in ("float16", "bfloat16"):
+        return finding.kind == "accuracy" and finding.worst_error <= 2
+    return result.op in _REDONE_IN_3 or all(cell.endswith(_SIZES_OF_3) for cell in finding.cells)
 
 
 def as_of(revision: int, finding: Finding, result: Result) -> Finding | None:
     """The finding as the rules and inputs of that revision would have given it, or None if they would not."""
     if is_newer(result, revision) or INTRODUCED.get(finding.kind, 1) > revision:
         return None
-    earlier = next((key for key in map(str, range(revision, REVISION)) if key in finding.earlier), None)
+    if revision < 3 and _needs_revision_3(finding, result):
+        return None
+    # Revisions 1 and 2 both let a derivative be lost where the value overflows.
+    is_lost_slope = finding.kind == "nonfinite" and result.check != "forward" and revision == 2
+    earlier = next((key for key in map(str, range(revision - is_lost_slope, REVISION)) if key in finding.earlier), None)
     if earlier is None:
         return finding
     if not (cells := finding.earlier[earlier]):

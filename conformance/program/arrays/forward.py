@@ -11,7 +11,7 @@ from conformance.program.arrays.reducing import reduce, sort
 from conformance.program.derivatives import ZERO, partial
 from conformance.program.graph import COMPARISONS, argument
 from conformance.program.graph import node as scalar
-from conformance.program.primitives import PRIMITIVES
+from conformance.program.primitives import OPERAND_NAMES, PRIMITIVES
 
 Tangents = Sequence[Node | None]
 
@@ -92,7 +92,7 @@ def _of_arithmetic(node: Node, given: Tangents) -> Node | None:
 
 
 def _of_primitive(node: Node, given: Tangents) -> Node | None:
-    names = [argument(name) for name in "xy"[: len(given)]]
+    names = [argument(name) for name in OPERAND_NAMES[: len(given)]]
     expr = scalar(node.op, *names)
     known = {expr: node, **dict(zip(names, node.operands, strict=True))}
     return total(

@@ -201,7 +201,7 @@ class _Reader:
                 raise UsageError(f"{name} takes {primitives.FUNCTIONS[name]} argument(s)")
             if self.fmt and not any(isinstance(arg, Node) and arg.fmt.inexact for arg in args):
                 args = tuple(cast(arg, self.fmt) for arg in self._operands(*args))
-        if name == "arange" and args and args[0] > MAX_ELEMENTS or name == "eye" and args and args[0] > 4096:
+        if name in ("arange", "eye") and args[0] ** (1 + (name == "eye")) > MAX_ELEMENTS:
             raise UsageError(f"{name}({args[0]}) has over {MAX_ELEMENTS:,} elements")
         return _CALLABLE[name](*self._operands(*args), **keywords)
 

@@ -32,7 +32,7 @@ def identity(n: int) -> Node:
 
 
 def lower_triangle(a: Node, offset: int = 0) -> Node:
-    return where(constant(np.tri(*a.shape[-2:], k=offset), BOOL), a, 0)
+    return where(constant(np.tri(a.shape[-2], a.shape[-1], offset), BOOL), a, 0)
 
 
 def diagonal(a: Node) -> Node:

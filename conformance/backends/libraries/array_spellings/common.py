@@ -46,7 +46,8 @@ def from_last(site: Site) -> list[int]:
 def rope_table(site: Site, function: str) -> str:
     """For a library that takes the cosines and sines: a NumPy table, computed in float64."""
     batch, _, positions, width = site.shape
-    angles = f"np.outer({site['offset']} + np.arange({positions}), {site['base']!r} ** (-np.arange(0, {width}, 2) / {width}))"
+    speeds = f"{site['base']!r} ** (-np.arange(0, {width}, 2) / {width})"
+    angles = f"np.outer({site['offset']} + np.arange({positions}), {speeds})"
     return f"np.tile(np.{function}({angles}), ({batch}, 1, 1))"
 
 

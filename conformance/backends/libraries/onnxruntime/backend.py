@@ -67,7 +67,8 @@ def _reduction(operator: str) -> Spelling:
         if site.given.get("ord", 1) != 1:
             raise Unsupported("ONNX has norms of the orders 1 and 2")
         axes = "" if site["axis"] is None else f", np.array({list(site.axes)}, np.int64)"
-        return f"node({'ReduceL1' if 'ord' in site.given else operator!r}, {site.args[0]}{axes}, keepdims={int(site['keepdims'])})"
+        chosen = "ReduceL1" if "ord" in site.given else operator
+        return f"node({chosen!r}, {site.args[0]}{axes}, keepdims={int(site['keepdims'])})"
 
     return spell
 

@@ -16,7 +16,6 @@ from conformance.backends.refusals import Refusals, describe
 from conformance.backends.reproducer import Script
 from conformance.backends.spelling import (
     Site,
-    Spelling,
     Unsupported,
     Vocabulary,
     lacking,
