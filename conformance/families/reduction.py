@@ -1,6 +1,5 @@
 """Reductions, scans and the ops that normalise along an axis."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,8 +25,6 @@ from conformance.oracle import reductions
 from conformance.oracle.exact import Exact, Origin
 from conformance.oracle.wide import ArrayReference
 from conformance.results import CHECKS, SECOND_ORDER, Params
-
-MOVED = os.environ.get("MOVED")
 
 # A longer constant lane is judged at `SAMPLED` positions, each of which stands for the run before it.
 JUDGED_IN_FULL = 1024
@@ -58,10 +55,10 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
     assert isinstance(op, Reduction)
     if is_empty(settings.scope, op.argument_names, [case.fmt]):
         return
-    by_formula = bool(case.params) or case.check in SECOND_ORDER or (case.check != "forward" and MOVED)
+    by_formula = bool(case.params) or case.check in SECOND_ORDER
     extent = shapes_for(case, context)
     chosen = samples(op, case.fmt, case.check, extent, quick=settings.quick, shapes=settings.scope.shapes)
-    if case.params or case.check in SECOND_ORDER:
+    if by_formula:
         chosen = formula_samples(op, case.fmt, case.check, extent, settings.scope.shapes)
     for number, (layout, name) in enumerate(chosen):
         key = str(settings.seed) if name in SEEDED or number == 0 else ""
@@ -238,8 +235,9 @@ class _Run:
             choice = "nan" if np.isnan(at_kink).any() else "not 0" if at_kink.any() else "0"
             tally.conventions.setdefault("gradient where the result is 0", choice)
         squared = self.op.signature.judged_squared and self._cotangent is None
-        # Beside one dominant element, the others' deviations from the mean are all but equal.
-        equal_terms = self.constant or (self.fill == "dominant" and self.op.signature.is_moment)
+        # Beside one dominant element, the others' deviations from the mean are all but equal, as are the terms of a
+        # sum with a large mean. A variance must not square what that sum loses.
+        equal_terms = self.constant or (self.fill == ("dominant" if self.op.signature.is_moment else "uneven mean"))
         scores = self.array_call.bound(constant=equal_terms, squared=squared).score(got, reference)
         # At the tip of a cone there is no derivative, and a NaN says so. A number must be a subgradient.
         scores.leave_out(kinks & np.isnan(wide))

@@ -87,6 +87,11 @@ def _large_mean(d: Draw) -> Recipe:
     return apply(np.ldexp, 1.0, exponent) + d.signed()
 
 
+def _uneven_mean(d: Draw) -> Recipe:
+    """Unlike a power of two, it rounds each time that it is added to a long sum."""
+    return d.integers(1100, 1900, per_lane=True) * power_of_two(d.fmt.precision - 4) / 1000 + 8 * d.unit()
+
+
 def _powers(d: Draw, values: Recipe, reach: int) -> Recipe:
     return apply(np.ldexp, values, d.integers(-reach, reach))
 
@@ -118,8 +123,7 @@ FILLS = {
     "negative": Fill(lambda d: -d.unit()),
     "cancelling": Fill(_cancelling),
     "large mean": Fill(_large_mean),
-    # Unlike a power of two, it rounds when it is added to a long sum.
-    "uneven mean": Fill(lambda d: d.integers(9, 15, per_lane=True) * (2.0 ** (d.fmt.precision - 6) - 1) + 8 * d.unit()),
+    "uneven mean": Fill(_uneven_mean),
     "negative mean": Fill(lambda d: 4 * d.signed() - 1000),
     "spread": Fill(lambda d: 20 * d.signed()),
     "wide": Fill(lambda d: _powers(d, d.signed(), min(20, d.fmt.emax // 3))),

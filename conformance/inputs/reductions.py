@@ -198,5 +198,7 @@ def formula_samples(
     """For second derivatives, and for a norm's other orders."""
     layouts = [BATCH_LAYOUTS[0]] if op.over == "batch" else [SHORT, *[LAYOUTS[1]] * (extent >= Shapes.LONGEST)]
     names = _fills(op, fmt, check) + ("spread",) * bool(op.orders)
+    # A norm has no derivative at zero.
+    names = tuple(name for name in names if check == "forward" or name != "zeros")
     for number, layout in enumerate(_own_layouts(op, shapes) if shapes else layouts):
         yield from ((_fitted(layout, op, fmt), name) for name in names[: 1 if number else None])
