@@ -170,7 +170,7 @@ def _run(
         no_broadcasting=no_broadcasting, contiguous_only=contiguous_only, finite_only=finite_only, shape=shape,
     )  # fmt: skip
     request = resolve(options, function)
-    run = run_cases(request.cases(), request.session(), jobs=1)
+    run = run_cases(request.cases(), request.session(), jobs=1, keep_worker=True)
     if not run.complete:
         raise KeyboardInterrupt
     return run

@@ -61,6 +61,8 @@ _BUILTIN = {
     ),
 }
 BUILTIN = tuple(_BUILTIN)
+# What a library imports when it is first used. PyTorch's first gradient takes this one, and SymPy with it.
+_LATE_IMPORTS = {"torch": ("torch.fx.experimental.symbolic_shapes",)}
 
 # The order of a parallel sum depends on the number of threads. BLAS reads these when NumPy is imported.
 _THREAD_COUNTS = (
@@ -134,6 +136,11 @@ def preload(target: Target) -> None:
     finally:
         for name in hidden:
             del sys.modules[name]
+
+
+def late_imports(target: Target) -> tuple[str, ...]:
+    """Importing them computes nothing, and changes no result."""
+    return _LATE_IMPORTS.get(target.backend, ())
 
 
 def open_backend(target: Target) -> Any:

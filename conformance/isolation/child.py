@@ -87,9 +87,17 @@ class Child:
         """Gives the exit status. A second call does no harm."""
         if not self.connection.closed:
             _kill_with_descendants(self.process.pid)
+        self._close()
+        return self.process.wait()
+
+    def abandon(self) -> None:
+        """Sends no signal: the process has ended, or is another's child. Its number may be anyone's by now."""
+        self._close()
+        self.process.returncode = self.process.returncode or 0
+
+    def _close(self) -> None:
         for end in (self.connection, self._lifeline, self._stderr):
             end.close()
-        return self.process.wait()
 
 
 def attach() -> Connection:

@@ -5,11 +5,12 @@ forking it is safe, and a copy that dies is replaced in milliseconds. Elsewhere 
 """
 
 import gc
+import importlib
 import os
 import socket
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -17,14 +18,16 @@ from typing import NoReturn
 
 import numpy as np
 
-from conformance.backends import registry
+from conformance.backends import registry, stored_programs
 from conformance.backends.base import Backend
-from conformance.backends.protocol import Call, Failure, Outcome, Target, Values
+from conformance.backends.protocol import Call, Failure, Outcome, Values
 from conformance.backends.user_code import search_path
 from conformance.errors import UsageError
+from conformance.isolation import loaded_files
 from conformance.isolation.channel import Channel, map_file
 from conformance.isolation.child import attach
-from conformance.isolation.messages import Ended, Imported, Refusal, RowStarted, Start, Started
+from conformance.isolation.messages import Ended, Imported, Open, Refusal, RowStarted, Start, Started, set_variables
+from conformance.oracle.cache import Programs
 
 
 def main() -> None:
@@ -41,30 +44,47 @@ def main() -> None:
     # A framework's import makes millions of objects and no garbage. Frozen, they cost a copy no time either.
     gc.disable()
     try:
-        registry.preload(start.target)
+        registry.preload(start.library)
+        _import_ahead(start.keeps or ())
     except UsageError as error:
         control.send(Refusal(str(error)))
         return
     gc.freeze()
     gc.enable()
-    control.send(Started(os.getpid()))
+    control.send(Started(os.getpid(), {} if start.keeps is None else loaded_files.stamps()))
     if not start.forks:
-        _serve(start.target, Channel(control, memory))
+        _serve(Channel(control, memory))
     with socket.socket(fileno=os.dup(control.fileno())) as orders:
         while (order := socket.recv_fds(orders, 1, 1))[1]:
             if order[0] == b"m":
                 # Small floats are in use. Each copy would else spend a second of some call's time on this.
                 import ml_dtypes  # noqa: F401
             if (pid := os.fork()) == 0:
-                _serve(start.target, Channel(Connection(order[1][0]), memory))
+                _serve(Channel(Connection(order[1][0]), memory))
             os.close(order[1][0])
             control.send(Started(pid))
             control.send(Ended(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
 
 
-def _serve(target: Target, channel: Channel) -> NoReturn:
+def _import_ahead(modules: Sequence[str]) -> None:
+    for module in modules:
+        # A copy that needs it will meet the same error.
+        with suppress(Exception):
+            importlib.import_module(module)
+
+
+def _open(order: Open) -> Backend:
+    set_variables(order.variables)
+    # The original may have listed a folder before the user wrote a module into it.
+    importlib.invalidate_caches()
+    stored_programs.store = Programs() if order.keeps_programs else None
+    backend: Backend = registry.open_backend(order.target)
+    return backend
+
+
+def _serve(channel: Channel) -> NoReturn:
     try:
-        backend: Backend = registry.open_backend(target)
+        backend = _open(channel.receive())
         channel.send(None)
         while True:
             imported, request = len(search_path.imported_by_user), channel.receive()

@@ -1,14 +1,31 @@
 """What passes between a `RemoteBackend` and the process that holds the backend."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from conformance.backends.base import Backend
 from conformance.backends.protocol import Target
+from conformance.isolation.loaded_files import Stamps
 
 T = TypeVar("T")
 P = ParamSpec("P")
+# These change from one call of the API to the next, and no import depends on them. They are sent, and not inherited.
+PASSED_ON = ("PYTEST_CURRENT_TEST",)
+Variables = Mapping[str, str | None]
+
+
+def passed_on() -> Variables:
+    return {name: os.environ.get(name) for name in PASSED_ON}
+
+
+def set_variables(variables: Variables) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 @dataclass(frozen=True)
@@ -34,9 +51,19 @@ def request(function: Callable[Concatenate[Backend, P], T], *arguments: P.args, 
 class Start:
     """The first message. Once the library is imported, the answer is `Started` or a `Refusal`."""
 
-    target: Target
+    library: Target  # its backend and mode alone
     search_path: list[str]
     forks: bool
+    keeps: tuple[str, ...] | None = None  # if the process serves many calls of the API: more modules to import
+
+
+@dataclass(frozen=True)
+class Open:
+    """The first message to the process that computes. Once the backend is made, the answer is None or a `Refusal`."""
+
+    target: Target
+    keeps_programs: bool  # those that the library compiles, in the cache
+    variables: Variables
 
 
 @dataclass(frozen=True)
@@ -49,6 +76,7 @@ class Refusal:
 @dataclass(frozen=True)
 class Started:
     pid: int
+    loaded: Stamps = field(default_factory=dict)  # only of a process that is kept
 
 
 @dataclass(frozen=True)

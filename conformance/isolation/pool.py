@@ -3,14 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
 from conformance.backends.user_code import search_path
 from conformance.errors import UsageError
 from conformance.isolation.child import Child, describe_exit
-from conformance.isolation.messages import Refusal
+from conformance.isolation.messages import Refusal, Variables
 
 T = TypeVar("T")
 # Makes what a worker keeps from task to task, such as an executor. It must pickle.
@@ -27,8 +27,22 @@ class WorkerDied:
         return f"a worker of ours died: {self.how}"
 
 
+@dataclass(frozen=True)
+class Begin:
+    """A worker's first message, and its first after each `End`."""
+
+    set_up: SetUp
+    search_path: list[str]
+    keeps: tuple[str, ...] | None = None  # if it is to keep its hosts: more modules for them to import
+    variables: Variables = field(default_factory=dict)
+
+
+class End:
+    """Tells a worker to close what it set up. It then waits for another `Begin`, or for None to exit."""
+
+
 class TaskDone:
-    """Follows a task's last item."""
+    """Follows a task's last item. It also answers an `End`, and each `Begin` but the first."""
 
 
 class Pool(AbstractContextManager["Pool"]):
@@ -70,7 +84,10 @@ class Pool(AbstractContextManager["Pool"]):
                     yield busy[ready], message
 
     def _spawn(self) -> Connection:
+        return self._start(Begin(self._set_up, search_path.callers()))
+
+    def _start(self, begin: Begin) -> Connection:
         worker = Child("conformance.isolation.worker")
         self._workers[worker.connection] = worker
-        worker.connection.send((self._set_up, search_path.callers()))
+        worker.connection.send(begin)
         return worker.connection

@@ -13,7 +13,8 @@ from conformance.backends.user_code import search_path
 from conformance.errors import UsageError
 from conformance.isolation.channel import Channel, map_file, shared_file
 from conformance.isolation.child import Child
-from conformance.isolation.messages import Ended, Refusal, Start
+from conformance.isolation.loaded_files import Stamps
+from conformance.isolation.messages import Ended, Open, Refusal, Start
 
 
 class Spawner:
@@ -21,27 +22,30 @@ class Spawner:
 
     forks = False
 
-    def __init__(self, target: Target) -> None:
-        self._target, self._file = target, shared_file()
+    def __init__(self, target: Target, keeps: tuple[str, ...] | None = None) -> None:
+        self._library, self._keeps, self._file = Target(target.backend, target.mode), keeps, shared_file()
         self._memory = map_file(self._file.fileno())
         self.pid = 0  # of the process that computes
         self._launch()
 
     def _launch(self) -> None:
         self.host, self._has_imported = Child("conformance.isolation.host", self._file), False
-        self.host.connection.send(Start(self._target, search_path.callers(), self.forks))
+        self.loaded: Stamps = {}  # what the host imported, if it may be kept
+        self.host.connection.send(Start(self._library, search_path.callers(), self.forks, self._keeps))
 
-    def start(self) -> Channel:
+    def start(self, order: Open) -> Channel:
         if self.host.connection.closed:
             self._launch()
         try:
             if not self._has_imported:
                 if isinstance(answer := self.host.connection.recv(), Refusal):
                     raise UsageError(answer.message)
-                self._has_imported, self.pid = True, answer.pid
-            return Channel(self._connect(), self._memory)
+                self._has_imported, self.pid, self.loaded = True, answer.pid, answer.loaded
+            channel = Channel(self._connect(), self._memory)
+            channel.send(order)
+            return channel
         except (EOFError, OSError):
-            name = self._target.impl or self._target.backend
+            name = order.target.impl or order.target.backend
             raise UsageError(f"{name} ended its process while being imported: {self.host.last_error_line()}") from None
 
     def _connect(self) -> Connection:

@@ -12,9 +12,9 @@ from conformance.backends.base import Backend
 from conformance.backends.protocol import Call, Failure, OpName, Outcome, Replay, Target
 from conformance.errors import UsageError
 from conformance.isolation.channel import Channel
-from conformance.isolation.child import can_fork, describe_exit
-from conformance.isolation.messages import Imported, Refusal, Request, RowStarted, request
-from conformance.isolation.processes import Forker, Spawner
+from conformance.isolation.child import describe_exit
+from conformance.isolation.kept_hosts import HOSTS
+from conformance.isolation.messages import Imported, Open, Refusal, Request, RowStarted, passed_on, request
 from conformance.isolation.recovery import Recovery
 from conformance.results import BackendInfo
 
@@ -29,7 +29,8 @@ class RemoteBackend(AbstractContextManager["RemoteBackend"]):
 
     def __init__(self, target: Target, timeout: float) -> None:
         self.target, self.traits, self.timeout = target, registry.traits(target), timeout
-        self._processes = Forker(target) if can_fork() else Spawner(target)
+        self.keeps_programs = False  # in the cache; it counts when a process starts
+        self._processes, self._is_closed = HOSTS.take(target), False
         self._channel: Channel | None = None
         self._info: BackendInfo | None = None
         self._prepared: list[Call] = []
@@ -41,8 +42,11 @@ class RemoteBackend(AbstractContextManager["RemoteBackend"]):
         self.close()
 
     def close(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
         # First, because a process that sees its connection close exits, and leaves what it started with no parent.
-        self._processes.close()
+        HOSTS.give_back(self.target, self._processes, is_computing=self._channel is not None)
         if self._channel:
             self._channel.connection.close()
 
@@ -93,7 +97,7 @@ class RemoteBackend(AbstractContextManager["RemoteBackend"]):
         self._prepared = [] if failure else calls
 
     def _start(self) -> Channel:
-        self._channel = channel = self._processes.start()
+        self._channel = channel = self._processes.start(Open(self.target, self.keeps_programs, passed_on()))
         seconds = max(self.timeout, 30.0) if self.target.impl else START_SECONDS
         answer = self._receive(channel, seconds) or self._info or self._send(request(Backend.info), seconds)
         if isinstance(answer, Failure):

@@ -1,4 +1,4 @@
-"""References on disk, shared by backends and workers. A cache that fails costs only time."""
+"""References and compiled programs on disk, shared by backends and workers. A cache that fails costs only time."""
 
 import hashlib
 import io
@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -25,10 +26,16 @@ from conformance.formats import Array
 MAX_BYTES = 2**30
 # Anything quicker is cheaper to compute again than to keep.
 WORTH_KEEPING_SECONDS = 0.004
+PRUNE_EVERY_SECONDS = 60
 _ENTRY = re.compile("[0-9a-f]{40}")
 # What `write_atomically` leaves of an entry if its process is killed.
 _DRAFT = re.compile(r"\.[0-9a-f]{40}\.[0-9a-f]{32}\.tmp")
+_PROGRAMS = "programs"
+# As x86 and Arm name them.
+_CPU_FIELDS = ("vendor_id", "cpu family", "model", "model name", "flags", "CPU implementer", "CPU part", "Features")
 _SOURCES = ("oracle/**/*.py", "catalog/**/*.py", "program/**/*.py", "formats.py", "inputs/edges.py")
+
+_next_pruning: dict[Path, float] = {}
 
 
 def directory() -> Path:
@@ -72,6 +79,39 @@ def cached(key: Sequence[str | Array], compute: Callable[[], list[Array]], *, en
     return arrays
 
 
+class Programs:
+    """What a library has compiled. The key must hold all that it depends on, but for the machine."""
+
+    def __init__(self) -> None:
+        self._folder = directory().with_name(_PROGRAMS).absolute()
+
+    def get(self, key: str) -> bytes | None:
+        with suppress(OSError, ValueError, EOFError):
+            (content,) = _load(self._path(key))
+            return content.tobytes()
+        return None
+
+    def put(self, key: str, value: bytes) -> None:
+        with suppress(UsageError, OSError):
+            _store(self._path(key), [np.frombuffer(value, np.uint8)])
+
+    def _path(self, key: str) -> Path:
+        return self._folder / hashlib.sha256(f"{_machine()} {key}".encode()).hexdigest()[:40]
+
+
+@cache
+def _machine() -> str:
+    """A compiler chooses instructions by the CPU's features and model, and folds constants with the C library."""
+    described = []
+    with suppress(OSError), open("/proc/cpuinfo") as file:
+        first = takewhile(str.strip, file)
+        described = [line for line in first if line.partition(":")[0].strip() in _CPU_FIELDS]
+    features = import_module("numpy._core._multiarray_umath").__cpu_features__
+    # Where the system does not describe its CPU, programs stay with the machine that made them.
+    cpu = described or [platform.node(), platform.processor(), platform.release()]
+    return repr([cpu, features, platform.system(), platform.machine(), platform.libc_ver()])
+
+
 def _load(path: Path) -> list[Array]:
     content = path.read_bytes()
     if content[:4] != _checksum(path, content[4:]):
@@ -98,22 +138,30 @@ def _checksum(path: Path, content: bytes) -> bytes:
 def prune(limit: int = MAX_BYTES) -> None:
     """Drops the entries that were used longest ago, until the rest fit. Other files neither count nor go."""
     candidates = []
-    with suppress(OSError):
-        for path in directory().iterdir():
-            # Another run may be pruning too.
-            with suppress(OSError):
-                named_like_ours = _ENTRY.fullmatch(path.name) or _DRAFT.fullmatch(path.name)
-                if named_like_ours and stat.S_ISREG((status := path.lstat()).st_mode):
-                    candidates.append((status.st_mtime, status.st_size, path))
+    for folder in (directory(), directory().with_name(_PROGRAMS)):
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                # Another run may be pruning too.
+                with suppress(OSError):
+                    named_like_ours = _ENTRY.fullmatch(entry.name) or _DRAFT.fullmatch(entry.name)
+                    if named_like_ours and stat.S_ISREG((status := entry.stat(follow_symlinks=False)).st_mode):
+                        candidates.append((status.st_mtime, status.st_size, entry.path))
     if sum(size for _, size, _ in candidates) <= limit:
         return
     for _, size, path in sorted(candidates, reverse=True):
         with suppress(OSError):
             if _starts_like_an_entry(path) and (limit := limit - size) < 0:
-                path.unlink()
+                os.unlink(path)
 
 
-def _starts_like_an_entry(path: Path) -> bool:
+def prune_if_due() -> None:
+    """Listing a full cache takes longer than a short call of the API does."""
+    if time.monotonic() >= _next_pruning.get(folder := directory().absolute(), 0.0):
+        prune()
+        _next_pruning[folder] = time.monotonic() + PRUNE_EVERY_SECONDS
+
+
+def _starts_like_an_entry(path: str) -> bool:
     """The name is not enough, since other programs name files by a digest too."""
-    with path.open("rb") as file:
+    with open(path, "rb") as file:
         return file.read(10)[4:] == b"\x93NUMPY"

@@ -3,23 +3,29 @@
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
+from functools import cache
+from importlib import metadata
 from itertools import groupby
 from pathlib import Path
 
-from conformance.backends.registry import traits
+from conformance.backends.registry import BUILTIN, traits
 from conformance.families.case import Case, Settings
 from conformance.inputs.scope import changes_the_points
+from conformance.isolation.child import can_fork
+from conformance.isolation.kept_workers import KeptPool
 from conformance.isolation.pool import Pool, WorkerDied
 from conformance.judge.baselines.gate import Gate
 from conformance.judge.baselines.scopes import NO_INPUT_IN_SCOPE
-from conformance.oracle.cache import prune
+from conformance.oracle.cache import prune_if_due
 from conformance.results import REVISION, BackendInfo, Environment, Result, Run
 from conformance.runner.executor import Executor, blank_result, executors
 
 OPS_PER_COMPILATION = 6
 
+_version = cache(metadata.version)
 
+
+@cache
 def cpu_name() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().split("\n\n")[0].splitlines() if cpuinfo.exists() else []
@@ -31,11 +37,11 @@ def cpu_name() -> str:
 
 def environment() -> Environment:
     return Environment(
-        conformance=version("op-conformance"),
+        conformance=_version("op-conformance"),
         python=platform.python_version(),
         platform=" ".join([platform.system(), platform.machine(), *platform.libc_ver()]).strip(),
         cpu=cpu_name(),
-        oracle={name: version(name) for name in ("mpmath", "python-flint", "numpy", "scipy")},
+        oracle={name: _version(name) for name in ("mpmath", "python-flint", "numpy", "scipy")},
     )
 
 
@@ -70,7 +76,7 @@ class Session:
         results = [self.results[name] for name in order if name in self.results]
         self.environment.backends = {r.backend: i for r in results if (i := self.environment.backends.get(r.backend))}
         if self.settings.cache:
-            prune()
+            prune_if_due()
         quick, profile = self.settings.quick or partial_inputs, self.settings.profile.name
         asked, strict = self.settings.asked, self.gate.strict
         if complete and strict:
@@ -105,6 +111,7 @@ class Bundle:
     cases: tuple[Case, ...]
 
     def __call__(self, executor: Executor) -> Iterator[tuple[Result, BackendInfo]]:
+        executor.backend(self.cases[0].target).keeps_programs = executor.settings.cache
         executor.prepare(self.cases)
         for case in self.cases:
             yield executor.run(case), executor.backend(case.target).info
@@ -117,15 +124,18 @@ def bundled(cases: Sequence[Case]) -> list[Bundle]:
 
 
 def run_cases(
-    cases: Sequence[Case], session: Session, jobs: int, on_result: Callable[[Result], None] = lambda result: None
-) -> Run:
-    """Ctrl-C gives the results so far, marked incomplete."""
+    cases: Sequence[Case], session: Session, jobs: int, on_result: Callable[[Result], None] = lambda result: None,
+    *, keep_worker: bool = False,
+) -> Run:  # fmt: skip
+    """Ctrl-C gives the results so far, marked incomplete. With `keep_worker`, a later run may use the same worker."""
     bundles = bundled(cases)
     if len(bundles) < 2 * jobs and not any(traits(case.target).batches for case in cases):
         bundles = [Bundle((case,)) for case in cases]
-    complete = True
+    complete, set_up = True, executors(session.settings)
+    # A worker imports a plug-in's adapter, which may be code that the user is editing.
+    keeps = keep_worker and jobs == 1 and can_fork() and all(case.target.backend in BUILTIN for case in cases)
     try:
-        with Pool(executors(session.settings), jobs) as pool:
+        with KeptPool(set_up) if keeps else Pool(set_up, jobs) as pool:
             for bundle, item in pool.run(bundles):
                 if not isinstance(item, WorkerDied):
                     on_result(session.add(*item))

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 
-from conformance.backends import cpu
+from conformance.backends import cpu, stored_programs
 from conformance.backends.base import Backend, Failed, Function, Staged, Tensor, function_of
 from conformance.backends.libraries.array_spellings.jax import SPELLINGS
+from conformance.backends.libraries.jax_cache import keep_programs
 from conformance.backends.protocol import Failure, OpName
 from conformance.backends.refusals import Refusals, describe
 from conformance.backends.reproducer import Script
@@ -104,6 +105,9 @@ class Jax(Backend):
         jax.config.update("jax_default_device", self.device)
         if platform != "cpu":
             jax.config.update("jax_default_matmul_precision", "tensorfloat32" if self.target.tf32 else "highest")
+        # A program for another device depends on its driver and tools too, which no key here covers.
+        elif stored_programs.store:
+            keep_programs(stored_programs.store)
         self._device_source = f"jax.devices({platform!r})[{int(index or 0)}]"
         self._precision = jax.config.jax_default_matmul_precision
         self._executables = 0
