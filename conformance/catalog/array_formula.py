@@ -109,7 +109,7 @@ class ArrayFormula(Op, kw_only=True, frozen=True):
             values = (forms[0].values if forms else self.signature.defaults) | given | variant
             # Naming an argument at all, but for None, brings it back.
             values = {key: value for key, value in values.items() if key not in self.arguments or value is None}
-            if not forms:
+            if not forms and not options["fills"]:
                 options["fills"] = "all"
             forms.append(ArrayCallForm(name, values, **options))
         return forms

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from conformance.catalog.array_formula import ArrayCallForm, ArrayFormula
 from conformance.errors import UsageError
-from conformance.families.array_trial import Question, trial_of
+from conformance.families.array_question import Question
+from conformance.families.array_trial import trial_of
 from conformance.families.arrays import shapes_for
 from conformance.families.case import Case, Context, Trial
 from conformance.formats import Format

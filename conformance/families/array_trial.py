@@ -1,15 +1,14 @@
 """One call of an op with an array formula: what is sent, and how what comes back is scored."""
 
-import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from conformance.backends.protocol import Call, NoGradient, OpName, Replay
-from conformance.catalog.array_formula import ArrayCallForm, ArrayFormula, Traced
-from conformance.catalog.op import Wrapping
+from conformance.backends.protocol import Call, NoGradient, Replay
+from conformance.catalog.array_formula import ArrayFormula
+from conformance.families.array_question import Question
 from conformance.families.arrays import derivative, index_in
 from conformance.families.case import Case, Context, Outputs, Trial, Witness
 from conformance.formats import Array, format_of
@@ -21,103 +20,15 @@ from conformance.judge.profile import Budget
 from conformance.judge.scored import Point, Sampling, Scored
 from conformance.judge.scores import score_discrete
 from conformance.judge.tally import NO_REFERENCE, Tally
-from conformance.oracle.array_formula import COLUMNS, FEW_RUNS, MANY_RUNS, Estimate, columns, derivatives
+from conformance.oracle.array_formula import COLUMNS, FEW_RUNS, MANY_RUNS, Estimate, columns
 from conformance.oracle.cache import cached
 from conformance.oracle.exact import Exact
 from conformance.oracle.rounding.runs import Model
 from conformance.program.arrays import moving
 from conformance.program.arrays.elementwise import in_float64
 from conformance.program.arrays.linear_algebra import by_norm
-from conformance.program.arrays.node import Node, apply, cast, placeholder
-from conformance.results import FORWARD_MODE, SECOND_ORDER, ArrayWitness, Finding, Params
-
-
-@dataclass(frozen=True)
-class Question:
-    """The values of one call form, or one of its derivatives. Its graph serves every fill."""
-
-    op: ArrayFormula
-    case: Case
-    form: ArrayCallForm
-    traced: Traced
-    wrt: tuple[str, ...] = ()  # for `grad` all at once; for a second derivative the first and the second
-
-    @classmethod
-    def all_of(cls, op: ArrayFormula, case: Case, form: ArrayCallForm, traced: Traced) -> Iterator["Question"]:
-        free = tuple(name for name in traced.inputs if op.is_differentiated(name, case.fmt))
-        each: dict[str, list[tuple[str, ...]]] = {"forward": [()], "grad": [free], "jvp": [(name,) for name in free]}
-        for wrt in each.get(case.check, [(free[0], name) for name in free]):
-            yield cls(op, case, form, traced, wrt)
-
-    @cached_property
-    def judged(self) -> list[Node]:
-        """The outputs, or their magnitudes where the sign is the library's choice."""
-        pairs = zip(self.op.outputs, self.traced.outputs, strict=True)
-        return [apply("abs", node) if name in self.op.up_to_sign else node for name, node in pairs]
-
-    @cached_property
-    def extra_inputs(self) -> list[tuple[Node, bool]]:
-        """A second derivative's inner weights or tangent, and then the seed. Each says if it must be Hermitian."""
-        check, output = self.case.check, (self.judged[0], False)
-        arguments = [(self.traced.inputs[name], self.op.arguments[name].hermitian) for name in self.wrt]
-        like = {"forward": [], "grad": [output], "grad2": [output, *arguments[:1]]}.get(check, arguments)
-        return [(placeholder(node.shape, node.fmt), hermitian) for node, hermitian in like]
-
-    @cached_property
-    def model(self) -> Model:
-        if not self.wrt:
-            return Model(self.judged)
-        *inner, seed = (node for node, _ in self.extra_inputs)
-        wrt = [self.traced.inputs[name] for name in self.wrt]
-        return Model(derivatives(self.case.check, self.judged[0], wrt, seed, *inner), self.judged[:1])
-
-    @property
-    def results(self) -> list[Node]:
-        """Nodes with the shapes and dtypes of what the call gives."""
-        if not self.wrt or self.case.check in FORWARD_MODE:
-            return self.judged[:1] if self.wrt else self.traced.outputs
-        return [self.traced.inputs[name] for name in self.wrt[self.case.check == "grad2" :]]
-
-    def derivative_of(self, output: int) -> tuple[int, ...]:
-        """By the positions of the op's arguments, those that are left out included."""
-        names = self.wrt[output : output + 1] if self.case.check == "grad" else self.wrt
-        return tuple(map(self.op.argument_names.index, names))
-
-    @property
-    def params(self) -> Params:
-        values = {name: self.form.values[name] for name in self.op.signature.defaults}
-        chosen = {"dtype": self.case.fmt.name} if self.op.takes_dtype else {}
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()} | chosen
-
-    @property
-    def shown_params(self) -> Params:
-        """JSON has no infinity."""
-        return {name: str(value) if value in (np.inf, -np.inf) else value for name, value in self.params.items()}
-
-    def name(self, result: str = "{call}") -> OpName:
-        """With a tangent or weights of ones, many second derivatives are zero, so the call brings its own."""
-        given, check = list(self.traced.inputs), self.case.check
-        arguments = {name: f"{{{at}}}" for at, name in enumerate(given)}
-        if self.form.channels_last:
-            arguments[given[0]] = "{channels_last}({0})"
-        if check == "jvp2":
-            arguments[self.wrt[0]] = f"({arguments[self.wrt[0]]} + {{{len(given)}}} * {{{len(given) + 1}}})"
-        signature = self.case.name.signature
-        if self.wrt and (check == "grad2" or self.op.outputs[0] in self.op.up_to_sign):
-            result += "[0]" * signature.several_outputs
-            result = f"abs({result})" if self.op.outputs[0] in self.op.up_to_sign else result
-            result = f"({result}) * {{{len(given)}}}" if check == "grad2" else result
-            signature = replace(signature, several_outputs=False)
-        wrapping = Wrapping(tuple(arguments.get(name, "None") for name in self.op.arguments), result)
-        return replace(self.case.name, signature=replace(signature, wrapping=wrapping))
-
-    @property
-    def wrt_in_call(self) -> tuple[tuple[int, ...], ...]:
-        given = list(self.traced.inputs)
-        positions = tuple(map(given.index, self.wrt))
-        if self.case.check in SECOND_ORDER:
-            return ((len(given), positions[1]) if self.case.check == "jvp2" else positions,)
-        return tuple((position,) for position in positions)
+from conformance.program.arrays.node import Node, cast, placeholder
+from conformance.results import ArrayWitness, Finding
 
 
 def trials_of_first_call(
@@ -253,11 +164,7 @@ class _Run:
         if (got := derivative(value, wrt, node.shape, node.fmt, tally, is_zero=is_zero)) is None:
             return None
         name, fmt = "" if wrt else question.op.outputs[at], format_of(got.dtype)
-        if (
-            wrt
-            and question.case.check not in FORWARD_MODE
-            and question.op.arguments[question.op.argument_names[wrt[-1]]].hermitian
-        ):
+        if question.is_hermitian_gradient(at):
             # No change that keeps the argument Hermitian sees the rest.
             got = fmt.array(fmt.widen(got) / 2 + fmt.widen(got).conj().swapaxes(-1, -2) / 2)
         if name in question.op.up_to_sign:
@@ -302,15 +209,15 @@ class _Run:
 
     def explain(self, finding: Finding, point: Point) -> Witness:
         question, witness, index, right = self.question, Witness(), tuple[int, ...](), ""
-        call = self.call if point.error is None else self._showing(point.output)
+        call = self.call if point.error is None else question.showing(self.call, point.output)
         if point.values and point.index is not None:
             want, got = point.arrays()
-            fmt, index = format_of(got.dtype), index_in(self._shape_of(point.output), point.index)
+            fmt, index = format_of(got.dtype), index_in(question.shape_of(point.output), point.index)
             right = repr(fmt.widen(want).item())
             witness.got, witness.want = fmt.encode(got[0]), fmt.encode(fmt.widen(want).item())
             witness.why = derived.why(self.budget, fmt) if fmt.inexact else "exact"
         elif point.error is not None:
-            index = (0,) * len(self._shape_of(0))
+            index = (0,) * len(question.shape_of(0))
         shapes = [list(node.shape) for node in question.traced.inputs.values()]
         params = question.shown_params | {name: None for name in question.op.arguments if name in question.form.values}
         witness.array = ArrayWitness(self.fill, shapes, self.context.settings.seed, list(index), params)
@@ -318,38 +225,3 @@ class _Run:
         if call:
             witness.replay = Replay(call, tuple(source.source for source in self._sent), index, right)
         return witness
-
-    def _shape_of(self, output: int) -> tuple[int, ...]:
-        question = self.question
-        if output < len(question.results):
-            return question.results[output].shape
-        identity = question.op.identities[output - len(question.results)]
-        return question.op.sides(identity, question.traced.names, question.traced.outputs, question.case.fmt)[0].shape
-
-    def _showing(self, output: int) -> Call | None:
-        """The call, changed so that its first value is this output, or the left side of this identity."""
-        question, op = self.question, self.question.op
-        if question.wrt:
-            return replace(self.call, wrt=self.call.wrt[output : output + 1])
-        if output < len(op.outputs):
-            shown = f"abs({op.outputs[output]})" if op.outputs[output] in op.up_to_sign else op.outputs[output]
-        elif not (shown := _as_source(op.identities[output - len(op.outputs)].partition("==")[0], question)):
-            return None
-        if shown == op.outputs[0]:
-            return self.call
-        several = len(op.outputs) > 1
-        names = ", ".join([*op.outputs, *question.traced.inputs])
-        given = ", ".join(f"{{{at}}}" for at in range(len(question.traced.inputs)))
-        body = f"[{shown}]" if several else shown
-        return replace(self.call, op=question.name(f"(lambda {names}: {body})({'*' * several}{{call}}, {given})"))
-
-
-def _as_source(side: str, question: Question) -> str:
-    """Empty unless it uses only arrays, operators and `adjoint`, which every library has."""
-    tree = ast.parse(side.strip(), mode="eval")
-    known = {*question.op.outputs, *question.traced.inputs, "adjoint"}
-    is_plain = all(
-        part.id in known if isinstance(part, ast.Name) else not isinstance(getattr(part, "value", None), str)
-        for part in ast.walk(tree)
-    )
-    return ast.unparse(tree).replace("adjoint(", "{adjoint}(") if is_plain else ""

@@ -83,7 +83,7 @@ def _graded(fmt: Format, shape: Shape, stream: Recipe) -> Recipe:
         reflection = length * apply(np.eye, size) - 2 * v * v.then("swapaxes", -1, -2)
         return let(reflection, lambda h: apply(np.matmul, h * apply(np.ldexp, 1.0, bits), h))
 
-    square = let(stream.then("randint", 1, 4, (*shape[:-2], size, 1)), of_vector) * power_of_two(
-        -2 * size.bit_length() - 4
-    )
+    square = let(stream.then("randint", 1, 4, (*shape[:-2], size, 1)), of_vector)
+    # The factor fills every bit. With few bits, even an unstable algorithm would be exact.
+    square = square * (0.7 * power_of_two(-2 * size.bit_length() - 4))
     return square if m == n else square.then("take", list(range(m)), -2).then("take", list(range(n)), -1)

@@ -1,0 +1,184 @@
+"""Ops that are given by an array formula: sound code passes, faulty code fails, and the formulas mean what they say."""
+
+import subprocess
+import sys
+
+import gfloat
+import ml_dtypes
+import numpy as np
+import pytest
+from array_runs import assert_pass, faults, needs, run
+from gfloat import formats
+
+from conformance.backends.protocol import Target, Traits
+from conformance.catalog.tables import load_catalog
+from conformance.families import family_of
+from conformance.families.case import Context, Settings
+from conformance.judge.findings import failed_together
+from conformance.judge.profile import load_profile
+from conformance.judge.tally import Tally
+from conformance.program.arrays.evaluation import Program
+from conformance.runner.plan import Selection, plan
+
+CATALOG = load_catalog()
+OPS = [op.name for op in CATALOG.ops.values() if op.family == "array"]
+CI_OPS = ("attention", "layer_norm", "resize", "solve")
+
+
+def trials_of(op, dtypes=("float32",), check="forward", params=None):
+    selection = Selection([Target("numpy", impl="kernel")], [op], dtypes, [check], params or {})
+    context = Context(Settings(load_profile("default", CATALOG), cache=False), Traits(), None)
+    for case in plan(selection, CATALOG):
+        yield case, list(family_of(case.op).trials(case, context))
+
+
+@pytest.mark.parametrize("op", [op if op in CI_OPS else pytest.param(op, marks=pytest.mark.slow) for op in OPS])
+def test_the_formula_computed_in_float32_passes(op):
+    dtype = "float32" if "float32" in CATALOG.ops[op].dtype_names else "complex64"
+    for case, trials in trials_of(op, [dtype]):
+        tally, forms = Tally(), {form.name: form for form in case.op.call_forms(case.params)}
+        # Computed as written, the squares of huge and tiny values leave float32, and exp(-300) is zero.
+        for trial in (t for t in trials if t.label.startswith(("ordinary", "large mean", "ill-conditioned"))):
+            traced = case.op.trace(forms[trial.label.partition(", ")[2]], case.fmt)
+            inputs = dict(zip(traced.inputs.values(), trial.call.args, strict=True))
+            values = Program(traced.outputs).run(inputs, real=np.float32)
+            arrays = [np.asarray(value, node.fmt.dtype) for value, node in zip(values, traced.outputs, strict=True)]
+            for scored in trial.score(arrays, tally):
+                tally.add(scored)
+        failed = [(cell.name, found.kind) for cell, found in (*tally.failures(), *failed_together(tally))]
+        assert tally.points and [each for each in failed if each[1] not in ("small_part", "flush")] == []
+
+
+def rms_norm(x, weight, eps, *, total=np.float32, eps_outside=False, divisor=0, scaled=True):
+    wide = x.astype(np.float32)
+    with np.errstate(all="ignore"):
+        top = np.maximum(np.abs(wide).max(-1, keepdims=True), 1) if scaled else np.float32(1)
+        squares = ((wide / top) ** 2).astype(total)
+        mean = np.cumsum(squares, -1, total)[:, -1:].astype(np.float32) / np.float32(x.shape[-1] - divisor)
+        y = wide / top / (np.sqrt(mean) + eps if eps_outside else np.sqrt(mean + np.float32(eps) / top / top))
+        return (y if weight is None else y * weight.astype(np.float32)).astype(x.dtype)
+
+
+def test_a_sound_norm_passes_everywhere():
+    assert_pass(run("rms_norm", "float32,bfloat16,float16", kernel=rms_norm))
+
+
+@pytest.mark.parametrize(
+    ("fault", "dtype", "region"),
+    [
+        ({"total": ml_dtypes.bfloat16}, "bfloat16", "ordinary, wide"),
+        ({"eps_outside": True}, "bfloat16", "ordinary, short"),
+        ({"divisor": 1}, "float16", "ordinary, no weights"),
+        ({"scaled": False}, "float32", "huge, short"),
+    ],
+)
+def test_a_faulty_norm_fails(fault, dtype, region):
+    results = run("rms_norm", dtype, kernel=lambda x, weight, eps: rms_norm(x, weight, eps, **fault))
+    assert region in {finding.region for finding in faults(results)}
+
+
+def test_a_factorisation_may_choose_its_signs_but_must_multiply_back():
+    def flipped(a, both):
+        q, r = np.linalg.qr(a)
+        return -q, -r if both else r
+
+    assert_pass(run("qr", "float32", kernel=lambda a: flipped(a, both=True)))
+    found = faults(run("qr", "float32", kernel=lambda a: flipped(a, both=False)))
+    assert {(finding.kind, finding.message) for finding in found} == {("property", "q @ r == a does not hold")}
+
+
+def test_a_solution_through_the_inverse_is_not_backward_stable():
+    def cramer(a, b):
+        if a.shape[-1] != 3:
+            return np.linalg.solve(a, b)
+        with np.errstate(all="ignore"):
+            cofactors = np.cross(np.roll(a, -1, -2), np.roll(a, -2, -2))
+            return cofactors.mT @ b / (a[:, :1] * cofactors[:, :1]).sum(-1, keepdims=True)
+
+    regions = {finding.region for finding in faults(run("solve", "float64", kernel=cramer))}
+    assert "ill-conditioned, 3 by 3" in regions and "ordinary, 4 by 4" not in regions
+
+
+def test_a_cholesky_factor_of_an_indefinite_matrix_must_not_be_silent():
+    def silent(a):
+        try:
+            return np.linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            return np.tril(a)
+
+    assert_pass(run("cholesky", "float32"))
+    assert {finding.region[:8] for finding in faults(run("cholesky", "float32", kernel=silent))} == {"singular"}
+
+
+def test_equal_elements_may_come_in_any_order_but_indices_must_be_right():
+    def top_k(x, k, shift=0):
+        order = np.argsort(-x.astype(float), kind="stable")[:, :k]
+        return np.take_along_axis(x, order, -1), order + shift
+
+    assert_pass(run("top_k", "int32,bfloat16", kernel=top_k))
+    found = faults(run("top_k", "float32", kernel=lambda x, k: top_k(x, k, shift=1)))
+    assert {finding.message for finding in found} == {"output indices"}
+
+
+ELEMENTS = {
+    "e4m3": formats.format_info_ocp_e4m3, "e5m2": formats.format_info_ocp_e5m2, "e2m3": formats.format_info_ocp_e2m3,
+    "e3m2": formats.format_info_ocp_e3m2, "e2m1": formats.format_info_ocp_e2m1,
+}  # fmt: skip
+
+
+def by_gfloat(block, element, scale):
+    info = ELEMENTS[element]
+    if scale == "floor":
+        block_format = gfloat.BlockFormatInfo("mx", info, 32, formats.format_info_ocp_e8m0)
+        return gfloat.quantize_block(block_format, block, gfloat.compute_scale_amax)
+    shared = gfloat.round_float(formats.format_info_ocp_e4m3, np.abs(block).max() / info.max, sat=True)
+    return shared * gfloat.round_ndarray(info, block / shared, sat=True) if shared else 0 * block
+
+
+@pytest.mark.parametrize(("element", "scale"), [*((name, "floor") for name in ELEMENTS), ("e2m1", "e4m3")])
+def test_blocks_are_quantised_as_gfloat_does(element, scale):
+    ((_, trials),) = trials_of("quantize_blocks", params={"element": element, "scale": scale})
+    for trial in (trial for trial in trials if not trial.label.startswith("non-finite")):
+        blocks = trial.call.args[0].astype(float).reshape(-1, 16 if scale == "e4m3" else 32)
+        theirs = [by_gfloat(block, element, scale) for block in blocks]
+        np.testing.assert_array_equal(trial.answer()[0].ravel(), np.ravel(theirs), trial.label)
+
+
+def test_a_scope_holds_for_arrays():
+    def in_range(x, weight, eps):
+        assert np.abs(x.astype(float)).max() <= 8 and x.shape == (3, 40)
+        return rms_norm(x, weight, eps, scaled=False)
+
+    def summed(x, axis, keepdims):
+        assert np.abs(x).max() <= 8 and x.shape == (3, 40)
+        return x.sum(axis, keepdims=keepdims)
+
+    scope = {"range": (-8.0, 8.0), "shape": ("3,40",)}
+    assert_pass(run("rms_norm", "float32", kernel=in_range, **scope) + run("sum", "float32", kernel=summed, **scope))
+
+
+# Library and release, op, check, dtype, parameters, and a region in which something is `wrong`.
+REPORTED = [
+    ("torch", "2.13", "vector_norm", "forward", "float32", ("ord=64",), "mixed magnitudes, short"),
+    ("torch", "2.13", "cumulative_prod", "jvp2", "float64", (), "ordinary, short"),
+    ("torch", "2.13", "binary_cross_entropy_with_logits", "forward", "float32", (), "non-finite, short"),
+    ("torch", "2.13", "attention", "forward", "float32", (), "non-finite, short"),
+    ("torch", "2.13", "det", "grad", "float64", (), "singular, 2 by 2"),
+    ("torch", "2.13", "det", "jvp2", "float64", (), "ordinary, 2 by 2"),
+    ("torch:compile", "2.13", "min", "forward", "int8", (), "integers, vector"),
+    ("mlx", "0.32", "var", "forward", "float32", (), "large mean, long rows"),
+    ("onnxruntime", "1.32", "normalize", "forward", "float32", (), "huge, short"),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("backend", "op", "check", "dtype", "param", "region"),
+    [pytest.param(name, *row, marks=needs(name.partition(":")[0], release)) for name, release, *row in REPORTED],
+)
+def test_the_reported_fault_is_found_and_its_reproducer_shows_it(backend, op, check, dtype, param, region):
+    found = faults(run(op, dtype, backend=backend, check=check, param=param))
+    finding = next(finding for finding in found if (finding.region, finding.severity) == (region, "wrong"))
+    shown = subprocess.run([sys.executable, "-c", finding.reproducer], capture_output=True, text=True, check=True)
+    got, want = (float(line.split()[1].strip("'")) for line in shown.stdout.splitlines())
+    assert not np.isclose(got, want, rtol=1e-3, atol=0, equal_nan=True)

@@ -1,0 +1,45 @@
+"""What revision 3 finds anew must not fail a gate that revision 2 recorded, and all else still must."""
+
+import pytest
+
+from conformance.judge.baselines.gate import Gate
+from conformance.results import Environment, Finding, Result
+
+
+def status(tmp_path, revision, op, check="forward", params=None, region="ordinary, short", **fields):
+    (path := tmp_path / "known.toml").write_text(f"format = 2\n[recorded.numpy]\nrevision = {revision}\n")
+    fields = {"kind": "accuracy", "severity": "wrong", "cells": {region: (1e6, 1e5)}} | fields
+    names = {"backend": "numpy", "mode": "eager", "dtype": "float32", "op": op, "check": check, "params": params or {}}
+    result = Result(**names, status="fail", points=1, findings=[Finding(region=region, **fields)])
+    Gate(path).apply(result, Environment(), 0, "default")
+    return result.status
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"op": "layer_norm"},
+        {"op": "exp", "check": "jvp2"},
+        {"op": "sum", "check": "grad2"},
+        {"op": "pow", "params": {"call": "scalar"}},
+        {"op": "vector_norm", "params": {"ord": 3}},
+        {"op": "var", "region": "large mean, long rows"},
+        {"op": "exp2", "check": "grad", "kind": "nonfinite", "earlier": {"1": {}}},
+    ],
+)
+def test_a_newer_finding_is_unreviewed_until_it_is_recorded(tmp_path, case):
+    assert (status(tmp_path, 2, **case), status(tmp_path, 3, **case)) == ("unreviewed", "fail")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"op": "var"},
+        {"op": "exp", "check": "grad2"},
+        {"op": "exp2", "check": "grad", "kind": "nonfinite"},
+        {"op": "exp", "earlier": {"1": {}}},
+        {"op": "matmul", "params": {"transpose_a": True}},
+    ],
+)
+def test_an_older_finding_still_fails(tmp_path, case):
+    assert status(tmp_path, 2, **case) == "fail"
