@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from pages import ROOT, follow, section
+from pages import follow, section
 
 from conformance.backends import registry
 
