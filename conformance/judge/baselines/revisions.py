@@ -11,6 +11,7 @@ INTRODUCED = {"bias": 2, "spread": 2, "not_judged": 2}
 # Revision 3 gave the reductions these sizes, and zeta other inputs altogether.
 _SIZES_OF_3 = (", vector", ", long rows")
 _REDONE_IN_3 = ("zeta",)
+_FORMER_FLOOR_DIVIDE_ULP = 2  # in 16 bits
 
 
 def first_revision(result: Result) -> int:
@@ -30,20 +31,27 @@ def is_newer(result: Result, revision: int) -> bool:
     return first_revision(result) > revision
 
 
-def _needs_revision_3(finding: Finding, result: Result) -> bool:
-    if result.compared or not finding.cells:
-        return not result.compared and all(part.endswith(_SIZES_OF_3) for part in finding.region.split(" or "))
-    if result.op == "floor_divide" and result.dtype in ("float16", "bfloat16"):
-        return finding.kind == "accuracy" and finding.worst_error <= 2
-    return result.op in _REDONE_IN_3 or all(cell.endswith(_SIZES_OF_3) for cell in finding.cells)
+def _before_revision_3(finding: Finding, result: Result) -> Finding | None:
+    """Without the cells that only its inputs and budgets reach."""
+    if result.compared:
+        return finding
+    if result.op in _REDONE_IN_3 or all(part.endswith(_SIZES_OF_3) for part in finding.region.split(" or ")):
+        return None
+    is_narrow = result.dtype in ("float16", "bfloat16")
+    if not is_narrow or (result.op, result.check, finding.kind) != ("floor_divide", "forward", "accuracy"):
+        return finding
+    cells = {name: worst for name, worst in finding.cells.items() if worst[0] > _FORMER_FLOOR_DIVIDE_ULP}
+    return replace(finding, cells=cells, tails={}) if cells else None
 
 
 def as_of(revision: int, finding: Finding, result: Result) -> Finding | None:
     """The finding as the rules and inputs of that revision would have given it, or None if they would not."""
     if is_newer(result, revision) or INTRODUCED.get(finding.kind, 1) > revision:
         return None
-    if revision < 3 and _needs_revision_3(finding, result):
-        return None
+    if revision < 3:
+        if not (reached := _before_revision_3(finding, result)):
+            return None
+        finding = reached
     # Revisions 1 and 2 both let a derivative be lost where the value overflows.
     is_lost_slope = finding.kind == "nonfinite" and result.check != "forward" and revision == 2
     earlier = next((key for key in map(str, range(revision - is_lost_slope, REVISION)) if key in finding.earlier), None)
