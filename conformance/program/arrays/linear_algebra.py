@@ -15,7 +15,7 @@ from conformance.program.arrays.reducing import matmul, reduce, with_error
 FACTORISATIONS = ("solve", "determinant", "cholesky", "orthonormal", "eigenvectors", "spectrum")
 # Taylor's series to this degree is exact in 64 bits up to a norm of 1, and the squarings reach a norm of 256.
 _EXP_DEGREE, _EXP_SQUARINGS = 20, 8
-_PADE_ROUNDINGS = 32
+_PADE_ROUNDINGS = 64
 
 
 def by_norm(a: Node) -> Node:
