@@ -27,7 +27,7 @@ from conformance.isolation import loaded_files
 from conformance.isolation.channel import Channel, map_file
 from conformance.isolation.child import attach
 from conformance.isolation.messages import Ended, Imported, Open, Refusal, RowStarted, Start, Started, set_variables
-from conformance.oracle.cache import Programs
+from conformance.oracle.cache import programs
 
 
 def main() -> None:
@@ -77,7 +77,7 @@ def _open(order: Open) -> Backend:
     set_variables(order.variables)
     # The original may have listed a folder before the user wrote a module into it.
     importlib.invalidate_caches()
-    stored_programs.store = Programs() if order.keeps_programs else None
+    stored_programs.store = programs() if order.keeps_programs else None
     backend: Backend = registry.open_backend(order.target)
     return backend
 

@@ -1,4 +1,4 @@
-"""References and compiled programs on disk, shared by backends and workers. A cache that fails costs only time."""
+"""References, compiled programs and transcripts on disk, shared by workers. A cache that fails costs only time."""
 
 import hashlib
 import io
@@ -20,7 +20,7 @@ import numpy as np
 import platformdirs
 
 from conformance.errors import UsageError
-from conformance.files import write_atomically
+from conformance.files import CASES, shipped, write_atomically
 from conformance.formats import Array
 
 MAX_BYTES = 2**30
@@ -30,7 +30,7 @@ PRUNE_EVERY_SECONDS = 60
 _ENTRY = re.compile("[0-9a-f]{40}")
 # What `write_atomically` leaves of an entry if its process is killed.
 _DRAFT = re.compile(r"\.[0-9a-f]{40}\.[0-9a-f]{32}\.tmp")
-_PROGRAMS = "programs"
+_PROGRAMS, _TRANSCRIPTS = "programs", "transcripts"
 # As x86 and Arm name them.
 _CPU_FIELDS = ("vendor_id", "cpu family", "model", "model name", "flags", "CPU implementer", "CPU part", "Features")
 _SOURCES = ("oracle/**/*.py", "catalog/**/*.py", "program/**/*.py", "formats.py", "inputs/edges.py")
@@ -79,11 +79,11 @@ def cached(key: Sequence[str | Array], compute: Callable[[], list[Array]], *, en
     return arrays
 
 
-class Programs:
-    """What a library has compiled. The key must hold all that it depends on, but for the machine."""
+class ByteStore:
+    """An entry is found only under the same `context`, and on the same kind of machine."""
 
-    def __init__(self) -> None:
-        self._folder = directory().with_name(_PROGRAMS).absolute()
+    def __init__(self, folder: str, context: str = "") -> None:
+        self._folder, self._context = directory().with_name(folder).absolute(), context
 
     def get(self, key: str) -> bytes | None:
         with suppress(OSError, ValueError, EOFError):
@@ -96,7 +96,24 @@ class Programs:
             _store(self._path(key), [np.frombuffer(value, np.uint8)])
 
     def _path(self, key: str) -> Path:
-        return self._folder / hashlib.sha256(f"{_machine()} {key}".encode()).hexdigest()[:40]
+        return self._folder / hashlib.sha256(f"{_machine()} {self._context} {key}".encode()).hexdigest()[:40]
+
+
+def programs() -> ByteStore:
+    """What a library has compiled."""
+    return ByteStore(_PROGRAMS)
+
+
+def transcripts(context: str) -> ByteStore:
+    """The results of cases, which depend on all our code and tables."""
+    return ByteStore(_TRANSCRIPTS, f"{_package_digest()} {context}")
+
+
+@cache
+def _package_digest() -> str:
+    tables = (path for path in CASES.glob("*/*.toml") if path.parent != shipped("known"))
+    sources = [path.read_bytes() for path in sorted([*Path(__file__).parent.parent.rglob("*.py"), *tables])]
+    return hashlib.sha256(b"\0".join([_oracle_digest(), *sources])).hexdigest()
 
 
 @cache
@@ -138,7 +155,7 @@ def _checksum(path: Path, content: bytes) -> bytes:
 def prune(limit: int = MAX_BYTES) -> None:
     """Drops the entries that were used longest ago, until the rest fit. Other files neither count nor go."""
     candidates = []
-    for folder in (directory(), directory().with_name(_PROGRAMS)):
+    for folder in (directory(), *map(directory().with_name, (_PROGRAMS, _TRANSCRIPTS))):
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
                 # Another run may be pruning too.

@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from itertools import groupby
 from pathlib import Path
@@ -18,7 +18,8 @@ from conformance.judge.baselines.gate import Gate
 from conformance.judge.baselines.scopes import NO_INPUT_IN_SCOPE
 from conformance.oracle.cache import prune_if_due
 from conformance.results import REVISION, BackendInfo, Environment, Result, Run
-from conformance.runner.executor import Executor, blank_result, executors
+from conformance.runner.caching_executor import CachingExecutor
+from conformance.runner.executor import Executor, blank_result
 
 OPS_PER_COMPILATION = 6
 
@@ -111,7 +112,6 @@ class Bundle:
     cases: tuple[Case, ...]
 
     def __call__(self, executor: Executor) -> Iterator[tuple[Result, BackendInfo]]:
-        executor.backend(self.cases[0].target).keeps_programs = executor.settings.cache
         executor.prepare(self.cases)
         for case in self.cases:
             yield executor.run(case), executor.backend(case.target).info
@@ -131,7 +131,7 @@ def run_cases(
     bundles = bundled(cases)
     if len(bundles) < 2 * jobs and not any(traits(case.target).batches for case in cases):
         bundles = [Bundle((case,)) for case in cases]
-    complete, set_up = True, executors(session.settings)
+    complete, set_up = True, partial(CachingExecutor, session.settings)
     # A worker imports a plug-in's adapter, which may be code that the user is editing.
     keeps = keep_worker and jobs == 1 and can_fork() and all(case.target.backend in BUILTIN for case in cases)
     try:

@@ -60,7 +60,7 @@ def test_a_users_own_cache_comes_first(run, tmp_path, monkeypatch):
 
 def test_a_program_stays_with_its_cpu_and_counts_towards_the_limit(tmp_path, monkeypatch):
     monkeypatch.setenv("CONFORMANCE_CACHE", str(tmp_path))
-    programs = cache.Programs()
+    programs = cache.programs()
     programs.put("key", b"code")
     with monkeypatch.context() as patch:
         patch.setattr("numpy._core._multiarray_umath.__cpu_features__", {"AVX2": False})
