@@ -31,6 +31,12 @@ def is_importable(value: Any) -> bool:
     return found is value and value.__module__ != "__main__"
 
 
+def names_leading_to(value: Any) -> set[str]:
+    """The attribute of its module through which a pickle may find it. None leads into another function's body."""
+    qualname = str(getattr(value, "__qualname__", ""))
+    return set() if "<locals>" in qualname else {qualname.partition(".")[0]}
+
+
 def is_users(value: Any) -> bool:
     """Whether the code of a function, or of an object's class, is other than a library's."""
     if isinstance(value, FunctionType):
@@ -137,7 +143,7 @@ class Fingerprints:
     def _function(self, function: FunctionType) -> list[Any]:
         scope, code = function.__globals__, function.__code__
         names = {name for part in nested(code) for name in (*part.co_names, *part.co_consts) if isinstance(name, str)}
-        self.names |= {*names, function.__qualname__.partition(".")[0]}
+        self.names |= {*names, *names_leading_to(function)}
         self.modules |= {scope.get("__name__") or "__main__", function.__module__ or "__main__"}
         self.lazy_imports.update(imported_by(code, scope.get("__package__")))
         if getattr(sys.modules.get(scope.get("__name__", "")), "__dict__", None) is not scope:

@@ -31,6 +31,7 @@ from conformance.backends.user_code.fingerprint import (
     is_importable,
     is_users,
     library_of,
+    names_leading_to,
 )
 from conformance.backends.user_code.search_path import is_library
 from conformance.errors import UsageError
@@ -84,7 +85,7 @@ def pack(function: Any) -> bytes:
     seen, namespaces = Fingerprints(), dict[Any, _Namespace]()
     seen.of(function)
     # A library's wrapper, such as that of `lru_cache`, is pickled by its name.
-    seen.names.add(str(getattr(function, "__qualname__", "")).partition(".")[0])
+    seen.names |= names_leading_to(function)
     while waiting := _not_yet_packed(seen, namespaces):
         for namespace, name, value in waiting:
             fingerprint = seen.of(value)
