@@ -98,6 +98,7 @@ def test_what_a_function_started_ends_with_its_call():
     assert have_ended([process for process in psutil.process_iter() if process.pid == pid])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["host", "worker"])
 def test_a_kept_process_that_was_killed_is_replaced(victim):
     process = host() if victim == "host" else host().parent()
@@ -124,6 +125,7 @@ def test_ctrl_c_ends_the_worker_and_the_next_call_works():
     assert checked(lambda x: -x).status == "pass"
 
 
+@pytest.mark.slow
 def test_threads_get_their_own_answers():
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(lambda word: seen(lambda: word), "abcd")) == list("abcd")
