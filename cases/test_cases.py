@@ -7,7 +7,7 @@ from conformance.errors import UsageError
 from conformance.plugin import RECORD, request_of
 from conformance.report.terminal import failure_texts, finding_line
 from conformance.results import Run
-from conformance.runner.executor import Executor
+from conformance.runner.caching_executor import CachingExecutor
 from conformance.runner.session import bundled
 
 pytestmark = pytest.mark.conformance_case
@@ -23,7 +23,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="session")
 def executor(pytestconfig):
-    with Executor(request_of(pytestconfig).settings) as running:
+    with CachingExecutor(request_of(pytestconfig).settings) as running:
         yield running
 
 

@@ -114,7 +114,9 @@ def spoil(case: Case, settings: Settings, uniform_by: float = 0.0) -> Iterator[C
     context = Context(settings, Traits(has_strides=True), lambda call: Failure("unsupported", "there is no backend"))
     exact, step = _WholeCase(settings.profile.tolerate), 0.0
     uniform = {sign: _WholeCase(settings.profile.tolerate) for sign in (1, -1)}
-    has_identities = isinstance(case.op, ArrayFormula) and bool(case.op.identities) and case.check == "forward"
+    has_identities = (
+        isinstance(case.op, ArrayFormula) and bool(case.op.identities or case.op.conditions) and case.check == "forward"
+    )
     gross = {name: _Regions(settings.profile.tolerate, by_call=has_identities) for name in GROSS}
     for trial in family_of(case.op).trials(replace(case, target=_EVERY_SHAPE), context):
         answer, telling = trial.answer(), exact.tally.telling

@@ -1,6 +1,7 @@
 """An entry for an op on whole arrays that is given by a formula. docs/adding-an-op.md explains each key."""
 
 import keyword
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -67,6 +68,7 @@ class ArrayFormula(Op, kw_only=True, frozen=True):
     outputs: tuple[str, ...] = ("result",)
     up_to_sign: tuple[str, ...] = ()
     identities: tuple[str, ...] = ()
+    conditions: tuple[str, ...] = ()
     not_smooth: tuple[str, ...] = ()
     undefined: tuple[str, ...] = ()
     invalid: tuple[str, ...] = ()
@@ -94,7 +96,8 @@ class ArrayFormula(Op, kw_only=True, frozen=True):
         )  # fmt: skip
 
     def checks(self, fmt: Format) -> tuple[str, ...]:
-        return CHECKS if self.differentiable and fmt.inexact and fmt.bits >= 16 else ("forward",)
+        has_slopes = self.differentiable and any(self.is_differentiated(name, fmt) for name in self.arguments)
+        return CHECKS if has_slopes and fmt.inexact and fmt.bits >= 16 else ("forward",)
 
     def variant_params(self) -> list[Params]:
         return [dict(language.settings(text)) for text in self.variants] or [{}]
@@ -126,6 +129,8 @@ class ArrayFormula(Op, kw_only=True, frozen=True):
                     shape = language.evaluate(f"[{argument.shape}]", form.values)
                     if not all(type(size) is int and size >= 0 for size in shape):
                         raise UsageError(f"{shape} is not a list of whole numbers")
+                    if argument.hermitian and (len(shape) < 2 or shape[-1] != shape[-2]):
+                        raise UsageError(f"{shape} is not that of square matrices, which `hermitian` needs")
                 shapes[name] = shape
         return shapes
 
@@ -184,6 +189,10 @@ class ArrayFormula(Op, kw_only=True, frozen=True):
     def _verify_call(self, form: ArrayCallForm, fills: set[str]) -> None:
         if set(form.name) & set("<>") or " or " in f" {form.name} ":
             raise UsageError("a call's name may not have `<`, `>` or the word `or`")
+        texts = [self.formula, self.parameters, *self.identities, *self.conditions, *self.arguments]
+        texts += [text for argument in self.arguments.values() for text in (argument.shape, argument.below)]
+        read = {*re.findall(r"[^\W\d]\w*", " ".join(texts)), *_CALL_OPTIONS}
+        require_known("setting, which nothing reads:", form.values, read)
         if not isinstance(form.fills, tuple) and form.fills != "all":
             raise UsageError("fills: give 'all', or a list such as ['ones']")
         require_known("fill, which no argument has:", () if form.fills == "all" else map(str, form.fills), fills)
@@ -196,6 +205,15 @@ class ArrayFormula(Op, kw_only=True, frozen=True):
             for text in self.identities:
                 with naming("identities"):
                     self.sides(text, traced.names, traced.outputs, fmt)
+            for text in self.conditions:
+                with naming("conditions"):
+                    self.condition(text, traced.names, traced.outputs, fmt)
+
+    def condition(self, text: str, names: dict[str, Any], outputs: list[Node], fmt: Format) -> Node:
+        value = language.evaluate(text, names | dict(zip(self.outputs, outputs, strict=True)), fmt.part)
+        if not isinstance(value, Node) or value.fmt.kind != "bool":
+            raise UsageError(f"{text!r} is not a condition on arrays, as `indices >= 0` is")
+        return value
 
     def sides(self, identity: str, names: dict[str, Any], outputs: list[Node], fmt: Format) -> tuple[Node, Node]:
         """The left side reads the outputs, and the right side only the arguments."""

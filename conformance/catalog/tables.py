@@ -49,10 +49,13 @@ class Catalog:
     @cached_property
     def spellings(self) -> dict[str, Op]:
         """Every op by its name and by each alias."""
-        return {alias: op for op in self.ops.values() for alias in op.aliases} | self.ops
+        names = {alias: op for op in self.ops.values() for alias in op.aliases} | self.ops
+        # A user's alias keeps its meaning when a later release ships an op of that name.
+        own = {alias: self.ops[name] for name in self.own for alias in self.ops[name].aliases}
+        return names | {alias: op for alias, op in own.items() if names[alias].since > 1 and alias not in self.own}
 
     def find(self, name: str) -> Op:
-        op = self.ops.get(name) or self.spellings.get(name)
+        op = self.spellings.get(name)
         if op is None:
             raise unknown_op(name, self.spellings)
         return op

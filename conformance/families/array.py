@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from conformance.catalog.array_formula import ArrayCallForm, ArrayFormula
@@ -59,13 +60,15 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
 def _forms(op: ArrayFormula, case: Case, context: Context) -> list[ArrayCallForm]:
     forms, scope = op.call_forms(case.params), context.settings.scope
     if scope.shapes:
-        return [form for shape in scope.shapes for form in _of_own_shape(op, forms[0], shape, case.fmt)]
+        forms = [form for shape in scope.shapes for form in in_own_shape(op, case.params, shape, case.fmt)]
+    if not forms:
+        return []
     first, *rest = forms
     if scope.contiguous_only or not context.traits.has_strides:
         rest = [form for form in rest if not form.channels_last]
-    if case.fmt.part.bits == 64:
+    if case.fmt.part.bits == 64 and not scope.shapes:
         rest = [form for form in rest if sum(map(math.prod, op.shapes(form).values())) <= MAX_ELEMENTS_IN_64_BITS]
-    extent = shapes_for(case, context)
+    extent = Shapes.ALL if scope.shapes else shapes_for(case, context)
     if case.fmt.name == "complex64" and "float32" not in op.dtype_names and not context.settings.quick:
         extent = max(extent, Shapes.COMMON if case.check == "forward" else Shapes.PLAINEST)
     if case.check in ("jvp", *SECOND_ORDER):
@@ -77,20 +80,18 @@ def _forms(op: ArrayFormula, case: Case, context: Context) -> list[ArrayCallForm
     return [first, *[form for form in rest if form.long and wants_long][:1]]
 
 
-def _of_own_shape(op: ArrayFormula, form: ArrayCallForm, shape: Sequence[int], fmt: Format) -> list[ArrayCallForm]:
-    """The first call, with the first argument in the user's shape; or nothing, if the op cannot take that."""
+def in_own_shape(op: ArrayFormula, params: Params, shape: Sequence[int], fmt: Format) -> Iterator[ArrayCallForm]:
+    """Each call but the long ones, with its first argument in the user's shape, if it can take that."""
     name, first = next(iter(op.arguments.items()))
     sizes = [size.strip() for size in first.shape.split(",")]
-    values: dict[str, object] = {
-        size: length for size, length in zip(sizes, shape, strict=False) if size.isidentifier()
-    }
+    values: dict[str, object] = {size: n for size, n in zip(sizes, shape, strict=False) if size.isidentifier()}
     if sizes[-1].startswith("*"):
         values[sizes[-1][1:]] = tuple(shape[len(sizes) - 1 :])
-    form = replace(form, name="x".join(map(str, shape)) or "scalar", values=form.values | values)
-    try:
-        return [form] if op.trace(form, fmt).inputs[name].shape == tuple(shape) else []
-    except UsageError:
-        return []
+    for usual in op.call_forms(params):
+        form = replace(usual, name=f"{usual.name} in {'x'.join(map(str, shape))}", values=usual.values | values)
+        with suppress(UsageError):
+            fits = not form.long and op.trace(form, fmt).inputs[name].shape == tuple(shape)
+            yield from [form] * fits
 
 
 def _fills(op: ArrayFormula, case: Case, form: ArrayCallForm, context: Context) -> list[str]:
@@ -103,7 +104,7 @@ def _fills(op: ArrayFormula, case: Case, form: ArrayCallForm, context: Context) 
     if case.check != "forward":
         has_slopes = (fill for fill in names if fill not in (*op.not_smooth, *op.undefined, *op.invalid))
         names = [fill for fill in has_slopes if fill not in FILLS or FILLS[fill].has_derivatives]
-        if case.check != "grad" and form.name != next(iter(op.calls)):
+        if case.check != "grad" and not form.name.startswith(next(iter(op.calls))):
             names = []
     return [USUAL, *names[: 2 if context.settings.quick else None]]
 

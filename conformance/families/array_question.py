@@ -35,8 +35,10 @@ class Question:
     @classmethod
     def all_of(cls, op: ArrayFormula, case: Case, form: ArrayCallForm, traced: Traced) -> Iterator["Question"]:
         free = tuple(name for name in traced.inputs if op.is_differentiated(name, case.fmt))
+        if case.check != "forward" and not free:
+            return
         each: dict[str, list[tuple[str, ...]]] = {"forward": [()], "grad": [free], "jvp": [(name,) for name in free]}
-        for wrt in each.get(case.check, [(free[0], name) for name in free]):
+        for wrt in each.get(case.check, [(*free[:1], name) for name in free]):
             yield cls(op, case, form, traced, wrt)
 
     @cached_property

@@ -26,6 +26,7 @@ from conformance.oracle.exact import Exact
 from conformance.oracle.rounding.runs import Model
 from conformance.program.arrays import moving
 from conformance.program.arrays.elementwise import in_float64
+from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.linear_algebra import by_norm
 from conformance.program.arrays.node import Node, cast, placeholder
 from conformance.results import ArrayWitness, Finding
@@ -145,6 +146,7 @@ class _Run:
         if not self.question.wrt:
             arrays = [np.asarray(value) for value in values]
             found += [self._score_identity(at, arrays) for at in range(len(op.identities))]
+            found += [self._score_condition(text, arrays) for text in op.conditions]
         return found
 
     def _score_without_a_value(self, values: list[Array], tally: Tally) -> list[Scored]:
@@ -187,6 +189,15 @@ class _Run:
         message += ", in magnitude" * (name in question.op.up_to_sign)
         sampling = Sampling(not self.is_seeded, f"all values, {question.form.name}")
         return Scored(scores, self.label, (want, got), wrt, at, messages=message, sampling=sampling)
+
+    def _score_condition(self, text: str, values: list[Array]) -> Scored:
+        question = self.question
+        outputs = [placeholder(node.shape, node.fmt) for node in question.traced.outputs]
+        node = question.op.condition(text, question.traced.names, outputs, question.case.fmt)
+        (holds,) = Program([node]).run(self._inputs | dict(zip(outputs, values, strict=True)))
+        scores = score_discrete(np.asarray(holds.all()), np.asarray(True))
+        scores.label(scores.failing, "property")
+        return Scored(scores, self.label, messages=f"{text} does not hold")
 
     def _score_identity(self, at: int, values: list[Array]) -> Scored:
         """Small errors in norm, in each output, must explain how far its sides are apart."""

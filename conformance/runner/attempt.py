@@ -40,11 +40,11 @@ class Attempt:
         if isinstance(outcome := self._call(trial), Failure) and self._failed_parts:
             self._make_clear_of_failures(trial)
         else:
-            self._take(trial, outcome)
+            self.take(trial, outcome)
 
     def _make_clear_of_failures(self, planned: Trial) -> None:
         if trial := planned.avoiding(self._failed_parts) if planned.avoiding and self._failed_parts else planned:
-            self._take(trial, self._call(trial))
+            self.take(trial, self._call(trial))
         else:
             self.tally.leave_out(_points(planned), "an earlier call failed on such inputs")
 
@@ -59,7 +59,7 @@ class Attempt:
         """Says whether the other calls are worth making. A known fault in this one must not hide theirs."""
         outcome, tally = self._call(trial), self.tally
         if isinstance(outcome, Values):
-            had_values = self._take(trial, outcome)
+            had_values = self.take(trial, outcome)
             tally.past_former_end = spoil_the_values(faults_of(trial.call, outcome, trial.expect))
             if had_values and self.case.target.impl and tally.missing:
                 self._require_gradients(trial, outcome)
@@ -70,7 +70,7 @@ class Attempt:
         # After a hang, and a crash that costs a compilation, the others would mostly repeat it, each at that cost.
         cheap = outcome.kind == "exception" or (outcome.kind == "crash" and not self.context.traits.compile_seconds)
         if trial.may_raise or not cheap:
-            self._take(trial, outcome)
+            self.take(trial, outcome)
             return trial.may_raise
         self._take_in_parts(trial, outcome)
         return True
@@ -91,14 +91,14 @@ class Attempt:
         # A call that fails in every part, or only when it is whole, has no narrower region.
         narrowed = alike if 0 < len(alike) < len(done) else []
         for trial, outcome in narrowed or [(whole, failure)]:
-            self._take(trial, outcome)
+            self.take(trial, outcome)
         self._failed_parts = [trial for trial, _ in narrowed]
         self.tally.past_former_end = True
         for trial, outcome in done:
             if not any(trial is other for other, _ in alike):
-                self._take(trial, outcome)
+                self.take(trial, outcome)
 
-    def _take(self, trial: Trial, outcome: Outcome) -> bool:
+    def take(self, trial: Trial, outcome: Outcome) -> bool:
         """Says whether there were values to judge."""
         tally, faults = self.tally, faults_of(trial.call, outcome, trial.expect)
         tally.trial += 1

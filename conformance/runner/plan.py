@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from conformance.backends.base import Backend
 from conformance.backends.protocol import Failure, OpName, Step, Target
 from conformance.backends.registry import traits
+from conformance.catalog.array_formula import ArrayFormula
 from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.op import Op
 from conformance.catalog.tables import Catalog
 from conformance.errors import UsageError, require_known, unknown
 from conformance.families import call_forms, family_of
+from conformance.families.array import in_own_shape
 from conformance.families.case import Case
 from conformance.files import naming
 from conformance.formats import FORMATS, Format, expand_dtypes
@@ -108,6 +110,14 @@ def _checks_that_do_not_apply(selection: Selection, cases: Sequence[Case]) -> It
         if lacking := [op for op in ops if (op, check) not in had]:
             listed = ", ".join(lacking[:LISTED]) + f" and {len(lacking) - LISTED} more" * (len(lacking) > LISTED)
             yield f"The check {check} does not apply to {listed}: there is no such derivative in the selected dtypes."
+
+
+def shapes_that_do_not_fit(cases: Sequence[Case], shapes: Sequence[tuple[int, ...]]) -> Iterator[str]:
+    for case in {case.op.name: case for case in reversed(cases)}.values():
+        for shape in shapes:
+            if isinstance(op := case.op, ArrayFormula) and not any(in_own_shape(op, case.params, shape, case.fmt)):
+                name, first = next(iter(op.arguments.items()))
+                yield f"{op.name} was not tried in the shape {list(shape)}: its {name} has the shape [{first.shape}]."
 
 
 def default_dtypes(

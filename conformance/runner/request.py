@@ -29,7 +29,7 @@ from conformance.judge.baselines.gate import SHIPPED, Gate
 from conformance.judge.profile import load_profile
 from conformance.results import CHECKS, Params, Scope
 from conformance.runner import scope_options
-from conformance.runner.plan import Selection, plan
+from conformance.runner.plan import Selection, plan, shapes_that_do_not_fit
 from conformance.runner.project import DEFAULT_OUT, Project, nearest_project
 from conformance.runner.replay_file import Found, by_case, read_found
 from conformance.runner.session import Session
@@ -118,7 +118,7 @@ class Request:
             map(len, self.settings.extra_inputs.values())
         ):
             notes.append(f"{left_out:,} input(s) of --replay lie outside the scope, and were not tried.")
-        return [*notes, *self._planned[1]]
+        return [*notes, *self._planned[1], *shapes_that_do_not_fit(self._planned[0], self.settings.scope.shapes)]
 
     def jobs(self) -> int:
         return self.options.jobs or default_jobs(self.selection.targets)

@@ -200,7 +200,7 @@ class Climber:
             outcome = self.context.call(trial.call)
             if faults_of(trial.call, outcome, trial.expect) or not isinstance(outcome, Values):
                 # It becomes a finding as it is, since a second call may not fail.
-                attempt._take(trial, outcome)
+                attempt.take(trial, outcome)
                 return None
             if not isinstance(got := outcome.arrays[windows.output], np.ndarray):
                 return starts[:0], np.zeros(0)

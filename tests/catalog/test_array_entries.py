@@ -52,6 +52,13 @@ def test_the_page_names_every_function():
         ({"formula": "rows"}, "must give 1 array"),
         ({"formula": "x * 9 ** 9 ** 9"}, "may go up to 2,048"),
         ({"formula": "x + arange(10 ** 10)"}, "has over 33,554,432 elements"),
+        ({"formula": "x * 10 ** 1e9"}, "may go up to 2,048"),
+        ({"formula": "x * len('a' * 2048 * 2048)"}, "is longer than 2,048"),
+        ({"formula": "repeat(x, 10 ** 9, 0)"}, "has over 33,554,432 elements"),
+        ({"formula": "repeat(x, 2)"}, "repeat takes (x, times, axis)"),
+        ({"formula": "det(x)"}, "is not that of square matrices"),
+        ({"formula": "concatenate([x, x[:, :2]])"}, "do not fit"),
+        ({"call": "rows=3, n=4, lnog=True"}, "nothing reads: 'lnog'; did you mean long"),
         ({"shape": "rows, m"}, "arguments: x: shape: unknown name 'm'"),
         ({"shape": "rows, -n"}, "is not a list of whole numbers"),
         ({"fill": "unifrom"}, "did you mean uniform"),
@@ -65,6 +72,11 @@ def test_a_wrong_entry_is_refused_with_its_cause(tmp_path, change, words):
     (path := tmp_path / "ops.toml").write_text(ENTRY.format(**usual | change))
     with pytest.raises(UsageError, match=rf"ops.toml: \[mine\].*{re.escape(words)}"):
         load_catalog([path])
+
+
+def test_a_users_alias_keeps_its_meaning_beside_a_newer_op(tmp_path):
+    (path := tmp_path / "ops.toml").write_text('[mine]\nformula = "x"\naliases = ["rms_norm", "exp"]\n')
+    assert [load_catalog([path]).find(name).name for name in ("rms_norm", "exp")] == ["mine", "exp"]
 
 
 def test_a_module_s_function_with_the_name_of_a_new_op_is_checked_only_if_named(tmp_path):

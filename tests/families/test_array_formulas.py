@@ -117,7 +117,13 @@ def test_equal_elements_may_come_in_any_order_but_indices_must_be_right():
 
     assert_pass(run("top_k", "int32,bfloat16", kernel=top_k))
     found = faults(run("top_k", "float32", kernel=lambda x, k: top_k(x, k, shift=1)))
-    assert {finding.message for finding in found} == {"output indices"}
+    assert found and all("indices" in finding.message for finding in found)
+
+    def repeats_an_index(x, k):
+        values, _ = top_k(x, k)
+        return values, (x[:, None, :] == values[:, :, None]).argmax(-1)
+
+    assert {finding.kind for finding in faults(run("top_k", "float32", kernel=repeats_an_index))} == {"property"}
 
 
 ELEMENTS = {
@@ -155,6 +161,17 @@ def test_a_scope_holds_for_arrays():
 
     scope = {"range": (-8.0, 8.0), "shape": ("3,40",)}
     assert_pass(run("rms_norm", "float32", kernel=in_range, **scope) + run("sum", "float32", kernel=summed, **scope))
+
+
+def test_a_shape_of_the_users_still_gets_every_form_of_call():
+    def ignores_causal(q, k, v, mask, bias, causal, scale):
+        k, v = (np.repeat(each, q.shape[1] // k.shape[1], 1).astype(float) for each in (k, v))
+        scores = np.where(True if mask is None else mask, q @ k.mT * scale + (0 if bias is None else bias), -np.inf)
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        return (weights / weights.sum(-1, keepdims=True) @ v).astype(q.dtype)
+
+    found = faults(run("attention", "float32", kernel=ignores_causal, shape=("1,2,9,4",)))
+    assert {finding.region.partition(", ")[2] for finding in found} == {"causal in 1x2x9x4"}
 
 
 # Library and release, op, check, dtype, parameters, and a region in which something is `wrong`.

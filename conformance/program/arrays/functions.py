@@ -13,6 +13,9 @@ from conformance.formats import FLOAT64
 from conformance.program.arrays import formulas, linear_algebra, moving, reducing, spatial
 from conformance.program.arrays.node import BOOL, INDEX, Node, Operand, apply, cast, constant, stop_gradient, where
 
+# A longer tuple is refused once it is made, so none need be longer than this.
+_TOO_LONG = 2**12
+
 Axes = int | Sequence[int] | None
 Reducer = Callable[[Node, Sequence[int]], Node]
 
@@ -49,7 +52,15 @@ def _reshape(x: Node, shape: Sequence[int]) -> Node:
     return moving.reshape(x, np.broadcast_to(False, x.shape).reshape(shape).shape)
 
 
-def _take(x: Node, index: Node, axis: int = 0) -> Node:
+def _transpose(x: Node, order: Sequence[int] | None = None) -> Node:
+    axes = _axes(x, None)[::-1] if order is None else _axes(x, order)
+    if len(axes) != x.ndim:
+        raise ValueError(f"the order must name all {x.ndim} axes")
+    return moving.transpose(x, axes)
+
+
+def _take(x: Node, index: Node | int, axis: int = 0) -> Node:
+    index = cast(index, INDEX)
     axis = normalize_axis_index(axis, x.ndim)
     return moving.move_axes(moving.gather(moving.move_axes(x, [axis], 0), [index]), range(index.ndim), axis)
 
@@ -67,7 +78,25 @@ def _add_along(x: Node, index: Node, values: Node, axis: int) -> Node:
 
 
 def _joined(join: Callable[[Sequence[Node], int], Node], more_axes: int) -> Callable[..., Node]:
-    return lambda parts, axis=0: join(parts, normalize_axis_index(axis, parts[0].ndim + more_axes))
+    def joined(parts: Sequence[Node], axis: int = 0) -> Node:
+        axis = normalize_axis_index(axis, parts[0].ndim + more_axes)
+        if len({x.shape if more_axes else (x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
+            raise ValueError(f"the shapes {', '.join(str(x.shape) for x in parts)} do not fit")
+        return join(parts, axis)
+
+    return joined
+
+
+def _require_square(a: Node) -> Node:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ValueError(f"the shape {a.shape} is not that of square matrices")
+    return a
+
+
+def _solve(a: Node, b: Node) -> Node:
+    if b.ndim < 2 or b.shape[-2] != _require_square(a).shape[-1]:
+        raise ValueError(f"the shapes {a.shape} and {b.shape} are not those of matrices that fit")
+    return linear_algebra.solve(a, b)
 
 
 def _peak(x: Node, axis: Axes = None) -> Node:
@@ -118,12 +147,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ndim": lambda x: x.ndim,
     "count": _count,
     "len": len,
-    "range": lambda *ends: tuple(range(*ends)[:64]),
-    "arange": lambda n: constant(np.arange(n), INDEX),
+    "range": lambda *ends: tuple(range(*ends)[:_TOO_LONG]),
+    "arange": lambda *ends: constant(np.array(range(*ends), np.int64), INDEX),
     "ones_like": lambda x: moving.full(x.shape, 1, x.fmt),
     "reshape": _reshape,
     "squeeze": _squeeze,
-    "transpose": lambda x, order: moving.transpose(x, _axes(x, order)),
+    "transpose": _transpose,
     "flip": lambda x, axis=None: moving.flip(x, _axes(x, axis)),
     "repeat": _repeat,
     "concatenate": _joined(moving.concatenate, 0),
@@ -154,12 +183,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "adjoint": linear_algebra.adjoint,
     "eye": linear_algebra.identity,
     "tril": linear_algebra.lower_triangle,
-    "diagonal": lambda a: _squeeze(linear_algebra.diagonal(a), -2),
-    "solve": linear_algebra.solve,
-    "det": lambda a: _squeeze(linear_algebra.determinant(a), (-2, -1)),
-    "cholesky": linear_algebra.cholesky,
+    "diagonal": lambda a: _squeeze(linear_algebra.diagonal(_require_square(a)), -2),
+    "solve": _solve,
+    "det": lambda a: _squeeze(linear_algebra.determinant(_require_square(a)), (-2, -1)),
+    "cholesky": lambda a: linear_algebra.cholesky(_require_square(a)),
     "orthonormal": linear_algebra.orthonormal,
-    "eigenvectors": linear_algebra.eigenvectors,
+    "eigenvectors": lambda a: linear_algebra.eigenvectors(_require_square(a)),
     "spectrum": lambda a, u, v: _squeeze(linear_algebra.spectrum(a, u, v), -2),
-    "matrix_exp": linear_algebra.exponential,
+    "matrix_exp": lambda a: linear_algebra.exponential(_require_square(a)),
 }

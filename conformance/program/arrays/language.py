@@ -4,6 +4,7 @@ Sizes and parameters are plain values, so a condition on them picks a branch whi
 """
 
 import ast
+import inspect
 import math
 import operator
 from collections.abc import Callable, Mapping
@@ -25,8 +26,10 @@ from conformance.program.formula import MAX_DECIMAL_EXPONENT, MAX_DEPTH
 MAX_LENGTH = 4000
 MAX_ELEMENTS = 2**25
 _MAX_AXES = 32
+_MAX_COUNT = 2048
 _CALLABLE: dict[str, Callable[..., Any]] = {name: partial(apply, name) for name in primitives.FUNCTIONS} | FUNCTIONS
 _OF_NUMBERS: dict[str, Callable[..., Any]] = {"abs": abs, "maximum": max, "minimum": min}
+_MAKE_ARRAYS = ("arange", "eye", "repeat", "resample")
 _CONSTANTS = {"inf": math.inf, "nan": math.nan}
 _OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     ast.Add: ("+", operator.add), ast.Sub: ("-", operator.sub), ast.Mult: ("*", operator.mul),
@@ -111,6 +114,8 @@ class _Reader:
             require_small(value, repr(ast.unparse(tree)))
         if isinstance(value, int | Fraction) and max(abs(value.numerator), value.denominator).bit_length() > 4096:
             raise UsageError(f"{ast.unparse(tree)!r} has too many digits")
+        if isinstance(value, str | tuple) and len(value) > _MAX_COUNT:
+            raise UsageError(f"{ast.unparse(tree)!r} is longer than {_MAX_COUNT:,}")
         return value
 
     def _value(self, tree: ast.expr) -> Any:
@@ -131,7 +136,7 @@ class _Reader:
             case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _OPERATORS:
                 return self._combined(op, self.read(left), self.read(right))
             case ast.BoolOp(op=op, values=values):
-                return (any if isinstance(op, ast.Or) else all)(self._known(self.read(value)) for value in values)
+                return self._first(values, is_true=isinstance(op, ast.Or))
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 if isinstance(condition := self.read(test), Node):
                     return where(condition, *self._operands(self.read(body), self.read(orelse)))
@@ -162,6 +167,13 @@ class _Reader:
         groups = (self.read(part.value) if isinstance(part, ast.Starred) else [self.read(part)] for part in parts)
         return tuple(value for group in groups for value in group)
 
+    def _first(self, trees: list[ast.expr], *, is_true: bool) -> Any:
+        """As Python's `or` and `and` choose an operand."""
+        for tree in trees[:-1]:
+            if bool(value := self._known(self.read(tree))) == is_true:
+                return value
+        return self._known(self.read(trees[-1]))
+
     def _known(self, value: Any) -> Any:
         if isinstance(value, Node):
             raise UsageError("`and`, `or` and `not` are for parameters; for arrays, write &, | and ~")
@@ -177,8 +189,11 @@ class _Reader:
         name, plain = _OPERATORS[type(op)]
         if name == "is" or not (isinstance(x, Node) or isinstance(y, Node)):
             repeats = name == "*" and any(isinstance(value, str | tuple) for value in (x, y))
-            if (repeats or name == "pow") and any(isinstance(n, int) and abs(n) > 2048 for n in (x, y)[not repeats :]):
-                raise UsageError("a power or a repetition may go up to 2,048")
+            counts = (n for n in (x, y)[not repeats :] if isinstance(n, int | Fraction))
+            if (repeats or name == "pow") and any(abs(count) > _MAX_COUNT for count in counts):
+                raise UsageError(f"a power or a repetition may go up to {_MAX_COUNT:,}")
+            if name == "%" and isinstance(x, str):
+                raise UsageError("a string cannot be formatted")
             return plain(x, y)
         if name == "@":
             if min(x.ndim, y.ndim) < 2 or x.shape[-1] != y.shape[-2]:
@@ -201,9 +216,21 @@ class _Reader:
                 raise UsageError(f"{name} takes {primitives.FUNCTIONS[name]} argument(s)")
             if self.fmt and not any(isinstance(arg, Node) and arg.fmt.inexact for arg in args):
                 args = tuple(cast(arg, self.fmt) for arg in self._operands(*args))
-        if name in ("arange", "eye") and args[0] ** (1 + (name == "eye")) > MAX_ELEMENTS:
-            raise UsageError(f"{name}({args[0]}) has over {MAX_ELEMENTS:,} elements")
+        if name in _MAKE_ARRAYS and _elements_made(name, [*args, *keywords.values()]) > MAX_ELEMENTS:
+            raise UsageError(f"the result of {name} has over {MAX_ELEMENTS:,} elements")
+        if name in FUNCTIONS and name != "len":
+            try:
+                (signature := inspect.signature(FUNCTIONS[name])).bind(*args, **keywords)
+            except TypeError as error:
+                raise UsageError(f"{name} takes ({', '.join(signature.parameters)}): {error}") from None
         return _CALLABLE[name](*self._operands(*args), **keywords)
+
+
+def _elements_made(name: str, args: list[Any]) -> int:
+    """A bound on the table of indices or weights that the function builds at once."""
+    numbers = [n for arg in args for n in (arg if isinstance(arg, tuple) else [arg]) if isinstance(n, int)]
+    longest = max((size for arg in args if isinstance(arg, Node) for size in arg.shape), default=1)
+    return int(max(map(abs, numbers), default=0) ** (1 + (name == "eye")) * longest)
 
 
 def _indexed(x: Node, index: Any) -> Node:
