@@ -59,7 +59,7 @@ judging = _group(
     click.option("--max-ulp", type=float, metavar="N", help="Replace every elementwise budget with N raw ULP."),
     click.option("--timeout", type=float, metavar="SECONDS", help="After this long, a call is a hang. Default: 30."),
     click.option("--oracle", type=click.Choice(["auto", "mpmath"]), help="mpmath turns the fast filters off."),
-    click.option("--no-cache", is_flag=True, help="Neither read nor write cached references."),
+    click.option("--no-cache", is_flag=True, help="Neither read nor write the cache."),
 )
 
 running = _group(

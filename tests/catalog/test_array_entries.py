@@ -59,7 +59,7 @@ def test_the_page_names_every_function():
         ({"formula": "det(x)"}, "is not that of square matrices"),
         ({"formula": "concatenate([x, x[:, :2]])"}, "do not fit"),
         ({"call": "rows=3, n=4, lnog=True"}, "nothing reads: 'lnog'; did you mean long"),
-        ({"shape": "rows, m"}, "arguments: x: shape: unknown name 'm'"),
+        ({"shape": "rows, n, m"}, "arguments: x: shape: unknown name 'm'"),
         ({"shape": "rows, -n"}, "is not a list of whole numbers"),
         ({"fill": "unifrom"}, "did you mean uniform"),
         ({"call": "rows 3"}, "calls: short: cannot read"),

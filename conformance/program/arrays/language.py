@@ -190,7 +190,7 @@ class _Reader:
         if name == "is" or not (isinstance(x, Node) or isinstance(y, Node)):
             repeats = name == "*" and any(isinstance(value, str | tuple) for value in (x, y))
             counts = (n for n in (x, y)[not repeats :] if isinstance(n, int | Fraction))
-            if (repeats or name == "pow") and any(abs(count) > _MAX_COUNT for count in counts):
+            if (repeats or name == "pow") and any(not -_MAX_COUNT <= count <= _MAX_COUNT for count in counts):
                 raise UsageError(f"a power or a repetition may go up to {_MAX_COUNT:,}")
             if name == "%" and isinstance(x, str):
                 raise UsageError("a string cannot be formatted")
