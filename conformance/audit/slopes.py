@@ -13,12 +13,14 @@ from conformance.judge.elementwise import take
 from conformance.oracle.elementwise import COTANGENT, Quantity
 from conformance.oracle.settle import Effort, settle
 from conformance.program.graph import Expr, argument, node, number
+from conformance.results import FORWARD_MODE
 
 # As powers of two, beside the point's smallest part. Two steps show whether the difference has converged.
 STEPS = (-100, -120)
 TOLERANCE = 2.0**-44
 # With these, as in floor(x / y) and x ** y, one argument sets how small a step in the other must be.
 _STEEP = ("floor", "ceil", "trunc", "rint", "pow")
+_ONE_ORDER_LESS = {"grad": "forward", "jvp": "forward", "grad2": "grad", "jvp2": "jvp"}
 _SIZE, _DIRECTION = "_size", "_direction"
 
 
@@ -41,7 +43,7 @@ def derivatives_against_differences(quantity: Quantity, points: Sequence[Array],
         judged, agrees = judged | converged, agrees & ~wrong
 
     def explain(index: int) -> str:
-        names = [*quantity.op.argument_names, "tangent" if quantity.check == "jvp" else "cotangent"]
+        names = [*quantity.op.argument_names, "tangent" if quantity.check in FORWARD_MODE else "cotangent"]
         where = place(names, quantity.formats, points, index)
         return f"at {where} the rules give {ours[index].item()!r}, and differences {theirs[index].item()!r}"
 
@@ -57,7 +59,7 @@ def _estimate(quantity: Quantity, points: Sequence[Array], side: float, step: in
     if len(inputs) > 1 and any(part.op in _STEEP for part in quantity.op.expression(quantity.fmt).walk()):
         size *= size / parts.max(axis=0).clip(min=1.0)
     # A second derivative is held to differences of the first, which is itself held to those of the value.
-    below = replace(quantity, check="grad" if quantity.wrt[1:] else "forward", wrt=quantity.wrt[:-1])
+    below = replace(quantity, check=_ONE_ORDER_LESS[quantity.check], wrt=quantity.wrt[:-1])
     formula = _quotient(below.formula, quantity.names[quantity.wrt[-1]], step)
 
     def along(direction: Array | complex) -> Array:
@@ -70,7 +72,7 @@ def _estimate(quantity: Quantity, points: Sequence[Array], side: float, step: in
 
     if not quantity.is_complex:
         return np.asarray(cotangent * along(1.0))
-    if quantity.check == "jvp":
+    if quantity.check in FORWARD_MODE:
         return along(cotangent)
     return np.asarray((cotangent.conj() * along(1.0)).real + 1j * (cotangent.conj() * along(1j)).real)
 

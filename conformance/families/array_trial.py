@@ -1,7 +1,7 @@
 """One call of an op with an array formula: what is sent, and how what comes back is scored."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -35,11 +35,10 @@ from conformance.results import ArrayWitness, Finding
 def trials_of_first_call(
     op: ArrayFormula, case: Case, context: Context, sources: dict[str, Recipe], fill: str, label: str
 ) -> Iterator[Trial]:
-    """For a case of another family, whose op is `op` as a formula. A user's function need not have its parameters."""
+    """For a case of another family, whose op is `op` as a formula."""
     form = op.call_forms({})[0]
     for question in Question.all_of(op, case, form, op.trace(form, case.fmt)):
-        for trial in trial_of(question, context, sources, fill, label, ""):
-            yield replace(trial, may_raise=bool(case.target.impl and "ord" in case.params))
+        yield from trial_of(question, context, sources, fill, label, "")
 
 
 def trial_of(

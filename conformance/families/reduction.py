@@ -15,7 +15,7 @@ from conformance.families.case import Case, Context, Outputs, Trial
 from conformance.formats import FORMATS, Array, Format, format_of
 from conformance.inputs.fills import FILLS, SEEDED, region, shaped
 from conformance.inputs.recipes import Recipe
-from conformance.inputs.reductions import PAST_THE_SQUARE, Layout, formula_samples, samples
+from conformance.inputs.reductions import EVERY_FILL, PAST_THE_SQUARE, Layout, formula_samples, samples
 from conformance.inputs.scope import is_empty, recipe_into_scope
 from conformance.judge import arrays
 from conformance.judge.scored import Scored
@@ -61,7 +61,9 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
     if by_formula:
         chosen = formula_samples(op, case.fmt, case.check, extent, settings.scope.shapes)
     for number, (layout, name) in enumerate(chosen):
-        key = str(settings.seed) if name in SEEDED or number == 0 else ""
+        # So few lanes vary too much with the seed for a baseline to outlast it.
+        seed = 0 if layout.size_class in (each.size_class for each in EVERY_FILL) else settings.seed
+        key = str(seed) if name in SEEDED or number == 0 else ""
         source = recipe_into_scope(settings.scope, "x", layout.source(name, case.fmt, key), case.fmt)
         label = region(name, layout.size_class)
         # The exact path judges a deviation through its square, which these values take out of the format.

@@ -85,7 +85,7 @@ _CONTENTS = {
     "scales": "positive values from 1/16 to 2",
     "weights": "values from 0.5 to 1.5, of either sign",
     "probabilities": "rows of probabilities, most of them 0",
-    "zeros and ones": "zeros and ones",
+    "zeros and ones": "random zeros and ones",
     "nan rows": "values with whole rows of NaN",
     "well conditioned": "well-conditioned matrices",
     "definite": "positive definite matrices",

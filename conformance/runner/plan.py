@@ -73,7 +73,10 @@ def plan(
                     offered = [check for check in checks if check in family.checks(op, fmt, params)]
                     if selection.quick and not dtypes and not selection.params:
                         offered = [check for check in offered if family.in_quick(op, fmt, params, check)]
-                    cases += [Case(t, op, name, fmt, check, params) for t in selection.targets for check in offered]
+                    # A user's norm may be Euclidean alone, so it gets another order only if that is asked for.
+                    is_unasked = op.family == "reduction" and params and not selection.params
+                    targets = [target for target in selection.targets if not (target.impl and is_unasked)]
+                    cases += [Case(t, op, name, fmt, check, params) for t in targets for check in offered]
         cases += others
     if variants:
         _require_params(selection.params, variants)

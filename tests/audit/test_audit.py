@@ -145,6 +145,7 @@ def test_a_uniform_error_survives_a_judge_without_the_tests_of_many_points(monke
     assert "passes with every value times 1.015625 or 0.984375" in survivors("silu", "bfloat16")
 
 
+@pytest.mark.slow
 def test_spoiled_copies_survive_a_budget_that_is_too_wide_at_one_size(monkeypatch):
     assert survivors("softmax", "bfloat16") == ""
     in_ulp = arrays.Bound.in_ulp

@@ -24,6 +24,7 @@ def kinds(backend, errors):
     return [backend.classify(error).kind for error in errors]
 
 
+@pytest.mark.slow
 def test_pytorchs_switches(monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.setenv("PYTORCH_ENABLE_MPS_FALLBACK", "1")

@@ -59,6 +59,7 @@ def test_an_exported_transformer_block_matches(dtype):
     conformance.assert_matches(lambda x: session.run(None, {"x": x.numpy()})[0], block, args, check="forward")
 
 
+@pytest.mark.slow
 def test_pytorchs_layer_norm_sums_its_bias_gradient_in_bfloat16():
     def kernel(x, weight, bias):
         return functional.layer_norm(x, weight.shape, weight, bias)

@@ -105,6 +105,7 @@ def test_the_other_commands_take_a_signature(folder, line):
     assert "before the start" in command(folder, f"{line} {jobs} --impl k.so:underrun --signature '{UNARY}'", 1)
 
 
+@pytest.mark.slow
 def test_without_a_signature_one_is_suggested(folder):
     assert "--signature" in conformance(
         folder, "run --impl k.so:sound --op sqrt --dtype float32 --timeout 5 --jobs 1", 1

@@ -157,6 +157,7 @@ def test_wrong_values_are_no_better_than_an_exception(tmp_path):
     conformance(tmp_path, DIFF, 1)
 
 
+@pytest.mark.slow
 def test_a_known_exception_is_known_under_another_seed(tmp_path):
     recorded(tmp_path, LOG.format(raises="x < 0", error="ValueError", factor=1), 1)
     conformance(tmp_path, f"{GATED} --seed 3")
@@ -171,6 +172,7 @@ def test_a_known_exception_is_known_under_another_seed(tmp_path):
     ],
     ids=["a wide dtype", "an exception at the first shape"],
 )
+@pytest.mark.slow
 def test_a_known_fault_of_a_call_hides_no_wrong_value(tmp_path, source):
     recorded(tmp_path, "import numpy as np\n" + source.format(1), 1)
     (tmp_path / "k.py").write_text("import numpy as np\n" + source.format(1.01))
@@ -185,6 +187,7 @@ def silu(x):
 """
 
 
+@pytest.mark.slow
 def test_a_rare_huge_error_does_not_hide_a_common_small_one(tmp_path):
     recorded(tmp_path, SILU.format(1), 1)
     for options in ("--seed 5", "--quick"):

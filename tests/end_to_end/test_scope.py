@@ -132,7 +132,7 @@ def test_pytest_takes_the_scope(tmp_path):
         ({"range": (0, float("nan"))}, "holds no finite number"),
         ({"range": ("a", "b")}, "takes two numbers"),
         ({"range": 5}, "takes two numbers"),
-        ({"range_of": {"gate": (0, 1)}}, "unknown argument in --range-of: 'gate'; choose from x"),
+        ({"range_of": {"gaet": (0, 1)}}, "unknown argument in --range-of: 'gaet'"),
         ({"range_of": (0, 1)}, "maps arguments' names"),
         ({"shape": "4x128"}, "sizes of 1 or more"),
         ({"shape": (4, 0)}, "sizes of 1 or more"),

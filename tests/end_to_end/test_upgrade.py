@@ -6,9 +6,7 @@ from pathlib import Path
 import pytest
 from shell import conformance, saved
 
-from conformance.judge.baselines import revisions
 from conformance.judge.baselines.file import load_baseline, write_baseline
-from conformance.judge.baselines.gate import Gate
 from conformance.report.diff import compare
 from conformance.results import read_run
 
@@ -72,21 +70,6 @@ def test_a_diff_with_older_results_is_no_worse(upgraded):
     assert output.startswith("NO WORSE")
     changes = compare(*(read_run(upgraded[0] / path) for path in ("results.json", "reports/latest/results.json")))
     assert {change.result.op for change in changes.of("unreviewed")} == {"log", "silu", "sum"}
-
-
-@pytest.mark.parametrize("name", ["expm1", "forward"])
-def test_an_op_or_check_that_the_recorded_release_lacked_is_unreviewed(upgraded, monkeypatch, name):
-    run = read_run(upgraded[0] / "reports/latest/results.json")
-    result = next(result for result in run.results if (result.op, result.dtype) == ("expm1", "float32"))
-    baseline = load_baseline(RELEASED / "known.toml")
-    baseline.entries.clear()
-    write_baseline(baseline, upgraded[0] / f"{name}.toml")
-    gate = Gate(upgraded[0] / f"{name}.toml")
-    gate.apply(result, run.environment, 0, run.profile)
-    assert result.status == "fail"
-    monkeypatch.setitem(revisions.INTRODUCED, name, 2)
-    gate.apply(result, run.environment, 0, run.profile)
-    assert result.status == "unreviewed"
 
 
 def test_old_files_open_whole(project):

@@ -53,6 +53,11 @@ def two_pass(x, correction=0, add=lambda x: x.sum(-1)):
     return add((x - add(x)[:, None] / n) ** 2) / (n - correction)
 
 
+def scaled_deviation(x, correction=0):
+    exponent = np.frexp(np.abs(x).max(-1, initial=0))[1]
+    return np.ldexp(np.sqrt(two_pass(np.ldexp(x, -exponent[:, None]), correction)), exponent)
+
+
 def welford(x, correction=0):
     if not 0 < x.shape[-1] < 1000:
         return two_pass(x, correction)
@@ -119,7 +124,7 @@ SOUND = {
         on_rows(lambda x, **k: two_pass(x, add=one_by_one, **k)),
     ),
     "Welford's variance": ("var", BOTH, on_rows(welford)),
-    "two-pass deviation": ("std", BOTH, on_rows(lambda x, **k: np.sqrt(two_pass(x, **k)))),
+    "two-pass deviation": ("std", BOTH, on_rows(scaled_deviation)),
     "deviation in float32": (
         "std",
         "float16",

@@ -138,6 +138,7 @@ def test_tensorflows_16_bit_count_and_running_total_are_found():
 
 
 @needs("torch", "2.13")
+@pytest.mark.slow
 def test_pytorchs_norm_is_found_and_its_choice_at_a_tie_is_recorded():
     results = run("max,vector_norm", "float32", backend="torch", check="forward,grad,jvp")
     assert_pass(results[:3])
@@ -166,6 +167,7 @@ def objections(results, baseline, leniency):
     return [(r.id, f.region) for r, f in pairs if regression(f, baseline.applying_to(r), leniency)]
 
 
+@pytest.mark.slow
 def test_a_baseline_holds_under_other_seeds_and_in_a_quick_run():
     selection = "cumulative_sum,prod,vector_norm", "float16,bfloat16"
     results = run(*selection)

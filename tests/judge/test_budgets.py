@@ -72,7 +72,9 @@ def test_a_softmax_gradient_that_is_doubled_for_long_rows_only():
 @pytest.mark.parametrize("dtype", NARROW)
 def test_a_sum_that_is_halved_on_long_signed_rows(dtype):
     kernel = wide(lambda x, **options: x.sum(**options) / (2 if x.size > 4096 and x.min() < 0 else 1))
-    assert kinds(run("sum", dtype, kernel=kernel)) == {("accuracy", "wrong")}
+    found = faults(run("sum", dtype, kernel=kernel))
+    assert {finding.kind for finding in found} == {"accuracy"}
+    assert ("ordinary, long", "wrong") in {(finding.region, finding.severity) for finding in found}
 
 
 @pytest.mark.parametrize(("op", "formula"), [("silu", silu), ("gelu", gelu)])

@@ -198,9 +198,12 @@ def test_a_vast_count_of_ulp_gives_way_to_absolute_sizes():
 
 
 def test_our_labels_and_budgets_have_plain_words():
-    cotangents = ["weights", "one-hot"]  # which no finding names
+    cotangents = ["one-hot"]  # which no finding names
     assert [name for name in (*fills.FILLS, *products.PAIRS) if words.contents(name) == name] == cotangents
-    sizes = {each.size_class for each in (*reductions.LAYOUTS, *reductions.BATCH_LAYOUTS, *products.SIZES)}
+    sizes = {
+        each.size_class
+        for each in (*reductions.LAYOUTS, *reductions.EVERY_FILL, *reductions.BATCH_LAYOUTS, *products.SIZES)
+    }
     labels = [*(f"ordinary, {size}" for size in sizes), *(f"{name} layout" for name in layouts.LAYOUTS)]
     labels += ["4x128 layout", "strided 4x128 layout"]
     assert [label for label in labels if re.search(r", \w+$| layout$", words.region_part(label))] == []

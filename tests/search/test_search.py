@@ -175,6 +175,7 @@ def test_a_bias_fails_a_search_as_it_does_a_run(search):
 SELECTION = "--impl kernels.py --op exp --dtype float64 --check forward --jobs 1".split()  # noqa: SIM905
 
 
+@pytest.mark.slow
 def test_what_is_found_fails_a_later_run_that_would_have_passed(search, tmp_path):
     catch = search(NEEDLES, "exp", "float64", seconds=2.5, max_ulp=60)
     assert numbers(catch.worst_inputs) == pytest.approx([3.7123456789], abs=1e-4)

@@ -56,7 +56,10 @@ def as_of(revision: int, finding: Finding, result: Result) -> Finding | None:
     is_lost_slope = finding.kind == "nonfinite" and result.check != "forward" and revision == 2
     earlier = next((key for key in map(str, range(revision - is_lost_slope, REVISION)) if key in finding.earlier), None)
     if earlier is None:
-        return finding
+        # More of a cell's points may fail now, with its worst error as it was.
+        return (
+            replace(finding, tails={}) if is_lost_slope and finding.remoteness and finding.remoteness > 1 else finding
+        )
     if not (cells := finding.earlier[earlier]):
         return None
     severity = max((severity for severity, _, _ in cells.values()), key=SEVERITIES.index)

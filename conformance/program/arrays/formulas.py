@@ -30,7 +30,7 @@ def exact_number(value: Fraction, fmt: Format) -> Node:
 
 
 def named_number(name: str, fmt: Format) -> Node:
-    return exact_number(_DIGITS[name], fmt)
+    return exact_number(_DIGITS[name], fmt) if name in _DIGITS else cast(_NAMED[name], fmt)
 
 
 def from_expr(expr: Expr, known: dict[Expr, Node], fmt: Format) -> Node:
@@ -38,8 +38,8 @@ def from_expr(expr: Expr, known: dict[Expr, Node], fmt: Format) -> Node:
     if expr not in known:
         operands = [from_expr(operand, known, fmt) for operand in expr.operands]
         if expr.value is not None:
-            value = _DIGITS.get(expr.value, expr.value)
-            known[expr] = exact_number(value, fmt) if isinstance(value, Fraction) else cast(_NAMED[value], fmt)
+            value = expr.value
+            known[expr] = exact_number(value, fmt) if isinstance(value, Fraction) else named_number(str(value), fmt)
         elif expr.op in ("if", "pick"):
             known[expr] = where(*operands)
         elif "'" in expr.op:  # a slope with no closed form is not judged
