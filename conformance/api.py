@@ -73,6 +73,9 @@ def reference(
             raise UsageError(f"the standards leave {entry.name} open where {entry.integer_open}")
         return values.reshape(arrays[0].shape)
     found = quantity.reference(points, replace(quantity.effort, signs=True))
+    if (unsettled := np.flatnonzero(~found.exact.known)).size:
+        # It may be only the sign of a zero that is out of reach.
+        found.exact[unsettled] = quantity.reference([column[unsettled] for column in points]).exact
     return fmt.array(np.where(found.exact.known & ~found.kinks, found.exact.rounded(fmt), np.nan)).reshape(
         arrays[0].shape
     )

@@ -15,7 +15,7 @@ del os.fork, os.killpg, os.sched_getaffinity, signal.setitimer, signal.SIGPROF, 
 """
 
 
-@pytest.fixture(scope="module", params=["fork", "no fork"])
+@pytest.fixture(scope="module", params=["fork", pytest.param("no fork", marks=pytest.mark.slow)])
 def both_ways(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "no fork":

@@ -80,7 +80,7 @@ class Mlx(Backend):
         },
         derivatives={
             "ValueError": r"\[Primitive::(vjp|jvp)\] Not implemented|(VJP|JVP) with respect to indices",
-            "RuntimeError": "(VJP|JVP) is not implemented",
+            "RuntimeError": "(VJP|JVP) (is not|not yet) implemented",
         },
     )
 

@@ -15,7 +15,7 @@ from conformance.program.arrays.reducing import matmul, reduce, with_error
 FACTORISATIONS = ("solve", "determinant", "cholesky", "orthonormal", "eigenvectors", "spectrum")
 # Taylor's series to this degree is exact in 64 bits up to a norm of 1, and the squarings reach a norm of 256.
 _EXP_DEGREE, _EXP_SQUARINGS = 20, 8
-_PADE_ROUNDINGS = 64
+_PADE_ROUNDINGS = 128
 
 
 def by_norm(a: Node) -> Node:
@@ -87,7 +87,7 @@ def exponential(a: Node) -> Node:
     power = moving.full(a.shape, one, a.fmt)
     for degree in range(_EXP_DEGREE, 0, -1):
         power = matmul(a, power) / degree + one
-    # The usual Padé approximant reaches a norm of over 5, where its denominator cancels.
+    # The usual Padé approximant reaches a norm of over 5, where its denominator's condition number is up to 214.
     power = by_norm(where(halved[2], with_error(power, _PADE_ROUNDINGS, (a.ndim - 2, a.ndim - 1)), power))
     for is_large in halved:
         power = where(is_large, matmul(power, power), power)
