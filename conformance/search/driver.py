@@ -64,6 +64,8 @@ class Search:
                 return
             if climber.space.encode(row) != finding.inputs:
                 finding.message = f"the simplest input found that fails so: {climber.space.describe(row)}"
+                if finding.mildest:
+                    finding.mildest.message = finding.message
                 save(climber.space.encode(row), f"simplest failure ({finding.kind})")
         if result.max_ulp and (worst := climber.worst) is not None:
             outcome.worst_inputs = climber.space.encode(worst)

@@ -12,6 +12,7 @@ import pytest
 
 from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError
+from conformance.report.findings import finding_rows
 from conformance.runner.executor import Executor
 from conformance.runner.plan import plan
 from conformance.runner.replay_file import Found, read_found, write_found
@@ -95,7 +96,8 @@ def test_a_failure_shrinks_to_a_round_number(search):
     catch = search(source, "atan", "float64", seconds=0.3)
     (finding,) = catch.result.findings
     assert simplest(catch) in ([[37.0]], [[38.0]])
-    assert finding.message.endswith(f"x = {simplest(catch)[0][0]}")
+    assert finding.mildest
+    assert dict(finding_rows(catch.result, finding))["note"].endswith(f"x = {simplest(catch)[0][0]}")
 
 
 def test_an_integer_argument_stays_an_integer(search):
