@@ -75,7 +75,8 @@ def reference(
     found = quantity.reference(points, replace(quantity.effort, signs=True))
     if (unsettled := np.flatnonzero(~found.exact.known)).size:
         # It may be only the sign of a zero that is out of reach.
-        found.exact[unsettled] = quantity.reference([column[unsettled] for column in points]).exact
+        again = quantity.reference([column[unsettled] for column in points])
+        found.exact[unsettled], found.other[unsettled] = again.exact, again.other
     return fmt.array(np.where(found.exact.known & ~found.kinks, found.exact.rounded(fmt), np.nan)).reshape(
         arrays[0].shape
     )

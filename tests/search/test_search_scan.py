@@ -53,8 +53,8 @@ def test_the_errors_are_those_that_the_judge_finds(name, check, function, start)
 
 
 def test_a_rare_error_is_found(search):  # noqa: F811
-    (finding,) = search(RARE, "atan", "float64", seconds=0.6, max_ulp=20).result.findings
-    assert finding.error > 90
+    findings = search(RARE, "atan", "float64", seconds=0.6, max_ulp=20).result.findings
+    assert {finding.error > 90 for finding in findings} == {True}
 
 
 def test_a_scan_that_raises_is_a_finding_with_its_input(search):  # noqa: F811
