@@ -136,14 +136,17 @@ class FormTrial(ElementwiseTrial):
         )  # fmt: skip
 
     def _replay(self, point: Point) -> Replay:
-        """With the point's own scalars alone, if that costs no compilation and shows the fault too."""
+        """The plainest call that shows the fault and costs no compilation. Some faults need the other points."""
         *inputs, got = point.arrays()
-        (row, place), shown = divmod(point.index or 0, LENGTH), self
-        if len(self.scalars) > 1 and not self.context.traits.compile_seconds:
-            alone = replace(self, scalars=(self.scalars[row],))
-            values = alone.values_in(alone._filled_with(inputs), point.output)
-            shown = alone if values is not None and same_values(values[place], got[0]) else self
-        call = shown.call(shown._filled_with(inputs))
+        row, place = divmod(point.index or 0, LENGTH)
+        can_split = len(self.scalars) > 1 and not self.context.traits.compile_seconds
+        for shown in [replace(self, scalars=(self.scalars[row],))] * can_split + [self]:
+            values = shown.values_in(arrangement := shown._filled_with(inputs), point.output)
+            if values is not None and same_values(values.reshape(-1, LENGTH)[row * (shown is self), place], got[0]):
+                break
+        else:
+            arrangement = self.arrangement
+        call = shown.call(arrangement)
         call = replace(call, wrt=call.wrt[point.output : point.output + 1])
         sources = tuple(array_source(array) for array in (*call.args, call.cotangent) if array is not None)
         return Replay(call, sources, (row, place)[len(shown.scalars) == 1 :])

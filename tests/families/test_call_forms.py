@@ -133,6 +133,17 @@ def test_numpys_power_of_one_half_and_its_reproducer():
     assert done.stdout.split() == ["got", "nan", "want", "inf"]
 
 
+@needs("numpy", "2.4")
+def test_a_fault_that_needs_its_neighbours_keeps_them_in_its_reproducer(capsys):
+    # With a strided `out`, NumPy puts some results in the wrong place.
+    findings = faults(results(op="signbit", dtype="float32", param="call=out"))
+    assert {finding.want for finding in findings} == {"0", "1"}
+    for finding in findings:
+        exec(finding.reproducer, {})
+        _, got, _, want = capsys.readouterr().out.split()
+        assert got != want
+
+
 @pytest.mark.slow
 @needs("torch", "2.13")
 def test_compiled_clip_wraps_its_python_bounds():
