@@ -84,6 +84,7 @@ class Comparison:
         yield Variant(EXAMPLE)
         has_cotangents = any(leaf.has_gradient for leaf in example.leaves)
         yield from harder.variants(example.varied, self._options.seed, has_cotangents=has_cotangents)
+        yield from harder.all_small(example.varied, self._options.seed)
         if constant := self._constant_parameters(example):
             yield harder.made_uneven(constant, self._options.seed)
 

@@ -51,5 +51,5 @@ def on_failures(subject: Subject, example: Example, records: Sequence[Record]) -
         label for record in records for each in record.findings.values() if not each.tolerated for label in each.cells
     ]
     if not any(label.startswith((EXAMPLE, "example ")) for label in failing):
-        found.append("the example itself passes; if such inputs cannot occur, say so with `vary` or a range")
+        found.append("the example itself passes; if such inputs cannot occur, leave them out with --vary or --range")
     return found

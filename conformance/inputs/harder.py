@@ -10,6 +10,7 @@ from conformance.formats import Array, Format, format_of
 from conformance.inputs.draws import Draws
 
 EXAMPLE, ONE_SIGN, ZERO_ROWS = "the example", "all of one sign", "some rows zero"
+ALL_SMALL = "every array times 2^-10"
 
 Change = Callable[[Array, Format, Draws], Array]
 
@@ -184,6 +185,12 @@ def variants(arrays: Sequence[Varied], seed: int, *, has_cotangents: bool) -> It
 
     has_signs = has_cotangents and bool(arrays)
     return (variant for variant in all_of_them() if variant.changed or (variant.label == ONE_SIGN and has_signs))
+
+
+def all_small(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
+    """For `compare`: a sum of arrays is small only if all are. It counts as hard, as their products may underflow."""
+    if len(changed := _changed(ALL_SMALL, _times(2.0**-10), arrays, seed)) > 1:
+        yield Variant(ALL_SMALL, True, changed)
 
 
 def further_shifts(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from conformance.catalog.tables import load_catalog
+from conformance.inputs.harder import ALL_SMALL
 from conformance.judge.tally import BLIND
 from conformance.results import REVISION, SECOND_ORDER, SEVERITIES, Finding, Result
 
@@ -34,7 +35,11 @@ def is_newer(result: Result, revision: int) -> bool:
 def _before_revision_3(finding: Finding, result: Result) -> Finding | None:
     """Without the cells that only its inputs and budgets reach."""
     if result.compared:
-        return finding
+        cells = {name: worst for name, worst in finding.cells.items() if not name.startswith(ALL_SMALL)}
+        if cells == finding.cells:
+            return finding
+        # The severity may be the new input's alone.
+        return replace(finding, cells=cells, severity="minor") if cells else None
     if result.op in _REDONE_IN_3 or all(part.endswith(_SIZES_OF_3) for part in finding.region.split(" or ")):
         return None
     is_narrow = result.dtype in ("float16", "bfloat16")

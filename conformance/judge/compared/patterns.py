@@ -46,7 +46,9 @@ def bits(errors: Errors, precision: int) -> str:
         return float(np.clip(np.log2(size / off), 0, precision)) if size and off else 0.0
 
     have, should = right(errors.got - errors.truth), right(errors.deviation)
-    return f"about {have:.1f} bits are right there, and at least {should:.1f} should be" if have < should else ""
+    # The norm is blunter than the tests, so a small gap would make a plain failure look marginal.
+    is_telling = have < should - 0.5
+    return f"about {have:.1f} bits are right there, and at least {should:.1f} should be" if is_telling else ""
 
 
 def plain_pattern(errors: Errors, allowance: Allowance) -> str:
