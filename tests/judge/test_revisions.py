@@ -6,8 +6,8 @@ from conformance.judge.baselines.gate import Gate
 from conformance.results import Environment, Finding, Result
 
 
-def status(tmp_path, revision, op, check="forward", params=None, region="ordinary, short", **fields):
-    (path := tmp_path / "known.toml").write_text(f"format = 2\n[recorded.numpy]\nrevision = {revision}\n")
+def status(tmp_path, revision, op, check="forward", params=None, region="ordinary, short", known="", **fields):
+    (path := tmp_path / "known.toml").write_text(f"format = 2\n[recorded.numpy]\nrevision = {revision}\n{known}")
     fields = {"kind": "accuracy", "severity": "wrong", "cells": {region: (1e6, 1e5)}} | fields
     names = {"backend": "numpy", "mode": "eager", "dtype": "float32", "op": op, "check": check, "params": params or {}}
     result = Result(**names, status="fail", points=1, findings=[Finding(region=region, **fields)])
@@ -43,3 +43,12 @@ def test_a_newer_finding_is_unreviewed_until_it_is_recorded(tmp_path, case):
 )
 def test_an_older_finding_still_fails(tmp_path, case):
     assert status(tmp_path, 2, **case) == "fail"
+
+
+@pytest.mark.parametrize(("check", "with_revision_2"), [("grad", "unreviewed"), ("forward", "fail")])
+def test_more_lost_slopes_in_a_known_cell_may_be_where_the_value_overflows(tmp_path, check, with_revision_2):
+    entry = '{ kind = "nonfinite", severity = "wrong", region = "1 <= x < 1024", shares = [0.05] }'
+    case = {"known": f'[known.numpy.eager]\n"exp2 float32 {check}" = [{entry}]', "kind": "nonfinite"}
+    case |= {"region": "1 <= x < 1024", "cells": {"x:10": (1e6, 1e5)}, "tails": {"x:10": [2000, 600, 600, 600]}}
+    found = [status(tmp_path, revision, "exp2", check, remoteness=0.2, **case) for revision in (2, 3)]
+    assert found == [with_revision_2, "fail"]

@@ -62,9 +62,7 @@ def as_of(revision: int, finding: Finding, result: Result) -> Finding | None:
     earlier = next((key for key in map(str, range(revision - is_lost_slope, REVISION)) if key in finding.earlier), None)
     if earlier is None:
         # More of a cell's points may fail now, with its worst error as it was.
-        return (
-            replace(finding, tails={}) if is_lost_slope and finding.remoteness and finding.remoteness > 1 else finding
-        )
+        return replace(finding, tails={}) if is_lost_slope and not result.compared else finding
     if not (cells := finding.earlier[earlier]):
         return None
     severity = max((severity for severity, _, _ in cells.values()), key=SEVERITIES.index)
