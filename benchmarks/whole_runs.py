@@ -56,8 +56,8 @@ def main():
             describe(f"{backend}, first run", cold, results)
             met.append(verdict("  largest process, MB", cold.megabytes, at_most=2000))
             warm, again = run(*arguments)
-            if again != results:
-                print("  THE SECOND RUN'S RESULTS DIFFER")
+            for one in (one for one, other in zip(results, again, strict=True) if one != other):
+                print("  THE SECOND RUN DIFFERS IN", one["op"], one["dtype"], one["check"], one.get("params", ""))
             met += [again == results, verdict("  second run against first", warm.cpu / cold.cpu, at_most=0.5)]
             if given.earlier:
                 then, results = run(backend, options, folder / "other", folder / "earlier", PYTHONPATH=given.earlier)
