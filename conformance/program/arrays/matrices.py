@@ -74,6 +74,8 @@ def eigenvectors(a: Array) -> Array:
     size = np.abs(a).max(axis=(-2, -1), keepdims=True)
     a = np.where(finite & (size > 0), a / size, 0)
     v = np.linalg.eigh(a.astype(complex if np.iscomplexobj(a) else float))[1].astype(a.dtype)
+    if np.finfo(a.dtype).bits < 64:  # the step's own roundings would only spoil them
+        return np.where(finite, v, np.nan)
     overlap, projected = np.eye(a.shape[-1]) - _adjoint(v) @ v, _adjoint(v) @ a @ v
     values = (projected / (1 - overlap)).diagonal(axis1=-2, axis2=-1).real[..., None, :]
     gaps = values - values.swapaxes(-1, -2)
