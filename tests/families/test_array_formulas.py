@@ -199,3 +199,10 @@ def test_the_reported_fault_is_found_and_its_reproducer_shows_it(backend, op, ch
     shown = subprocess.run([sys.executable, "-c", finding.reproducer], capture_output=True, text=True, check=True)
     got, want = (float(line.split()[1].strip("'")) for line in shown.stdout.splitlines())
     assert not np.isclose(got, want, rtol=1e-3, atol=0, equal_nan=True)
+
+
+@pytest.mark.slow
+@needs("tensorflow", "2.22")
+def test_a_sparse_gradient_is_differentiated_again():
+    (result,) = run("embedding", "float32", backend="tensorflow", check="grad2")
+    assert faults([result]) == []

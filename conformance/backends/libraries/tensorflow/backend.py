@@ -31,7 +31,7 @@ accumulator.jvp(value)""",
     with tf.GradientTape() as inner:
         inner.watch({i})
         value = f({args})
-    slope = inner.gradient(value, {i}, tf.ones_like(value))
+    slope = tf.convert_to_tensor(inner.gradient(value, {i}, tf.ones_like(value)))
 outer.gradient(slope, {j}, seed)""",
     "jvp2": """with tf.autodiff.ForwardAccumulator({j}, seed) as outer:
     with tf.autodiff.ForwardAccumulator({i}, tf.ones_like({i})) as inner:
@@ -140,7 +140,9 @@ class TensorFlow(Backend):
             with tf.GradientTape() as tape:
                 tape.watch(args[first])
                 value = f(*args)
-            return tape.gradient(value, args[first], tf.ones_like(value))
+            found = tape.gradient(value, args[first], tf.ones_like(value))
+            # A gather's gradient is sparse, and a tape differentiates only tensors.
+            return None if found is None else tf.convert_to_tensor(found)
 
         return self.grad(slope, args, [second], cotangent)[0]
 
