@@ -62,7 +62,8 @@ class TensorFlow(Backend):
             "|must be either real or complex|Expected (bool|numeric)",
         },
         modes={
-            "InvalidArgumentError": "Detected unsupported operations|must be a compile-time constant",
+            "InvalidArgumentError": "Detected unsupported operations|must be a compile-time constant"
+            "|requires a fixed tensor list size",
             "UnimplementedError": "",
             "ValueError": "no registered converter|No converter defined|No pfor vectorization defined",
         },
