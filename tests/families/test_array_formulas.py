@@ -206,3 +206,10 @@ def test_the_reported_fault_is_found_and_its_reproducer_shows_it(backend, op, ch
 def test_a_sparse_gradient_is_differentiated_again():
     (result,) = run("embedding", "float32", backend="tensorflow", check="grad2")
     assert faults([result]) == []
+
+
+@pytest.mark.slow
+@needs("torch", "2.13")
+def test_a_factorisation_is_compiled_on_a_matrix_that_has_one():
+    (result,) = run("cholesky", "float32", backend="torch:compile")
+    assert result.status == "pass"

@@ -65,7 +65,8 @@ class TensorFlow(Backend):
             "InvalidArgumentError": "Detected unsupported operations|must be a compile-time constant"
             "|requires a fixed tensor list size",
             "UnimplementedError": "",
-            "ValueError": "no registered converter|No converter defined|No pfor vectorization defined",
+            "ValueError": "no registered converter|No converter defined|No pfor vectorization defined"
+            "|expected to be loop invariant",
         },
         derivatives={"LookupError": "gradient registry has no entry|No gradient defined|Gradient explicitly disabled"},
     )

@@ -183,8 +183,9 @@ def _key(form: CallForm, inputs: Sequence[Tensor]) -> Key:
 
 
 def _ones(inputs: Sequence[Tensor]) -> list[Tensor]:
-    """At 1, no op raises, crashes or hangs."""
-    return [
-        torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device).fill_(1)
-        for tensor in inputs
-    ]
+    """At 1, no op raises, crashes or hangs. A square matrix gets a diagonal of 2, so that it can be factorised."""
+    ones = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).fill_(1) for x in inputs]
+    for tensor in ones:
+        if tensor.is_floating_point() and tensor.ndim > 1 and tensor.shape[-1] == tensor.shape[-2]:
+            tensor.diagonal(0, -2, -1).fill_(2)
+    return ones

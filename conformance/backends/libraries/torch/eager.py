@@ -153,7 +153,7 @@ class Torch(Backend):
     refusals = Refusals(
         calls={
             "RuntimeError": "not implemented for|not supported for|[Uu]nsupported (input )?dtype"
-            "|Input dtype must be|Expected mat_a to be"
+            "|Input dtype must be|Expected mat_a to be|Expected inputs of BF16 type"
             "|bool(ean)? tensors? (is|are) not supported|[Bb]oolean inputs not supported"
             "|does(n't| not) support (complex|bool|automatic differentiation)|only supports? floating"
             "|[Ee]xpected a floating point|Expected both inputs to be Half, Float or Double"
