@@ -29,11 +29,15 @@ from conformance.runner.executor import Executor, executors
 DEFAULT_POINTS = 64
 # The filter is cheap to screen, and its faults lie in narrow bands.
 FILTER_FACTOR = 16
-# In 16 bits, rounding the argument moves these derivatives by so much that an error of 2 eps is within the noise.
+# In 16 bits, rounding the argument or the steps moves these derivatives by so much that an error of 2 eps is within the noise.
 FALL_SHORT = {
     **dict.fromkeys(("gammainc", "gammaincc", "logit", "ndtri", "y1"), ("grad2", "jvp2")),
+    **dict.fromkeys(("batch_norm", "group_norm", "layer_norm", "rms_norm"), ("grad2",)),
+    "logcumsumexp": ("grad", "grad2", "jvp2"),
     "zeta": ("grad", "jvp", "grad2", "jvp2"),
 }
+# These divide by the gaps between singular values, in every dtype.
+ALWAYS_FALL_SHORT = {"svd": ("grad2", "jvp2")}
 
 
 @dataclass(frozen=True)
@@ -134,6 +138,7 @@ class Spoiling:
 
     def _may_fall_short(self, case: Case, settings: Settings) -> bool:
         listed = case.fmt.narrow and case.check in FALL_SHORT.get(self.op.name, ())
+        listed |= case.check in ALWAYS_FALL_SHORT.get(self.op.name, ())
         return listed or self.is_users or settings.profile.name != "default"
 
 

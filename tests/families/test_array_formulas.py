@@ -213,3 +213,12 @@ def test_a_sparse_gradient_is_differentiated_again():
 def test_a_factorisation_is_compiled_on_a_matrix_that_has_one():
     (result,) = run("cholesky", "float32", backend="torch:compile")
     assert result.status == "pass"
+
+
+def test_the_signs_of_singular_vectors_do_not_widen_a_second_derivatives_allowance():
+    ((_, (trial, *_)),) = trials_of("svd", check="grad2")
+    for factor, is_failing in ((1, False), (1.001, True)):
+        tally = Tally()
+        for scored in trial.score([value * np.float32(factor) for value in trial.answer()], tally):
+            tally.add(scored)
+        assert bool(list(tally.failures())) == is_failing

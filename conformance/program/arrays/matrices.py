@@ -74,6 +74,9 @@ def eigenvectors(a: Array) -> Array:
     size = np.abs(a).max(axis=(-2, -1), keepdims=True)
     a = np.where(finite & (size > 0), a / size, 0)
     v = np.linalg.eigh(a.astype(complex if np.iscomplexobj(a) else float))[1].astype(a.dtype)
+    # LAPACK's signs jump at the least change of the matrix, which a noise run would take for an error.
+    along = (np.sqrt(np.arange(2, a.shape[-1] + 2))[:, None] * v).sum(axis=-2, keepdims=True)
+    v *= np.where(along == 0, 1, np.sign(along).conj())
     if np.finfo(a.dtype).bits < 64:  # the step's own roundings would only spoil them
         return np.where(finite, v, np.nan)
     overlap, projected = np.eye(a.shape[-1]) - _adjoint(v) @ v, _adjoint(v) @ a @ v
