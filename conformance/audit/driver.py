@@ -29,7 +29,7 @@ from conformance.runner.executor import Executor, executors
 DEFAULT_POINTS = 64
 # The filter is cheap to screen, and its faults lie in narrow bands.
 FILTER_FACTOR = 16
-# In 16 bits, rounding the argument or the steps moves these derivatives by so much that an error of 2 eps is within the noise.
+# In 16 bits, rounding the argument or the steps moves these derivatives so much that an error of 2 eps is within noise.
 FALL_SHORT = {
     **dict.fromkeys(("gammainc", "gammaincc", "logit", "ndtri", "y1"), ("grad2", "jvp2")),
     **dict.fromkeys(("batch_norm", "group_norm", "layer_norm", "rms_norm"), ("grad2",)),
