@@ -102,6 +102,7 @@ def expected(name, dtype):
     return reference(name, *ordinary_arguments(catalog().ops[name], FORMATS[dtype]))
 
 
+@pytest.mark.slow
 def test_every_elementwise_op_that_is_offered_computes_that_op(backend):
     wrong = {}
     for op in catalog().ops.values():

@@ -74,6 +74,7 @@ def test_a_gate_expects_only_the_kernels_that_were_selected_and_of_this_module(t
     assert "FAIL sqrt" in conformance(tmp_path, GATED.replace("k.py", "k"), 1)
 
 
+@pytest.mark.slow
 @needs("torch")
 @pytest.mark.parametrize(("checks", "status"), [("--check forward,grad", 1), ("--check jvp", 1), ("", 0)])
 def test_a_detached_kernel_fails_a_derivative_that_was_named(tmp_path, checks, status):
@@ -109,6 +110,7 @@ def log(x):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "said"),
     [
@@ -210,6 +212,7 @@ def test_nor_does_it_hide_one_in_another_layout(tmp_path):
     assert "of a region's points" in conformance(tmp_path, GATED, 1)
 
 
+@pytest.mark.slow
 def test_a_reason_and_a_url_survive_rewriting_and_show(tmp_path):
     recorded(tmp_path, SILU.format(1), 1)
     known, note = tmp_path / "known.toml", 'reason = "exp overflows \\"first\\"", url = "https://example.com/7"'

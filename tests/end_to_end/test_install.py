@@ -47,6 +47,7 @@ def python_in(clone, line):
     return subprocess.run(command, cwd=clone, env=environment, capture_output=True, text=True, timeout=300)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "copy"),
     [

@@ -54,6 +54,7 @@ def executor():
         yield running
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "fault"),
     [

@@ -70,6 +70,7 @@ def test_no_cache_a_cold_a_warm_and_a_damaged_one_give_the_same_results_from_the
     assert run(*everything) == (results, cases, calls)
 
 
+@pytest.mark.slow
 def test_a_fault_that_shows_once_is_judged_and_gets_no_second_try(run, tmp_path):
     (sound,), _, calls = run()
     assert sound.status == "pass" and len(calls) > 3

@@ -89,6 +89,7 @@ def test_with_the_same_max_ulp_all_of_it_holds(workplace, place):
     assert resumed(workplace, max_ulp=9.0)[0] == {"exp", "softplus", "sqrt"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("written", "options", "reason"),
     [
@@ -113,6 +114,7 @@ def test_nothing_is_merged_across_a_change(workplace, place, written, options, r
     assert (workplace[0] / "out" / checkpoint.OLD_NAME).read_text() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "kept"),
     [

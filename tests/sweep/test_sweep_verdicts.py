@@ -77,6 +77,7 @@ def assert_as_a_run(case, settings, domain):
     return ours
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "places", "kinds"),
     [
