@@ -36,8 +36,6 @@ FALL_SHORT = {
     "logcumsumexp": ("grad", "grad2", "jvp2"),
     "zeta": ("grad", "jvp", "grad2", "jvp2"),
 }
-# These divide by the gaps between singular values, in every dtype.
-ALWAYS_FALL_SHORT = {"svd": ("grad2", "jvp2")}
 
 
 @dataclass(frozen=True)
@@ -138,7 +136,6 @@ class Spoiling:
 
     def _may_fall_short(self, case: Case, settings: Settings) -> bool:
         listed = case.fmt.narrow and case.check in FALL_SHORT.get(self.op.name, ())
-        listed |= case.check in ALWAYS_FALL_SHORT.get(self.op.name, ())
         return listed or self.is_users or settings.profile.name != "default"
 
 
