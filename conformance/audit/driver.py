@@ -36,6 +36,8 @@ FALL_SHORT = {
     "logcumsumexp": ("grad", "grad2", "jvp2"),
     "zeta": ("grad", "jvp", "grad2", "jvp2"),
 }
+# These divide the errors of LAPACK's singular vectors by the gaps between singular values, so 64 eps is within noise.
+FALL_SHORT_WHEN_WIDE = {"svd": ("grad2", "jvp2")}
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ class Spoiling:
         return found
 
     def _may_fall_short(self, case: Case, settings: Settings) -> bool:
-        listed = case.fmt.narrow and case.check in FALL_SHORT.get(self.op.name, ())
+        listed = case.check in (FALL_SHORT if case.fmt.narrow else FALL_SHORT_WHEN_WIDE).get(self.op.name, ())
         return listed or self.is_users or settings.profile.name != "default"
 
 

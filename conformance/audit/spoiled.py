@@ -118,6 +118,7 @@ def spoil(case: Case, settings: Settings, uniform_by: float = 0.0) -> Iterator[C
         isinstance(case.op, ArrayFormula) and bool(case.op.identities or case.op.conditions) and case.check == "forward"
     )
     gross = {name: _Regions(settings.profile.tolerate, by_call=has_identities) for name in GROSS}
+    estimated: list[tuple[Trial, Outputs]] = []
     for trial in family_of(case.op).trials(replace(case, target=_EVERY_SHAPE), context):
         answer, telling = trial.answer(), exact.tally.telling
         exact.show(trial, answer)
@@ -128,6 +129,7 @@ def spoil(case: Case, settings: Settings, uniform_by: float = 0.0) -> Iterator[C
             regions.show(trial, spoiled, must_fail=exact.tally.telling > telling and _differ(answer, spoiled))
         if (fmt := trial.expect[0][0]).inexact:
             step = uniform_by or uniform_error(fmt)
+            estimated += [(trial, answer)] * isinstance(case.op, ArrayFormula)
             for sign, verdict in uniform.items():
                 if not verdict.has_failing_point:
                     verdict.show(trial, [_scaled(value, 1 + sign * step) for value in answer])
@@ -138,9 +140,25 @@ def spoil(case: Case, settings: Settings, uniform_by: float = 0.0) -> Iterator[C
         example = f"passes with the values {name} at {survived[0]}" if survived else ""
         yield Comparison("spoiled", subject, regions.caught + len(survived), len(survived), example, regions.blind)
     if step and (resolution := exact.tally.resolution(exact.tolerated)) is not None:
+        if estimated and resolution < 1:
+            yield _at_the_stated_resolution(estimated, resolution, subject, exact.tolerated)
         passing = [f"{1 + sign * step:.9g}" for sign, verdict in uniform.items() if not verdict.fails]
         example = f"passes with every value times {' or '.join(passing)}; resolution {resolution:g}"
         yield Comparison("spoiled", subject, 2, len(passing), example, resolution=resolution if passing else 0.0)
+
+
+def _at_the_stated_resolution(
+    answers: Sequence[tuple[Trial, Outputs]], resolution: float, subject: str, tolerated: Collection[str]
+) -> Comparison:
+    """A formula's resolution is itself an estimate, from fewer noise runs than such an error brings."""
+    passing = 0
+    for factor in (1 + resolution, 1 - resolution):
+        verdict = _WholeCase(tolerated)
+        for trial, answer in answers:
+            if not verdict.has_failing_point:
+                verdict.show(trial, [_scaled(value, factor) for value in answer])
+        passing += not verdict.fails
+    return Comparison("spoiled", subject, 2, passing, f"passes with an error of its stated resolution, {resolution:g}")
 
 
 def _differ(answer: Sequence[Array | NoGradient], spoiled: Sequence[Array | NoGradient]) -> bool:

@@ -187,7 +187,10 @@ class _Run:
         message = "" if wrt or len(question.op.outputs) == 1 else f"output {name}"
         message += ", in magnitude" * (name in question.op.up_to_sign)
         sampling = Sampling(not self.is_seeded, f"all values, {question.form.name}")
-        return Scored(scores, self.label, (want, got), wrt, at, messages=message, sampling=sampling)
+        return Scored(
+            scores, self.label, (want, got), wrt, at, messages=message, sampling=sampling,
+            is_estimated=not derived.is_raw(self.budget),
+        )  # fmt: skip
 
     def _score_condition(self, text: str, values: list[Array]) -> Scored:
         question = self.question
@@ -215,7 +218,8 @@ class _Run:
         limit = np.nan_to_num(limit, posinf=0)
         scores = derived.score_identity(in_float64(residual), in_float64(np.ravel(unit)), limit, fmt, self.budget)
         shown = (in_float64(sides[1]), left.fmt.array(in_float64(sides[0])))
-        return Scored(scores, self.label, shown, output=len(outputs) + at, messages=f"{text} does not hold")
+        message = f"{text} does not hold"
+        return Scored(scores, self.label, shown, output=len(outputs) + at, messages=message, gives_resolution=False)
 
     def explain(self, finding: Finding, point: Point) -> Witness:
         question, witness, index, right = self.question, Witness(), tuple[int, ...](), ""

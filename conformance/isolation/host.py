@@ -54,16 +54,21 @@ def main() -> None:
     control.send(Started(os.getpid(), {} if start.keeps is None else loaded_files.stamps()))
     if not start.forks:
         _serve(Channel(control, memory))
+    replaces_a_copy = False
     with socket.socket(fileno=os.dup(control.fileno())) as orders:
         while (order := socket.recv_fds(orders, 1, 1))[1]:
             if order[0] == b"m":
                 # Small floats are in use. Each copy would else spend a second of some call's time on this.
                 import ml_dtypes  # noqa: F401
+            if replaces_a_copy:
+                # Where one copy has died, more will, and each would import these anew.
+                _import_ahead(registry.late_imports(start.library))
             if (pid := os.fork()) == 0:
                 _serve(Channel(Connection(order[1][0]), memory))
             os.close(order[1][0])
             control.send(Started(pid))
             control.send(Ended(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+            replaces_a_copy = True
 
 
 def _import_ahead(modules: Sequence[str]) -> None:

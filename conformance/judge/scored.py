@@ -61,6 +61,8 @@ class Scored:
     counted: bool = True  # false if the points are counted elsewhere, and only their failures are new
     weights: Array | None = None  # how many failures each point stands for, if not one
     finer_errors: Array | None = None  # for the worst error, where the verdicts needed fewer digits than it does
+    is_estimated: bool = False  # budgets and noise come from noise runs, of which a doubt would bring more
+    gives_resolution: bool = True  # false if the scores need not grow with a uniform error of the output
 
     def point(self, trial: int, at: int) -> Point:
         return Point(

@@ -11,8 +11,8 @@ from conformance.judge.ordinary import is_ordinary
 from conformance.judge.plots import Mark
 from conformance.judge.regions import Axis, Grid
 from conformance.judge.scored import Point, Sampling, Scored
-from conformance.judge.scores import CORRECTLY_ROUNDED, WRONG, Scores, round_up
-from conformance.judge.together import moments_by_group
+from conformance.judge.scores import CORRECTLY_ROUNDED, WRONG, round_up
+from conformance.judge.together import BUDGET_GROWTH, moments_by_group
 from conformance.judge.tolerances import Tolerances, looser, seen_in, with_headroom
 from conformance.results import ERROR_CAP, Curve, Plane, Status
 
@@ -58,7 +58,7 @@ class Tally(Record, kw_only=True, omit_defaults=True):
     def add(self, scored: Scored) -> None:
         scores, grid = scored.scores, Grid(scored.where)
         if scored.counted:
-            self._count(scores, scored.wrt)
+            self._count(scored)
             self._note_tolerances(scored)
             self.note_worst(scored)
         if scored.sampling:
@@ -163,15 +163,18 @@ class Tally(Record, kw_only=True, omit_defaults=True):
         if self.worst is None or (point.error, -point.output) > (self.worst.error, -self.worst.output):
             self.worst = point
 
-    def _count(self, scores: Scores, wrt: tuple[int, ...]) -> None:
+    def _count(self, scored: Scored) -> None:
+        scores, wrt = scored.scores, scored.wrt
         judged, blind = int(np.count_nonzero(scores.judged)), scores.blind
         self.points += judged - int(blind.sum())
         self.leave_out(len(scores) - judged, NO_REFERENCE)
         self.leave_out(int(blind.sum()), BLIND)
         if (telling := scores.judged & (scores.size > 0) & ~blind).any():
             self.telling += int(telling.sum())
-            finest = float(((scores.budget[telling] + CORRECTLY_ROUNDED) / scores.size[telling]).min())
-            self.resolutions[str(wrt)] = min(self.resolutions.get(str(wrt), finest), finest)
+            if scored.gives_resolution:
+                finest = float(((scores.budget[telling] + CORRECTLY_ROUNDED) / scores.size[telling]).min())
+                finest *= BUDGET_GROWTH if scored.is_estimated else 1
+                self.resolutions[str(wrt)] = min(self.resolutions.get(str(wrt), finest), finest)
 
     def _note_tolerances(self, scored: Scored) -> None:
         self.rtol, self.atol = looser((self.rtol, self.atol), seen_in(scored.scores))

@@ -23,6 +23,8 @@ SHARED = 0.125
 TOGETHER_SLACK = 1.5
 # Where this share of the points fails one by one, the test says nothing new.
 EXPLAINED_FROM = {"spread": 0.02, "bias": 0.5}
+# How far more noise runs may raise the noise of many points, and the budget of one. A resolution allows for that.
+NOISE_GROWTH, BUDGET_GROWTH = 1.5, 3.0
 
 
 def bias_limit(count: int) -> float:
@@ -100,9 +102,9 @@ def moments_by_group(scored: Scored, trial: int, usable: Array, groups: Array) -
     failing, noise, size = scores.failing[index], scores.noise[index], scores.size[index]
     passing = ~failing
     lean, error = (np.where(passing, column[index], 0.0) for column in (scores.lean, scores.error))
-    stray = error / noise
+    stray, signal = error / noise, size / noise / (NOISE_GROWTH if scored.is_estimated else 1)
     columns = (
-        failing, passing, np.clip(lean / noise, -CLIP, CLIP), np.fmin(stray, CLIP) ** 2, passing * size / noise,
+        failing, passing, np.clip(lean / noise, -CLIP, CLIP), np.fmin(stray, CLIP) ** 2, passing * signal,
         passing * 0.5 / noise, lean / size, (error / size) ** 2, np.fmin(error, 1e100) ** 2,
     )  # fmt: skip
     sums = np.array([np.bincount(group, column) for column in columns]).T.tolist()

@@ -13,7 +13,7 @@ from conformance.audit.driver import Audit
 from conformance.audit.spoiled import spoil
 from conformance.catalog.tables import load_catalog
 from conformance.formats import FORMATS
-from conformance.judge import arrays, together
+from conformance.judge import arrays, tally, together
 from conformance.judge.scores import Scores
 from conformance.oracle import float64, reductions
 from conformance.oracle.wide import Terms
@@ -143,6 +143,17 @@ def test_a_uniform_error_survives_a_judge_without_the_tests_of_many_points(monke
     assert survivors("silu", "bfloat16") == ""
     monkeypatch.setattr(together.Moments, "breaches", lambda self: iter(()))
     assert "passes with every value times 1.015625 or 0.984375" in survivors("silu", "bfloat16")
+
+
+def test_an_identity_that_a_uniform_error_leaves_true_gives_no_resolution():
+    assert survivors("cholesky", "complex64") == ""
+
+
+def test_a_formulas_resolution_holds_only_with_room_for_more_noise_runs(monkeypatch):
+    assert survivors("matrix_exp", "float32") == ""
+    monkeypatch.setattr(together, "NOISE_GROWTH", 1)
+    monkeypatch.setattr(tally, "BUDGET_GROWTH", 1)
+    assert "passes with an error of its stated resolution" in survivors("matrix_exp", "float32")
 
 
 @pytest.mark.slow
