@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, Literal
 
@@ -35,6 +35,11 @@ _FLOATS = {
 }
 
 _EXPONENT_BITS = np.int64(0x7FF << 52)
+
+
+def _has_any(values: ArrayLike) -> bool:
+    """`np.any` of a plain number takes longer than the rest of `ulp` on a short array."""
+    return bool(values if isinstance(values, float) else np.asarray(values).any())
 
 
 @dataclass(frozen=True)
@@ -124,7 +129,7 @@ class Format:
         hi = np.asarray(hi, np.float64)
         magnitude = np.fmin(np.fmax(np.abs(hi), self.tiny), self.largest)
         bits = magnitude.view(np.int64)
-        if np.any(lo):
+        if _has_any(lo):
             # One step down changes the exponent of a power of two alone.
             bits = bits - ((np.sign(hi) * lo < 0) & (magnitude > self.tiny))
         return np.asarray((bits & _EXPONENT_BITS).view(np.float64) * 2.0 ** (1 - self.precision))
@@ -138,7 +143,7 @@ class Format:
             spacing = self.ulp(hi)
             steps = hi / spacing
             whole = np.rint(steps)
-            if np.any(lo):
+            if _has_any(lo):
                 broken_tie = (np.abs(steps - whole) == 0.5) & (np.asarray(lo) != 0)
                 whole = np.where(broken_tie, steps + np.sign(lo) / 2, whole)
             size = np.abs(whole * spacing)
@@ -269,9 +274,15 @@ GROUPS |= {
 FLOAT64 = FORMATS["float64"]
 
 
+@cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works a dtype's name out anew each time, in Python."""
+    return dtype.name
+
+
 def format_of(dtype: Any) -> Format:
     """The format of a dtype, or of its name."""
-    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    name = dtype if isinstance(dtype, str) else name_of(np.dtype(dtype))
     require_known("dtype", name, FORMATS)
     return FORMATS[name]
 

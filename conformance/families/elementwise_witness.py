@@ -74,7 +74,7 @@ def _shows_alone(calls: ElementwiseCalls, output: int, point: Points, got: Array
     if (values := calls.values_in(alone, output)) is None:
         return False
     shown = alone.flatten(values)[: 1 if alone.layout in BROADCASTS else None]
-    return bool(same_values(shown, np.resize(got, len(shown))).any())
+    return bool(same_values(shown, got).any())
 
 
 def _among_its_neighbours(calls: ElementwiseCalls, output: int, got: Array, position: int) -> Replay | None:

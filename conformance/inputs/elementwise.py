@@ -93,7 +93,8 @@ def _distinct(blocks: list[Block], formats: Sequence[Format]) -> Sample:
 def first_occurrences(columns: Sequence[Array]) -> Array:
     """The positions of the points whose bits no earlier point has."""
     rows = np.hstack([column.view(np.uint8).reshape(len(column), column.itemsize) for column in columns])
-    return np.sort(np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_index=True)[1])
+    kind = "u" if rows.shape[1] in (1, 2, 4, 8) else "V"  # integers sort several times as fast
+    return np.sort(np.unique(rows.view(f"{kind}{rows.shape[1]}").ravel(), return_index=True)[1])
 
 
 def _cross(columns: Sequence[Array]) -> list[Array]:

@@ -107,12 +107,20 @@ class Arrangement:
         return np.flatnonzero(hot | ~hot.any(axis=shared, keepdims=True))
 
 
+def resized(values: Array, shape: tuple[int, ...]) -> Array:
+    """As `np.resize`, which is slow for a few values."""
+    if not values.size:
+        return np.zeros(shape, values.dtype)
+    size = math.prod(shape)
+    return np.tile(values.ravel(), -(-size // values.size))[:size].reshape(shape)
+
+
 def arrange(layout: str, args: Sequence[Array], cotangent: Array | None, length: int | None = None) -> Arrangement:
     """Lays out points. Where a layout shares an operand between points, the first of them gives it."""
     count = len(args[0])
 
     def shaped(shape: tuple[int, ...], *, rows: bool = False, judged: int | None = None) -> Arrangement:
-        arrays = [None if array is None else np.resize(array, shape) for array in (*args, cotangent)]
+        arrays = [None if array is None else resized(array, shape) for array in (*args, cotangent)]
         return Arrangement(layout, tuple(a for a in arrays[:-1] if a is not None), arrays[-1], rows, judged)
 
     if layout in ("vector", "strided"):

@@ -6,6 +6,7 @@ A recipe is put together with ordinary operators. Its array is computed by calli
 import ast
 import math
 import operator
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -108,8 +109,23 @@ def let(source: Recipe, body: Callable[[Recipe], Recipe]) -> Recipe:
     return Recipe(f"(lambda x: {of(None).text})({source.text})", lambda: of(source.compute()).compute())
 
 
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        # Making a new one takes twenty times as long as seeding this one.
+        self.stream = np.random.RandomState()
+
+
+_SHARED = _PerThread()
+
+
 def random_stream(state: int) -> Recipe:
-    return Recipe(f"np.random.RandomState({state})", lambda: np.random.RandomState(state))
+    """For one draw, whose arguments are constants."""
+
+    def seeded() -> np.random.RandomState:
+        _SHARED.stream.seed(state)
+        return _SHARED.stream
+
+    return Recipe(f"np.random.RandomState({state})", seeded)
 
 
 def power_of_two(exponent: float) -> Recipe:

@@ -76,7 +76,9 @@ class Child:
             )
 
     def forget_output(self) -> None:
-        self._stderr.truncate(self._stderr.seek(0))
+        # Even an empty file is slow to truncate, and this comes before every call.
+        if self._stderr.seek(0, os.SEEK_END):
+            self._stderr.truncate(self._stderr.seek(0))
 
     def last_error_line(self) -> str:
         self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - 2000, 0))

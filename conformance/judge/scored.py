@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conformance.files import Record
-from conformance.formats import FORMATS, Array
+from conformance.formats import FORMATS, Array, name_of
 from conformance.judge.regions import Axis
 from conformance.judge.scores import Scores
 from conformance.results import ERROR_CAP
@@ -30,7 +30,7 @@ class Point(Record, omit_defaults=True):
 
 
 def values_at(columns: Sequence[Array], index: int) -> tuple[str, ...]:
-    return tuple(f"{column.dtype.name}:{column.flat[index : index + 1].tobytes().hex()}" for column in columns)
+    return tuple(f"{name_of(column.dtype)}:{column.flat[index : index + 1].tobytes().hex()}" for column in columns)
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,8 @@ def moments_by_group(scored: Scored, trial: int, usable: Array, groups: Array) -
     index = np.flatnonzero(usable & (scores.noise > 0) & (scores.size > 0) & scores.judged & ~scores.blind)
     if not index.size:
         return
-    names, group = np.unique(groups[index], return_inverse=True)
+    is_present = np.bincount(codes := groups[index]) > 0
+    names, group = np.flatnonzero(is_present), (is_present.cumsum() - 1)[codes]
     failing, noise, size = scores.failing[index], scores.noise[index], scores.size[index]
     passing = ~failing
     lean, error = (np.where(passing, column[index], 0.0) for column in (scores.lean, scores.error))

@@ -24,6 +24,7 @@ from conformance.results import FORWARD_MODE
 COTANGENT = "_cotangent"
 # Beyond this size, rounding an argument is no excuse: bad range reduction would pass.
 CONDITION_CAP = 1024
+_FOR_A_BUDGET = replace(ROUGH, for_a_budget=True)
 
 
 @dataclass
@@ -255,7 +256,7 @@ class Quantity:
                 index = np.flatnonzero(finite & (inputs[name] != 0))
                 here = subset(inputs, index)
                 nudge = limits.to_its_side(here) if self.is_complex else None
-                term = settle(self._sensitivity_to(name), here, self.fmt, ROUGH, nudge).real
+                term = settle(self._sensitivity_to(name), here, self.fmt, _FOR_A_BUDGET, nudge).real
                 with np.errstate(all="ignore"):
                     steps = term.hi / spacing[index] + term.lo * (FLOAT64.ulp(term.hi) / spacing[index])
                 total[index] += np.where(term.known, steps, 0.0)

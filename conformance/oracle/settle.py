@@ -1,6 +1,7 @@
 """Settles a formula at finite points: by the float64 filter where it can, else by Arb at rising precision."""
 
 import math
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,8 +17,8 @@ from conformance.oracle.float64 import bounded
 from conformance.oracle.work import Batch
 from conformance.program.evaluation import evaluate
 from conformance.program.graph import Expr
-from conformance.program.in_arb import TWO, precision
-from conformance.program.primitives import Trait, has
+from conformance.program.in_arb import TWO, ZERO, precision
+from conformance.program.primitives import Trait, has, is_series
 
 # The third covers the exponent range of float64, and the later ones its square and more.
 PRECISIONS = (128, 320, 1280, 2560, 5120, 10240)
@@ -25,6 +26,8 @@ PRECISIONS = (128, 320, 1280, 2560, 5120, 10240)
 HOPELESS_PRECISION = 2560
 GUARD_BITS = 20
 ROUGH_BITS = 24
+# It usually leaves `ROUGH_BITS`, and a series takes about half as long as at the next precision.
+SHORT_PRECISION = 64
 # The filter settles a point only within this share of an ULP.
 FILTER_ULP = 2.0**-13
 
@@ -42,6 +45,8 @@ class Effort:
     sides: bool = False
     # A few digits will do.
     rough: bool = False
+    # It only sizes a budget. A formula with a series is tried at `SHORT_PRECISION` first, and `lo` may be left zero.
+    for_a_budget: bool = False
     max_precision: int = PRECISIONS[-1]
 
 
@@ -77,6 +82,8 @@ def settle(
     used = {name: inputs[name] for name in formula.names()} or dict([next(iter(inputs.items()))])
     balls = {name: _balls(values, pending, fmt, nudge, name) for name, values in used.items()}
     precisions = [bits for bits in PRECISIONS if (-nudge.exponent if nudge else 0) < bits <= effort.max_precision]
+    if effort.for_a_budget and not nudge and any(is_series(part.op.partition("'")[0]) for part in formula.walk()):
+        precisions.insert(0, SHORT_PRECISION)
     batch = Batch(formula, len(pending), fmt)
     for bits in precisions:
         if not pending.size:
@@ -165,12 +172,30 @@ def _split(ball: Any) -> tuple[float, float]:
     return hi, max(lo, STICKY) if excess > 0 else min(lo, -STICKY) if excess < 0 else 0.0
 
 
+def _split_all(balls: list[Any], effort: Effort) -> tuple[Array, Array]:
+    """As `_split`, which is left only the values near the ends of float64."""
+    hi = np.fromiter(map(float, balls), float, len(balls))
+    lo, is_plain = np.zeros(len(balls)), (np.abs(hi) > 2.0**-900) & np.isfinite(hi)
+    if not effort.for_a_budget:
+        excess = list(map(operator.sub, balls, hi.tolist()))
+        with np.errstate(all="ignore"):
+            lo = np.fromiter(map(float, excess), float, len(balls)) / FLOAT64.ulp(hi)
+        for at in np.flatnonzero(is_plain & (np.abs(lo) <= 1e-3)).tolist():
+            if excess[at].contains(ZERO):
+                lo[at] = 0.0
+            elif abs(lo[at]) < 2.0**-50:
+                is_plain[at] = False
+    for at in np.flatnonzero(~is_plain).tolist():
+        hi[at], lo[at] = _split(balls[at])
+    return hi, lo
+
+
 def _measure_real(values: Array, fmt: Format, effort: Effort, *, last: bool) -> tuple[Exact, Array]:
     exact = Exact.unknown(len(values))
     accuracy = np.fromiter(map(arb.rel_accuracy_bits, values), np.float64, len(values))
     done = accuracy >= _wanted_bits(fmt, effort)
-    done[done] = [ball.is_finite() for ball in values[done]]
-    exact.hi[done], exact.lo[done] = np.array([*map(_split, values[done])]).reshape(-1, 2).T
+    done[done] = list(map(arb.is_finite, values[done].tolist()))
+    exact.hi[done], exact.lo[done] = _split_all(values[done].tolist(), effort)
     exact.signed[done] = (exact.hi[done] != 0) | (exact.lo[done] != 0)
     if not last and not effort.rough:
         inexact = done & (accuracy < 2**30)

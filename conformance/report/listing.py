@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+from conformance.catalog.array_formula import ArrayFormula
 from conformance.catalog.op import Op
 from conformance.formats import FORMATS, in_groups
+from conformance.judge import derived
 from conformance.judge.profile import Profile
 from conformance.report.text import markdown, printable
 
@@ -25,9 +27,9 @@ def ops_text(ops: Sequence[Op]) -> str:
 def _budgets(op: Op, profile: Profile) -> list[str]:
     dtypes_by_budget: dict[str, list[str]] = {}
     for name in op.dtype_names:
-        budgets = profile.budgets(op, FORMATS[name], "forward")
-        text = "; ".join(budget.why for budget in budgets) if FORMATS[name].inexact else "exact"
-        dtypes_by_budget.setdefault(text, []).append(name)
+        budgets = profile.budgets(op, fmt := FORMATS[name], "forward")
+        reasons = (derived.why(each, fmt) if isinstance(op, ArrayFormula) else each.why for each in budgets)
+        dtypes_by_budget.setdefault("; ".join(reasons) if fmt.inexact else "exact", []).append(name)
     if len(dtypes_by_budget) == 1:
         return list(dtypes_by_budget)
     return [f"{_dtypes(names)} \N{EM DASH} {text}" for text, names in dtypes_by_budget.items()]

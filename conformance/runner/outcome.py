@@ -8,7 +8,7 @@ import numpy as np
 
 from conformance.backends.protocol import Call, Failure, NoGradient, Outcome, Values
 from conformance.families.case import Outputs
-from conformance.formats import Format, format_of
+from conformance.formats import Format, format_of, name_of
 from conformance.judge.regions import Axis
 from conformance.judge.scored import Point
 from conformance.judge.tally import Tally
@@ -56,7 +56,7 @@ def _mismatches(call: Call, outcome: Values, expect: Expected) -> Iterator[Fault
     for array, (fmt, shape) in zip(outcome.arrays, expect, strict=False):
         if isinstance(array, NoGradient):
             continue
-        if array.dtype.name not in (fmt.name, outcome.declared_dtype):
+        if name_of(array.dtype) not in (fmt.name, outcome.declared_dtype):
             message = f"gave {array.dtype.name}, not {outcome.declared_dtype or fmt.name}"
             yield Fault("dtype", message, cause=message)
         if array.shape != tuple(shape):
@@ -69,7 +69,7 @@ def as_expected(outcome: Values, expect: Expected) -> Outputs | None:
         return None
     arrays: Outputs = []
     for array, (fmt, shape) in zip(outcome.arrays, expect, strict=True):
-        if isinstance(array, np.ndarray) and array.dtype.name not in (fmt.name, outcome.declared_dtype):
+        if isinstance(array, np.ndarray) and name_of(array.dtype) not in (fmt.name, outcome.declared_dtype):
             given = format_of(array.dtype)
             if not fmt.inexact or given.kind != fmt.kind or given.bits <= fmt.bits:
                 return None

@@ -6,8 +6,9 @@ import io
 import pickle
 import sys
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -48,25 +49,38 @@ def digest_of(value: object) -> bytes:
     return digest.digest()
 
 
-def _feed(value: Any, update: Callable[[bytes], None]) -> None:
-    parts: Any = None
+def _feed(value: Any, update: Callable[[Any], None]) -> None:
+    kind: Any = type(value)
     if isinstance(value, np.ndarray | np.generic):
-        update(f"{type(value).__name__} {value.dtype!r} {value.shape} {value.flags.f_contiguous} ".encode())
-        update(value.tobytes())
-        return
-    if isinstance(value, list | tuple):
-        parts = value
-    elif isinstance(value, Mapping):
-        parts = list(value.items())
-    elif isinstance(value, set | frozenset):
-        parts = sorted(map(digest_of, value))
-    elif isinstance(value, msgspec.Struct):
-        parts = msgspec.structs.astuple(value)
-    elif dataclasses.is_dataclass(value):
-        parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
-    update(f"{type(value).__name__} {ascii(value) if parts is None else len(parts)} ".encode())
-    for part in parts or ():
-        _feed(part, update)
+        update(f"{kind.__name__} {_described(value.dtype)} {value.shape} {value.flags.f_contiguous} ".encode())
+        update(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+    elif read_parts := _reader_of_parts(kind):
+        update(f"{kind.__name__} {len(parts := read_parts(value))} ".encode())
+        for part in parts:
+            _feed(part, update)
+    else:
+        update(f"{kind.__name__} {value!a} ".encode())
+
+
+@cache
+def _described(dtype: np.dtype[Any]) -> str:
+    return repr(dtype)
+
+
+@cache
+def _reader_of_parts(kind: Any) -> Callable[[Any], Sequence[Any]] | None:
+    if issubclass(kind, list | tuple):
+        return tuple
+    if issubclass(kind, Mapping):
+        return lambda value: list(value.items())
+    if issubclass(kind, set | frozenset):
+        return lambda value: sorted(map(digest_of, value))
+    if issubclass(kind, msgspec.Struct):
+        return msgspec.structs.astuple
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+        return lambda value: [getattr(value, name) for name in names]
+    return None
 
 
 def dumps(value: Question | Transcript) -> bytes:

@@ -47,22 +47,28 @@ class Noise(Rounding):
         return self._seed, self.sites.number[node], purpose, place.number
 
     def _draw(self, pool: Array, key: Key, like: Array) -> Array:
-        parts = []
-        for start in range(0, max(like.size, 1), BLOCK):
-            mixed = hash((*key, start)) >> 8
-            at = (mixed >> 1) % _STARTS
-            parts.append(pool[(mixed ^ self._mirrored) & 1, at : at + min(like.size - start, BLOCK)])
-        return (np.concatenate(parts) if parts[1:] else parts[0]).reshape(like.shape)
+        if (size := like.size) <= BLOCK:
+            return self._stretch(pool, key, 0, size).reshape(like.shape)
+        parts = [self._stretch(pool, key, start, min(size - start, BLOCK)) for start in range(0, size, BLOCK)]
+        return np.concatenate(parts).reshape(like.shape)
+
+    def _stretch(self, pool: Array, key: Key, start: int, length: int) -> Array:
+        mixed = hash((*key, start)) >> 8
+        at = (mixed >> 1) % _STARTS
+        return pool[(mixed ^ self._mirrored) & 1, at : at + length]
 
     def added(self, value: Array, deviation: Array | float, key: Key) -> Array:
-        noise = self._draw(_pool(value.real.dtype, AMPLIFIED), key, value)
-        if np.iscomplexobj(value):
-            noise = noise + 1j * self._draw(_pool(value.real.dtype, AMPLIFIED), (*key, 1), value)
-        noisy = np.asarray(value + deviation * noise, value.dtype)
+        pool = _pool(value.real.dtype, AMPLIFIED)
+        if value.dtype.kind == "c":
+            noisy = np.array(value)
+            noisy.real += deviation * self._draw(pool, key, value)
+            noisy.imag += deviation * self._draw(pool, (*key, 1), value)
+        else:
+            noisy = np.asarray(value + deviation * self._draw(pool, key, value), value.dtype)
         return noisy if np.isfinite(noisy).all() else np.where(np.isfinite(value), noisy, value)
 
     def rounded(self, value: Array, unit: float, key: Key, underflows_in: Format | None = None) -> Array:
-        if np.iscomplexobj(value):
+        if value.dtype.kind == "c":
             return self.added(value, unit * np.abs(value), key)
         noisy = value * self._draw(_pool(value.real.dtype, AMPLIFIED * unit, 1.0), key, value)
         if underflows_in and underflows_in.emin > -100:
