@@ -5,7 +5,7 @@ from typing import Any
 
 from conformance.backends import writing
 from conformance.backends.protocol import Call, OpName, Step
-from conformance.backends.spelling import Site, Spelling, Unsupported, Vocabulary, is_name, literal, product
+from conformance.backends.spelling import OPERATORS, Site, Spelling, Unsupported, Vocabulary, is_name, literal, product
 from conformance.backends.user_code.impl import Impl
 from conformance.formats import modules_for
 from conformance.results import Params
@@ -13,6 +13,11 @@ from conformance.results import Params
 
 def argument_names(count: int) -> tuple[str, ...]:
     return tuple("xyz"[:count]) if count <= 3 else tuple(f"x{index}" for index in range(count))
+
+
+def _with_operator(op: str, args: tuple[str, ...]) -> str:
+    left, right = (f"({text})" if text.startswith("-") else text for text in args)
+    return f"({left} {OPERATORS[op]} {right})"
 
 
 class CallBuilder:
@@ -64,7 +69,10 @@ class CallBuilder:
         way = params.pop("call", "") if call.is_form else ""
         if way in writing.WAYS:
             return f"lambda {', '.join(names)}: {writing.writing_call(way, self._spelling(call.op), names, words)}"
-        if way.startswith("scalar") and not words.stack:
+        is_operator = way.startswith("operator")
+        if is_operator and self.impl:
+            raise Unsupported("an operator would run the library's code, and not the implementation")
+        if (is_operator or way.startswith("scalar")) and not words.stack:
             raise Unsupported("the adapter takes no Python scalar as an operand")
         if (wrapping := call.op.signature.wrapping) is None:
             source = spell(call.op, names, params)
@@ -78,7 +86,8 @@ class CallBuilder:
             "stack": words.stack,
         }
         args = tuple(template.format(*names, **functions) for template in wrapping.arguments)
-        result = wrapping.result.format(*names, call=spell(call.op, args, params), **functions)
+        source = _with_operator(call.op.name, args) if is_operator else spell(call.op, args, params)
+        result = wrapping.result.format(*names, call=source, **functions)
         return f"lambda {', '.join(names)}: {result}"
 
     def _composition(self, op: OpName) -> Step | None:

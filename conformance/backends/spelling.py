@@ -14,6 +14,11 @@ import numpy as np
 from conformance.formats import Array, format_of
 from conformance.results import Params
 
+# The ops that people write with Python's arithmetic operators.
+OPERATORS = {
+    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//", "remainder": "%", "pow": "**",
+}  # fmt: skip
+
 
 class Unsupported(Exception):
     """The library does not offer this call. The message says why."""

@@ -9,8 +9,8 @@ LaneFill = Literal[
     "ones", "tenths", "near one", "factors", "some zeros", "nan first", "nan last", "infinities", "masked",
     "peaked", "greatest last", "least last", "padded", "zero and nan",
     "weights", "offset", "flat rows", "near eps", "near zero", "confident", "rising", "grid", "scales",
-    "probabilities", "zeros and ones", "nan rows",
+    "probabilities", "zeros and ones", "nan rows", "padded with lowest",
 ]  # fmt: skip
-MATRIX_FILLS = ("well conditioned", "definite", "indefinite", "graded", "singular")
+MATRIX_FILLS = ("well conditioned", "definite", "indefinite", "graded", "singular", "skew")
 DISCRETE_FILLS = ("indices", "one index", "ignored", "group sizes", "mask", "empty rows")
 FILL_NAMES = (*get_args(LaneFill), *MATRIX_FILLS, *DISCRETE_FILLS)

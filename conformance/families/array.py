@@ -23,8 +23,6 @@ from conformance.results import SECOND_ORDER, Params, Scope
 USUAL = ""
 # The truth of a 64-bit result takes `longdouble`, which is slow, and no count overflows in such a type.
 MAX_ELEMENTS_IN_64_BITS = 20_000
-# Beside the first, the calls whose gradients a compiled mode gets.
-COMPILED_GRADIENTS = 2
 
 
 def variants(op: ArrayFormula, fmt: Format) -> Sequence[Params]:
@@ -75,7 +73,7 @@ def _forms(op: ArrayFormula, case: Case, context: Context) -> list[ArrayCallForm
         return [first, *(form for form in rest if extent == Shapes.ALL and not form.long)]
     if extent >= Shapes.COMMON:
         is_compiled_gradient = case.check == "grad" and case.target.mode != "eager"
-        return [first, *rest[: COMPILED_GRADIENTS if is_compiled_gradient else None]]
+        return [first, *(form for form in rest if not (form.long and is_compiled_gradient))]
     wants_long = extent == Shapes.LONG and not context.settings.quick
     return [first, *[form for form in rest if form.long and wants_long][:1]]
 

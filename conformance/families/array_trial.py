@@ -140,7 +140,9 @@ class _Run:
     def score(self, values: Outputs, tally: Tally) -> list[Scored]:
         op = self.question.op
         if self.fill in (*op.undefined, *op.invalid):
-            return self._score_without_a_value([np.asarray(value) for value in values], tally)
+            arrays = [np.asarray(value) for value in values]
+            conditions = op.conditions if self.fill in op.undefined else ()
+            return self._score_without_a_value(arrays, tally) + [self._score_condition(c, arrays) for c in conditions]
         found = [scored for at, value in enumerate(values) if (scored := self._score_output(at, value, tally))]
         if not self.question.wrt:
             arrays = [np.asarray(value) for value in values]
@@ -149,8 +151,11 @@ class _Run:
         return found
 
     def _score_without_a_value(self, values: list[Array], tally: Tally) -> list[Scored]:
-        shows = not all(np.isfinite(format_of(value.dtype).widen(value)).all() for value in values)
-        if shows or self.fill in self.question.op.undefined:
+        op = self.question.op
+        # People often ask for eigenvalues or singular values alone, so a NaN in the vectors is not enough.
+        telling = [value for name, value in zip(op.outputs, values, strict=True) if name not in op.up_to_sign] or values
+        shows = not all(np.isfinite(format_of(value.dtype).widen(value)).all() for value in telling)
+        if shows or self.fill in op.undefined:
             note(tally.conventions, f"{self.fill} input", "NaN or infinity" if shows else "finite values")
             tally.leave_out(sum(value.size for value in values), NO_REFERENCE)
             return []
@@ -199,7 +204,8 @@ class _Run:
         (holds,) = Program([node]).run(self._inputs | dict(zip(outputs, values, strict=True)))
         scores = score_discrete(np.asarray(holds.all()), np.asarray(True))
         scores.label(scores.failing, "property")
-        return Scored(scores, self.label, messages=f"{text} does not hold")
+        comment = text.strip().splitlines()[0][1:].strip() if text.strip().startswith("#") else ""
+        return Scored(scores, self.label, messages=comment or f"{text} does not hold")
 
     def _score_identity(self, at: int, values: list[Array]) -> Scored:
         """Small errors in norm, in each output, must explain how far its sides are apart."""

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from conformance.backends.protocol import Call, NoGradient, Replay
+from conformance.catalog.op import Wrapping
 from conformance.families.case import Case, Context, Outputs, Scorer, Trial, Witness
 from conformance.formats import Array, Format, format_of
 from conformance.inputs.recipes import Recipe
@@ -73,6 +74,7 @@ class ArrayCall:
     strided: bool = False
     seeded: bool = True  # whether the run's seed may move its values
     size_class: str = ""
+    wrapping: Wrapping | None = None
 
     @property
     def budget(self) -> Budget:
@@ -93,8 +95,9 @@ class ArrayCall:
 
     def call(self, args: Sequence[Array] | None = None, *, repeat: bool = False) -> Call:
         """`args` spares building them, where the caller has done so."""
+        name = self.case.name
         return Call(
-            self.case.name,
+            replace(name, signature=replace(name.signature, wrapping=self.wrapping)) if self.wrapping else name,
             tuple(args or (source.build() for source in self.sources)),
             self.params,
             self.case.check,

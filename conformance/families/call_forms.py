@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from conformance.backends.protocol import Traits
+from conformance.backends.spelling import OPERATORS
 from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.keywords import with_keywords
 from conformance.catalog.op import Op
@@ -27,6 +28,8 @@ FAMILY = "call_forms"
 _DTYPES = {
     "scalar": ("float16 bfloat16 float32 float64 int8 uint8", "bfloat16 float32 int8"),
     "scalar-first": ("bfloat16 float32 float64 int8", "float32"),
+    "operator": ("float16 float32 int8", "float32"),
+    "operator-first": ("float16 float32 int8", "float32"),
     "scalars": ("bfloat16 float32 int8 uint8", "float32 int8"),
     "mixed": ("float32 int16", "float32"),
     "in-place": ("float32 int8", ""),
@@ -38,6 +41,8 @@ _MIXED = {
     "float32": [("float16", "float32"), ("float32", "float16"), ("int8", "float32")],
     "int16": [("int8", "uint8"), ("uint8", "int8")],
 }
+# Of the arguments that are Python scalars.
+_POSITIONS = {"scalar": (-1,), "scalar-first": (0,), "operator": (1,), "operator-first": (0,), "scalars": (1, 2)}
 _IN_QUICK = ("pow", "clip", "round")
 
 
@@ -53,6 +58,8 @@ def variants(op: Elementwise, fmt: Format) -> Sequence[Params]:
     applies = {
         "scalar": several,
         "scalar-first": len(op.argument_names) == 2 and not op.argument_dtypes,
+        "operator": op.name in OPERATORS,
+        "operator-first": op.name in OPERATORS,
         "scalars": len(op.argument_names) == 3 and not op.argument_dtypes,
         "mixed": len(op.argument_names) - len(op.argument_dtypes) > 1,
         "in-place": keeps_dtype,
@@ -80,7 +87,7 @@ def suits(traits: Traits, op: Op, fmt: Format, params: Params, check: str) -> bo
         return False
     if not traits.compile_seconds:
         return True
-    plainest = check == "forward" or params.get("call") != "scalar-first"
+    plainest = check == "forward" or params.get("call") not in ("scalar-first", "operator", "operator-first")
     return fmt.name in _dtypes(params)[1] and op.accuracy != "special" and plainest
 
 
@@ -97,15 +104,15 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
     op, scope, way = _meaning(case.op, case.params), context.settings.scope, case.params.get("call", "")
     case, formats = replace(case, op=op), op.argument_formats(case.fmt)
     compiles = bool(context.traits.compile_seconds)
-    if scope.shapes or (scope.no_broadcasting and way.startswith("scalar")):
+    if scope.shapes or (scope.no_broadcasting and way in _POSITIONS):
         return
     if way == "mixed":
         free = [position for (position,) in op.derivatives("grad")]
         for first, rest in _MIXED[case.fmt.name][: 1 if compiles else None]:
             sent = [FORMATS[first if at == free[0] else rest] if at in free else f for at, f in enumerate(formats)]
             yield from _trial(case, context, f"{first} with {rest}", sent)
-    elif way.startswith("scalar"):
-        positions = {"scalar": (len(formats) - 1,), "scalar-first": (0,), "scalars": (1, 2)}[way]
+    elif way in _POSITIONS:
+        positions = tuple(at % len(formats) for at in _POSITIONS[way])
         yield from _with_scalars(case, context, positions, few=compiles)
     else:
         yield from _trial(case, context, way or "keywords", formats)

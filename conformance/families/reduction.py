@@ -9,6 +9,7 @@ import numpy as np
 from conformance.backends.protocol import Call
 from conformance.catalog.array_ops import Reduction
 from conformance.catalog.as_formula import of_reduction
+from conformance.catalog.op import Wrapping
 from conformance.families.array_trial import trials_of_first_call
 from conformance.families.arrays import ArrayCall, Shape, derivative, index_in, shapes_for
 from conformance.families.case import Case, Context, Outputs, Trial
@@ -57,7 +58,9 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
         return
     by_formula = bool(case.params) or case.check in SECOND_ORDER
     extent = shapes_for(case, context)
-    chosen = samples(op, case.fmt, case.check, extent, quick=settings.quick, shapes=settings.scope.shapes)
+    compiles = case.target.mode != "eager" and bool(context.traits.compile_seconds)
+    fused = compiles and not settings.scope.contiguous_only
+    chosen = samples(op, case.fmt, case.check, extent, quick=settings.quick, fused=fused, shapes=settings.scope.shapes)
     if by_formula:
         chosen = formula_samples(op, case.fmt, case.check, extent, settings.scope.shapes)
     for number, (layout, name) in enumerate(chosen):
@@ -78,7 +81,7 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
                 context,
                 generator=name + kind,
                 label=label,
-                sources=(source,),
+                sources=(source.then("transpose").then("copy") if layout.fused else source,),
                 shapes=(layout.shape,),
                 params=layout.params(op),
                 cotangent=cotangent,
@@ -86,6 +89,7 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
                 strided=layout.strided and context.traits.has_strides and not settings.scope.contiguous_only,
                 seeded=bool(key),
                 size_class=layout.size_class,
+                wrapping=Wrapping(("({adjoint}({0}) * 1)",)) if layout.fused else None,
             )
             run = _Run(op, layout, name, array_call, array_call.call(repeat=number == 0))
             fmt = FORMATS["int64"] if _gives_index(op) else case.fmt
@@ -202,7 +206,8 @@ class _Run:
 
     @cached_property
     def _x(self) -> Array:
-        return self.fmt.widen(self._lanes(self.call.args[0]))
+        sent = self.call.args[0]
+        return self.fmt.widen(self._lanes(sent.T if self.layout.fused else sent))
 
     @cached_property
     def _reference(self) -> ArrayReference:

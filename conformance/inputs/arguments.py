@@ -67,6 +67,10 @@ def _matrix(name: str, fmt: Format, shape: Shape, key: str) -> Recipe:
     if name == "graded":
         return _graded(fmt, shape, stream)
     noise = shaped("uniform", wide, shape, f"{name} {key}")
+    if name == "skew":
+        # Their exponentials are rotations, of size 1 at any norm. The norms fill seven binades.
+        sizes = apply(np.ldexp, 1.0, apply(np.arange, math.prod(shape[:-2])) % 7).then("reshape", (*shape[:-2], 1, 1))
+        return let(noise, lambda u: (u - u.then("conj").then("swapaxes", -1, -2) if m == n else u) * sizes)
     if name == "well conditioned":
         # Off the diagonal, so that elimination must pivot.
         return noise + 2 * math.ceil(math.sqrt(n)) * apply(np.roll, eye, 1, 0)

@@ -105,10 +105,10 @@ def _infinities(d: Draw) -> Recipe:
     return where(3 * d.unit() < d.lane // 2 + 1, where(d.lane % 2, INFINITY, -INFINITY), d.signed())
 
 
-def _padded(d: Draw) -> Recipe:
+def _padded(d: Draw, mask: Recipe | float = -INFINITY) -> Recipe:
     """Most of a lane is masked in one run, from either end, so that whole blocks hold nothing else."""
     from_its_end = where(d.lane % 2, d.n - 1 - d.position, d.position)
-    return where(from_its_end < 3 * d.n // 4, -INFINITY, d.signed())
+    return where(from_its_end < 3 * d.n // 4, mask, d.signed())
 
 
 def _zero_and_nan(d: Draw) -> Recipe:
@@ -151,6 +151,7 @@ FILLS = {
     "infinities": Fill(_infinities, Draw.signed, finite=False),
     "masked": Fill(lambda d: where((d.unit() < 0.5) & ~d.one_per_lane(), -INFINITY, d.signed()), Draw.signed, False),
     "padded": Fill(_padded, Draw.signed, finite=False, is_mask=True),
+    "padded with lowest": Fill(lambda d: _padded(d, -d.fmt.largest), Draw.signed),
     "nan rows": Fill(lambda d: where(d.lane % 2, d.signed(), NAN), Draw.signed, finite=False),
     "zero and nan": Fill(_zero_and_nan, Draw.signed, finite=False),
     "offset": Fill(lambda d: power_of_two(d.fmt.precision // 2 - 1) + d.signed()),
@@ -180,7 +181,7 @@ _KINDS = {
     "cancelling": ("cancelling",),
     "large mean": ("large mean", "negative mean", "offset", "uneven mean"),
     "mixed magnitudes": ("spread", "wide", "dominant", "peaked", "huge by tiny", "confident", "rising"),
-    "huge": ("one huge", "huge", "large", "extremes"),
+    "huge": ("one huge", "huge", "large", "extremes", "padded with lowest"),
     "tiny": ("tiny", "small", "subnormal", "near zero"),
     "zeros": ("zeros", "flat rows"),
     "ill-conditioned": ("graded",),

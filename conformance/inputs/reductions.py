@@ -34,6 +34,7 @@ class Layout:
     values: Shapes = Shapes.ALL  # the smallest set of shapes that includes it
     derivatives: Shapes | None = None
     strided: bool = False
+    fused: bool = False  # the call makes it from its transpose, in a step that a compiler merges with the op
 
     @property
     def reduced(self) -> tuple[int, ...]:
@@ -109,6 +110,9 @@ EVERY_FILL = (
     Layout("vector", (4, 67), -1, values=Shapes.PLAINEST),
     Layout("long rows", (2, 20_011), -1, values=Shapes.LONGEST),
 )
+FUSED = tuple(
+    Layout("fused transpose", (19, 19), axis, fills=PLAIN, values=Shapes.COMMON, fused=True) for axis in (None, 0)
+)
 BATCH_LAYOUTS = (
     Layout("short", (1, 2, 3, 16), (0, 1, 2), values=Shapes.PLAINEST, derivatives=Shapes.PLAINEST),
     Layout("short NCHW", (2, 16, 1, 3), (0, 2, 3), values=Shapes.LONG, derivatives=Shapes.COMMON),
@@ -174,6 +178,7 @@ def samples(
     extent: Shapes,
     *,
     quick: bool = False,
+    fused: bool = False,
     shapes: Sequence[tuple[int, ...]] = (),
 ) -> Iterator[tuple[Layout, str]]:
     """Each layout with each of its fills, the plainest first. `shapes` are the user's, in the place of ours."""
@@ -181,7 +186,7 @@ def samples(
     if op.term:
         layouts = layouts[:2]
     elif op.over != "batch" and not quick:
-        layouts += EVERY_FILL
+        layouts += EVERY_FILL + FUSED * fused
     if fmt.name == "float32" and not op.term:
         layouts.append(replace(LONGEST, fills=op.longest))
     for layout in _own_layouts(op, shapes) if shapes else layouts:

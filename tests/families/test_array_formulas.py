@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import product
 
 import gfloat
 import ml_dtypes
@@ -14,10 +15,13 @@ from conformance.backends.protocol import Target, Traits
 from conformance.catalog.tables import load_catalog
 from conformance.families import family_of
 from conformance.families.case import Context, Settings
+from conformance.formats import FLOAT64
 from conformance.judge.findings import failed_together
 from conformance.judge.profile import load_profile
 from conformance.judge.tally import Tally
+from conformance.program.arrays import spatial
 from conformance.program.arrays.evaluation import Program
+from conformance.program.arrays.node import placeholder
 from conformance.runner.plan import Selection, plan
 
 CATALOG = load_catalog()
@@ -126,6 +130,44 @@ def test_equal_elements_may_come_in_any_order_but_indices_must_be_right():
     assert {finding.kind for finding in faults(run("top_k", "float32", kernel=repeats_an_index))} == {"property"}
 
 
+def test_a_nan_may_be_sorted_anywhere_but_the_numbers_must_be_in_order():
+    def nan_first(x, axis):
+        return -np.flip(np.sort(-x, axis), axis)
+
+    def leaves_such_lanes(x, axis):
+        return np.where(np.isnan(x).any(axis, keepdims=True), x, np.sort(x, axis))
+
+    def drops_nan(x, axis):
+        return np.sort(np.where(np.isnan(x), np.inf, x), axis)
+
+    assert_pass(run("sort", "float32", kernel=nan_first))
+    assert_pass(run("sort", "float32", kernel=lambda x, axis: np.sort(x, axis)))
+    for kernel, message in ((leaves_such_lanes, "out of order"), (drops_nan, "not those of x")):
+        found = faults(run("sort", "float32", kernel=kernel))
+        assert found and all(each.region.startswith("non-finite") and message in each.message for each in found)
+
+
+def test_a_nan_in_a_matrix_must_show_in_its_eigenvalues():
+    def eigh(a, spoiled):
+        bad = np.isnan(a).any((-2, -1))
+        results = [each.astype(a.dtype) for each in np.linalg.eigh(np.nan_to_num(a.astype(float)))]
+        results[spoiled][bad] = np.nan
+        return tuple(results)
+
+    assert_pass(run("eigh", "float32", kernel=lambda a: eigh(a, 0)))
+    found = faults(run("eigh", "float32", kernel=lambda a: eigh(a, 1)))
+    assert found and all(each.region.startswith("non-finite") for each in found)
+
+
+def test_overhanging_windows_are_those_of_pytorch():
+    torch = pytest.importorskip("torch")
+    for size, window, stride, padding in product(range(3, 9), (2, 3), (1, 2, 3), (0, 1)):
+        x, node = np.arange(size, dtype=float).reshape(1, 1, size) % 5, placeholder((1, 1, size), FLOAT64)
+        (ours,) = Program([spatial.windows(node, window, stride, padding, 1, -np.inf, -np.inf)]).run({node: x})
+        theirs = torch.nn.functional.max_pool1d(torch.from_numpy(x), window, stride, padding, ceil_mode=True)
+        assert ours.max(-1).tolist() == theirs.tolist()
+
+
 ELEMENTS = {
     "e4m3": formats.format_info_ocp_e4m3, "e5m2": formats.format_info_ocp_e5m2, "e2m3": formats.format_info_ocp_e2m3,
     "e3m2": formats.format_info_ocp_e3m2, "e2m1": formats.format_info_ocp_e2m1,
@@ -171,7 +213,8 @@ def test_a_shape_of_the_users_still_gets_every_form_of_call():
         return (weights / weights.sum(-1, keepdims=True) @ v).astype(q.dtype)
 
     found = faults(run("attention", "float32", kernel=ignores_causal, shape=("1,2,9,4",)))
-    assert {finding.region.partition(", ")[2] for finding in found} == {"causal in 1x2x9x4"}
+    calls = {finding.region.partition(", ")[2] for finding in found}
+    assert calls == {"causal in 1x2x9x4", "causal, negative scale in 1x2x9x4"}
 
 
 # Library and release, op, check, dtype, parameters, and a region in which something is `wrong`.
@@ -185,6 +228,12 @@ REPORTED = [
     ("torch:compile", "2.13", "min", "forward", "int8", (), "integers, vector"),
     ("mlx", "0.32", "var", "forward", "float32", (), "large mean, long rows"),
     ("onnxruntime", "1.32", "normalize", "forward", "float32", (), "huge, short"),
+    ("torch", "2.13", "attention", "forward", "float32", (), "ordinary, causal, negative scale"),
+    ("torch", "2.13", "cdist", "forward", "float32", (), "non-finite, p of infinity"),
+    ("torch:compile", "2.13", "argmin", "forward", "float32", (), "ordinary, fused transpose"),
+    ("torch:compile", "2.13", "avg_pool", "grad", "float32", (), "ordinary, overhanging, 1-d"),
+    ("jax", "0.10", "det", "forward", "float32", (), "large mean, 3 by 3"),
+    ("jax", "0.10", "matrix_exp", "forward", "float32", (), "ordinary, many 2 by 2"),
 ]
 
 

@@ -125,6 +125,18 @@ def test_a_spelling_that_would_drop_a_keyword_is_unsupported():
 
 
 @needs("numpy", "2.4")
+def test_an_operator_is_written_as_people_write_it():
+    found = faults(results(op="pow", dtype="float32", param="call=operator", check="forward"))
+    assert any("(x ** 0.5)" in each.reproducer for each in found)
+    # Without brackets, a negative base would be raised first and negated afterwards.
+    assert not faults(results(op="pow", dtype="int8", param="call=operator-first"))
+
+
+def test_an_operator_is_no_check_of_the_users_function(kernel):
+    assert kernel("widens", "add", "int8", "call=operator").status == "unsupported"
+
+
+@needs("numpy", "2.4")
 def test_numpys_power_of_one_half_and_its_reproducer():
     found = results(op="pow", dtype="float64", param="call=scalar", check="forward")
     (finding,) = [each for each in faults(found) if each.severity == "wrong"]

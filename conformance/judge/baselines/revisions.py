@@ -10,7 +10,7 @@ from conformance.results import REVISION, SECOND_ORDER, SEVERITIES, Finding, Res
 # The revision that brought each kind of finding. Those of the first are not listed.
 INTRODUCED = {"bias": 2, "spread": 2, "not_judged": 2}
 # Revision 3 gave the reductions these sizes, and zeta other inputs altogether.
-_SIZES_OF_3 = (", vector", ", long rows")
+_SIZES_OF_3 = (", vector", ", long rows", ", fused transpose")
 _REDONE_IN_3 = ("zeta",)
 _FORMER_FLOOR_DIVIDE_ULP = 2  # in 16 bits
 

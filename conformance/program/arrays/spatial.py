@@ -34,11 +34,22 @@ def convolve_transposed(x: Node, weight: Node, stride: Sizes, padding: Sizes, di
     return moving.pad(whole, [(-width, -width) for width in (0, 0, *_each(padding, x))])
 
 
-def windows(x: Node, window: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, fill: float) -> Node:
-    """One more axis, the last, runs through each window."""
+def windows(
+    x: Node, window: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, fill: float, beyond: float | None = None
+) -> Node:
+    """One more axis, the last, runs through each window. With `beyond`, the last one may overhang, and sees that."""
     padded = moving.pad(x, [(width, width) for width in (0, 0, *_each(padding, x))], fill)
+    if beyond is not None:
+        axes = zip(x.shape[2:], *(_each(sizes, x) for sizes in (window, stride, padding, dilation)), strict=True)
+        padded = moving.pad(padded, [(0, 0), (0, 0), *((0, _overhang(*axis)) for axis in axes)], beyond)
     seen = moving.windows(padded, *((1, 1, *_each(sizes, x)) for sizes in (window, stride, dilation)))
     return moving.reshape(seen, (*seen.shape[: x.ndim], math.prod(_each(window, x))))
+
+
+def _overhang(size: int, width: int, hop: int, padding: int, gap: int) -> int:
+    """No window starts past the image."""
+    room = size + 2 * padding - (width - 1) * gap - 1
+    return -room % hop if room + -room % hop < size + padding else 0
 
 
 def resample(x: Node, size: Sizes, method: str, align_corners: bool = False) -> Node:

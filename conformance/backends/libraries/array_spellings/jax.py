@@ -46,6 +46,7 @@ def _conv_transpose(site: Site) -> str:
 
 
 def _max_pool(site: Site) -> str:
+    require(not site["ceil_mode"], "JAX's reduce_window has no ceil_mode")
     window, stride, dilation = ((1, 1, *each(site, name)) for name in ("window", "stride", "dilation"))
     padding = tuple((width, width) for width in (0, 0, *each(site, "padding")))
     options = f"{window}, {stride}, {padding}, window_dilation={dilation}"

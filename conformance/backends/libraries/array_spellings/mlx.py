@@ -42,6 +42,7 @@ def _convolution(function: str, filters: str) -> Spelling:
 
 def _pool(layer: str) -> Spelling:
     def spell(site: Site) -> str:
+        require(not site["ceil_mode"], "MLX's pools have no ceil_mode")
         require(site.given.get("dilation", 1) == 1, "MLX's pools have no dilation")
         counts = site.given.get("count_padding", True) or not any(each(site, "padding"))
         require(counts, "MLX's average always counts the padding")

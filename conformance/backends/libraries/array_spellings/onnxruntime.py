@@ -41,11 +41,13 @@ def _convolution(operator: str) -> Spelling:
 
 def _pool(operator: str, more: str = "") -> Spelling:
     return lambda site: site.fill(
-        f"node({operator!r}, {{0}}, kernel_shape={each(site, 'window')}, {_window(site)}{more})"
+        f"node({operator!r}, {{0}}, kernel_shape={each(site, 'window')}, {_window(site)}{more}, "
+        "ceil_mode=int({ceil_mode}))"
     )
 
 
 def _attention(site: Site) -> str:
+    require(site["scale"] > 0, "the operator takes the square root of its scale")
     mask = ", {3}" * has(site, 3) + ", {4}" * has(site, 4)
     return site.fill(
         f"node('Attention', {{0}}, {{1}}, {{2}}{mask}, is_causal=int({{causal}}), scale={{scale}}, opset=23)"
@@ -88,6 +90,7 @@ SPELLINGS: dict[str, Spelling] = {
     "conv": _convolution("Conv"),
     "conv_transpose": _convolution("ConvTranspose"),
     "avg_pool": _pool("AveragePool", ", count_include_pad=int({count_padding})"),
+    "adaptive_avg_pool": only_with("node('GlobalAveragePool', {0})", size=(1, 1)),
     "max_pool": _pool("MaxPool"),
     "resize": _resize,
     "embedding": "node('Gather', {0}, {1})",

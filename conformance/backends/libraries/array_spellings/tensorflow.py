@@ -51,6 +51,7 @@ def _pool(function: str) -> Spelling:
         window, stride, padding = (each(site, name) for name in ("window", "stride", "padding"))
         is_same = set(stride) == {1} and window == [2 * width + 1 for width in padding]
         require(is_same or not any(padding), "TensorFlow's pools take no widths of padding")
+        require(not site["ceil_mode"], "TensorFlow's pools have no ceil_mode")
         require(site.given.get("dilation", 1) == 1, "TensorFlow's pools have no dilation")
         require(not site.given.get("count_padding"), "TensorFlow's avg_pool does not count the padding")
         return _on_image(site, f"tf.nn.{function}(IMAGE, {window}, {stride}, {'SAME' if any(padding) else 'VALID'!r})")
