@@ -259,9 +259,10 @@ def test_a_sparse_gradient_is_differentiated_again():
 
 @pytest.mark.slow
 @needs("torch", "2.13")
-def test_a_factorisation_is_compiled_on_a_matrix_that_has_one():
-    (result,) = run("cholesky", "float32", backend="torch:compile")
-    assert result.status == "pass"
+@pytest.mark.parametrize(("dtype", "status"), [("float32", "pass"), ("complex64", "unsupported")])
+def test_a_factorisation_is_compiled_on_a_matrix_that_has_one(dtype, status):
+    (result,) = run("cholesky", dtype, backend="torch:compile")
+    assert result.status == status
 
 
 def test_the_signs_of_singular_vectors_do_not_widen_a_second_derivatives_allowance():

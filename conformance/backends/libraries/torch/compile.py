@@ -186,6 +186,7 @@ def _ones(inputs: Sequence[Tensor]) -> list[Tensor]:
     """At 1, no op raises, crashes or hangs. A square matrix gets a diagonal of 2, so that it can be factorised."""
     ones = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).fill_(1) for x in inputs]
     for tensor in ones:
-        if tensor.is_floating_point() and tensor.ndim > 1 and tensor.shape[-1] == tensor.shape[-2]:
+        is_square = tensor.ndim > 1 and tensor.shape[-1] == tensor.shape[-2]
+        if is_square and (tensor.is_floating_point() or tensor.is_complex()):
             tensor.diagonal(0, -2, -1).fill_(2)
     return ones
