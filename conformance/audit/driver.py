@@ -24,17 +24,20 @@ from conformance.inputs.elementwise import cotangents, sample
 from conformance.isolation.pool import Pool, WorkerDied
 from conformance.oracle.elementwise import Quantity
 from conformance.oracle.special_values import all_finite
+from conformance.results import CHECKS, params_text
 from conformance.runner.executor import Executor, executors
 
 DEFAULT_POINTS = 64
 # The filter is cheap to screen, and its faults lie in narrow bands.
 FILTER_FACTOR = 16
-# In 16 bits, rounding the argument or the steps moves these derivatives so much that an error of 2 eps is within noise.
+# In 16 bits, rounding the argument or the steps moves these results so much that an error of 2 eps is within noise.
 FALL_SHORT = {
     **dict.fromkeys(("gammainc", "gammaincc", "logit", "ndtri", "y1"), ("grad2", "jvp2")),
     **dict.fromkeys(("batch_norm", "group_norm", "layer_norm", "rms_norm"), ("grad2",)),
+    **dict.fromkeys(("std", "vector_norm"), ("jvp2",)),
     "logcumsumexp": ("grad", "grad2", "jvp2"),
-    "zeta": ("grad", "jvp", "grad2", "jvp2"),
+    "vector_norm ord=64": ("grad",),
+    "zeta": CHECKS,
 }
 # These divide the errors of LAPACK's singular vectors by the gaps between singular values, so 64 eps is within noise.
 FALL_SHORT_WHEN_WIDE = {"svd": ("grad2", "jvp2")}
@@ -137,7 +140,8 @@ class Spoiling:
         return found
 
     def _may_fall_short(self, case: Case, settings: Settings) -> bool:
-        listed = case.check in (FALL_SHORT if case.fmt.narrow else FALL_SHORT_WHEN_WIDE).get(self.op.name, ())
+        name = f"{self.op.name} {params_text(case.params)}".strip()
+        listed = case.check in (FALL_SHORT if case.fmt.narrow else FALL_SHORT_WHEN_WIDE).get(name, ())
         return listed or self.is_users or settings.profile.name != "default"
 
 

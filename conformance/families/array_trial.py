@@ -33,22 +33,27 @@ from conformance.results import ArrayWitness, Finding
 
 
 def trials_of_first_call(
-    op: ArrayFormula, case: Case, context: Context, sources: dict[str, Recipe], fill: str, label: str
+    op: ArrayFormula, case: Case, context: Context, sources: dict[str, Recipe], fill: str, label: str, points: int = 1
 ) -> Iterator[Trial]:
-    """For a case of another family, whose op is `op` as a formula."""
+    """For a case of another family, whose op is `op` as a formula.
+
+    A derivative is taken along further directions until there are this many `points`.
+    """
     form = op.call_forms({})[0]
     for question in Question.all_of(op, case, form, op.trace(form, case.fmt)):
-        yield from trial_of(question, context, sources, fill, label, "")
+        for direction in range(-(-points // max(question.results[0].size, 1))):
+            yield from trial_of(question, context, sources, fill, label, "", direction)
 
 
 def trial_of(
-    question: Question, context: Context, sources: dict[str, Recipe], fill: str, label: str, key: str
-) -> Iterator[Trial]:
+    question: Question, context: Context, sources: dict[str, Recipe], fill: str, label: str, key: str,
+    direction: int = 0,
+) -> Iterator[Trial]:  # fmt: skip
     """A long call's gradient is also taken with equal cotangents, whose sums stall in a narrow type."""
     is_long_sum = question.form.long and question.case.check == "grad"
     for seed_fill in ("weights", "positive")[: 1 + is_long_sum]:
         extra = [
-            argument(seed_fill, node.fmt, node.shape, f"{at} {fill} {key}", hermitian=hermitian)
+            argument(seed_fill, node.fmt, node.shape, f"{at} {fill} {key}" + "+" * direction, hermitian=hermitian)
             for at, (node, hermitian) in enumerate(question.extra_inputs)
         ]
         run = _Run(question, context, [*sources.values(), *extra], fill, label, is_seeded=bool(key))

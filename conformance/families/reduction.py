@@ -31,6 +31,8 @@ from conformance.results import CHECKS, SECOND_ORDER, Params
 JUDGED_IN_FULL = 1024
 SAMPLED = 64
 ONE_HOT_UP_TO = 64
+# The bias test is at its sharpest from this many points on, and a call may give only one.
+SECOND_ORDER_POINTS = 64
 
 
 def variants(op: Reduction, fmt: Format) -> Sequence[Params]:
@@ -73,7 +75,8 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
         if by_formula or (op.signature.judged_squared and name in PAST_THE_SQUARE and name not in op.fills):
             params = layout.params(op) | case.params
             formula = of_reduction(op, layout.size_class, layout.shape, layout.reduced, layout.keepdims, params)
-            yield from trials_of_first_call(formula, case, context, {"x": source}, name, label)
+            points = SECOND_ORDER_POINTS if case.check in SECOND_ORDER and not number else 1
+            yield from trials_of_first_call(formula, case, context, {"x": source}, name, label, points)
             continue
         for kind, cotangent in _cotangents(op, case, layout, name, "" if number else key):
             array_call = ArrayCall(
