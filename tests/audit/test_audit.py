@@ -150,10 +150,10 @@ def test_an_identity_that_a_uniform_error_leaves_true_gives_no_resolution():
 
 
 def test_a_formulas_resolution_holds_only_with_room_for_more_noise_runs(monkeypatch):
-    assert survivors("matrix_exp", "float32") == ""
+    assert survivors("eigh", "float32") == ""
     monkeypatch.setattr(together, "NOISE_GROWTH", 1)
     monkeypatch.setattr(tally, "BUDGET_GROWTH", 1)
-    assert "passes with an error of its stated resolution" in survivors("matrix_exp", "float32")
+    assert "passes with an error of its stated resolution" in survivors("eigh", "float32")
 
 
 @pytest.mark.slow
