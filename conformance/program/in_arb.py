@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -157,7 +158,7 @@ def _gauss(a: Any, b: Any, c: Any, x: Any) -> Any:
         return NAN
     # Pfaff's transformation takes a negative x to between 0 and 1.
     second, at = (c - b, x / (x - 1)) if x < 0 else (b, x)
-    if (plan := _gauss_terms(float(a), float(second), float(c), float(at))) is None:
+    if (plan := _gauss_terms(float(a), float(second), float(c), float(at), ctx.prec)) is None:
         return x.hypgeom_2f1(a, b, c) if ctx.prec <= MAX_TRANSFORMED_PRECISION else NAN
     terms, cancelled = plan
     with precision(ctx.prec + cancelled):
@@ -165,7 +166,8 @@ def _gauss(a: Any, b: Any, c: Any, x: Any) -> Any:
         return scale * acb(at).hypgeom([a, second], [c], n=terms).real
 
 
-def _gauss_terms(a: float, b: float, c: float, x: float) -> tuple[int, int] | None:
+@lru_cache(maxsize=4096)  # the differences by each parameter all ask about the same floats
+def _gauss_terms(a: float, b: float, c: float, x: float, bits: int) -> tuple[int, int] | None:
     """How many terms the series needs, and about how many bits cancel in it. None if it is too long."""
     for length in (256, LONG_GAUSS_SERIES):
         n = np.arange(length)
@@ -177,7 +179,7 @@ def _gauss_terms(a: float, b: float, c: float, x: float) -> tuple[int, int] | No
             ratio = x * (1 + abs(a - c) / factors[2]) * (1 + abs(b - 1) / (n + 1))
         peak = np.fmax(np.maximum.accumulate(sizes), 0)
         cancelled = peak if min(a, b, c) < 0 else 0 * peak
-        enough = np.flatnonzero((sizes < peak - 2 * cancelled - ctx.prec - 8) & (ratio < 1 - 2**-7) & (c + n > 1))
+        enough = np.flatnonzero((sizes < peak - 2 * cancelled - bits - 8) & (ratio < 1 - 2**-7) & (c + n > 1))
         if enough.size:
             return int(enough[0]) + 2, int(cancelled[enough[0]]) + 16
     return None
