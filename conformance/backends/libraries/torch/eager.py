@@ -24,7 +24,7 @@ from conformance.backends.spelling import (
     reinterpret,
 )
 from conformance.errors import UsageError
-from conformance.formats import FORMATS, GROUPS, Array
+from conformance.formats import FORMATS, GROUPS, Array, name_of
 from conformance.results import CHECKS
 
 # NumPy cannot hand these over, so their bits travel as integers.
@@ -227,9 +227,9 @@ class Torch(Backend):
 
     def put(self, array: Array) -> Tensor:
         copy = np.array(array, order="C")
-        if copy.dtype.name not in _BY_BITS:
+        if (name := name_of(copy.dtype)) not in _BY_BITS:
             return torch.from_numpy(copy).to(self.device)
-        return torch.from_numpy(copy.view(f"u{copy.itemsize}")).view(getattr(torch, copy.dtype.name)).to(self.device)
+        return torch.from_numpy(copy.view(f"u{copy.itemsize}")).view(getattr(torch, name)).to(self.device)
 
     def get(self, tensor: Tensor) -> Array:
         name = str(tensor.dtype).removeprefix("torch.")
