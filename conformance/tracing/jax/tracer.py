@@ -186,10 +186,11 @@ class _Walk:
         raise Untraceable(f"a loop must have at most {MOST_ITERATIONS:,} steps")
 
 
-def _scan(
-    run: _Run, operands: list[Node], *, jaxpr: Any, num_consts: int, num_carry: int, length: int, reverse: bool,
-    **_: Any,
-) -> list[Node]:  # fmt: skip
+def _scan(run: _Run, operands: list[Node], *, jaxpr: Any, length: int, reverse: bool, **params: Any) -> list[Node]:
+    if "ft_in" in params:  # JAX 0.11
+        num_consts, num_carry, _ = map(len, params["ft_in"].unpack())
+    else:
+        num_consts, num_carry = params["num_consts"], params["num_carry"]
     fixed, carry = operands[:num_consts], operands[num_consts:][:num_carry]
     if length > MOST_ITERATIONS:
         raise Untraceable(f"a loop must have at most {MOST_ITERATIONS:,} steps")
