@@ -178,6 +178,12 @@ class TestTorchVmap(FrameworkMode):
     def test_a_loop_is_unsupported(self):
         self.assert_unsupported("airy_ai", ONES, "vmap fallback")
 
+    @needs("torch", "2.13")
+    def test_a_derivative_that_says_it_cannot_be_mapped_is_no_fault(self):
+        (result,) = self.results("svd", "complex64", "grad2").values()
+        assert not result.findings
+        assert "vmap over torch.allclose" in result.reason
+
 
 class TestJaxEager(FrameworkMode):
     spec = "jax:eager"

@@ -164,7 +164,7 @@ class Torch(Backend):
         },
         modes={
             "RuntimeError": "vmap fallback|Batching rule not implemented|must override the setup_context"
-            "|does not have vmap support|NYI: querying is_contiguous inside of vmap"
+            "|does not have vmap support|NYI: querying is_contiguous inside of vmap|vmap over .* isn't supported"
         },
         derivatives={
             "RuntimeError": "derivative for .* is not implemented|Trying to use forward AD with"
