@@ -37,6 +37,11 @@ _FLOATS = {
 _EXPONENT_BITS = np.int64(0x7FF << 52)
 
 
+def is_one_value_repeated(array: Array) -> bool:
+    """As `np.broadcast_to` repeats a scalar. Such an array is sent and stored as that value."""
+    return array.size > 1 and not any(array.strides)
+
+
 def _has_any(values: ArrayLike) -> bool:
     """`np.any` of a plain number takes longer than the rest of `ulp` on a short array."""
     return bool(values if isinstance(values, float) else np.asarray(values).any())

@@ -20,7 +20,7 @@ from conformance.judge.profile import Budget
 from conformance.judge.scored import Point, Sampling, Scored
 from conformance.judge.scores import score_discrete
 from conformance.judge.tally import NO_REFERENCE, Tally
-from conformance.oracle.array_formula import COLUMNS, FEW_RUNS, MANY_RUNS, Estimate, columns
+from conformance.oracle.array_formula import COLUMNS, FEW_RUNS, MANY_RUNS, Estimate, NoiseRuns
 from conformance.oracle.cache import cached
 from conformance.oracle.exact import Exact
 from conformance.oracle.rounding.runs import Model
@@ -104,16 +104,20 @@ class _Run:
         nodes = [*self.question.traced.inputs.values(), *(node for node, _ in self.question.extra_inputs)]
         return dict(zip(nodes, self.arrays, strict=True))
 
+    @property
+    def _in_tf32(self) -> bool:
+        return self.question.case.target.tf32 and self.question.case.fmt.part.name == "float32"
+
+    @cached_property
+    def _runs(self) -> NoiseRuns:
+        return NoiseRuns(self.question.model, self._inputs, tf32=self._in_tf32)
+
     def _estimates(self, runs: int) -> list[Estimate]:
         question, case = self.question, self.question.case
         if derived.is_raw(self.budget) and all(node.fmt.inexact for node in question.results):
             runs = 0
-        tf32 = case.target.tf32 and case.fmt.part.name == "float32"
-        key = f"{question.op} {question.form.values} {case.fmt.name} {case.check} {question.wrt} {runs} {tf32}"
-        found = cached(
-            [key, *self.arrays], lambda: columns(question.model, self._inputs, runs, tf32=tf32),
-            enabled=self.context.settings.cache,
-        )  # fmt: skip
+        key = f"{question.op} {question.form.values} {case.fmt.name} {case.check} {question.wrt} {runs} {self._in_tf32}"
+        found = cached([key, *self.arrays], lambda: self._runs.columns(runs), enabled=self.context.settings.cache)
         return [Estimate(*found[at : at + COLUMNS]) for at in range(0, len(found), COLUMNS)]
 
     @cached_property
@@ -135,7 +139,7 @@ class _Run:
         question = self.question
         estimates = self._rough
         if question.op.up_to_sign and not question.wrt:
-            signed = columns(Model(question.traced.outputs), self._inputs, 0)
+            signed = NoiseRuns(Model(question.traced.outputs), self._inputs).columns(0)
             estimates = [Estimate(*signed[at : at + COLUMNS]) for at in range(0, len(signed), COLUMNS)]
         return [
             node.fmt.array(self._exact(each).rounded(node.fmt) if node.fmt.inexact else each.hi).reshape(node.shape)
@@ -188,7 +192,7 @@ class _Run:
             tally.leave_out(got.size, "a part of the derivative overflows, and may spoil the rest")
             return None
         scores = derived.score_derived(got, self._rough[at], exact, fmt, self.budget, times)
-        if derived.is_doubtful(scores):
+        if derived.is_doubtful(scores, may_jump=question.model.may_jump):
             scores = derived.score_derived(got, self._fine[at], exact, fmt, self.budget, times)
         if (chosen := fmt.widen(got).ravel()[~exact.known] if fmt.inexact else np.zeros(0)).size and not wrt:
             choice = "NaN" if np.isnan(chosen).all() else "other values" if chosen.any() else "0"
@@ -220,7 +224,7 @@ class _Run:
         left, right = question.op.sides(text, question.traced.names, read, fmt)
         right = moving.broadcast(cast(right, left.fmt), left.shape)
         model, inputs = Model([left, right]), self._inputs | dict(zip(outputs, values, strict=True))
-        found = columns(model, inputs, FEW_RUNS)
+        found = NoiseRuns(model, inputs).columns(FEW_RUNS)
         limit = question.op.allowance * found[2] * left.fmt.ulp(np.abs(found[0]))
         sides = [np.ravel(side) for side in model.program.run(inputs, real=np.longdouble)]
         with np.errstate(all="ignore"):

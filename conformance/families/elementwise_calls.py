@@ -10,13 +10,15 @@ from conformance.backends.protocol import Call, Failure, Values
 from conformance.catalog.elementwise import Elementwise
 from conformance.families.case import Case, Context
 from conformance.formats import Array
-from conformance.inputs.layouts import BROADCASTS, Arrangement, arrange, in_shape, main_shape
+from conformance.inputs.layouts import BROADCASTS, VECTOR_LENGTH, Arrangement, arrange, in_shape, main_shape
 from conformance.inputs.scope import inside
 from conformance.judge.elementwise import ElementwiseJudge, Points, take
 from conformance.oracle.elementwise import Quantity
 
 # CPU time that one element may take. Sound code needs microseconds.
 PROBE_SECONDS = 1.0
+# What is this costly for the oracle is a series or a continued fraction in libraries too.
+_THINNING_OF_SLOW_OPS = 8
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,22 @@ class ElementwiseCalls:
             return in_shape(layout, points[:arity], cotangent, self.arrangement.own_shape)
         return arrange(layout, points[:arity], cotangent, length)
 
+    def for_a_few(self, points: Points) -> Arrangement:
+        """In a vector no longer than a reproducer's, unless compiling that would cost more than the copies do."""
+        layout, length = self.arrangement.layout, self.arrangement.length or 0
+        is_slow = cast(Elementwise, self.case.op).thinning >= _THINNING_OF_SLOW_OPS and length >= 2**16
+        shortens = layout in ("vector", "strided") and (is_slow or not self.context.traits.compiles_each_shape)
+        if shortens and len(points[0]) <= VECTOR_LENGTH < length:
+            return self.rearranged(points, layout, VECTOR_LENGTH)
+        return self.rearranged(points)
+
     def ask(self, output: int, points: Points, layout: str | None = None) -> Array | None:
         """What the backend gives at other points, or None if it gives nothing or they lie outside the scope."""
         if not inside(self.context.settings.scope, self.case.op.argument_names, points).all():
             return None
         if self.arrangement.layout in (*BROADCASTS, "scalar-operand"):
             layout = "vector"
-        arrangement = self.rearranged(points, layout)
+        arrangement = self.rearranged(points, layout) if layout else self.for_a_few(points)
         values = self.values_in(arrangement, output)
         if values is None or values.shape != arrangement.shape:
             return None

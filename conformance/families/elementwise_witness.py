@@ -70,7 +70,7 @@ def _in_the_plainest_layout(calls: ElementwiseCalls, output: int, point: Points,
 
 def _shows_alone(calls: ElementwiseCalls, output: int, point: Points, got: Array) -> bool:
     """Whether `eval` sees the fault, in an array that holds nothing but this point."""
-    alone = calls.rearranged(point)
+    alone = calls.for_a_few(point)
     if (values := calls.values_in(alone, output)) is None:
         return False
     shown = alone.flatten(values)[: 1 if alone.layout in BROADCASTS else None]

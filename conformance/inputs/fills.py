@@ -76,6 +76,11 @@ class Fill:
     def constant(self) -> bool:
         return not callable(self.make)
 
+    def value(self, fmt: Format) -> complex:
+        """Of a constant fill. A complex zero is negative in both parts."""
+        assert not callable(self.make)
+        return (complex(self.make, -self.make) or -0j) if fmt.kind == "complex" else self.make
+
 
 def _cancelling(d: Draw) -> Recipe:
     big = d.scaled(d.fmt.precision // 2)
@@ -204,9 +209,7 @@ def fill(name: str, fmt: Format, lanes: int, n: int, key: str) -> Recipe:
         return _discrete(name, fmt, draw)
     chosen = FILLS[name]
     if not callable(chosen.make):
-        # A complex zero is negative in both parts.
-        value = (complex(chosen.make, -chosen.make) or -0j) if fmt.kind == "complex" else chosen.make
-        return apply(np.full, draw.shape, value, fmt)
+        return apply(np.full, draw.shape, chosen.value(fmt), fmt)
     values = chosen.make(draw)
     if fmt.kind == "complex":
         values += 1j * (chosen.imaginary or chosen.make)(draw)

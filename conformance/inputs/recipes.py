@@ -100,6 +100,12 @@ def apply(function: Any, *arguments: object) -> Recipe:
 where = partial(apply, np.where)
 
 
+def full(shape: tuple[int, ...], value: complex, fmt: Format) -> Recipe:
+    """As `np.full`, but the array is read-only and takes no memory."""
+    text = apply(np.full, shape, value, fmt).text
+    return Recipe(text, lambda: np.broadcast_to(np.full((), value, fmt.dtype), shape))
+
+
 def let(source: Recipe, body: Callable[[Recipe], Recipe]) -> Recipe:
     """`body` of an array that it may use several times, and that is written only once."""
 

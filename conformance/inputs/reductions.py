@@ -9,7 +9,7 @@ import numpy as np
 from conformance.catalog.array_ops import Reduction
 from conformance.formats import Array, Format
 from conformance.inputs.fills import FILLS, INTEGER_FILLS, ONE_SIGNED_INTEGERS, fill
-from conformance.inputs.recipes import Recipe
+from conformance.inputs.recipes import Recipe, full
 from conformance.inputs.shapes import Shapes
 from conformance.results import Params
 
@@ -68,6 +68,8 @@ class Layout:
         return tuple(int(moved[self.order.index(a)]) for a in range(len(self.shape)))
 
     def source(self, name: str, fmt: Format, key: str) -> Recipe:
+        if name in FILLS and FILLS[name].constant:
+            return full(self.shape, FILLS[name].value(fmt), fmt)
         source = fill(name, fmt, self.lanes, self.n, key)
         moved = tuple(self.shape[a] for a in self.order)
         if moved != (self.lanes, self.n):

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from conformance.formats import Array
+from conformance.formats import Array, is_one_value_repeated
 
 SHARED_BYTES = 2**25
 LEAST_SHARED_BYTES = 2**16
@@ -56,6 +56,8 @@ class _Packer(pickle.Pickler):
     def persistent_id(self, value: Any) -> object:
         if type(value) is not np.ndarray or value.nbytes < LEAST_SHARED_BYTES or value.dtype.hasobject:
             return None
+        if is_one_value_repeated(value):
+            return value.shape, value.flat[:1]
         if self._memory is None or (offset := self._used) + value.nbytes > self._end:
             return None
         np.ndarray(value.shape, value.dtype, self._memory, offset)[...] = value
@@ -69,6 +71,8 @@ class _Unpacker(pickle.Unpickler):
         self._memory = memory
 
     def persistent_load(self, place: Any) -> Array:
+        if len(place) == 2:
+            return np.full(*place)
         shape, dtype, offset = place
         view: Array = np.ndarray(shape, dtype, self._memory, offset)
         return view if offset >= _HALF else view.copy()

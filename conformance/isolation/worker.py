@@ -1,5 +1,6 @@
 """The process at the other end of a pool. The oracle and the judge run here, and never any backend's code."""
 
+import gc
 import os
 from multiprocessing.connection import Connection
 
@@ -20,6 +21,8 @@ def main() -> None:
     parent = attach()
     # glibc keeps freed blocks up to the size of the largest so far, which spares the judge most of its page faults.
     np.empty(2**25 - 2**16, np.uint8)
+    # The judge makes many small objects and few cycles.
+    gc.set_threshold(50_000)
     begin: Begin = parent.recv()
     search_path.inherit(begin.search_path)
     if begin.keeps is not None:

@@ -93,12 +93,17 @@ def wrong_rtol(fmt: Format) -> float:
 
 def signed_error(got: Array, exact: Exact, fmt: Format, spacing: Array) -> Array:
     """`(got - exact) / spacing`, where anything beyond the format counts as 2**(emax + 1)."""
-    # Halves, where needed, keep 2**1024 and the difference of two large values finite.
-    scale = np.where(np.fmax(np.abs(got), np.abs(exact.hi)) > 2.0**1000, 0.25, 1.0)
-    limit = np.ldexp(scale, fmt.emax + 1)
-    beyond = (np.abs(exact.hi) * scale >= limit) & (fmt.precision < 53)
-    gap = np.clip(got * scale, -limit, limit) - np.clip(exact.hi * scale, -limit, limit)
-    steps = gap / spacing / scale
+    larger = np.fmax(np.abs(got), np.abs(exact.hi))
+    if (larger > min(fmt.largest, 2.0**1000)).any():
+        # Halves, where needed, keep 2**1024 and the difference of two large values finite.
+        scale = np.where(larger > 2.0**1000, 0.25, 1.0)
+        limit = np.ldexp(scale, fmt.emax + 1)
+        beyond = (np.abs(exact.hi) * scale >= limit) & (fmt.precision < 53)
+        steps = (np.clip(got * scale, -limit, limit) - np.clip(exact.hi * scale, -limit, limit)) / spacing / scale
+    else:
+        beyond, steps = np.zeros((), bool), (got - exact.hi) / spacing
+    if not exact.lo.any():
+        return np.asarray(steps)
     excess = np.where(beyond, 0.0, exact.lo * (FLOAT64.ulp(exact.hi) / spacing))
     error = steps - excess
     # An excess too small to show in the sum still decides "strictly under 1 ULP".

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import structs
 
 from conformance.files import Record
+from conformance.formats import Array
 from conformance.judge.cells import Cell, Failures, failures_of
 from conformance.judge.ordinary import is_ordinary
 from conformance.judge.plots import Mark
@@ -13,7 +14,7 @@ from conformance.judge.regions import Axis, Grid
 from conformance.judge.scored import Point, Sampling, Scored
 from conformance.judge.scores import CORRECTLY_ROUNDED, WRONG, round_up
 from conformance.judge.together import BUDGET_GROWTH, moments_by_group
-from conformance.judge.tolerances import Tolerances, looser, seen_in, with_headroom
+from conformance.judge.tolerances import Tolerances, errors_for_tolerances, looser, seen_in, with_headroom
 from conformance.results import ERROR_CAP, Curve, Plane, Status
 
 BLIND = "zeros or a doubled result would meet the budget there"
@@ -57,12 +58,13 @@ class Tally(Record, kw_only=True, omit_defaults=True):
 
     def add(self, scored: Scored) -> None:
         scores, grid = scored.scores, Grid(scored.where)
+        blind = scores.blind
         if scored.counted:
-            self._count(scored)
+            self._count(scored, blind)
             self._note_tolerances(scored)
             self.note_worst(scored)
         if scored.sampling:
-            self._add_sample(scored, scored.sampling, grid)
+            self._add_sample(scored, scored.sampling, grid, blind)
         if not (failing := np.flatnonzero(scores.failing)).size:
             return
         scores, codes = scores[failing], grid.codes(failing)
@@ -163,25 +165,26 @@ class Tally(Record, kw_only=True, omit_defaults=True):
         if self.worst is None or (point.error, -point.output) > (self.worst.error, -self.worst.output):
             self.worst = point
 
-    def _count(self, scored: Scored) -> None:
+    def _count(self, scored: Scored, blind: Array) -> None:
         scores, wrt = scored.scores, scored.wrt
-        judged, blind = int(np.count_nonzero(scores.judged)), scores.blind
-        self.points += judged - int(blind.sum())
+        judged, unseen = int(np.count_nonzero(scores.judged)), int(np.count_nonzero(blind))
+        self.points += judged - unseen
         self.leave_out(len(scores) - judged, NO_REFERENCE)
-        self.leave_out(int(blind.sum()), BLIND)
+        self.leave_out(unseen, BLIND)
         if (telling := scores.judged & (scores.size > 0) & ~blind).any():
-            self.telling += int(telling.sum())
+            self.telling += int(np.count_nonzero(telling))
             if scored.gives_resolution:
                 finest = float(((scores.budget[telling] + CORRECTLY_ROUNDED) / scores.size[telling]).min())
                 finest *= BUDGET_GROWTH if scored.is_estimated else 1
                 self.resolutions[str(wrt)] = min(self.resolutions.get(str(wrt), finest), finest)
 
     def _note_tolerances(self, scored: Scored) -> None:
-        self.rtol, self.atol = looser((self.rtol, self.atol), seen_in(scored.scores))
+        errors = errors_for_tolerances(scored.scores)
+        self.rtol, self.atol = looser((self.rtol, self.atol), seen_in(errors))
         if (ordinary := is_ordinary(scored.where) & scored.scores.measured).any():
-            self.ordinary_tolerances = looser(self.ordinary_tolerances or (0.0, 0.0), seen_in(scored.scores, ordinary))
+            self.ordinary_tolerances = looser(self.ordinary_tolerances or (0.0, 0.0), seen_in(errors, ordinary))
 
-    def _add_sample(self, scored: Scored, sampling: Sampling, grid: Grid) -> None:
+    def _add_sample(self, scored: Scored, sampling: Sampling, grid: Grid, blind: Array) -> None:
         """For the shares of failing points, and the tests of many points together."""
         scores, wrt, variant = scored.scores, scored.wrt, scored.variant
         usable = np.ones(len(scores), bool) if isinstance(sampling.fixed, bool) else sampling.fixed
@@ -194,7 +197,7 @@ class Tally(Record, kw_only=True, omit_defaults=True):
             usual = (cell for cell, found in self.failures() if (found.kind, found.variant) == ("accuracy", ""))
             faulty = [grid.code(cell.place) for cell in usual if (cell.wrt, cell.names) == (wrt, grid.names)]
             usable, codes = usable & ~np.isin(codes, faulty), np.zeros_like(codes)
-        for code, moments in moments_by_group(scored, self.trial, usable, codes):
+        for code, moments in moments_by_group(scored, self.trial, usable & ~blind, codes):
             if not variant:
                 self._cell(wrt, grid, code).add_moments(moments)
             if sampling.pool:

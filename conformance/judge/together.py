@@ -6,6 +6,7 @@ Each point's error is divided by its noise: the standard deviation that a sound 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -95,7 +96,7 @@ def _percent(share: float) -> str:
 def moments_by_group(scored: Scored, trial: int, usable: Array, groups: Array) -> Iterator[tuple[int, Moments]]:
     """`groups` numbers each point's region. Only `usable` points that have a noise take part."""
     scores = scored.scores
-    index = np.flatnonzero(usable & (scores.noise > 0) & (scores.size > 0) & scores.judged & ~scores.blind)
+    index = np.flatnonzero(usable & (scores.noise > 0) & (scores.size > 0) & scores.judged)
     if not index.size:
         return
     is_present = np.bincount(codes := groups[index]) > 0
@@ -108,10 +109,14 @@ def moments_by_group(scored: Scored, trial: int, usable: Array, groups: Array) -
         failing, passing, np.clip(lean / noise, -CLIP, CLIP), np.fmin(stray, CLIP) ** 2, passing * signal,
         passing * 0.5 / noise, lean / size, (error / size) ** 2, np.fmin(error, 1e100) ** 2,
     )  # fmt: skip
-    sums = np.array([np.bincount(group, column) for column in columns]).T.tolist()
-    furthest = np.zeros(len(names))
-    np.maximum.at(furthest, group, stray)
-    candidates = np.flatnonzero(stray == furthest[group])
-    worst = index[candidates[np.unique(group[candidates], return_index=True)[1]]]
+    sums: list[list[Any]]
+    if len(names) == 1:  # as for every whole array, and several times as quick
+        sums, furthest, worst = [[float(c.sum()) for c in columns]], stray.max(keepdims=True), index[[stray.argmax()]]
+    else:
+        sums = np.array([np.bincount(group, column) for column in columns]).T.tolist()
+        furthest = np.zeros(len(names))
+        np.maximum.at(furthest, group, stray)
+        candidates = np.flatnonzero(stray == furthest[group])
+        worst = index[candidates[np.unique(group[candidates], return_index=True)[1]]]
     for name, (failed, count, *rest), most, at in zip(names.tolist(), sums, furthest, worst.tolist(), strict=True):
         yield name, Moments(int(failed), int(count), *rest, float(most), scored.point(trial, at))  # type: ignore[call-arg]

@@ -15,18 +15,22 @@ HEADROOM = 2
 CANCELLATION_ULP = 4
 
 
-def seen_in(scores: Scores, among: Array | bool = True) -> Tolerances:
-    """The worst relative error of the finite results from 1 on, and the worst absolute error of those below.
+def errors_for_tolerances(scores: Scores) -> tuple[Array, Array]:
+    """The relative error of each finite result from 1 on, and the absolute error of each below. Others have 0.
 
     Where a result cancels, its relative error has no bound that a sample could find, so the atol has to cover it. An
     error that looks like cancellation counts for the atol at a larger result too, as it may come again at a small one.
     """
-    finite, small = scores.judged & np.isfinite(scores.distance) & among, scores.magnitude < 1
+    finite, small = scores.judged & np.isfinite(scores.distance), scores.magnitude < 1
     with np.errstate(all="ignore"):
         relative = np.where(finite & ~small, scores.distance / scores.magnitude, 0.0)
     cancels = (scores.error > CANCELLATION_ULP) & (scores.magnitude < MOST)
-    absolute = np.where(finite & (small | cancels), scores.distance, 0.0)
-    return float(np.fmin(relative, ERROR_CAP).max(initial=0.0)), float(np.fmin(absolute, ERROR_CAP).max(initial=0.0))
+    return relative, np.where(finite & (small | cancels), scores.distance, 0.0)
+
+
+def seen_in(errors: tuple[Array, Array], among: Array | slice = slice(None)) -> Tolerances:
+    relative, absolute = (float(np.fmin(column[among].max(initial=0.0), ERROR_CAP)) for column in errors)
+    return relative, absolute
 
 
 def looser(ours: Tolerances, theirs: Tolerances) -> Tolerances:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -71,20 +72,31 @@ class _InTf32(WatchedNoise):
         return super().read(node, position, value, place)
 
 
-def columns(model: Model, inputs: Mapping[Node, Array], runs: int, *, tf32: bool = False) -> list[Array]:
-    """The fields of each output's `Estimate`, one output after another."""
-    real = np.longdouble if model.is_wide else np.float64
-    outputs = model.program.outputs
-    exact = model.with_watched.run(inputs, real=real)
-    watched = dict(zip(model.watched, exact[len(outputs) :], strict=True))
-    truths = [np.ravel(value) for value in exact[: len(outputs)]]
-    noisy = [
-        model.program.run(inputs, (_InTf32 if tf32 else WatchedNoise)(model.sites, (run,), watched), real)
-        for run in range(runs)
-    ]
-    with np.errstate(all="ignore"):
-        stacks = (np.reshape([run[at] for run in noisy], (runs, x.size)) for at, x in enumerate(outputs))
-        return [column for each in zip(outputs, truths, stacks, strict=True) for column in _columns(*each)]
+class NoiseRuns:
+    """The runs on one set of inputs. Each is made when it is first needed, and only once."""
+
+    def __init__(self, model: Model, inputs: Mapping[Node, Array], *, tf32: bool = False) -> None:
+        self._model, self._inputs, self._noise = model, inputs, _InTf32 if tf32 else WatchedNoise
+        self._real = np.longdouble if model.is_wide else np.float64
+        self._noisy: list[list[Array]] = []
+
+    @cached_property
+    def _exact(self) -> list[Array]:
+        """The outputs, and then the nodes that the model watches."""
+        return self._model.with_watched.run(self._inputs, real=self._real)
+
+    def columns(self, runs: int) -> list[Array]:
+        """The fields of each output's `Estimate`, one output after another."""
+        model, outputs = self._model, self._model.program.outputs
+        watched = dict(zip(model.watched, self._exact[len(outputs) :], strict=True))
+        for run in range(len(self._noisy), runs):
+            self._noisy.append(model.program.run(self._inputs, self._noise(model.sites, (run,), watched), self._real))
+        truths = map(np.ravel, self._exact[: len(outputs)])
+        with np.errstate(all="ignore"):
+            stacks = (
+                np.reshape([run[at] for run in self._noisy[:runs]], (runs, x.size)) for at, x in enumerate(outputs)
+            )
+            return [column for each in zip(outputs, truths, stacks, strict=True) for column in _columns(*each)]
 
 
 def _columns(node: Node, truth: Array, noisy: Array) -> list[Array]:

@@ -15,13 +15,13 @@ import msgspec
 import numpy as np
 
 from conformance.backends.protocol import Call, Replay
-from conformance.formats import FORMATS
+from conformance.formats import FORMATS, is_one_value_repeated
 from conformance.results import Result
 
 Question = Call | Replay  # the second asks for a reproducer
 
 _BUILDERS = {
-    "numpy": ("dtype", "ndarray"),
+    "numpy": ("broadcast_to", "dtype", "ndarray"),
     "numpy._core.multiarray": ("_reconstruct", "scalar"),
     "msgspec._core": ("_rebuild",),
     "msgspec._utils": ("rebuild",),
@@ -53,7 +53,8 @@ def _feed(value: Any, update: Callable[[Any], None]) -> None:
     kind: Any = type(value)
     if isinstance(value, np.ndarray | np.generic):
         update(f"{kind.__name__} {_described(value.dtype)} {value.shape} {value.flags.f_contiguous} ".encode())
-        update(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+        distinct = value.flat[:1] if isinstance(value, np.ndarray) and is_one_value_repeated(value) else value
+        update(np.ascontiguousarray(distinct).reshape(-1).view(np.uint8))
     elif read_parts := _reader_of_parts(kind):
         update(f"{kind.__name__} {len(parts := read_parts(value))} ".encode())
         for part in parts:
@@ -85,7 +86,15 @@ def _reader_of_parts(kind: Any) -> Callable[[Any], Sequence[Any]] | None:
 
 def dumps(value: Question | Transcript) -> bytes:
     # The calls that narrow a finding repeat one input many times, and shrink to a twentieth.
-    return zlib.compress(pickle.dumps(value, 4), 1)
+    _Compact(content := io.BytesIO(), 4).dump(value)
+    return zlib.compress(content.getbuffer(), 1)
+
+
+class _Compact(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is np.ndarray and is_one_value_repeated(value):
+            return np.broadcast_to, (value.flat[:1], value.shape)
+        return NotImplemented
 
 
 def loads(content: bytes) -> Any:

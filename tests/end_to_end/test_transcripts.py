@@ -97,3 +97,13 @@ def test_a_digest_sees_what_equality_does_not():
 def test_a_transcript_holds_nothing_but_records():
     with pytest.raises(pickle.UnpicklingError, match="getcwd"):
         transcript.loads(zlib.compress(pickle.dumps(os.getcwd)))
+
+
+def test_a_repeated_value_is_kept_once_and_told_from_any_other():
+    def repeated(value, shape=(2**20,), dtype="f4"):
+        return Values([np.broadcast_to(np.array(value, dtype), shape)])
+
+    assert len(content := transcript.dumps(repeated(0.1))) < 1000
+    assert np.array_equal(transcript.loads(content).arrays[0], np.full(2**20, 0.1, "f4"))
+    others = [repeated(0.0), repeated(-0.0), repeated(0.0, (2**19, 2)), repeated(0.0, dtype="i4")]
+    assert len(set(map(transcript.digest_of, others))) == len(others)

@@ -19,6 +19,7 @@ from conformance.formats import FLOAT64
 from conformance.judge.findings import failed_together
 from conformance.judge.profile import load_profile
 from conformance.judge.tally import Tally
+from conformance.oracle.array_formula import FEW_RUNS, MANY_RUNS, NoiseRuns
 from conformance.program.arrays import spatial
 from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.node import placeholder
@@ -79,6 +80,18 @@ def test_a_sound_norm_passes_everywhere():
 def test_a_faulty_norm_fails(fault, dtype, region):
     results = run("rms_norm", dtype, kernel=lambda x, weight, eps: rms_norm(x, weight, eps, **fault))
     assert region in {finding.region for finding in faults(results)}
+
+
+@pytest.mark.parametrize(
+    ("op", "factor", "runs"), [("rms_norm", 2, FEW_RUNS), ("rms_norm", 1 + 1e-5, MANY_RUNS), ("svd", 2, MANY_RUNS)]
+)
+def test_only_a_gross_error_in_a_smooth_formula_is_spared_the_further_noise_runs(op, factor, runs, monkeypatch):
+    asked, columns = [], NoiseRuns.columns
+    monkeypatch.setattr(NoiseRuns, "columns", lambda self, count: asked.append(count) or columns(self, count))
+    _, (trial, *_) = next(trials_of(op))
+    scored = trial.score([value * np.float32(factor) for value in trial.answer()], Tally())
+    assert scored[0].scores.failing.any()
+    assert max(asked) == runs
 
 
 def test_a_factorisation_may_choose_its_signs_but_must_multiply_back():

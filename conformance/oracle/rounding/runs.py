@@ -18,6 +18,8 @@ from conformance.program.arrays.node import Node, in_order
 INDEPENDENT_RUNS = 16
 # The first runs, which settle most kernels, are made in float32 if they can be. It rounds less than the noise.
 _QUICK_RUNS = 8
+# Beside decisions, these can turn a small change of their operand into a large one of their result.
+_MAY_JUMP = ("kink", "eigenvectors", "orthonormal", "library")
 
 
 class Model:
@@ -29,6 +31,7 @@ class Model:
         self.sites = Sites(self.program, forward or outputs)
         self.watched = [*self.sites.decisions, *self.sites.recomputed]
         self.with_watched = Program([*outputs, *self.watched]) if self.watched else self.program
+        self.may_jump = bool(self.sites.decisions) or any(node.op in _MAY_JUMP for node in self.program.nodes)
         self.is_wide = any(output.fmt.inexact and output.fmt.precision == 53 for output in outputs)
         fits_float32 = all(not node.fmt.inexact or node.fmt.precision <= 24 for node in self.program.nodes)
         self.quickest = np.float32 if fits_float32 else np.float64
