@@ -94,6 +94,23 @@ def test_only_a_gross_error_in_a_smooth_formula_is_spared_the_further_noise_runs
     assert max(asked) == runs
 
 
+@pytest.mark.parametrize(("factor", "sound"), [(1, True), (1 + 2e-5, False)])
+def test_smoothed_labels_may_be_summed_one_after_another(factor, sound):
+    """Their equal terms all round one way, as in the backward pass that `torch.compile` makes."""
+    _, trials = next(trials_of("cross_entropy", check="grad"))
+    tally = Tally()
+    for trial in (trial for trial in trials if trial.label == "ordinary, smoothed"):
+        (logits, labels), seed = trial.call.args, trial.call.cotangent[:, None]
+        classes = logits.shape[-1]
+        weights = seed * (np.float32(0.125 / classes) + np.float32(0.875) * (labels[:, None] == np.arange(classes)))
+        powers = np.exp(logits - logits.max(-1, keepdims=True))
+        gradient = powers / powers.sum(-1, keepdims=True) * weights.cumsum(-1)[:, -1:] - weights
+        for scored in trial.score([gradient * np.float32(factor)], tally):
+            tally.add(scored)
+    failed = [found.kind for _, found in (*tally.failures(), *failed_together(tally)) if found.kind != "small_part"]
+    assert tally.points and (not failed) == sound
+
+
 def test_a_factorisation_may_choose_its_signs_but_must_multiply_back():
     def flipped(a, both):
         q, r = np.linalg.qr(a)
