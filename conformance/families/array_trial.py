@@ -157,6 +157,8 @@ class _Run:
             arrays = [np.asarray(value) for value in values]
             found += [self._score_identity(at, arrays) for at in range(len(op.identities))]
             found += [self._score_condition(text, arrays) for text in op.conditions]
+        # A witness keeps this object until its case ends, and needs only the estimates.
+        vars(self).pop("_runs", None)
         return found
 
     def _score_without_a_value(self, values: list[Array], tally: Tally) -> list[Scored]:
@@ -192,7 +194,9 @@ class _Run:
             tally.leave_out(got.size, "a part of the derivative overflows, and may spoil the rest")
             return None
         scores = derived.score_derived(got, self._rough[at], exact, fmt, self.budget, times)
-        if derived.is_doubtful(scores, may_jump=question.model.may_jump):
+        # Runs in `longdouble` are slow, and only a jump that the first ones missed could excuse a gross error.
+        is_hopeless = question.model.is_wide and not question.model.may_jump and derived.is_gross(scores)
+        if not is_hopeless and derived.is_doubtful(scores):
             scores = derived.score_derived(got, self._fine[at], exact, fmt, self.budget, times)
         if (chosen := fmt.widen(got).ravel()[~exact.known] if fmt.inexact else np.zeros(0)).size and not wrt:
             choice = "NaN" if np.isnan(chosen).all() else "other values" if chosen.any() else "0"

@@ -29,8 +29,11 @@ def explain(calls: ElementwiseCalls, finding: Finding, point: Point) -> Witness:
     shown = _in_the_plainest_layout(calls, output, inputs, got)
     witness = _locate(shown, inputs, judge.quantity.wrt, needs_length=_needs_length(calls, output, inputs, got))
     if shown is calls and layout != "0-d":
-        if not _shows_alone(calls, output, inputs, got):
+        short, whole = calls.for_a_few(inputs), calls.rearranged(inputs)
+        if not _shows_alone(calls, short, output, got):
             witness.eval_arguments = None
+            if whole.length != short.length and _shows_alone(calls, whole, output, got):
+                witness = _locate(calls, inputs, judge.quantity.wrt, needs_length=True, length=whole.length)
         if layout in _BY_POSITION or witness.eval_arguments is None:
             witness.replay = _among_its_neighbours(calls, output, got, point.index or 0)
     witness.got, witness.want = judge.fmt.encode(got[0]), judge.fmt.encode(want[0])
@@ -68,9 +71,8 @@ def _in_the_plainest_layout(calls: ElementwiseCalls, output: int, point: Points,
     return replace(calls, arrangement=calls.rearranged(point, "vector"))
 
 
-def _shows_alone(calls: ElementwiseCalls, output: int, point: Points, got: Array) -> bool:
-    """Whether `eval` sees the fault, in an array that holds nothing but this point."""
-    alone = calls.for_a_few(point)
+def _shows_alone(calls: ElementwiseCalls, alone: Arrangement, output: int, got: Array) -> bool:
+    """Whether `eval` sees the fault, in an array that holds nothing but its point."""
     if (values := calls.values_in(alone, output)) is None:
         return False
     shown = alone.flatten(values)[: 1 if alone.layout in BROADCASTS else None]
@@ -97,11 +99,14 @@ def _needs_length(calls: ElementwiseCalls, output: int, point: Points, got: Arra
     return in_the_tail is not None and not same_values(in_the_tail[:1], got)[0]
 
 
-def _locate(calls: ElementwiseCalls, point: Points, wrt: tuple[int, ...], *, needs_length: bool = False) -> Witness:
+def _locate(
+    calls: ElementwiseCalls, point: Points, wrt: tuple[int, ...], *, needs_length: bool = False,
+    length: int | None = None,
+) -> Witness:  # fmt: skip
     """Where a point is, and how to get there again."""
     arity, layout = len(calls.arrangement.args), calls.arrangement.layout
     written = [fmt.encode(column[0]) for fmt, column in zip(calls.judges[0].quantity.formats, point, strict=True)]
-    length = VECTOR_LENGTH if layout in ("vector", "strided") else calls.arrangement.length
+    length = length or (VECTOR_LENGTH if layout in ("vector", "strided") else calls.arrangement.length)
     arguments = [*map(typed, written[:arity])]
     arguments += ["--wrt", ",".join(map(str, wrt))] * (bool(wrt) and arity > 1)
     arguments += ["--cotangent", typed(written[-1])] * (len(point) > arity and bool(point[-1][0] != 1))

@@ -15,8 +15,8 @@ SMALL_PART = 16
 HARD_FACTOR = 3
 # In noises: from here on, the tests of many points together need the better estimate that more runs give.
 _DOUBTFUL_SPREAD, _DOUBTFUL_BIAS = 0.75, 0.5
-# No further run excuses a result of which this share is over its limit by this factor.
-_MOST, _FAR_OUT = 0.75, 1000
+# A result is grossly wrong if this share of it is over its limit by this factor.
+_GROSS_SHARE, _GROSS_EXCESS = 0.75, 1000
 
 
 def is_raw(budget: Budget) -> bool:
@@ -65,11 +65,13 @@ def score_derived(got: Array, estimate: Estimate, exact: Exact, fmt: Format, bud
     return scores
 
 
-def is_doubtful(scores: Scores, *, may_jump: bool) -> bool:
-    """Whether more noise runs could change a verdict. They can raise any limit if they find a jump."""
-    far_out = np.count_nonzero(scores.failing & (scores.excess > _FAR_OUT))
-    if not may_jump and far_out > _MOST * np.count_nonzero(scores.judged):
-        return False
+def is_gross(scores: Scores) -> bool:
+    far_out = np.count_nonzero(scores.failing & (scores.excess > _GROSS_EXCESS))
+    return bool(far_out > _GROSS_SHARE * np.count_nonzero(scores.judged))
+
+
+def is_doubtful(scores: Scores) -> bool:
+    """Whether more noise runs could change a verdict."""
     if (scores.failing & np.isfinite(scores.distance)).any():
         return True
     if not (counted := scores.measured & (scores.noise > 0)).any():

@@ -203,7 +203,8 @@ def _array(finding: Finding) -> str:
         return ""
     shapes = " and ".join(map(str, array.shapes))
     params = f", {params_text(array.params)}" if array.params else ""
-    element = f"; element {array.index} of the output" if array.index else ""
+    whole = "output" if finding.wrt is None else "derivative"
+    element = f"; element {array.index} of the {whole}" if array.index else ""
     return f"{words.contents(array.generator)}; shape {shapes}, seed {array.seed}{params}{element}"
 
 

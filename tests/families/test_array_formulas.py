@@ -83,13 +83,13 @@ def test_a_faulty_norm_fails(fault, dtype, region):
 
 
 @pytest.mark.parametrize(
-    ("op", "factor", "runs"), [("rms_norm", 2, FEW_RUNS), ("rms_norm", 1 + 1e-5, MANY_RUNS), ("svd", 2, MANY_RUNS)]
+    ("op", "factor", "runs"), [("rms_norm", 2, FEW_RUNS), ("rms_norm", 1 + 2e-14, MANY_RUNS), ("svd", 2, MANY_RUNS)]
 )
 def test_only_a_gross_error_in_a_smooth_formula_is_spared_the_further_noise_runs(op, factor, runs, monkeypatch):
     asked, columns = [], NoiseRuns.columns
     monkeypatch.setattr(NoiseRuns, "columns", lambda self, count: asked.append(count) or columns(self, count))
-    _, (trial, *_) = next(trials_of(op))
-    scored = trial.score([value * np.float32(factor) for value in trial.answer()], Tally())
+    _, (trial, *_) = next(trials_of(op, ["float64"]))
+    scored = trial.score([value * factor for value in trial.answer()], Tally())
     assert scored[0].scores.failing.any()
     assert max(asked) == runs
 

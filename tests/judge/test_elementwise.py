@@ -83,6 +83,12 @@ def test_a_fault_of_the_scalar_tail_names_its_layout():
     assert {(finding.layout, finding.length) for finding in found} == {("short", 3)}
 
 
+def test_a_fault_of_long_arrays_alone_names_a_length_that_shows_it():
+    exact = rounded(np.exp)
+    found = faults(run("exp", "float32", kernel=lambda x: exact(x) * (1.01 if x.size > 4096 else 1)))
+    assert found and all(finding.length > 4096 for finding in found if finding.kind == "accuracy")
+
+
 def passes(op, dtype, point, got, check="forward", wrt=(), profile="default"):
     entry, fmt = CATALOG.ops[op], FORMATS[dtype]
     judge = ElementwiseJudge(
