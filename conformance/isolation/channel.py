@@ -7,6 +7,7 @@ import pickle
 import sys
 import tempfile
 from contextlib import suppress
+from contextvars import ContextVar
 from multiprocessing.connection import Connection
 from typing import IO, Any
 
@@ -17,6 +18,7 @@ from conformance.formats import Array, is_one_value_repeated
 SHARED_BYTES = 2**25
 LEAST_SHARED_BYTES = 2**16
 _HALF = SHARED_BYTES // 2  # the upper one holds what is lent
+_RECEIVING: ContextVar[mmap.mmap | None] = ContextVar("the memory of the channel that is being read")
 
 
 def shared_file() -> IO[bytes]:
@@ -45,7 +47,12 @@ class Channel:
         self.connection.send_bytes(content.getbuffer())
 
     def receive(self) -> Any:
-        return _Unpacker(io.BytesIO(self.connection.recv_bytes()), self._memory).load()
+        content = self.connection.recv_bytes()
+        token = _RECEIVING.set(self._memory)
+        try:
+            return pickle.loads(content)
+        finally:
+            _RECEIVING.reset(token)
 
 
 class _Packer(pickle.Pickler):
@@ -53,26 +60,19 @@ class _Packer(pickle.Pickler):
         super().__init__(file, 4)
         self._memory, self._used, self._end = memory, start, start + _HALF
 
-    def persistent_id(self, value: Any) -> object:
+    def reducer_override(self, value: Any) -> Any:
+        """Unlike `persistent_id`, this is not called for each number and string."""
         if type(value) is not np.ndarray or value.nbytes < LEAST_SHARED_BYTES or value.dtype.hasobject:
-            return None
+            return NotImplemented
         if is_one_value_repeated(value):
-            return value.shape, value.flat[:1]
+            return np.full, (value.shape, value.flat[:1])
         if self._memory is None or (offset := self._used) + value.nbytes > self._end:
-            return None
+            return NotImplemented
         np.ndarray(value.shape, value.dtype, self._memory, offset)[...] = value
         self._used += value.nbytes + -value.nbytes % mmap.PAGESIZE
-        return value.shape, value.dtype, offset
+        return _from_shared_memory, (value.shape, value.dtype, offset)
 
 
-class _Unpacker(pickle.Unpickler):
-    def __init__(self, file: IO[bytes], memory: mmap.mmap | None) -> None:
-        super().__init__(file)
-        self._memory = memory
-
-    def persistent_load(self, place: Any) -> Array:
-        if len(place) == 2:
-            return np.full(*place)
-        shape, dtype, offset = place
-        view: Array = np.ndarray(shape, dtype, self._memory, offset)
-        return view if offset >= _HALF else view.copy()
+def _from_shared_memory(shape: tuple[int, ...], dtype: np.dtype[Any], offset: int) -> Array:
+    view: Array = np.ndarray(shape, dtype, _RECEIVING.get(), offset)
+    return view if offset >= _HALF else view.copy()

@@ -1,6 +1,7 @@
 """Profiles: what is acceptable."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -17,6 +18,7 @@ from conformance.results import ERROR_CAP, KINDS
 
 FORMAT = 1
 Amount = Annotated[float, Meta(ge=0, le=ERROR_CAP)]
+_expanded = cache(expand_dtypes)
 
 
 class Budget(FrozenRecord, kw_only=True, frozen=True):
@@ -46,7 +48,7 @@ class Budget(FrozenRecord, kw_only=True, frozen=True):
             and (not self.ops or op.name in self.ops)
             and (not self.classes or op.accuracy in self.classes)
             and (not self.families or op.family in self.families)
-            and fmt.name in expand_dtypes(self.dtypes)
+            and fmt.name in _expanded(self.dtypes)
         )
 
     @property

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import IntEnum
 from fractions import Fraction
 from typing import Any, Self
 
@@ -15,8 +14,8 @@ from conformance.formats import Array, Format, join
 STICKY = 1e-200
 
 
-class Origin(IntEnum):
-    """Where a point's value comes from. The first three are not judged."""
+class Origin:
+    """Where a point's value comes from. The first three are not judged. NumPy is slow with an enum's members."""
 
     UNKNOWN = 0
     OPEN = 1  # the standards leave it open
@@ -45,7 +44,7 @@ class Exact:
         return cls(hi, np.zeros_like(hi), np.zeros(count, np.uint8), np.zeros(count, np.uint8))
 
     @classmethod
-    def of(cls, hi: Array, lo: Array | None = None, origin: Origin = Origin.FORMULA) -> Self:
+    def of(cls, hi: Array, lo: Array | None = None, origin: int = Origin.FORMULA) -> Self:
         """From float64 or complex128 values, flattened. Signs of zeros are not judged."""
         hi = np.ravel(hi)
         lo = np.zeros_like(hi) if lo is None else np.ravel(lo)

@@ -133,7 +133,7 @@ def evaluate(
     return _reference(cached([name, *key], lambda: _columns(formula, name, is_complex), enabled=enabled))
 
 
-def _reference(columns: list[Array], origin: Origin = Origin.FORMULA) -> ArrayReference:
+def _reference(columns: list[Array], origin: int = Origin.FORMULA) -> ArrayReference:
     hi, lo, *rest = columns
     exact = Exact.of(hi.copy(), lo.copy(), origin)
     return ArrayReference(exact, *(np.broadcast_to(column, hi.shape).ravel() for column in rest))
