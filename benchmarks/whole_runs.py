@@ -4,7 +4,8 @@
 
 Each backend's second run is set against its first, and both must give the same results. JAX's first run is set against
 PyTorch's. With `--earlier`, each first run is also set against that of another version of conformance, which
-`pip install --no-deps --target DIR CHECKOUT` has put into that folder.
+`pip install --no-deps --target DIR CHECKOUT` has put into that folder. A shared machine's speed drifts by a third
+within minutes, so the two run at the same time, and the other version is repeated for as long as this one takes.
 
 The targets are for the whole catalogue. In a slice that `--op` chooses, start-up weighs more, and JAX shares fewer
 programs between ops. `--out` keeps the reports.
@@ -14,7 +15,9 @@ import argparse
 import json
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from statistics import fmean
 
 from measure import measure, verdict
 
@@ -30,6 +33,20 @@ def run(backend, options, cache, out, **environment):
     if not saved.exists():
         sys.exit(cost.output)
     return cost, json.loads(saved.read_bytes())["results"]
+
+
+def beside_the_earlier(backend, options, cache, out, earlier):
+    """The cost and the results of a first run, and the mean CPU time of the other version's."""
+    times = []
+    # `measure` counts every child of its process, so each run needs a process of its own.
+    with ProcessPoolExecutor(2) as pool:
+        ours = pool.submit(run, backend, options, cache, out)
+        while not times or not ours.done():
+            with tempfile.TemporaryDirectory() as name:
+                theirs = pool.submit(run, backend, options, Path(name), Path(name) / "out", PYTHONPATH=earlier)
+                times.append(theirs.result()[0].cpu)
+    print(f"  the earlier version: {', '.join(f'{each:.1f}' for each in times)} s of CPU time", flush=True)
+    return *ours.result(), fmean(times)
 
 
 def describe(name, cost, results):
@@ -52,17 +69,15 @@ def main():
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             arguments = (backend, options, folder / "cache", (given.out or folder) / backend)
-            cold, results = run(*arguments)
-            describe(f"{backend}, first run", cold, results)
+            print(backend, flush=True)
+            cold, results, *then = beside_the_earlier(*arguments, given.earlier) if given.earlier else run(*arguments)
+            describe("  first run", cold, results)
+            met += [verdict("  against the earlier version's", cold.cpu / each, at_most=2) for each in then]
             met.append(verdict("  largest process, MB", cold.megabytes, at_most=2000))
             warm, again = run(*arguments)
             for one in (one for one, other in zip(results, again, strict=True) if one != other):
                 print("  THE SECOND RUN DIFFERS IN", one["op"], one["dtype"], one["check"], one.get("params", ""))
             met += [again == results, verdict("  second run against first", warm.cpu / cold.cpu, at_most=0.5)]
-            if given.earlier:
-                then, results = run(backend, options, folder / "other", folder / "earlier", PYTHONPATH=given.earlier)
-                describe("  the earlier version", then, results)
-                met.append(verdict("  first run against the earlier version's", cold.cpu / then.cpu, at_most=2))
         first[backend] = cold.cpu
     if {"jax", "torch"} <= first.keys():
         met.append(verdict("jax's first run against torch's", first["jax"] / first["torch"], at_most=2.5))

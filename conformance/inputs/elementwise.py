@@ -93,8 +93,13 @@ def _distinct(blocks: list[Block], formats: Sequence[Format]) -> Sample:
 def first_occurrences(columns: Sequence[Array]) -> Array:
     """The positions of the points whose bits no earlier point has."""
     rows = np.hstack([column.view(np.uint8).reshape(len(column), column.itemsize) for column in columns])
-    kind = "u" if rows.shape[1] in (1, 2, 4, 8) else "V"  # integers sort several times as fast
-    return np.sort(np.unique(rows.view(f"{kind}{rows.shape[1]}").ravel(), return_index=True)[1])
+    # As whole words, which sort several times as fast as rows of bytes.
+    width = rows.shape[1]
+    words = (rows.view(f"u{width}") if width in (1, 2, 4) else np.pad(rows, [(0, 0), (0, -width % 8)]).view("u8")).T
+    order = np.lexsort(words)
+    is_first = np.ones(len(order), bool)
+    is_first[1:] = np.any([np.diff(word[order]) != 0 for word in words], axis=0)
+    return np.sort(order[is_first])
 
 
 def _cross(columns: Sequence[Array]) -> list[Array]:

@@ -91,6 +91,18 @@ class Bounded:
         return np.array([value, _function_radius(name, value, middles, radii)])
 
 
+class _ForABudget(Bounded):
+    """Also takes `polygamma` from SciPy, whose last digits are not good enough for a reference."""
+
+    def apply(self, name: str, operands: list[Array]) -> Array:
+        if name != "polygamma":
+            return super().apply(name, operands)
+        (n, n_radius), (x, x_radius) = operands
+        value, terms = in_float64.rough_polygamma(n, x)
+        usable = (n_radius == 0) & (x_radius == 0) & np.isfinite(terms) & (terms > 1e-280)
+        return np.array([value, np.where(usable, terms * 2.0**-36, np.nan)])
+
+
 def _operator_radius(name: str, value: Array, a: Array, b: Array, ra: Array, rb: Array) -> Array:
     if name in "+-":
         b = b if name == "+" else -b
@@ -138,8 +150,10 @@ def _function_radius(name: str, value: Array, middles: list[Array], radii: list[
     return np.where(usable, np.where(np.isfinite(value), radius, np.where(overflowed, 0.0, np.nan)), np.nan)
 
 
-def bounded(formula: Expr, inputs: Mapping[str, Array], fmt: Format) -> tuple[Array, Array]:
+def bounded(
+    formula: Expr, inputs: Mapping[str, Array], fmt: Format, *, for_a_budget: bool = False
+) -> tuple[Array, Array]:
     """The midpoint and radius of a real formula at finite inputs."""
     balls = {name: np.array([values, np.zeros(len(values))]) for name, values in inputs.items()}
-    middle, radius = evaluate(formula, balls, Bounded(), fmt)
+    middle, radius = evaluate(formula, balls, _ForABudget() if for_a_budget else Bounded(), fmt)
     return middle, radius

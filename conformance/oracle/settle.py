@@ -105,7 +105,7 @@ def settle(
 
 
 def _filter(formula: Expr, inputs: Mapping[str, Array], fmt: Format, effort: Effort) -> Exact:
-    middle, radius = bounded(formula, inputs, fmt)
+    middle, radius = bounded(formula, inputs, fmt, for_a_budget=effort.for_a_budget)
     with np.errstate(all="ignore"):
         signed = np.abs(middle) > radius
         if has(formula.op, Trait.KEEPS_SIGN) and all(o.op == "argument" for o in formula.operands):

@@ -73,11 +73,11 @@ class _Evaluation:
             if where.all():
                 return self.value(branch)
             if where.any():
-                inputs = {name: values[..., where] for name, values in self.inputs.items()}
-                part = _Evaluation(inputs, self.arithmetic, self.fmt, int(where.sum()))
-                needed = set(branch.walk())
-                part.known = {key: values[..., where] for key, values in self.known.items() if key in needed}
+                index, needed = np.flatnonzero(where), set(branch.walk())
+                inputs = {name: values.take(index, -1) for name, values in self.inputs.items()}
+                part = _Evaluation(inputs, self.arithmetic, self.fmt, len(index))
+                part.known = {key: values.take(index, -1) for key, values in self.known.items() if key in needed}
                 values = part.value(branch)
                 chosen = chosen.astype(np.result_type(chosen, values), copy=False)
-                chosen[..., where] = values
+                chosen[..., index] = values
         return chosen

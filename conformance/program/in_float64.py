@@ -25,6 +25,16 @@ def trigamma_bound(x: Array) -> Array:
     return np.where(x > 0, 1 / x + 1 / x**2, (np.pi / sinpi(x)) ** 2)
 
 
+def rough_polygamma(n: Array, x: Array) -> tuple[Array, Array]:
+    """The value, and the size of the terms that it comes from. NaN for high orders, and left of zero from the third."""
+    order = np.where((n >= 1) & (n <= np.where(x > 0, 20, 2)) & (n == np.rint(n)), n, np.nan)
+    sign = np.where(x > 0, (-1) ** (order + 1), -1)
+    series = sign * special("gamma")(order + 1) * special("zeta")(order + 1, np.where(x > 0, x, 1 - x))
+    # Left of zero the series is the reflection's, and its sign is that for both orders.
+    pole = np.where(x > 0, 0, (np.pi / sinpi(x)) ** 2 * np.where(order == 1, 1, -2 * np.pi * cospi(x) / sinpi(x)))
+    return series + pole, np.abs(series) + np.abs(pole)
+
+
 def special(name: str) -> Callable[..., Any]:
     """A function of `scipy.special`, which is slow to import and so waits for its first use."""
     return lambda *x: getattr(import_module("scipy.special"), name)(*x)
