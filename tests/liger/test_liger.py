@@ -1,7 +1,4 @@
-"""Liger's Triton kernels against plain references, on a GPU or else under Triton's interpreter.
-
-`nox -s liger` runs this file.
-"""
+"""Liger's Triton kernels against plain references, under Triton's interpreter. `nox -s liger` runs this file."""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -14,9 +11,7 @@ import conformance
 
 if not find_spec("liger_kernel"):
     pytest.skip("needs Liger and Triton, which `nox -s liger` installs", allow_module_level=True)
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-if DEVICE == "cpu":
-    import_module("triton_interpreter")
+import_module("triton_interpreter")
 EPS, ROWS, COLUMNS = 1e-6, 24, 200
 
 
@@ -51,9 +46,9 @@ def liger_cross_entropy(logits, targets):
 def example(name, dtype):
     torch.manual_seed(0)
     x, y, weight, bias = (
-        torch.randn(shape).to(DEVICE, dtype).requires_grad_() for shape in [(ROWS, COLUMNS)] * 2 + [COLUMNS] * 2
+        torch.randn(shape).to(dtype).requires_grad_() for shape in [(ROWS, COLUMNS)] * 2 + [COLUMNS] * 2
     )
-    targets = torch.randint(COLUMNS, (ROWS,)).index_fill(0, torch.tensor([2, 5]), -100).to(DEVICE)
+    targets = torch.randint(COLUMNS, (ROWS,)).index_fill(0, torch.tensor([2, 5]), -100)
     return {"rms_norm": (x, weight), "layer_norm": (x, weight, bias), "cross_entropy": (x, targets)}.get(name, (x, y))
 
 
