@@ -3,7 +3,7 @@
     python benchmarks/whole_runs.py [--backend NAME,...] [--op NAME,...] [--earlier DIR] [--out DIR]
 
 Each backend's second run is set against its first, and both must give the same results. JAX's first run is set against
-PyTorch's. With `--earlier`, each first run is also set against that of another version of conformance, which
+PyTorch's. With `--earlier`, one more first run is set against that of another version of conformance, which
 `pip install --no-deps --target DIR CHECKOUT` has put into that folder. A shared machine's speed drifts by a third
 within minutes, so the two run at the same time, and the other version is repeated for as long as this one takes.
 
@@ -35,18 +35,22 @@ def run(backend, options, cache, out, **environment):
     return cost, json.loads(saved.read_bytes())["results"]
 
 
-def beside_the_earlier(backend, options, cache, out, earlier):
-    """The cost and the results of a first run, and the mean CPU time of the other version's."""
+def first_run_time(backend, options, **environment):
+    with tempfile.TemporaryDirectory() as name:
+        return run(backend, options, Path(name) / "cache", Path(name) / "out", **environment)[0].cpu
+
+
+def against_the_earlier(backend, options, earlier):
+    """Sharing the cores slows both, so these runs serve no other figure."""
     times = []
     # `measure` counts every child of its process, so each run needs a process of its own.
     with ProcessPoolExecutor(2) as pool:
-        ours = pool.submit(run, backend, options, cache, out)
+        ours = pool.submit(first_run_time, backend, options)
         while not times or not ours.done():
-            with tempfile.TemporaryDirectory() as name:
-                theirs = pool.submit(run, backend, options, Path(name), Path(name) / "out", PYTHONPATH=earlier)
-                times.append(theirs.result()[0].cpu)
-    print(f"  the earlier version: {', '.join(f'{each:.1f}' for each in times)} s of CPU time", flush=True)
-    return *ours.result(), fmean(times)
+            times.append(pool.submit(first_run_time, backend, options, PYTHONPATH=earlier).result())
+    theirs = ", ".join(f"{each:.1f}" for each in times)
+    print(f"  side by side: {ours.result():.1f} s of CPU time, and the earlier version {theirs}", flush=True)
+    return ours.result() / fmean(times)
 
 
 def describe(name, cost, results):
@@ -69,15 +73,16 @@ def main():
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             arguments = (backend, options, folder / "cache", (given.out or folder) / backend)
-            print(backend, flush=True)
-            cold, results, *then = beside_the_earlier(*arguments, given.earlier) if given.earlier else run(*arguments)
-            describe("  first run", cold, results)
-            met += [verdict("  against the earlier version's", cold.cpu / each, at_most=2) for each in then]
+            cold, results = run(*arguments)
+            describe(f"{backend}, first run", cold, results)
             met.append(verdict("  largest process, MB", cold.megabytes, at_most=2000))
             warm, again = run(*arguments)
             for one in (one for one, other in zip(results, again, strict=True) if one != other):
                 print("  THE SECOND RUN DIFFERS IN", one["op"], one["dtype"], one["check"], one.get("params", ""))
             met += [again == results, verdict("  second run against first", warm.cpu / cold.cpu, at_most=0.5)]
+        if given.earlier:
+            ratio = against_the_earlier(backend, options, given.earlier)
+            met.append(verdict("  first run against the earlier version's", ratio, at_most=2))
         first[backend] = cold.cpu
     if {"jax", "torch"} <= first.keys():
         met.append(verdict("jax's first run against torch's", first["jax"] / first["torch"], at_most=2.5))

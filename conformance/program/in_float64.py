@@ -30,7 +30,7 @@ def rough_polygamma(n: Array, x: Array) -> tuple[Array, Array]:
     order = np.where((n >= 1) & (n <= np.where(x > 0, 20, 2)) & (n == np.rint(n)), n, np.nan)
     sign = np.where(x > 0, (-1) ** (order + 1), -1)
     series = sign * special("gamma")(order + 1) * special("zeta")(order + 1, np.where(x > 0, x, 1 - x))
-    # Left of zero the series is the reflection's, and its sign is that for both orders.
+    # Left of zero, reflection gives this term less the series at 1 - x, for both orders.
     pole = np.where(x > 0, 0, (np.pi / sinpi(x)) ** 2 * np.where(order == 1, 1, -2 * np.pi * cospi(x) / sinpi(x)))
     return series + pole, np.abs(series) + np.abs(pole)
 
