@@ -12,7 +12,7 @@ from conformance.files import FrozenRecord, Record, naming, read_json, require_f
 
 FORMAT = 1
 # Of the rules and inputs. It rises whenever a release can find what the one before could not.
-REVISION = 3
+REVISION = 4
 MAX_RESULTS_BYTES = 512 * 2**20
 ERROR_CAP = 1e300
 
@@ -189,6 +189,7 @@ class ErrorMap(Record):
 class Compared(Record, kw_only=True, omit_defaults=True):
     """What `compare` adds to a result. Errors are on the example, in norm, and relative to the truth."""
 
+    identity: str = ""  # a digest of the reference's code, which tells it from others of its name
     inputs: list[str] = []  # the kinds that were judged
     error: float | None = None
     reference_error: float | None = None  # of the reference as written

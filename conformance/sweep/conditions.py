@@ -40,6 +40,7 @@ def _is_conditioned(case: Case, terms: Conditions) -> bool:
 _CHANGES: dict[int, Callable[[Case, Conditions], bool]] = {
     2: _is_conditioned,
     3: lambda case, _: case.check != "forward",
+    4: lambda case, _: False,
 }
 
 
