@@ -25,8 +25,8 @@ from conformance.program.arrays.node import (
     where,
 )
 from conformance.tracing.functions import ELEMENTWISE, elementwise
-from conformance.tracing.jax import factorisations, primitives
 from conformance.tracing.jax.fallback import as_function, fallback, is_differentiable
+from conformance.tracing.jax.primitives import RULES
 from conformance.tracing.trace import (
     RANDOM,
     Trace,
@@ -39,7 +39,6 @@ from conformance.tracing.trace import (
 )
 
 MOST_ITERATIONS = 10_000
-_RULES = primitives.RULES | factorisations.RULES
 CALLS = ("jit", "pjit", "closed_call", "core_call", "call", "checkpoint", "remat", "remat2")
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
 # The custom rules in these files of JAX are plain derivatives, so the graph's own are used, and can judge them.
@@ -214,7 +213,7 @@ def _primitive(equation: Any, operands: list[Node], out: Node) -> list[Node]:
         return [number(int(as_function(equation)()[0]), out.fmt)]
     if name.startswith(("random_", "rng_", "threefry")):
         raise Untraceable(f"it {RANDOM}")
-    if name in _RULES and (found := _RULES[name](out, *operands, **params)):
+    if name in RULES and (found := RULES[name](out, *operands, **params)):
         return [found] if isinstance(found, Node) else list(found)
     if name in ELEMENTWISE:
         return [elementwise(name, operands, out.fmt)]

@@ -21,12 +21,12 @@ from conformance.program.arrays.node import (
     stop_gradient,
 )
 from conformance.tracing.functions import ELEMENTWISE, elementwise
-from conformance.tracing.torch import factorisations, operators, windows
+from conformance.tracing.torch import operators, windows
 from conformance.tracing.torch.fallback import fallback
 from conformance.tracing.torch.tensors import Tensor, Tensors, format_in, is_supported, to_array, whole_storage
 from conformance.tracing.trace import RANDOM, Trace, Untraceable, callers_line, fitted, with_own_gradient
 
-_RULES = operators.RULES | windows.RULES | factorisations.RULES
+_RULES = operators.RULES | windows.RULES
 _FILLS = {"empty": math.nan, "zeros": 0, "ones": 1, "full": None, "scalar_tensor": None}
 _IN_PLACE_NAMES = {"__iand__": "bitwise_and", "__ior__": "bitwise_or", "__ixor__": "bitwise_xor"}
 _IN_PLACE_NAMES |= {"__ilshift__": "__lshift__", "__irshift__": "__rshift__"}
