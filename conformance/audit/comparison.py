@@ -16,7 +16,7 @@ KINDS = {
     "spoiled": "spoiled copies of the exact answer against the judge",
 }
 # The graph of whole arrays has no ops of the catalogue, so it is reported apart.
-GRAPH_KINDS = {name: f"the graph in {name} against mpmath" for name in ("float64", "longdouble")}
+GRAPH_KINDS = {name: f"the graph in {name} against mpmath" for name in ("float64", "double-double", "Arb")}
 
 
 @dataclass(frozen=True)

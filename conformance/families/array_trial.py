@@ -25,7 +25,6 @@ from conformance.oracle.cache import cached
 from conformance.oracle.exact import Exact
 from conformance.oracle.rounding.runs import Model
 from conformance.program.arrays import moving
-from conformance.program.arrays.elementwise import in_float64
 from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.linear_algebra import by_norm
 from conformance.program.arrays.node import Node, cast, placeholder
@@ -194,7 +193,7 @@ class _Run:
             tally.leave_out(got.size, "a part of the derivative overflows, and may spoil the rest")
             return None
         scores = derived.score_derived(got, self._rough[at], exact, fmt, self.budget, times)
-        # Runs in `longdouble` are slow, and only a jump that the first ones missed could excuse a gross error.
+        # In 64 bits, only a jump that the first runs missed could excuse a gross error.
         is_hopeless = question.model.is_wide and not question.model.may_jump and derived.is_gross(scores)
         if not is_hopeless and derived.is_doubtful(scores):
             scores = derived.score_derived(got, self._fine[at], exact, fmt, self.budget, times)
@@ -230,13 +229,13 @@ class _Run:
         model, inputs = Model([left, right]), self._inputs | dict(zip(outputs, values, strict=True))
         found = NoiseRuns(model, inputs).columns(FEW_RUNS)
         limit = question.op.allowance * found[2] * left.fmt.ulp(np.abs(found[0]))
-        sides = [np.ravel(side) for side in model.program.run(inputs, real=np.longdouble)]
+        *sides, gap = map(np.ravel, Program([left, right, left - right]).run(inputs, real=model.real))
         with np.errstate(all="ignore"):
-            residual, size = np.abs(sides[0] - sides[1]), np.abs(sides[1]).reshape(left.shape)
+            residual, size = np.abs(gap), np.abs(sides[1]).reshape(left.shape)
             unit = np.broadcast_to(size.max(tuple(range(left.ndim))[-2:], keepdims=True, initial=0), left.shape)
         limit = np.nan_to_num(limit, posinf=0)
-        scores = derived.score_identity(in_float64(residual), in_float64(np.ravel(unit)), limit, fmt, self.budget)
-        shown = (in_float64(sides[1]), left.fmt.array(in_float64(sides[0])))
+        scores = derived.score_identity(residual, np.ravel(unit), limit, fmt, self.budget)
+        shown = (sides[1], left.fmt.array(sides[0]))
         message = f"{text} does not hold"
         return Scored(scores, self.label, shown, output=len(outputs) + at, messages=message, gives_resolution=False)
 

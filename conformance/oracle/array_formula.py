@@ -3,18 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from conformance.formats import FLOAT64, Array, join
 from conformance.oracle.exact import Exact, Origin
 from conformance.oracle.rounding.allowance import WORST_FACTOR
+from conformance.oracle.rounding.exact_run import ExactRun, run_in
 from conformance.oracle.rounding.noise import AMPLIFIED, WatchedNoise
 from conformance.oracle.rounding.runs import Model
 from conformance.oracle.rounding.sites import PRODUCTS
 from conformance.program.arrays import moving
-from conformance.program.arrays.elementwise import in_float64
 from conformance.program.arrays.evaluation import Place
 from conformance.program.arrays.forward import push_forward
 from conformance.program.arrays.node import Node
@@ -77,35 +76,37 @@ class NoiseRuns:
 
     def __init__(self, model: Model, inputs: Mapping[Node, Array], *, tf32: bool = False) -> None:
         self._model, self._inputs, self._noise = model, inputs, _InTf32 if tf32 else WatchedNoise
-        self._real = np.longdouble if model.is_wide else np.float64
         self._noisy: list[list[Array]] = []
 
     @cached_property
-    def _exact(self) -> list[Array]:
+    def _exact(self) -> ExactRun:
         """The outputs, and then the nodes that the model watches."""
-        return self._model.with_watched.run(self._inputs, real=self._real)
+        return run_in(self._model.real, self._model.with_watched, self._inputs)
 
     def columns(self, runs: int) -> list[Array]:
         """The fields of each output's `Estimate`, one output after another."""
         model, outputs = self._model, self._model.program.outputs
-        watched = dict(zip(model.watched, self._exact[len(outputs) :], strict=True))
+        watched = dict(zip(model.watched, self._exact.values[len(outputs) :], strict=True))
         for run in range(len(self._noisy), runs):
-            self._noisy.append(model.program.run(self._inputs, self._noise(model.sites, (run,), watched), self._real))
-        truths = map(np.ravel, self._exact[: len(outputs)])
+            self._noisy.append(model.program.run(self._inputs, self._noise(model.sites, (run,), watched)))
         with np.errstate(all="ignore"):
             stacks = (
                 np.reshape([run[at] for run in self._noisy[:runs]], (runs, x.size)) for at, x in enumerate(outputs)
             )
-            return [column for each in zip(outputs, truths, stacks, strict=True) for column in _columns(*each)]
+            found = zip(outputs, self._exact.values, self._exact.excess, stacks, strict=False)
+            return [column for each in found for column in _columns(*each)]
 
 
-def _columns(node: Node, truth: Array, noisy: Array) -> list[Array]:
+def _columns(node: Node, exact: Array, excess: Array | None, noisy: Array) -> list[Array]:
     """`noisy` has a row for each run."""
+    truth = exact.ravel()
     if not (fmt := node.fmt).inexact:
         return [truth, truth, *[(noisy != truth).any(axis=0).astype(float)] * 2]
-    hi, size = in_float64(truth), np.abs(truth)
-    lo = join(_excess(truth.real), _excess(truth.imag)) if fmt.kind == "complex" else _excess(truth)
-    errors, spacing = noisy - truth, fmt.ulp(np.abs(hi))
+    size, excess = np.abs(truth), np.zeros_like(truth) if excess is None else excess.ravel()
+    lo = excess.real / FLOAT64.ulp(truth.real)
+    if fmt.kind == "complex":
+        lo = join(lo, excess.imag / FLOAT64.ulp(truth.imag))
+    errors, spacing = noisy - truth - excess, fmt.ulp(size)
     distances = np.abs(errors)
     # A wide format may flush subnormals on the way, and later steps may enlarge what it lost.
     floor = size * (fmt.eps / 2) + (fmt.least if fmt.emin > -100 else fmt.tiny * 2**16)
@@ -114,15 +115,10 @@ def _columns(node: Node, truth: Array, noisy: Array) -> list[Array]:
     deviation = np.sqrt(np.square(distances).sum(axis=0) / (max(len(noisy), 1) * AMPLIFIED**2) + floor * floor)
     if (counted := (size > 0) & (limit > 0) & (limit < ERROR_CAP) & np.isfinite(deviation)).any() and len(noisy):
         deviation *= _for_shared_errors((errors * np.sign(truth).conj() / deviation).real[:, counted] / AMPLIFIED)
-    return [hi, lo, limit.astype(float), np.where(counted, deviation / spacing, 0).astype(float)]
+    return [truth, lo, limit.astype(float), np.where(counted, deviation / spacing, 0).astype(float)]
 
 
 def _for_shared_errors(leans: Array) -> float:
     """A factor on the deviations. The error of a long sum may reach a whole row, and does not average out there."""
     shared = np.sqrt(max(np.square(leans.mean(axis=1)).mean() - 1 / leans.shape[1], 0))
     return max(float(shared) / _SHARED_AS_USUAL, 1.0)
-
-
-def _excess(truth: Array) -> Any:
-    hi = in_float64(truth)
-    return np.where(np.isfinite(hi), (truth - hi) / FLOAT64.ulp(hi), 0).astype(float)

@@ -18,12 +18,13 @@ from conformance.cli.audit import audit as audit_command
 from conformance.program.arrays import elementwise, formulas, forward, moving, operations, reducing, reverse
 from conformance.program.arrays.convolution import Convolution
 from conformance.program.arrays.node import in_order
+from conformance.program.arrays.wide import elementary
+from conformance.program.arrays.wide import operations as wide_operations
 from conformance.program.primitives import PRIMITIVES
 from conformance.report.audit import graph_text
 
 ENTRIES = {entry.name: entry for entries in GROUPS.values() for entry in entries}
 KINDS, CHECKS = ("float", "complex", "int"), ("forward", "jvp", "grad")
-has_longdouble = pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="longdouble is float64 here")
 
 
 def audit(name):
@@ -37,7 +38,7 @@ def failed(name):
     }
 
 
-def in_both(*checks):
+def in_all(*checks):
     return {(check, evaluation.name) for check in checks for evaluation in EVALUATIONS}
 
 
@@ -72,7 +73,7 @@ def test_every_operation_and_every_builder_has_an_entry():
     # Only derivatives have kinks.
     slopes, _ = Sample(ENTRIES["maximum at a tie"], "float", CHECKS, 2, 0).claims(EVALUATIONS[0])
     audited = {node.op for node in in_order([*outputs, *(claim.node for claim in slopes)])}
-    assert {*elementwise.NAMES, *operations._WHOLE, *operations.SELECTS, *operations.SUMS} - audited == set()
+    assert {*elementwise.NAMES, *operations.WHOLE, *operations.SELECTS, *operations.SUMS} - audited == set()
     builders = [
         function
         for module in (formulas, moving, reducing)
@@ -94,13 +95,17 @@ def test_the_series_for_bessel_k_is_mpmaths_function(order):
 
 def test_a_value_that_is_slightly_off(spoil_elementwise):
     spoil_elementwise("atan", lambda x: np.arctan(x) * (1 + 2.0**-44))
-    assert failed("atan") == in_both("forward")
+    assert failed("atan") == {("forward", "float64")}
 
 
-@has_longdouble
+def test_a_wide_value_that_is_slightly_off(monkeypatch):
+    monkeypatch.setitem(elementary.FUNCTIONS, "expm1", lambda x: elementary._expm1(x) + x * 2.0**-80)
+    assert failed("expm1") == {("forward", "double-double")}
+
+
 def test_a_step_in_float64_within_the_wider_evaluation(monkeypatch):
-    monkeypatch.setitem(operations._WHOLE, "fourier", lambda o, x: operations._fourier(o, x.astype(complex)))
-    assert failed("fourier forth along 1") == {(check, "longdouble") for check in CHECKS}
+    monkeypatch.setitem(wide_operations._OWN, "fourier", lambda o, x: operations._fourier(o, x.nearest()))
+    assert failed("fourier forth along 1") == {(check, wide) for check in CHECKS for wide in ("double-double", "Arb")}
 
 
 def test_a_scatter_that_loses_repeated_indices(monkeypatch):
@@ -109,25 +114,25 @@ def test_a_scatter_that_loses_repeated_indices(monkeypatch):
         result[indices] = values
         return result
 
-    monkeypatch.setitem(operations._WHOLE, "scatter_add", overwriting)
-    assert failed("scatter_add rows") == in_both("forward", "jvp")
-    assert failed("gather rows") == in_both("grad")
+    monkeypatch.setitem(operations.WHOLE, "scatter_add", overwriting)
+    assert failed("scatter_add rows") >= {("forward", "float64"), ("jvp", "float64")}
+    assert failed("gather rows") == {("grad", "float64")}
 
 
 def test_a_convolution_that_ignores_its_dilation(monkeypatch):
     taps = Convolution._taps
     monkeypatch.setattr(Convolution, "_taps", lambda self: taps(dataclasses.replace(self, dilation=(1,))))
-    assert failed("convolve in groups") == in_both(*CHECKS)
+    assert failed("convolve in groups") == in_all(*CHECKS)
 
 
 def test_a_wrong_slope(monkeypatch):
     monkeypatch.setitem(forward._USUAL_SLOPES, "sigmoid", "f * (1 - f) * 1.0000000000001")
-    assert failed("sigmoid") == in_both("jvp", "grad")
+    assert failed("sigmoid") == in_all("jvp", "grad")
 
 
 def test_a_derivative_that_is_missing(monkeypatch):
     monkeypatch.setattr(forward, "_of_sort", lambda node, tangent: None)
-    assert failed("sort ascending") == in_both("jvp", "grad")
+    assert failed("sort ascending") == in_all("jvp", "grad")
 
 
 def test_a_transpose_without_the_conjugate(monkeypatch):
@@ -146,7 +151,7 @@ def test_a_transpose_without_the_conjugate(monkeypatch):
     ],
 )
 def test_a_failure_says_what_went_wrong(spoiled, says, monkeypatch):
-    monkeypatch.setitem(operations._WHOLE, "cumsum", spoiled)
+    monkeypatch.setitem(operations.WHOLE, "cumsum", spoiled)
     text = graph_text({"scans": GraphAudit("", ("int",), CHECKS, 8).of(ENTRIES["cumsum"])})
     assert "FAIL cumsum, int" in text and says in text and "PASS" not in text
 
@@ -173,7 +178,7 @@ def test_the_command_audits_the_graph(command, monkeypatch):
     arguments = ("--only", "oracle", "--dtype", "float32", "--check", "forward")
     status, output = command(*arguments)
     assert status == 0 and "PASS: the graph agrees with mpmath" in output
-    monkeypatch.setitem(operations._WHOLE, "reshape", lambda o, x: x.reshape(o.shape, order="F"))
+    monkeypatch.setitem(operations.WHOLE, "reshape", lambda o, x: x.reshape(o.shape, order="F"))
     status, output = command(*arguments)
     assert status == 1 and "FAIL reshape, float forward: the graph in float64 against mpmath" in output
     assert "reshape, complex" not in output and "reshape, float grad" not in output

@@ -15,6 +15,7 @@ from conformance.program.arrays.node import INDEX, apply, cast, constant, data, 
 from conformance.program.arrays.reverse import pull_back
 from conformance.program.arrays.schedule import BLOCK, Step, blocks
 from conformance.program.arrays.strides import Strides
+from conformance.program.arrays.wide.doubled import Doubled
 
 FLOAT16, FLOAT32, FLOAT64 = (FORMATS[f"float{bits}"] for bits in (16, 32, 64))
 
@@ -80,7 +81,7 @@ def test_evaluation_in_blocks_equals_that_of_whole_arrays(shape, monkeypatch):
     assert_blocks_change_nothing(*with_gradients(norm_then_masked_softmax(x, weight), x, weight), monkeypatch)
 
 
-@pytest.mark.parametrize("real", [np.float64, np.longdouble])
+@pytest.mark.parametrize("real", [np.float64, Doubled])
 def test_blocks_of_views_broadcasts_and_complex_values(real, monkeypatch):
     x, row = variable(260, 260, fmt=FLOAT64), variable(260, fmt=FLOAT64)
     z = apply("complex", moving.transpose(x, (1, 0)) + x, moving.broadcast(row, x.shape))

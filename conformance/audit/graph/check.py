@@ -19,6 +19,8 @@ from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.forward import push_forward
 from conformance.program.arrays.node import Node, placeholder
 from conformance.program.arrays.reverse import pull_back
+from conformance.program.arrays.wide.balls import balls_of
+from conformance.program.arrays.wide.doubled import Doubled
 
 # In units of the evaluation's eps, times the size of the element, of its terms, and of the mean element.
 LIMIT = 16
@@ -26,16 +28,12 @@ LIMIT = 16
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The dtype that a graph is computed in, and those of a reference that would get it."""
+    """The arithmetic that a graph is computed in, and the dtypes of a reference that would get it."""
 
     name: str
     real: Any
+    eps: float
     written_in: dict[str, str]
-
-    @property
-    def eps(self) -> float:
-        """Some machines have a longdouble of 113 bits, and the graph promises only 64."""
-        return max(float(np.finfo(self.real).eps), 2.0**-63)
 
     def input_for(self, array: Array, *, differentiated: bool = False) -> Node:
         fmt = format_of(array.dtype)
@@ -43,8 +41,10 @@ class Evaluation:
 
 
 EVALUATIONS = (
-    Evaluation("float64", np.float64, {"float": "float16", "complex": "complex64"}),
-    Evaluation("longdouble", np.longdouble, {"float": "float64", "complex": "complex128"}),
+    Evaluation("float64", np.float64, 2.0**-52, {"float": "float16", "complex": "complex64"}),
+    Evaluation("double-double", Doubled, 2.0**-Doubled.bits, {"float": "float64", "complex": "complex128"}),
+    # The graph has pi to 117 bits.
+    Evaluation("Arb", balls_of(128), 2.0**-112, {"float": "float64", "complex": "complex128"}),
 )
 
 
@@ -115,12 +115,12 @@ class Sample:
         try:
             claims, inputs = self.claims(evaluation)
             program = Program(claim.node for claim in claims if claim.node)
-            values = dict(zip(program.outputs, program.run(inputs, real=evaluation.real), strict=True))
+            values = dict(zip(program.outputs, program.values(inputs, None, evaluation.real), strict=True))
         except Exception as error:  # a fault of the graph, which should not hide the other entries' results
             yield Comparison(evaluation.name, f"{self.entry.name}, {self.kind}", 1, 1, f"the graph raises {error!r}")
             return
         for claim in claims:
-            got = exactly(np.asarray(values[claim.node])) if claim.node else filled(claim.want.value.shape, 0)
+            got = exactly(values[claim.node]) if claim.node else filled(claim.want.value.shape, 0)
             yield self._compared(claim, got, evaluation)
 
     def _compared(self, claim: Claim, got: Array, evaluation: Evaluation) -> Comparison:
@@ -130,7 +130,8 @@ class Sample:
             size, example = max(want.size, 1), f"the graph's shape is {(shapes - {want.shape}).pop()}, not {want.shape}"
             return Comparison(evaluation.name, subject, size, size, example)
         is_rounded = claim.node is None or claim.node.fmt.inexact
-        errors = _errors(got, claim.want, evaluation.eps if is_rounded else 0.0, claim.uncertainty)
+        eps = max(evaluation.eps, self.entry.least_eps) if is_rounded else 0.0
+        errors = _errors(got, claim.want, eps, claim.uncertainty)
         wrong, example = sum(error > LIMIT for error in errors), ""
         if wrong:
             at = errors.index(max(errors))

@@ -9,14 +9,19 @@ import numpy as np
 from conformance.audit.graph.definitions import each, filled, mp
 from conformance.audit.graph.entry import Entry
 from conformance.formats import Array
+from conformance.program.arrays.wide.base import Wide
 
 STEP = mp.ldexp(1, -80)
 # What a difference may be off by: of the order of the step, where the second derivative jumps.
 UNCERTAINTY = 2.0**-72
 
 
-def exactly(array: Array) -> Array:
-    """As mpmath's numbers, with all of a longdouble's digits, or as Python's integers."""
+def exactly(array: Any) -> Array:
+    """As mpmath's numbers, or as Python's integers. A wide array gives 159 bits."""
+    if isinstance(array, Wide):
+        last = (array - array.nearest()).excess()
+        return np.asarray(exactly(array.nearest()) + exactly(array.excess()) + exactly(last), object)
+    array = np.asarray(array)
 
     def real(x: Any) -> Any:
         return mp.fdiv(*x.as_integer_ratio()) if np.isfinite(x) else mp.mpf(float(x))

@@ -55,3 +55,4 @@ class Entry:
     tangent_format: Format = FLOAT64  # holds the tangents and cotangents, for an operation that would round them
     is_pointwise: bool = False  # `define` takes one element of each argument
     thinning: int = 1  # a costly definition gets this many times fewer points
+    least_eps: float = 0.0  # for a graph that is itself an approximation, as a series that is cut short is

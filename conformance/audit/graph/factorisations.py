@@ -25,6 +25,10 @@ def _dominant(a: Node) -> Node:
     return a + linear_algebra.identity(3) * reducing.reduce("sum", steps, [1]) * _DIAGONAL[0]
 
 
+def _upper(a: Node) -> Node:
+    return _dominant(a - linear_algebra.lower_triangle(a, -1))
+
+
 def _hermitian(a: Node) -> Node:
     return _dominant(a + linear_algebra.adjoint(a))
 
@@ -36,6 +40,11 @@ def _eigenvalues(a: Node) -> Node:
 
 def _plain_hermitian(a: Any) -> Any:
     return a + a.H + mp.diag(_DIAGONAL)
+
+
+def _plain_lu(a: Any) -> Any:
+    _, lower, upper = mp.lu(a + mp.diag(_DIAGONAL))
+    return lower + upper - mp.eye(3)
 
 
 def _magnitudes(function: Callable[[Any], Any]) -> Callable[[Array], Array]:
@@ -53,11 +62,16 @@ FACTORISATIONS = [
           lambda a: np.array([[a[0, 0] * a[1, 1] - a[0, 1] * a[1, 0]]]), (np.array([[1.0, 2], [4, 8]]),)),
     Entry("cholesky", lambda a: linear_algebra.cholesky(_hermitian(a)),
           _in_mpmath(lambda a: mp.cholesky(_plain_hermitian(a))), (SQUARE,), BOTH),
+    Entry("lu", lambda a: linear_algebra.lu(_dominant(a)), _in_mpmath(_plain_lu), (SQUARE,), BOTH),
+    Entry("solve of a triangle", lambda a, b: linear_algebra.solve_triangular(_upper(a), b, lower=False),
+          lambda a, b: _in_mpmath(lambda a, b: mp.inverse(a + mp.diag(_DIAGONAL)) * b)(np.triu(a), b),
+          (SQUARE, shaped(3, 2)), BOTH),
     Entry("orthonormal", lambda a: apply("abs", linear_algebra.orthonormal(_dominant(a))),
           _magnitudes(lambda a: mp.qr(a + mp.diag(_DIAGONAL))[0]), (SQUARE,), BOTH),
     Entry("eigenvectors", lambda a: apply("abs", linear_algebra.eigenvectors(_hermitian(a))),
           _magnitudes(lambda a: mp.eigh(_plain_hermitian(a))[1]), (SQUARE,), BOTH),
     Entry("spectrum", _eigenvalues, _in_mpmath(lambda a: mp.eigh(_plain_hermitian(a))[0].T), (SQUARE,), BOTH),
-    Entry("exponential", linear_algebra.exponential, _in_mpmath(mp.expm), (Drawn((2, 2), -1, 1),), BOTH),
+    Entry("exponential", linear_algebra.exponential, _in_mpmath(mp.expm), (Drawn((2, 2), -1, 1),), BOTH,
+          least_eps=2.0**-63),
 ]
 # fmt: on

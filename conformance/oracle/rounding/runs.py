@@ -8,10 +8,11 @@ import numpy as np
 
 from conformance.formats import Array
 from conformance.oracle.rounding.allowance import Allowance, Choices
+from conformance.oracle.rounding.exact_run import first_real, narrowest_real, run_in
 from conformance.oracle.rounding.noise import Key, WatchedNoise
 from conformance.oracle.rounding.sites import ORDERINGS, Sites
 from conformance.program.arrays.elementwise import in_float64, wide_dtype
-from conformance.program.arrays.evaluation import Program, Rounding
+from conformance.program.arrays.evaluation import Program, Rounding, is_wide
 from conformance.program.arrays.node import Node, in_order
 
 # Later runs come in such batches too, and every other batch mirrors the one before it.
@@ -32,9 +33,8 @@ class Model:
         self.watched = [*self.sites.decisions, *self.sites.recomputed]
         self.with_watched = Program([*outputs, *self.watched]) if self.watched else self.program
         self.may_jump = bool(self.sites.decisions) or any(node.op in _MAY_JUMP for node in self.program.nodes)
-        self.is_wide = any(output.fmt.inexact and output.fmt.precision == 53 for output in outputs)
-        fits_float32 = all(not node.fmt.inexact or node.fmt.precision <= 24 for node in self.program.nodes)
-        self.quickest = np.float32 if fits_float32 else np.float64
+        self.real, self.quickest = first_real(self.program), narrowest_real(self.program)
+        self.is_wide = is_wide(self.real)
         self.is_index = [x.fmt.kind == "int" and any(node.op in ORDERINGS for node in in_order([x])) for x in outputs]
 
 
@@ -42,13 +42,15 @@ class Runs:
     def __init__(self, model: Model, inputs: Mapping[Node, Array], seed: Key) -> None:
         self.model, self.inputs, self.seed, self.count = model, inputs, seed, 0
         outputs = model.program.outputs
-        exact = model.with_watched.run(inputs, real=np.longdouble if model.is_wide else np.float64)
-        self._exact = dict(zip(model.watched, exact[len(outputs) :], strict=True))
+        exact = run_in(model.real, model.with_watched, inputs)
+        self._exact = dict(zip(model.watched, exact.values[len(outputs) :], strict=True))
         with np.errstate(all="ignore"):
             for node in model.sites.recomputed:  # they only give a size, so half the digits will do
                 self._exact[node] = self._exact[node].astype(wide_dtype(node.fmt, model.quickest))
         self._is_quick = model.quickest is np.float32
-        self.truths = [truth_of(*each) for each in zip(outputs, exact, model.is_index, strict=False)]
+        self.truths = [
+            truth_of(*each) for each in zip(outputs, exact.values, model.is_index, exact.excess, strict=False)
+        ]
 
     def run(self, rounding: Rounding, real: Any = np.float64) -> list[Array]:
         return [value.reshape(-1) for value in self.model.program.run(self.inputs, rounding, real)]
@@ -80,10 +82,11 @@ def _has_overflowed(noisy: Array, truth: Array) -> bool:
     return not finite.all() and bool(np.isfinite(truth[~finite]).any())
 
 
-def truth_of(node: Node, exact: Array, is_index: bool) -> Allowance | Choices:
+def truth_of(node: Node, exact: Array, is_index: bool, excess: Array | None = None) -> Allowance | Choices:
     with np.errstate(all="ignore"):
         value = in_float64(exact.reshape(-1))
         if not node.fmt.inexact or node.fmt.bits <= 8:
             return Choices(node.fmt, node.shape, value, is_index=is_index)
-        excess = None if value.dtype == exact.dtype else (exact.reshape(-1) - value).astype(value.dtype)
-    return Allowance(node.fmt, node.shape, value, excess=excess)
+        if value.dtype != exact.dtype:
+            excess = (exact.reshape(-1) - value).astype(value.dtype)
+    return Allowance(node.fmt, node.shape, value, excess=None if excess is None else excess.reshape(-1))

@@ -34,7 +34,7 @@ class Convolution:
     def compute(self, wanted: int, first: Array, second: Array) -> Array:
         """`first` and `second` are the other two, in the order signal, filter, response."""
         given = [first, second]
-        given.insert(wanted, np.zeros(self.shapes[wanted], first.dtype))
+        given.insert(wanted, np.zeros_like(first, order="C", shape=self.shapes[wanted]))
         signal, weights, response = given
         (batch, _, *space), (outs, channels, *window) = response.shape, weights.shape
         if not (signal.size and weights.size and response.size):

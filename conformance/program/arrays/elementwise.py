@@ -20,7 +20,7 @@ from conformance.program.primitives import PRIMITIVES, in_numpy, is_series
 # A cast to a format with no infinity saturates up to here, so that noise at its largest value does no harm.
 _SATURATES_UP_TO = 1.25
 # Arb's precision is the whole process's, and blocks are computed in threads.
-_ARB_IN_USE = threading.Lock()
+ARB_IN_USE = threading.Lock()
 
 
 def join(real: Array, imag: Array) -> Array:
@@ -42,7 +42,7 @@ def _polygamma(n: Array, x: Array) -> Array:
     if not np.iscomplexobj(x):
         return np.asarray(in_scipy("polygamma")(n.astype(int), x))
     # SciPy has none for complex values.
-    with _ARB_IN_USE, precision(160):
+    with ARB_IN_USE, precision(160):
         return np.asarray(np.vectorize(lambda n, z: complex(acb(z).polygamma(acb(n))), [x.dtype])(n, x))
 
 
@@ -96,7 +96,7 @@ def _refined(name: str, operands: tuple[Array, ...], value: Array) -> Array:
     is_complex = np.iscomplexobj(value)
     exact = (PRIMITIVES[name].acb or getattr(acb, name)) if is_complex else PRIMITIVES[name].arb or getattr(arb, name)
     columns = np.broadcast_arrays(*operands)
-    with _ARB_IN_USE, precision(160):
+    with ARB_IN_USE, precision(160):
         for at in map(tuple, np.argwhere(np.isfinite(value) & (value != 0))):
             ball = exact(*(acb(_ball(x[at].real), _ball(x[at].imag)) if is_complex else _ball(x[at]) for x in columns))
             if ball.rel_accuracy_bits() > 64:

@@ -9,11 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from conformance.formats import Array
+from conformance.formats import FLOAT64, Array
 from conformance.program.arrays.elementwise import wide_dtype
 from conformance.program.arrays.node import Node, in_order
 from conformance.program.arrays.schedule import Block, Step, blocks, schedule
 from conformance.program.arrays.strides import Shape
+from conformance.program.arrays.wide import operations as wide_operations
+from conformance.program.arrays.wide.base import Real, Wide, lifted, pick
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -59,13 +61,60 @@ _WHOLE = Place()
 
 
 class Rounding:
-    """Changes values on their way through the graph. This one leaves them exact."""
+    """Changes values on their way through the graph. This one leaves them exact.
+
+    In a wide run it is shown float64, and what it changes is added to the wide value, whose further digits stay.
+    If it `replaces`, as real rounding does, any other array that it returns is the whole value.
+    """
+
+    replaces = False
 
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
         return value
 
     def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
         return value
+
+
+class InFloat64(Rounding):
+    """Lets a rounding that knows only NumPy's arrays take part in a wide run."""
+
+    def __init__(self, inner: Rounding) -> None:
+        self._inner = inner
+
+    def _shown(self, value: Any) -> Any:
+        if not isinstance(value, Wide):
+            return value
+        return value.nearest() if self._inner.replaces else value.saturated()
+
+    def _changed(self, value: Any, shown: Array, new: Array) -> Any:
+        if not isinstance(value, Wide):
+            return new
+        if new is shown:
+            return value
+        if self._inner.replaces:
+            return lifted(new, value.arithmetic)
+        taken, is_beyond = np.asarray(shown - new), np.abs(shown) == FLOAT64.largest
+        if np.isfinite(taken).all() and not is_beyond.any():
+            return value - taken
+        return pick(is_beyond, value, pick(np.isfinite(taken), value - taken, new))
+
+    def read(self, node: Node, position: int, value: Any, place: Place) -> Any:
+        shown = self._shown(value)
+        return self._changed(value, shown, self._inner.read(node, position, shown, place))
+
+    def result(self, node: Node, operands: Sequence[Any], value: Any, place: Place) -> Any:
+        shown = self._shown(value)
+        return self._changed(value, shown, self._inner.result(node, list(map(self._shown, operands)), shown, place))
+
+
+def is_wide(real: Any) -> bool:
+    return isinstance(real, type) and issubclass(real, Real)
+
+
+def nearest(value: Any) -> Array:
+    with np.errstate(all="ignore"):
+        return value.nearest() if isinstance(value, Wide) else value
 
 
 class Program:
@@ -83,8 +132,13 @@ class Program:
     def run(
         self, inputs: Mapping[Node, Array], rounding: Rounding | None = None, real: Any = np.float64
     ) -> list[Array]:
-        """`real` is the dtype that floats are computed in."""
-        run = _Run(inputs, rounding or Rounding(), real)
+        """`real` is the dtype that floats are computed in, or a wide arithmetic, whose results are given in float64."""
+        seeing = InFloat64(rounding) if rounding and is_wide(real) else rounding
+        return list(map(nearest, self.values(inputs, seeing, real)))
+
+    def values(self, inputs: Mapping[Node, Array], rounding: Rounding | None, real: Any) -> list[Any]:
+        """As `run`, but wide arrays are given as they are, also to the rounding."""
+        run = (_WideRun if is_wide(real) else _Run)(inputs, rounding or Rounding(), real)
         with np.errstate(all="ignore"):
             for step, kept, finished in self._steps:
                 if step.shape is None:
@@ -101,13 +155,20 @@ class _Run:
         self.inputs, self.rounding, self.real = inputs, rounding, real
         self.values: dict[Node, Array] = {}
 
+    def _loaded(self, node: Node, stored: Array) -> Any:
+        return stored.astype(wide_dtype(node.fmt, self.real), copy=False)
+
+    def _computed(self, node: Node, operands: list[Array], shape: Shape) -> Any:
+        return node.compute(operands, shape, self.real)
+
+    def _empty(self, node: Node) -> Any:
+        return np.empty(node.shape, wide_dtype(node.fmt, self.real))
+
     def _compute(self, node: Node, operands: list[Array], place: Place) -> Array:
         if node.operands:
-            shape = place.shape(node.shape) if node.op == "broadcast" else node.shape
-            value = node.compute(operands, shape, self.real)
+            value = self._computed(node, operands, place.shape(node.shape) if node.op == "broadcast" else node.shape)
         else:
-            stored = place.of(self.inputs[node] if node.op == "input" else node.params["value"])
-            value = stored.astype(wide_dtype(node.fmt, self.real), copy=False)
+            value = self._loaded(node, place.of(self.inputs[node] if node.op == "input" else node.params["value"]))
         return self.rounding.result(node, operands, value, place)
 
     def whole(self, node: Node) -> None:
@@ -125,7 +186,7 @@ class _Run:
             if x not in members and x.shape != step.shape
         }
         last_reader = {operand: node for node in step.nodes for operand in node.operands}
-        results = {node: np.empty(node.shape, wide_dtype(node.fmt, self.real)) for node in kept}
+        results = {node: self._empty(node) for node in kept}
 
         def compute(place: Place) -> None:
             local: dict[Node, Array] = {}
@@ -145,3 +206,18 @@ class _Run:
 
         in_parallel(compute, [Place(*numbered) for numbered in enumerate(blocks(step.shape))])
         self.values |= results
+
+
+class _WideRun(_Run):
+    def _loaded(self, node: Node, stored: Array) -> Any:
+        if "fraction" in node.params:
+            return wide_operations.fraction(node.params["fraction"], node.fmt, self.real)
+        return wide_operations.held(stored, node.fmt, self.real)
+
+    def _computed(self, node: Node, operands: list[Array], shape: Shape) -> Any:
+        return wide_operations.compute(node, operands, shape, self.real)
+
+    def _empty(self, node: Node) -> Any:
+        if not node.fmt.inexact:
+            return np.empty(node.shape, node.fmt.dtype)
+        return wide_operations.held(0.0, node.fmt, self.real).zeros(node.shape)

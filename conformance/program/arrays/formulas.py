@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
-import numpy as np
-
 from conformance.formats import Format
 from conformance.program.arrays.node import BOOL, FLOAT32, Node, Operand, apply, cast, promoted, stop_gradient, where
 from conformance.program.arrays.reducing import reduce, via_logarithm
@@ -25,8 +23,7 @@ def exact_number(value: Fraction, fmt: Format) -> Node:
     node = cast(float(value), fmt)
     if not node.params.get("slack"):
         return node
-    wide = np.longdouble(float(value)) + float(value - Fraction(float(value)))
-    return Node("constant", (), (), fmt, value=np.asarray(wide), slack=node.params["slack"])
+    return Node("constant", (), (), fmt, **node.params, fraction=value)
 
 
 def named_number(name: str, fmt: Format) -> Node:

@@ -1,11 +1,16 @@
-"""Factorisations of stacks of matrices, in whatever float dtype the graph is run in. LAPACK has no `longdouble`."""
+"""Factorisations of stacks of matrices, in NumPy's arrays or in wide ones, which LAPACK does not take."""
+
+from typing import Any
 
 import numpy as np
 
 from conformance.formats import Array
 
+# Eigenvalues that are closer than this, relative to the matrix, are not told apart by refinement.
+LEAST_GAP = 2.0**-18
 
-def _adjoint(a: Array) -> Array:
+
+def adjoint(a: Array) -> Array:
     return a.conj().swapaxes(-1, -2)
 
 
@@ -38,9 +43,9 @@ def solve(a: Array, b: Array) -> Array:
     return x.reshape(b.shape)
 
 
-def determinant(a: Array) -> Array:
+def determinant(a: Array) -> Any:
     rows, sign = _eliminated(_stacked(a), a.shape[-1])
-    return np.asarray(sign * rows.diagonal(axis1=1, axis2=2).prod(axis=1)).reshape(*a.shape[:-2], 1, 1)
+    return (sign * rows.diagonal(axis1=1, axis2=2).prod(axis=1)).reshape(*a.shape[:-2], 1, 1)
 
 
 def cholesky(a: Array) -> Array:
@@ -52,36 +57,57 @@ def cholesky(a: Array) -> Array:
     return lower
 
 
+def lu(a: Array) -> Array:
+    """L below the diagonal and U on and above it, with no pivoting."""
+    a = a.copy()
+    for k in range(min(a.shape[-2:])):
+        pivot = a[..., k : k + 1, k : k + 1]
+        a[..., k + 1 :, k : k + 1] /= np.where(pivot == 0, 1, pivot)
+        a[..., k + 1 :, k + 1 :] -= a[..., k + 1 :, k : k + 1] * a[..., k : k + 1, k + 1 :]
+    return a
+
+
+def _length(column: Array) -> Any:
+    return np.sqrt((column.conj() * column).real.sum(axis=-2, keepdims=True))
+
+
 def orthonormal(a: Array) -> Array:
     """The Q of `a = QR` by Householder's reflections, where R has no negative diagonal. `a` is square or tall."""
-    m, n = a.shape[-2:]
-    rest, q = a.copy(), np.broadcast_to(np.eye(m, dtype=a.dtype), (*a.shape[:-2], m, m)).copy()
-    for k in range(n):
+    rest, q, reflections = a.copy(), np.zeros_like(a), []
+    for k in range(a.shape[-1]):
         v = rest[..., k:, k : k + 1].copy()
         phase = np.where(v[..., :1, :] == 0, 1, np.sign(v[..., :1, :]))
-        v[..., :1, :] += phase * np.linalg.norm(v, axis=-2, keepdims=True)
-        length = np.linalg.norm(v, axis=-2, keepdims=True)
+        v[..., :1, :] += phase * _length(v)
+        length = _length(v)
         v /= np.where(length == 0, 1, length)
-        rest[..., k:, k:] -= 2 * v @ (_adjoint(v) @ rest[..., k:, k:])
-        q[..., k:] -= 2 * (q[..., k:] @ v) @ _adjoint(v)
-        q[..., k : k + 1] *= -phase
-    return q[..., :n]
+        rest[..., k:, k:] -= 2 * v @ (adjoint(v) @ rest[..., k:, k:])
+        q[..., k : k + 1, k : k + 1] = -phase
+        reflections.append((k, v))
+    for k, v in reversed(reflections):
+        q[..., k:, k:] -= 2 * v @ (adjoint(v) @ q[..., k:, k:])
+    return q
 
 
 def eigenvectors(a: Array) -> Array:
-    """Of Hermitian matrices, by rising eigenvalue. LAPACK's get one step of Ogita and Aishima's refinement."""
+    """Of Hermitian matrices in NumPy's dtypes, by rising eigenvalue."""
     finite = np.isfinite(a).all(axis=(-2, -1), keepdims=True)
     size = np.abs(a).max(axis=(-2, -1), keepdims=True)
     a = np.where(finite & (size > 0), a / size, 0)
-    v = np.linalg.eigh(a.astype(complex if np.iscomplexobj(a) else float))[1].astype(a.dtype)
-    # LAPACK's signs jump at the least change of the matrix, which a noise run would take for an error.
-    along = (np.sqrt(np.arange(2, a.shape[-1] + 2))[:, None] * v).sum(axis=-2, keepdims=True)
-    v *= np.where(along == 0, 1, np.sign(along).conj())
-    if np.finfo(a.dtype).bits < 64:  # the step's own roundings would only spoil them
-        return np.where(finite, v, np.nan)
-    overlap, projected = np.eye(a.shape[-1]) - _adjoint(v) @ v, _adjoint(v) @ a @ v
+    v = with_steady_signs(np.linalg.eigh(a.astype(complex if np.iscomplexobj(a) else float))[1]).astype(a.dtype)
+    # In float32, the step's own roundings would only spoil them.
+    return np.where(finite, v if np.finfo(a.dtype).bits < 64 else refined_eigenvectors(a, v), np.nan)
+
+
+def with_steady_signs(v: Array) -> Any:
+    """LAPACK's signs jump at the least change of the matrix, which a noise run would take for an error."""
+    along = (np.sqrt(np.arange(2, v.shape[-1] + 2))[:, None] * v).sum(axis=-2, keepdims=True)
+    return v * np.where(along == 0, 1, np.sign(along).conj())
+
+
+def refined_eigenvectors(a: Array, v: Array) -> Any:
+    """One step of Ogita and Aishima's refinement. The largest element of `a` has a size of 1."""
+    overlap, projected = np.eye(a.shape[-1]) - adjoint(v) @ v, adjoint(v) @ a @ v
     values = (projected / (1 - overlap)).diagonal(axis1=-2, axis2=-1).real[..., None, :]
     gaps = values - values.swapaxes(-1, -2)
-    # The step is as large as LAPACK's error over the gap, and its own error is the square of that.
-    change = np.where(np.abs(gaps) > 2.0**-18, (projected + values * overlap) / gaps, overlap / 2)
-    return np.where(finite, v + v @ change, np.nan)
+    # The step is as large as the error over the gap, and its own error is the square of that.
+    return v + v @ np.where(np.abs(gaps) > LEAST_GAP, (projected + values * overlap) / gaps, overlap / 2)

@@ -56,11 +56,11 @@ class Operation:
             if self.params.get("zero_wins") and value.size and np.isnan(value.max()):
                 return np.where(operands[0] == 0, 0, value)
             return value
-        value = np.asarray(_WHOLE[self.op](self, *operands))
+        value = np.asarray(WHOLE[self.op](self, *operands))
         return value.astype(elementwise.wide_dtype(self.fmt, real), copy=False)
 
 
-def _within(indices: Sequence[Array], shape: Shape) -> tuple[Array, ...]:
+def within(indices: Sequence[Array], shape: Shape) -> tuple[Array, ...]:
     """Negative indices count from the end. Noise may push one out of range."""
     return tuple(
         np.clip(index.astype(np.intp), -size, size - 1) % max(size, 1)
@@ -72,7 +72,7 @@ def _scatter(ufunc: np.ufunc, start: Any, shape: Shape, values: Array, indices: 
     result = np.full(shape, start, values.dtype)
     if values.size:
         inner = math.prod(shape[len(indices) :])
-        rows = np.asarray(np.ravel_multi_index(_within(indices, shape), shape[: len(indices)]))
+        rows = np.asarray(np.ravel_multi_index(within(indices, shape), shape[: len(indices)]))
         # `at` is quick only on flat arrays.
         ufunc.at(result.reshape(-1), (rows[..., None] * inner + np.arange(inner)).ravel(), values.ravel())
     return result
@@ -109,13 +109,13 @@ def lowest(fmt: Format) -> float:
     return -math.inf if fmt.inexact else fmt.integer_range[0]
 
 
-_WHOLE: dict[str, Callable[..., Any]] = {
+WHOLE: dict[str, Callable[..., Any]] = {
     "reshape": lambda o, x: x.reshape(o.shape),
     "transpose": lambda o, x: x.transpose(o.params["order"]),
     "strided": lambda o, flat: o.params["strides"].of(flat),
     "overwrite": _overwrite,
     "concatenate": lambda o, *parts: np.concatenate(parts, o.params["axis"]),
-    "gather": lambda o, x, *indices: x[_within(indices, x.shape)],
+    "gather": lambda o, x, *indices: x[within(indices, x.shape)],
     "scatter_add": lambda o, values, *indices: _scatter(np.add, 0, o.shape, values, indices),
     "scatter_max": lambda o, values, *indices: _scatter(np.maximum, lowest(o.fmt), o.shape, values, indices),
     "sum": lambda o, x: x.sum(o.params["axes"], x.dtype, keepdims=True),
@@ -131,6 +131,7 @@ _WHOLE: dict[str, Callable[..., Any]] = {
     "solve": lambda o, a, b: matrices.solve(a, b),
     "determinant": lambda o, a: matrices.determinant(a),
     "cholesky": lambda o, a: matrices.cholesky(a),
+    "lu": lambda o, a: matrices.lu(a),
     "orthonormal": lambda o, a: matrices.orthonormal(a),
     "eigenvectors": lambda o, a: matrices.eigenvectors(a),
     "spectrum": lambda o, a, u, v: (u.conj() * (a @ v)).sum(-2, keepdims=True),

@@ -81,7 +81,7 @@ def _transposed(node: Node, at: int, cotangent: Node) -> Node:
         case "with_error":
             return with_error(cotangent, **params)
         case "solve":
-            return linear_algebra.solve(linear_algebra.adjoint(node.operands[0]), cotangent)
+            return linear_algebra.transposed_solve(node, cotangent)
         case "matmul":
             other = apply("conj", node.operands[1 - at])
             other = moving.move_axes(other, [other.ndim - 1], other.ndim - 2)
