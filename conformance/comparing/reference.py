@@ -75,7 +75,14 @@ class Reference:
 
     def fallbacks(self, quantity: Quantity) -> list[str]:
         output = self.model.program.outputs[self.quantities.index(quantity)]
-        return sorted({node.params["name"] for node in in_order([output]) if node.op == "library"})
+        calls = (node for node in in_order([output]) if node.op == "library" and not node.params.get("is_convention"))
+        return sorted({node.params["name"] for node in calls if node.fmt.inexact})
+
+    def why_not_judged(self, quantity: Quantity) -> str:
+        """Empty if the truth is wider than the quantity's dtype. If not, a failure still counts, but a pass does not."""
+        if quantity.fmt.inexact and quantity.fmt.precision == 53 and (calls := self.fallbacks(quantity)):
+            return f"{calls[0]} can be computed only in float64, so the truth is no wider than the result"
+        return ""
 
     def completed(self, call: Call, *, positive: bool) -> Call:
         """With what the trace has to say of a call. `positive` is for the cotangents."""

@@ -54,6 +54,7 @@ class Choices(Truth):
 @dataclass
 class Allowance(Truth):
     excess: Array | None = None  # the truth's digits beyond float64
+    doubt: Array | None = None  # how far another right answer lies, where float64 loses a term that a wider run keeps
     means: list[float] = field(default_factory=list)  # of each run's signed errors, in deviations
     # What real rounding shows where many values are equal, and so round alike.
     common_bias: float = 0.0
@@ -65,6 +66,8 @@ class Allowance(Truth):
     def margins(self, part: slice | Array, size: Array, raised: float = 0.0) -> tuple[Array, Array]:
         """The limit of each element's error, and its standard deviation. `size` is the truth's magnitude."""
         floor = size * (self.fmt.eps / 2) + (least_error(self.fmt) + raised)
+        if self.doubt is not None:
+            floor = floor + self.doubt[part]
         variance = self._squares[part] * (1 / (AMPLIFIED**2 * max(self.runs, 1))) + floor * floor
         return WORST_FACTOR * (self._farthest[part] + floor), np.sqrt(variance)
 
