@@ -2,11 +2,13 @@
 
 import os
 import re
+import sys
 import tempfile
+import threading
 import tomllib
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,6 +34,8 @@ _STRING_OR_COMMENT = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _LONG_KEY = re.compile(rf"\.(?:[^.,=\n]*+\.){{{MAX_KEY_PARTS - 1}}}")
+
+_IN_TURN = threading.Lock()
 
 _PACKAGE = Path(__file__).resolve().parent
 # Inside the package once it is installed, and beside it in a checkout.
@@ -80,6 +84,10 @@ def read_toml(path: Path) -> dict[str, Any]:
 def toml_outline(text: str) -> str:
     """The text without its strings and comments, line for line."""
     return _STRING_OR_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text)
+
+
+def toml_comments(text: str) -> list[str]:
+    return [found[0].rstrip() for found in _STRING_OR_COMMENT.finditer(text) if found[0].startswith("#")]
 
 
 def parse_toml(text: str, path: Path) -> dict[str, Any]:
@@ -160,6 +168,42 @@ def require_writable(folder: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise UsageError(f"cannot write to the folder {folder}: {error.strerror}") from None
+
+
+def require_ours(path: Path, is_ours: Callable[[bytes], bool]) -> None:
+    """Call it before a file is replaced or removed. An empty file, a device and a pipe have nothing to lose."""
+    if path.is_dir():
+        raise UsageError(f"cannot write {path}: it is a folder")
+    try:
+        content = path.read_bytes() if path.is_file() else b""
+    except OSError as error:
+        raise UsageError(f"cannot read {path}, to see whether it may be replaced: {error.strerror}") from None
+    if content and not is_ours(content):
+        raise UsageError(f"{path} is not as conformance writes it, so it is not replaced; move it, or write elsewhere")
+
+
+@contextmanager
+def taking_turns(folder: Path) -> Iterator[None]:
+    """One thread or process at a time, with no file left behind. On Windows, only threads take turns."""
+    if sys.platform == "win32":
+        with _IN_TURN:
+            yield
+        return
+    import fcntl
+
+    handle = None
+    try:
+        # A folder that does not exist yet, or a file system with no locks, must not stop the work.
+        with suppress(OSError):
+            handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        if handle is not None:
+            # Closing alone would leave the lock with any process that was forked meanwhile.
+            with suppress(OSError):
+                fcntl.flock(handle, fcntl.LOCK_UN)
+            os.close(handle)
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:

@@ -62,7 +62,7 @@ class Blame(Record):
 class Diagnosis(Record, omit_defaults=True):
     """What `diagnose` adds to a finding, beside its blame."""
 
-    cause: Literal["formula", "library", "problem", "unknown"]
+    cause: Literal["formula", "library", "gradient", "problem", "unknown"]
     condition: str = ""  # on the input of the call that is blamed first
     advice: list[str] = []
 
@@ -337,7 +337,7 @@ class Run(Record, kw_only=True):
         statuses = {result.status for result in self.results}
         if not self.complete:
             return 130
-        compared = "fail" in statuses or any(result.was_judged for result in self.results)
+        compared = "fail" in statuses or any(result.points for result in self.results)
         if "error" in statuses or self.unmet or not compared:
             return 2
         return int("fail" in statuses)

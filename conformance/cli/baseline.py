@@ -16,9 +16,9 @@ FILE = click.Path(path_type=Path)
 @click.option("--prune", type=FILE, metavar="FILE", help="Drop this baseline's entries that no longer occur; add none.")
 def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, prune: Path | None) -> None:
     """Accept a run's findings as known."""
-    from conformance.files import naming
+    from conformance.files import naming, taking_turns
     from conformance.judge.baselines.baseline import Baseline, record
-    from conformance.judge.baselines.file import load_baseline, write_baseline
+    from conformance.judge.baselines.file import load_baseline, load_to_rewrite, write_baseline
     from conformance.judge.baselines.scopes import in_words
     from conformance.results import read_run
 
@@ -35,15 +35,18 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
     if out is not None:
         if out.resolve() in [path.resolve() for path in (*results, *[over] * bool(over)) if path]:
             raise UsageError(f"{out} is also an input; write the baseline to another file")
-        earlier = load_baseline(out) if out.is_file() else Baseline()
-        recorded = record(runs, (over, load_baseline(over)) if over else earlier.base)
-        with naming(out):
-            kept = recorded.keep_the_rest_of(earlier, runs)
-        write_baseline(recorded, out)
+        with taking_turns(out.parent):
+            earlier = load_to_rewrite(out) if out.is_file() else Baseline()
+            recorded = record(runs, (over, load_baseline(over)) if over else earlier.base)
+            with naming(out):
+                kept = recorded.keep_the_rest_of(earlier, runs)
+            write_baseline(recorded, out)
         rest = f"; {kept} are of cases that these results lack or tried in part, and were kept" * bool(kept)
         click.echo(f"{sum(map(len, recorded.entries.values()))} known finding(s) written to {out}{rest}")
+        if empty := [r.id for run in runs for r in run.results if r.was_judged and not r.points]:
+            click.echo(f"{len(empty)} case(s) gave no value to compare, and may fail all the same, such as {empty[0]}")
     elif prune is not None:
-        known = load_baseline(prune)
+        known = load_to_rewrite(prune)
         for path, run in zip(results, runs, strict=True):
             if not all(known.is_for(result.backend, run.profile) for result in run.results):
                 raise UsageError(

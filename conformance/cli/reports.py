@@ -100,12 +100,15 @@ def report(results: Path, out: Path | None, markdown: str | None, bug: str | Non
 @click.option("--out", type=FILE, metavar="FILE", help="Write it there instead of printing it.")
 def diff(old: Path, new: Path, style: Style | None, out: Path | None) -> int:
     """Show what got worse or better between two runs. Exit 1 if anything got worse."""
-    from conformance.files import write_atomically
+    from conformance.files import require_ours, write_atomically
     from conformance.report.diff import compare
     from conformance.report.diff_text import render
+    from conformance.report.ours import is_diff
 
     if out is not None and out.resolve() in (old.resolve(), new.resolve()):
         raise UsageError(f"{out} is also an input; write the comparison to another file")
+    if out is not None:
+        require_ours(out, is_diff)
     style = style or _BY_SUFFIX.get(out.suffix if out else "", "text")
     before, after = _read(old), _read(new)
     difference = compare(before, after, (str(old), str(new)))

@@ -21,6 +21,7 @@ from conformance.errors import UsageError
 @click.option("--seconds", type=float, default=30, metavar="N", help="For all selected cases together. Default: 30.")
 def search(seconds: float, **given: Any) -> int:
     """Hunt the worst input of elementwise ops, and shrink what fails."""
+    from conformance.files import require_ours
     from conformance.report.search import search_text
     from conformance.runner import replay_file
     from conformance.search.driver import search_cases, searchable
@@ -29,11 +30,14 @@ def search(seconds: float, **given: Any) -> int:
         raise UsageError(f"--seconds must be above 0, not {seconds:g}")
     request, session, planned = prepare(given, scoped=True)
     cases = searchable(planned)
+    saved = request.out / replay_file.NAME
+    # The inputs of a file that is replayed are copied into the new one.
+    if saved.resolve() not in [path.resolve() for path in request.replay_files]:
+        require_ours(saved, replay_file.is_unedited)
     with progress(len(cases), "cases") as advance:
         run, outcomes = search_cases(
             cases, session, seconds, request.jobs(), lambda r: advance(1, f"{r.backend} {r.op}")
         )
-    saved = request.out / replay_file.NAME
     count = replay_file.write_found([*request.replayed, *(entry for c in outcomes for entry in c.found)], saved)
     status = publish(run, request.out)
     click.echo("\n" + search_text(outcomes, count, shlex.quote(str(saved))))

@@ -21,7 +21,7 @@ import numpy as np
 from conformance.backends import registry, stored_programs
 from conformance.backends.base import Backend
 from conformance.backends.protocol import Call, Failure, Outcome, Values
-from conformance.backends.user_code import search_path
+from conformance.backends.user_code import search_path, stale_libraries
 from conformance.errors import UsageError
 from conformance.isolation import loaded_files
 from conformance.isolation.channel import Channel, map_file
@@ -95,6 +95,7 @@ def _serve(channel: Channel) -> NoReturn:
             imported, request = len(search_path.imported_by_user), channel.receive()
             by_rows = request.function is Backend.run and request.arguments[0].row_seconds
             answer = _run_rows(backend, request.arguments[0], channel) if by_rows else request.answer(backend)
+            stale_libraries.require_none_loaded()
             if imported != len(search_path.imported_by_user):
                 channel.send(Imported(backend.imported_versions()))
             channel.send(answer, lend=request.lends)

@@ -3,8 +3,8 @@
 import os
 import site
 import sys
-from contextlib import suppress
-from pathlib import Path
+
+from conformance.backends.user_code.stale_libraries import mapped_code
 
 Stamps = dict[str, tuple[int, ...]]
 
@@ -12,9 +12,7 @@ Stamps = dict[str, tuple[int, ...]]
 def stamps() -> Stamps:
     """Of this process's modules and shared libraries, and of the folders that installing a package changes."""
     files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
-    with suppress(OSError):
-        mappings = (line.split(maxsplit=5) for line in os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines())
-        files += [fields[5] for fields in mappings if fields[5:] and "x" in fields[1]]
+    files += [path for _, path in mapped_code()]
     files += [*site.getsitepackages(), site.getusersitepackages()]
     return {file: _stamp(file) for file in files if isinstance(file, str) and os.path.isabs(file)}
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from conformance.judge.baselines.gate import fail_unjudged
+from conformance.judge.baselines.coverage import fail_unjudged
 from conformance.results import Environment, Result
 
 

@@ -2,20 +2,19 @@
 
 from pathlib import Path
 
-from conformance.files import write_atomically
+from conformance.files import require_writable, write_atomically
 from conformance.report.html import report_html
 from conformance.report.junit import junit_xml
-from conformance.report.previous import HTML, JUNIT, RESULTS, remove_reports, set_aside
+from conformance.report.previous import HTML, JUNIT, RESULTS, replacing
 from conformance.results import Run, write_run
 
 
 def write_reports(run: Run, folder: Path, *, with_results: bool = True) -> Path:
     """Returns the path of the HTML report. The results come first: the rest can be made again from them."""
-    if with_results:
-        set_aside(folder)
-        write_run(run, folder / RESULTS)
-    else:
-        remove_reports(folder)
-    write_atomically(folder / HTML, report_html(run).encode())
-    write_atomically(folder / JUNIT, junit_xml(run))
+    require_writable(folder)
+    with replacing(folder, with_results=with_results):
+        if with_results:
+            write_run(run, folder / RESULTS)
+        write_atomically(folder / HTML, report_html(run).encode())
+        write_atomically(folder / JUNIT, junit_xml(run))
     return folder / HTML

@@ -67,10 +67,25 @@ def by_case(entries: Iterable[Found]) -> dict[tuple[str, str], list[list[Scalar]
 
 
 def write_found(entries: Iterable[Found], path: Path) -> int:
-    """One line an input, so that the file reads well in a review. Returns how many there are."""
-    lines = [b"  " + msgspec.json.format(msgspec.json.encode(entry), indent=0) for entry in _distinct(entries)]
-    write_atomically(path, b'{"format": %d, "found": [\n%b\n]}\n' % (FORMAT, b",\n".join(lines)))
-    return len(lines)
+    """Returns how many there are."""
+    distinct = _distinct(entries)
+    write_atomically(path, _encoded(distinct))
+    return len(distinct)
+
+
+def is_unedited(content: bytes) -> bool:
+    """Whether it is just as a search writes it. Users may add inputs of their own."""
+    try:
+        found = msgspec.json.decode(content, type=FoundFile).found
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return False
+    return content == _encoded(_distinct(found))
+
+
+def _encoded(entries: Iterable[Found]) -> bytes:
+    """One line an input, so that the file reads well in a review."""
+    lines = [b"  " + msgspec.json.format(msgspec.json.encode(entry), indent=0) for entry in entries]
+    return b'{"format": %d, "found": [\n%b\n]}\n' % (FORMAT, b",\n".join(lines))
 
 
 def _distinct(entries: Iterable[Found]) -> list[Found]:

@@ -99,6 +99,10 @@ class Request:
     def out(self) -> Path:
         return Path(self.options.out)
 
+    @property
+    def replay_files(self) -> list[Path]:
+        return [Path(path) for path in _listed(self.options.replay)]
+
     def cases(self) -> list[Case]:
         return list(self._planned[0])
 

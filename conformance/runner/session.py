@@ -14,6 +14,7 @@ from conformance.inputs.scope import changes_the_points
 from conformance.isolation.child import can_fork
 from conformance.isolation.kept_workers import KeptPool
 from conformance.isolation.pool import Pool, WorkerDied
+from conformance.judge.baselines.coverage import require_a_value_of_each_function
 from conformance.judge.baselines.gate import Gate
 from conformance.judge.baselines.scopes import NO_INPUT_IN_SCOPE
 from conformance.oracle.cache import prune_if_due
@@ -80,6 +81,8 @@ class Session:
             prune_if_due()
         quick, profile = self.settings.quick or partial_inputs, self.settings.profile.name
         asked, strict = self.settings.asked, self.gate.strict
+        if complete:
+            require_a_value_of_each_function(results, self.environment)
         if complete and strict:
             asked.fail_the_unjudged(results, self.environment)
         return Run(

@@ -44,6 +44,23 @@ class Checkpoint(Record, kw_only=True):
         write_atomically(path, msgspec.json.encode(self))
 
 
+class _AnyCheckpoint(msgspec.Struct):
+    """What those of every release have."""
+
+    format: int
+    settings: dict[str, str]
+    provenance: msgspec.Raw
+    progress: msgspec.Raw
+
+
+def is_checkpoint(content: bytes) -> bool:
+    try:
+        msgspec.json.decode(content, type=_AnyCheckpoint)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return False
+    return True
+
+
 def target_name(target: Target) -> str:
     return f"{target.backend}:{target.mode}"
 

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar, cast
 from conformance.backends.protocol import Target
 from conformance.errors import UsageError
 from conformance.families.case import Case
+from conformance.files import require_ours
 from conformance.isolation.pool import Task, WorkerDied
 from conformance.judge.tally import Tally
 from conformance.results import Result, Run
@@ -74,6 +75,7 @@ def choose(cases: Sequence[Case], *, dtypes_named: bool) -> list[Case]:
 class Sweep:
     def __init__(self, cases: Sequence[Case], ends: tuple[str, str] | None, session: Session, out: Path) -> None:
         self.cases, self.session, self.path = cases, session, out / checkpoint.NAME
+        require_ours(out / checkpoint.OLD_NAME, checkpoint.is_checkpoint)
         self.groups = _groups(cases, ends)
         settings = {
             checkpoint.CODE: code_digest(),

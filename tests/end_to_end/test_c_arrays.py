@@ -19,12 +19,15 @@ SOURCE = """
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #define UNARY(name, body) void name(const float *x, float *y, size_t n) { size_t i; body; }
 UNARY(sound, for (i = 0; i < n; i++) y[i] = sqrtf(x[i]))
 UNARY(overrun, for (i = 0; i < (n + 7) / 8 * 8; i++) y[i] = sqrtf(x[i]))
 UNARY(overrun_at_17, for (i = 0; i < n + (n == 17); i++) y[i] = sqrtf(x[i]))
 UNARY(underrun, sound(x, y, n); y[-1] = 0)
 UNARY(no_tail, sound(x, y, n / 8 * 8))
+UNARY(skips_negatives, for (i = 0; i < n; i++) if (x[i] >= 0) y[i] = sqrtf(x[i]))
+UNARY(nan_of_all_ones, sound(x, y, n); for (i = 0; i < n; i++) if (x[i] < 0) memset(y + i, 255, 4))
 UNARY(aligned_only, if ((uintptr_t)x % 16) abort(); sound(x, y, n))
 UNARY(scribbles, sound(x, y, n); for (i = 0; i < n; i++) ((float *)x)[i] = 0)
 void reordered(int n, double *out, const double *a, const double *b) { while (n--) out[n] = a[n] - b[n]; }
@@ -74,6 +77,12 @@ def test_a_sound_function_passes_in_its_declared_dtype(folder, symbol, signature
     assert (result["dtype"], result["not_judged"] < result["points"] / 10) == (dtype, True)
 
 
+def test_an_unwritten_element_fails_though_nan_is_the_answer_there(folder):
+    line = f"eval sqrt -2 --dtype float32 --signature '{UNARY}' --impl k.so:"
+    assert "never wrote" in command(folder, line + "skips_negatives", 1)
+    command(folder, line + "nan_of_all_ones", 0)
+
+
 def test_a_write_past_the_end_is_found_and_shown_again(folder):
     (finding,) = run(folder, "overrun_at_17", 1)["findings"]
     assert "wrote 1 element(s) past the end of the output, of length 17" in finding["message"]
@@ -88,7 +97,7 @@ def test_a_write_past_the_end_is_found_and_shown_again(folder):
     [
         ("overrun", "exception", "past the end of the output"),
         ("underrun", "exception", "1 element(s) before the start"),
-        ("no_tail", "nonfinite", ""),
+        ("no_tail", "exception", "never wrote"),
         ("aligned_only", "crash", "SIGABRT"),
         ("scribbles", "mutation", ""),
     ],

@@ -5,6 +5,7 @@ import resource
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from shell import COMMAND, conformance, saved
@@ -12,17 +13,21 @@ from shell import COMMAND, conformance, saved
 NAMES = ("results.json", "index.html", "junit.xml")
 CASE = {"backend": "numpy", "mode": "eager", "op": "exp", "dtype": "float32", "check": "forward", "status": "pass"}
 OLD = json.dumps({"format": 1, "results": [CASE | {"points": 1}]})
+# The reports of commit 36f4cb9. The page is cut off after its header.
+RELEASED = Path(__file__).parents[1] / "released" / "revision3"
+FILES = {"results.json": OLD} | {name: (RELEASED / name).read_text(encoding="utf-8") for name in NAMES[1:]}
 
 
 def leave_a_pass(folder):
     folder.mkdir(parents=True)
     for name in NAMES:
-        (folder / name).write_text(OLD)
+        (folder / name).write_text(FILES[name], encoding="utf-8")
     return folder
 
 
 def assert_set_aside(folder):
-    assert {path.name: path.read_text() for path in folder.iterdir()} == {f"{name}.previous": OLD for name in NAMES}
+    found = {path.name: path.read_text(encoding="utf-8") for path in folder.iterdir()}
+    assert found == {f"{name}.previous": text for name, text in FILES.items()}
 
 
 @pytest.mark.parametrize(

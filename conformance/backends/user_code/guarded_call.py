@@ -13,6 +13,10 @@ class OutOfBoundsWrite(Exception):
     pass
 
 
+class UnwrittenOutput(Exception):
+    pass
+
+
 class Buffer:
     """`offset` is in elements, from an aligned address."""
 
@@ -33,13 +37,33 @@ class Buffer:
 
 
 def guarded_call(function: Any, parameters: Sequence[tuple[str, str]], args: Sequence[Any]) -> Any:
-    """Each parameter is a role and a type. Unless the length is a multiple of 64, no two buffers are aligned alike."""
+    """Each parameter is a role and a type."""
+    inputs, output = call_over(0xFF, function, parameters, args)
+    # These bytes make a NaN, which may be the answer too. An element is unwritten only if it keeps other bytes as well.
+    if (kept := holds(0xFF, output)).any():
+        kept &= holds(0x5A, call_over(0x5A, function, parameters, args)[1])
+        if kept.any():
+            raise UnwrittenOutput(f"never wrote {kept.sum()} of {kept.size} element(s), the first at {kept.argmax()}")
+    for arg, buffer in zip(args, inputs, strict=True):
+        # So that the caller sees a change to an input.
+        if arg.shape == buffer.values.shape:
+            arg[...] = buffer.values
+    return output
+
+
+def holds(byte: int, values: Any) -> Any:
+    return values.reshape(-1).view(f"u{values.itemsize}") == int.from_bytes([byte] * values.itemsize)
+
+
+def call_over(byte: int, function: Any, parameters: Sequence[tuple[str, str]], args: Sequence[Any]) -> Any:
+    """The output starts as that byte. Unless the length is a multiple of 64, no two buffers are aligned alike."""
     operands = np.broadcast_arrays(*args)
     length = operands[0].size
     offsets = [0, 0, 0] if length % ALIGNMENT == 0 else [1, 2, 3]
-    # Beside an input lie NaNs, which spoil a result that reads them. An element that is never written stays one too.
+    # Beside an input lie NaNs, which spoil a result that reads them.
     inputs = [Buffer("an input", operand, offset, 0xFF) for operand, offset in zip(operands, offsets, strict=False)]
-    output = Buffer("the output", np.full_like(operands[0], np.nan), offsets[2], 0xA5)
+    output = Buffer("the output", np.empty_like(operands[0]), offsets[2], 0xA5)
+    output.values.reshape(-1).view(np.uint8)[...] = byte
     arrays = iter(inputs)
     arguments: list[Any] = []
     for role, kind in parameters:
@@ -51,8 +75,4 @@ def guarded_call(function: Any, parameters: Sequence[tuple[str, str]], args: Seq
     function(*arguments)
     for buffer in (output, *inputs):
         buffer.verify()
-    for arg, buffer in zip(args, inputs, strict=True):
-        # So that the caller sees a change to an input.
-        if arg.shape == buffer.values.shape:
-            arg[...] = buffer.values
-    return output.values
+    return inputs, output.values

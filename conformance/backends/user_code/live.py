@@ -22,6 +22,7 @@ import cloudpickle
 import numpy as np
 
 from conformance.backends.refusals import describe
+from conformance.backends.user_code import stale_libraries
 from conformance.backends.user_code.fingerprint import (
     C_FUNCTION,
     Fingerprints,
@@ -66,6 +67,7 @@ class LiveFunction:
     namespaces: list[_Namespace]
     lazy_imports: list[str]  # the user's modules that it imports when it is called
     modules: list[str]  # all that it is seen to use
+    stale: list[str]  # the shared libraries that were replaced after the caller loaded them
 
     def load(self) -> Any:
         function = pickle.loads(self.function)
@@ -76,7 +78,10 @@ class LiveFunction:
         while namespace := next((each for each in waiting if each.module in sys.modules), None):
             waiting.remove(namespace)
             changed |= _restore(namespace)
-        return pickle.loads(self.function) if changed else function
+        function = pickle.loads(self.function) if changed else function
+        stale_libraries.of_the_caller.update(self.stale)
+        stale_libraries.require_none_loaded()
+        return function
 
 
 def pack(function: Any) -> bytes:
@@ -97,7 +102,7 @@ def pack(function: Any) -> bytes:
     # What only a lambda's module imports, such as pytest, is not the function's.
     used = {name for name in seen.modules if is_library(name)} | seen.lazy_imports
     sent = [each for each in namespaces.values() if each.module != "__main__"]
-    return pickle.dumps(LiveFunction(content, sent, lazy, sorted(used)))
+    return pickle.dumps(LiveFunction(content, sent, lazy, sorted(used), stale_libraries.of_this_process()))
 
 
 def _not_yet_packed(seen: Fingerprints, namespaces: dict[Any, _Namespace]) -> list[tuple[_Namespace, str, Any]]:

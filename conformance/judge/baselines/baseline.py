@@ -19,6 +19,9 @@ from conformance.results import CHECKS, REVISION, Result, Run, Scope, params_tex
 # The first revision whose baselines list what was judged.
 LISTS_JUDGED = 2
 
+# The op of a comparison is the reference's name, then this mark, then its identity. Before revision 4 it had none.
+MARK = "@"
+
 Key = tuple[str, str, str]  # backend, mode, and "op dtype check params"
 
 
@@ -47,11 +50,16 @@ class Judged:
 
 
 def key_of(result: Result) -> Key:
-    return (
-        result.backend,
-        result.mode,
-        f"{result.op} {result.dtype} {result.check} {params_text(result.params)}".strip(),
-    )
+    identity = result.compared.identity if result.compared else ""
+    return _key_under(f"{result.op}{MARK}{identity}" if identity else result.op, result)
+
+
+def _key_under(op: str, result: Result) -> Key:
+    return result.backend, result.mode, f"{op} {result.dtype} {result.check} {params_text(result.params)}".strip()
+
+
+def _op_of(key: Key) -> str:
+    return key[2].partition(" ")[0]
 
 
 def impl_name(impl: str) -> str:
@@ -72,10 +80,36 @@ class Baseline:
     base: "tuple[Path, Baseline] | None" = None
     judged: dict[Key, Judged] = field(default_factory=dict)
     revision: int = REVISION  # of the backends that have no recording
+    comments: list[str] = field(default_factory=list)  # that people wrote in its file
+
+    def _keys(self) -> set[Key]:
+        return {*self.entries, *self.judged, *(self.base[1]._keys() if self.base else ())}
+
+    def key_for(self, result: Result) -> Key:
+        """A comparison is also found under the name that its file had before, or with no identity."""
+        key = key_of(result)
+        if key[2].startswith(f"{result.op}{MARK}") and key not in (listed := self._keys()):
+            identity = _op_of(key).removeprefix(result.op)
+            renamed = sorted({_op_of(other) for other in listed if _op_of(other).endswith(identity)})
+            return next((other for op in (*renamed, result.op) if (other := _key_under(op, result)) in listed), key)
+        return key
+
+    def has_only_namesakes_of(self, result: Result) -> bool:
+        ops = {_op_of(key) for key in self._keys()} if result.compared else set()
+        return _op_of(self.key_for(result)) not in ops and any(op.startswith(f"{result.op}{MARK}") for op in ops)
+
+    def could_not_list(self, result: Result) -> bool:
+        """Whether it has this comparison from before identities, without an output or gradient that is judged now."""
+        if not result.compared or self.key_for(result) in (listed := self._keys()):
+            return False
+        case = [result.op, result.dtype, result.check]
+        recording = self.recording(result.backend)
+        is_older = recording is not None and recording.revision < REVISION
+        return is_older and any(key[0] == result.backend and key[2].split(" ")[:3] == case for key in listed)
 
     def applying_to(self, result: Result) -> list[Entry]:
         """A mode has its own entries and those of eager."""
-        backend, mode, case = key_of(result)
+        backend, mode, case = self.key_for(result)
         own = [
             entry for name in dict.fromkeys((mode, "eager")) for entry in self.entries.get((backend, name, case), [])
         ]
@@ -83,13 +117,19 @@ class Baseline:
 
     def knows_a_fault_of(self, result: Result) -> bool:
         """Whether errors are known to be too large in any output or gradient of its op and dtype."""
+        prefix = f"{_op_of(self.key_for(result))} {result.dtype} "
         own = any(
             entry.kind in BY_SIZE
             for (backend, _, case), entries in self.entries.items()
-            if backend == result.backend and case.startswith(f"{result.op} {result.dtype} ")
+            if backend == result.backend and case.startswith(prefix)
             for entry in entries
         )
         return own or bool(self.base and self.base[1].knows_a_fault_of(result))
+
+    def impls_of(self, op: str) -> set[str]:
+        """The code that was judged as this op. An empty name stands for a library's own."""
+        own = {judged.impl for key, judged in self.judged.items() if _op_of(key) == op}
+        return own or (self.base[1].impls_of(op) if self.base else set())
 
     def recording(self, backend: str) -> Recording | None:
         return self.recorded.get(backend) or (self.base[1].recording(backend) if self.base else None)
@@ -100,12 +140,12 @@ class Baseline:
     def revision_for(self, result: Result) -> int:
         recording = self.recording(result.backend)
         oldest = recording.revision if recording else self.revision
-        return max(oldest, LISTS_JUDGED, first_revision(result)) if self.judged_as(key_of(result)) else oldest
+        return max(oldest, LISTS_JUDGED, first_revision(result)) if self.judged_as(self.key_for(result)) else oldest
 
     def _modules(self, backend: str) -> set[tuple[str, str]]:
         """Each op that a whole module had, with that module."""
         own = {(j.impl, case.split(" ")[0]) for (name, _, case), j in self.judged.items() if name == backend}
-        own = {(impl, op) for impl, op in own if impl and ":" not in impl}
+        own = {(impl, op) for impl, op in own if impl and ":" not in impl and MARK not in op}
         return own | (self.base[1]._modules(backend) if self.base else set())
 
     def ops_of(self, backend: str, impl: str, offered: Collection[str] | None = None) -> set[str]:
@@ -135,6 +175,8 @@ class Baseline:
 
     def keep_the_rest_of(self, earlier: "Baseline", runs: Sequence[Run]) -> int:
         """Takes over the notes, and the cases that were not tried again in full. Counts those cases' entries."""
+        self.comments = earlier.comments
+        earlier._rename_for(result for run in runs for result in run.results)
         again = {key_of(r) for run in runs if not run.quick for r in run.results if r.status != "error"}
         again |= _left_their_module(earlier, runs)
         for key, entries in self.entries.items():
@@ -162,6 +204,14 @@ class Baseline:
             self.recorded[backend] = now.with_checks(then.checks)
         return sum(map(len, rest.values()))
 
+    def _rename_for(self, results: Iterable[Result]) -> None:
+        for result in results:
+            then, now = self.key_for(result), key_of(result)
+            if then in self.entries:
+                self.entries[now] = self.entries.pop(then)
+            if then in self.judged:
+                self.judged[now] = self.judged.pop(then)
+
     def _keep_judged(self, earlier: "Baseline", again: set[Key]) -> None:
         for key, then in earlier.judged.items():
             if key not in again:
@@ -172,10 +222,11 @@ class Baseline:
         """Entries of cases that were judged and no longer show them."""
         for result in results:
             if result.was_judged:
-                for entry in self.entries.get(key_of(result), []):
+                key = self.key_for(result)
+                for entry in self.entries.get(key, []):
                     cells = (cell for f in result.findings if entry.concerns(f) for cell in f.cells or [f.region])
                     if not any(map(entry.reaches, cells)) and _was_tried(entry, result):
-                        yield key_of(result), entry
+                        yield key, entry
 
 
 def _was_tried(entry: Entry, result: Result) -> bool:

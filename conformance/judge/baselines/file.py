@@ -10,7 +10,17 @@ from msgspec import to_builtins
 
 from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError, require_known, unknown
-from conformance.files import Record, naming, read_extending, validate, write_atomically
+from conformance.files import (
+    MAX_TOML_BYTES,
+    Record,
+    naming,
+    read_extending,
+    read_text,
+    toml_comments,
+    toml_outline,
+    validate,
+    write_atomically,
+)
 from conformance.formats import expand_dtypes, format_of, in_groups
 from conformance.judge.baselines.baseline import LISTS_JUDGED, Baseline, Judged, Key, Recording
 from conformance.judge.baselines.entries import Entry
@@ -18,6 +28,7 @@ from conformance.judge.regions import Region
 from conformance.results import CHECKS, KINDS, REVISION
 
 FORMAT = 2
+_HEADING = "# Known findings, written by `conformance baseline`."
 
 T = TypeVar("T")
 ByTarget = dict[str, dict[str, dict[str, T]]]  # backend -> mode -> name -> value
@@ -73,6 +84,15 @@ def load_baseline(path: Path, *, _extending: tuple[Path, ...] = ()) -> Baseline:
     return baseline
 
 
+def load_to_rewrite(path: Path) -> Baseline:
+    """With its comments, which are then written at its top."""
+    baseline, text = load_baseline(path), read_text(path, MAX_TOML_BYTES)
+    if text.strip() and not toml_outline(text).strip():
+        raise UsageError(f"{path} holds only comments, so it is no baseline and is not replaced")
+    baseline.comments = [comment for comment in toml_comments(text) if comment != _HEADING]
+    return baseline
+
+
 def _judged_cases(key: Key, rows: _JudgedOp | list[_JudgedOp], file: _File) -> dict[Key, Judged]:
     (backend, mode, name), cases = key, {}
     op, _, params = name.partition(" ")
@@ -101,7 +121,7 @@ def write_baseline(baseline: Baseline, path: Path) -> None:
     for key in {*baseline.entries, *baseline.judged}:
         with naming(" ".join(key)):
             _verified(key[2], baseline.entries.get(key, []))
-    lines = ["# Known findings, written by `conformance baseline`.", f"format = {FORMAT}"]
+    lines = [_HEADING, *baseline.comments, f"format = {FORMAT}"]
     if baseline.base:
         lines.append(f"extends = {_toml(os.path.relpath(baseline.base[0], path.parent))}")
     cases = [*baseline.entries, *baseline.judged]

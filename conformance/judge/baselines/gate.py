@@ -1,6 +1,5 @@
 """Decides, against a baseline, which findings fail."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -9,13 +8,12 @@ from msgspec.structs import replace
 from conformance.errors import require_known
 from conformance.files import shipped
 from conformance.inputs.elementwise import QUICK_SHARE
-from conformance.inputs.harder import EXAMPLE
 from conformance.inputs.scope import changes_the_points
-from conformance.judge.baselines import scopes
-from conformance.judge.baselines.baseline import Baseline, Recording, key_of
+from conformance.judge.baselines import chance, coverage, scopes
+from conformance.judge.baselines.baseline import Baseline, Recording
 from conformance.judge.baselines.entries import Entry, in_budgets, notes
 from conformance.judge.baselines.file import load_baseline
-from conformance.judge.baselines.regression import BY_SIZE, Leniency, Regression, regression
+from conformance.judge.baselines.regression import Leniency, Regression, regression
 from conformance.judge.baselines.revisions import as_of
 from conformance.judge.scores import SLACK
 from conformance.results import REVISION, BackendInfo, Environment, Finding, Result, Scope
@@ -25,16 +23,7 @@ _WRONG = Finding(kind="not_judged", severity="wrong")
 WITHIN_SLACK = f"but within the {SLACK} times that another seed or CPU is allowed"
 NEWER = "but the release of conformance that recorded the baseline could not find it"
 OTHER_SCOPE = "at inputs that the baseline's scope did not try"
-_AN_EXAMPLE = re.compile(rf"{EXAMPLE}(, .*)?|example \d+")
-# Whether so small a part of an array overflows depends on its few largest inputs.
-RARE = 1 / 16
-
-
-def fail_unjudged(result: Result, message: str, why: str, region: str = "any") -> None:
-    result.findings.append(
-        Finding(kind="not_judged", severity="wrong", region=region, message=message, standing_why=why)
-    )
-    result.status = "fail"
+NAMESAKE = "whose entries of this name are for other code; if you edited that function, record it again"
 
 
 def _in_words(worse: Regression, finding: Finding, entries: Sequence[Entry]) -> str:
@@ -69,22 +58,16 @@ def _needs_this_seed(finding: Finding, entries: Sequence[Entry]) -> bool:
     return bool(finding.seed_cells) and not (fixed and regression(at_any_seed, entries, Leniency(moved=True)))
 
 
-def _needs_these_harder_inputs(finding: Finding, entries: Sequence[Entry]) -> bool:
-    """The same for `compare`, all of whose inputs move with the seed.
-
-    Which harder inputs show a known fault, and by how much, is a matter of chance. So only the example can show that
-    its errors have grown.
-    """
-
-    def is_by_chance(cell: str) -> bool:
-        judged, failing = finding.tails.get(cell, [1, 1])[:2]
-        is_rare_overflow = finding.kind == "nonfinite" and failing <= RARE * judged
-        return not _AN_EXAMPLE.fullmatch(cell) and (finding.kind in BY_SIZE or is_rare_overflow)
-
-    if not any(entry.kind in (*BY_SIZE, "nonfinite") for entry in entries):
-        return False
-    steady = {cell: worst for cell, worst in finding.cells.items() if not is_by_chance(cell)}
-    return not (steady and regression(replace(finding, cells=steady), entries, Leniency(moved=True, compared=True)))
+def _may_be_a_known_fault(finding: Finding, entries: Sequence[Entry]) -> bool:
+    """At other points than the recorded ones: it is about as large where it is listed, and not wrong elsewhere."""
+    known = [entry for entry in entries if entry.concerns(finding)]
+    for cell, worst in finding.cells.items():
+        here = [entry for entry in known if entry.reaches(cell)]
+        if not here and finding.severity == "wrong":
+            return False
+        if not chance.is_within_reach(worst[in_budgets(finding)], here or known):
+            return False
+    return bool(known)
 
 
 def _gates(finding: Finding, recorded: Recording, info: BackendInfo) -> bool:
@@ -164,10 +147,14 @@ class Gate:
                 finding.standing, finding.standing_why = "known", _why_known(held, entries, leniency)
                 continue
             reason = _in_words(worse, finding, entries)
+            if baseline.has_only_namesakes_of(result):
+                reason += f", {NAMESAKE}"
             excuse = ""
             if (revision := baseline.revision_for(result)) < REVISION:
                 earlier = as_of(revision, held, result)
                 excuse = "" if earlier and regression(earlier, entries, leniency, counted) else NEWER
+            if baseline.could_not_list(result):
+                excuse = NEWER
             if other_points and self._needs_this_scope(held, entries, recorded.scope, leniency):
                 excuse = excuse or OTHER_SCOPE
             if recorded.seed != seed and self._needs_this_seed(held, entries, result):
@@ -177,20 +164,23 @@ class Gate:
         if standings := {finding.standing for finding in counted}:
             result.status = "fail" if "new" in standings else "unreviewed" if "unreviewed" in standings else "known"
         if self.strict or gates(_WRONG):
-            _require_what_was_judged(result, baseline, info, self.scope)
+            coverage.require_what_was_judged(result, baseline, info, self.scope)
+        if self._own:
+            coverage.require_the_users_code(result, baseline, info)
+            coverage.require_a_value(result)
 
     def _needs_this_seed(self, finding: Finding, entries: Sequence[Entry], result: Result) -> bool:
         # A finding does not tell the points that a scope adds from those that a seed moves.
         if not entries or changes_the_points(self.scope):
             return False
-        return (_needs_these_harder_inputs if result.compared else _needs_this_seed)(finding, entries)
+        return (chance.needs_these_harder_inputs if result.compared else _needs_this_seed)(finding, entries)
 
     def _needs_this_scope(self, finding: Finding, entries: Sequence[Entry], then: Scope, leniency: Leniency) -> bool:
         """Whether nothing got worse at the inputs that both runs try. Of a user's code, the fault must be known too."""
-        is_known = not self._own or any(entry.concerns(finding) for entry in entries)
-        if not (is_known and changes_the_points(self.scope)):
+        if not changes_the_points(self.scope) or (self._own and not _may_be_a_known_fault(finding, entries)):
             return False
-        shared = scopes.at_shared_inputs(finding, then, self.scope)
+        # A library picks another kernel for another shape. The user's code answers for all of its paths.
+        shared = scopes.at_shared_inputs(finding, then, then if self._own else self.scope)
         return not (shared and regression(shared, entries, leniency))
 
     def _other_scopes(self, results: Sequence[Result], environment: Environment) -> dict[str, bool]:
@@ -236,20 +226,5 @@ class Gate:
             recorded, info = baseline.recording(result.backend), environment.backends.get(result.backend)
             # A shipped fault that another instruction set lacks is still there.
             if self._own or not (recorded and info) or recorded.cpu_path == info.cpu_path:
-                found += [f"{' '.join(key_of(result))}: {entry}" for _, entry in baseline.stale([result])]
+                found += [f"{' '.join(key)}: {entry}" for key, entry in baseline.stale([result])]
         return found
-
-
-def _require_what_was_judged(result: Result, baseline: Baseline, info: BackendInfo, scope: Scope) -> None:
-    before = baseline.judged_as(key_of(result))
-    # What a library supports says nothing of the user's code, nor the reverse.
-    if before is None or bool(before.impl) != bool(info.impl):
-        return
-    then = baseline.scope_of(result.backend)
-    if then != scope and not result.was_judged and scopes.lacks_inputs(result):
-        return
-    if not result.was_judged:
-        fail_unjudged(result, result.reason, "the baseline lists this case as judged")
-    elif then.shapes == scope.shapes and (lost := [part for part in result.refused if part not in before.refused]):
-        message = next((why for why in result.not_judged_why if why.startswith("refused")), result.reason)
-        fail_unjudged(result, message, "the baseline lists no such refusal", " or ".join(lost))
