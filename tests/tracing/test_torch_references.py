@@ -169,7 +169,7 @@ def test_a_cast_to_fp8_is_part_of_the_maths():
 
 
 def test_an_unknown_operator_falls_back_on_pytorchs_float64_and_says_so():
-    results = conformance.compare(torch.linalg.inv, torch.linalg.inv, normal((4, 4)), vary=())
+    results = conformance.compare(lambda x: torch.pdist(x), torch.pdist, normal((4, 4)), vary=())
     assert [(result.status, len(result.compared.fallbacks)) for result in results] == [("pass", 1)] * 2
 
 

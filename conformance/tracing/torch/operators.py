@@ -157,28 +157,6 @@ def _logsumexp(out: Node, x: Node, dim: Dims, **_: Any) -> Node | None:
     return formulas.logsumexp(x, _axes(x, dim)) if x.size and x.fmt.kind == "float" else None
 
 
-@rule("mm", "bmm", "_int_mm")
-def _matmul(out: Node, x: Node, mat2: Node, **_: Any) -> Node:
-    return reducing.matmul(cast(x, out.fmt), cast(mat2, out.fmt))
-
-
-@rule("addbmm")
-def _addbmm(out: Node, x: Node, batch1: Node, batch2: Node, beta: float, alpha: float, **_: Any) -> Node:
-    product = reducing.contract(widened(batch1), "bik", widened(batch2), "bkj", "ij") * alpha
-    return product + widened(x) * beta if beta else product
-
-
-@rule("_scaled_mm")
-def _scaled_matmul(
-    out: Node, x: Node, mat2: Node, scale_a: Node, scale_b: Node, bias: Node | None, **rest: Any
-) -> Node | None:
-    if rest["scale_result"] or scale_a.size not in (1, out.shape[0]) or scale_b.size not in (1, out.shape[1]):
-        return None
-    product = reducing.matmul(widened(x), widened(mat2)) * moving.reshape(scale_a, (scale_a.size, 1))
-    product = product * moving.flatten(scale_b)
-    return product + bias if bias else product
-
-
 @rule("cat")
 def _concatenate(out: Node, tensors: Sequence[Node], dim: int, **_: Any) -> Node:
     return moving.concatenate([cast(part, out.fmt) for part in tensors if part.size], dim)

@@ -1,6 +1,7 @@
 """Between tensors and NumPy's arrays, and from a tensor to the node that it holds."""
 
 import math
+import zlib
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -9,17 +10,26 @@ import numpy as np
 import torch
 
 from conformance.formats import FORMATS, Array, Format, format_of
-from conformance.program.arrays.node import Node, apply, data
+from conformance.program.arrays.node import Node, Source, apply, current_source, data
 from conformance.program.arrays.strides import Strides
 from conformance.tracing.memory import Memory
 from conformance.tracing.trace import Untraceable
 
 Tensor = Any
+_SHARE_CHECKED = 1 / 8  # a view of at least this much of its storage is checked each time that it is read
 
 
 def is_supported(tensor: Tensor) -> bool:
     plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     return plain and tensor.layout == torch.strided and not tensor.is_nested and str(tensor.dtype)[6:] in FORMATS
+
+
+def has_memory(tensor: Tensor) -> bool:
+    """The tensors that `vmap` and `grad` wrap around others have none."""
+    try:
+        return is_supported(tensor) and tensor.untyped_storage() is not None
+    except NotImplementedError:
+        return False
 
 
 def format_in(tensor: Tensor) -> Format:
@@ -51,45 +61,77 @@ def whole_storage(tensor: Tensor) -> Tensor:
     return torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(tensor.untyped_storage())
 
 
+def bytes_in(storage: Any) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def _checksum(tensor: Tensor) -> int:
+    # Of a copy, since a tensor that NumPy has seen can no longer be resized.
+    return zlib.crc32(bytes_in(tensor.untyped_storage()).to("cpu", copy=True).numpy())
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """Values that no traced operator gave: a tensor's whole storage, or the Python floats that an operator took."""
+
+    source: Source
+    values: Array
+    node: Node | None = None
+    storage: Any = None
+
+
 @dataclass
 class _Buffer:
     memory: Memory
-    # What `zeros` or the like filled it with. Anything else in it was written by code that we cannot see.
-    filled_with: complex | None = None
+    checksum: int | None  # of what the last operator left in it. Anything else was written by code that we cannot see
+    is_checked: bool = False
     is_below_autograd: bool = False
 
 
 class Tensors:
-    def __init__(self) -> None:
+    def __init__(self, constants: list[Constant]) -> None:
+        self.constants = constants
         self._buffers: WeakKeyDictionary[Any, _Buffer] = WeakKeyDictionary()
 
     def buffer(self, tensor: Tensor) -> _Buffer:
         """One that no operator made, such as a weight that the reference holds, is a constant."""
         format_in(tensor)
         if (storage := tensor.untyped_storage()) not in self._buffers:
-            self._buffers[storage] = _Buffer(Memory(data(to_array(whole_storage(tensor)))))
+            node = data(values := to_array(whole_storage(tensor)))
+            self.constants.append(Constant(current_source(), values, node, storage))
+            self._buffers[storage] = _Buffer(Memory(node), _checksum(tensor))
         return self._buffers[storage]
 
     def read(self, tensor: Tensor) -> Node:
         buffer = self.buffer(tensor)
-        if buffer.filled_with is not None and not buffer.memory.writes:
-            expected, buffer.filled_with = torch.full_like(tensor, buffer.filled_with), None
-            if not np.array_equal(to_array(tensor), to_array(expected), equal_nan=format_in(tensor).inexact):
-                raise Untraceable("this tensor was written by code outside PyTorch's operators, such as an extension")
+        # A loop over a tensor's rows would otherwise check all of it for each.
+        is_due = not buffer.is_checked or _SHARE_CHECKED * tensor.untyped_storage().nbytes() <= tensor.nbytes
+        if is_due and buffer.checksum not in (None, _checksum(tensor)):
+            raise Untraceable("a tensor was written by code outside PyTorch's operators, such as an extension")
+        buffer.is_checked = True
         return _with_lazy_signs(tensor, buffer.memory.read(strides_of(tensor), format_in(tensor)))
 
     def write(self, tensor: Tensor, node: Node) -> None:
-        self.buffer(tensor).memory.write(strides_of(tensor), _with_lazy_signs(tensor, node))
+        """For a tensor that has just been written."""
+        buffer = self.buffer(tensor)
+        buffer.memory.write(strides_of(tensor), _with_lazy_signs(tensor, node))
+        buffer.checksum, buffer.is_checked = _checksum(tensor), False
 
-    def bind(self, tensor: Tensor, node: Node, filled_with: complex | None = None) -> None:
+    def bind(self, tensor: Tensor, node: Node) -> None:
         """For a tensor that has just been made."""
         size = tensor.untyped_storage().nbytes() // tensor.element_size()
         memory = Memory.holding(_with_lazy_signs(tensor, node), strides_of(tensor), size)
-        self._buffers[tensor.untyped_storage()] = _Buffer(memory, filled_with)
+        self._buffers[tensor.untyped_storage()] = _Buffer(memory, _checksum(tensor))
 
     def bind_input(self, tensor: Tensor, node: Node) -> None:
         is_whole = math.prod(tensor.shape) * tensor.element_size() == tensor.untyped_storage().nbytes()
         self.bind(tensor, node) if is_whole else self.write(tensor, node)
+        self.constants.clear()  # what lies between its elements is none
+
+    def release(self) -> None:
+        """The call is over, and its owner may put a module's state back."""
+        for buffer in self._buffers.values():
+            buffer.checksum = None
 
 
 def _with_lazy_signs(tensor: Tensor, node: Node) -> Node:

@@ -1,32 +1,22 @@
-"""Traces a call, and watches for what happens above PyTorch's operators: custom gradients, and values that leave."""
+"""Traces a call, and watches for what happens above PyTorch's operators: values that leave, and autograd's history."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache, partial
 from typing import Any
 
 import torch
-from torch.autograd.function import _SingleLevelFunction
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_map_only
 
-from conformance.program.arrays import moving
-from conformance.program.arrays.node import Node, made_at
+from conformance.program.arrays.node import Node, in_order, made_at
 from conformance.tracing.containers import leaves
+from conformance.tracing.torch import constants
 from conformance.tracing.torch.dispatch import Dispatch, tensors_in
-from conformance.tracing.torch.tensors import Tensor, format_in, to_array
-from conformance.tracing.trace import (
-    LEAVES,
-    Trace,
-    Untraceable,
-    callers_line,
-    fitted,
-    outputs_of,
-    with_own_gradient,
-)
+from conformance.tracing.torch.gradients import HOOK
+from conformance.tracing.torch.self_check import check_hooks
+from conformance.tracing.torch.tensors import Constant, Tensor, to_array
+from conformance.tracing.trace import LEAVES, Trace, Untraceable, callers_line, outputs_of
 
 _EXPORTS = ("numpy", "__array__", "data_ptr", "__dlpack__")
 # These read a tensor's values in C++, past the operators.
@@ -38,6 +28,7 @@ _READ_DIRECTLY = {
     "tensor_split": 1,
     "_pack_padded_sequence": 1,
 }
+_BRANCHES = "its backward pass takes the gradient's values into Python; pass check='forward' to leave gradients out"
 
 
 class _Functions(TorchFunctionMode):  # type: ignore[misc]
@@ -47,13 +38,23 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        if self._dispatch.is_busy:
+            return function(*args, **kwargs)
         if name in (*_EXPORTS, *_READ_DIRECTLY, "register_hook"):
-            with _disable_current_modes(), made_at(callers_line(name)):
+            with self._dispatch.paused(), made_at(callers_line(name)):
                 self._check(name, args)
         if name == "one_hot" and (classes := kwargs.get("num_classes", [*args, -1][1])) > 0:
             # PyTorch's own checks the range in Python, which would tie the trace to these values.
             return (args[0][..., None] == torch.arange(classes, device=args[0].device)).long()
-        return function(*args, **kwargs)
+        if name == "item":
+            return self._dispatch.floats.followed(partial(function, *args, **kwargs))
+        result = function(*args, **kwargs)
+        # Only now does a result have its place in autograd's graph, which a custom function may name as its argument.
+        for tensor in tensors_in(args[0] if name == "__setitem__" else result):
+            if tensor.requires_grad:
+                with self._dispatch.paused(), made_at(callers_line(name)):
+                    self._dispatch.gradients.note(tensor)
+        return result
 
     def _check(self, name: str, args: Sequence[Any]) -> None:
         at = _READ_DIRECTLY.get(name, 0)
@@ -65,7 +66,7 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
             node = self._dispatch.read(tensor)
             if name == "register_hook":
                 if node.has_gradient:
-                    raise Untraceable("a hook may change a gradient; use a torch.autograd.Function instead")
+                    raise Untraceable(HOOK)
             elif name in _EXPORTS and node.is_variable and (node.fmt.inexact or name == "data_ptr"):
                 raise Untraceable(f"{name} {LEAVES}")
             else:
@@ -83,76 +84,72 @@ def _without_fused_layers() -> Iterator[None]:
         torch._C._set_mkldnn_enabled(before[0]), torch._C._set_cudnn_enabled(before[1])
 
 
-@contextmanager
-def _tracing(dispatch: Dispatch) -> Iterator[None]:
-    thread, before = threading.get_ident(), vars(_SingleLevelFunction).get("apply")
-    plain = vars(torch._C._FunctionBase)["apply"]
+def _without_torchscripts_fusion() -> AbstractContextManager[None]:
+    """Later releases have no TorchScript."""
+    return torch.jit.optimized_execution(False) if hasattr(torch.jit, "optimized_execution") else nullcontext()
 
-    def apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
-        call = partial(plain.__get__(None, kind), *args, **kwargs)
-        return _custom_function(dispatch, call, args) if threading.get_ident() == thread else call()
 
-    # No mode sees a `torch.autograd.Function` as a whole, and every one of them looks `apply` up here.
-    _SingleLevelFunction.apply = classmethod(apply)
-    try:
-        with sdpa_kernel(SDPBackend.MATH), _without_fused_layers(), _Functions(dispatch), dispatch:
+class _Tracer:
+    def __init__(self, met: list[Constant]) -> None:
+        self._trace = Trace()
+        self._dispatch = Dispatch(self._trace, met, self._replaying)
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        with (
+            sdpa_kernel(SDPBackend.MATH),
+            _without_fused_layers(),
+            _without_torchscripts_fusion(),
+            _Functions(self._dispatch),
+            self._dispatch,
+        ):
             yield
-    finally:
-        setattr(_SingleLevelFunction, "apply", before) if before else delattr(_SingleLevelFunction, "apply")
 
-
-@contextmanager
-def _unwatched() -> Iterator[None]:
-    with torch._C.DisableTorchFunction(), _disable_current_modes():
-        yield
-
-
-def _custom_function(dispatch: Dispatch, call: Callable[[], Any], args: Sequence[Any]) -> Any:
-    """Its gradient is what its `backward` says, which need not be the derivative of its `forward`."""
-    with _unwatched():
-        arguments = {at: dispatch.read(arg) for at, arg in enumerate(args) if isinstance(arg, torch.Tensor)}
-    returned = call()
-    results = list(returned) if isinstance(returned, tuple) else [returned]
-
-    def gradients(result: Tensor, cotangent: Node) -> list[Node | None]:
-        given = tree_map_only(torch.Tensor, torch.zeros_like, results)
-        for tensor, real in zip(given, results, strict=True):
-            if isinstance(tensor, torch.Tensor):
-                dispatch.tensors.bind(
-                    tensor, cotangent if real is result else moving.full(real.shape, 0, format_in(real))
-                )
+    @contextmanager
+    def _replaying(self, cotangent: Node) -> Iterator[None]:
+        """A custom backward pass runs on zeros, so nothing that it takes from its cotangent into Python is true."""
+        count = len(self._trace.guards)
         try:
-            with torch.no_grad(), _tracing(dispatch):
-                found = result.grad_fn.apply(*(each if isinstance(each, torch.Tensor) else None for each in given))
-        except RuntimeError as error:
-            raise Untraceable(f"the backward pass of {result.grad_fn.name()} raised: {error}") from None
-        found = found if isinstance(found, tuple) else (found,)
-        return [None if found[at] is None else dispatch.tensors.read(found[at]) for at in arguments]
+            with self._watching():
+                yield
+        finally:
+            for guard in self._trace.guards[count:]:
+                if cotangent in in_order([guard.node]):
+                    raise Untraceable(_BRANCHES, guard.source)
 
-    def wrapped(result: Any) -> Any:
-        if not isinstance(result, torch.Tensor) or result.grad_fn is None:
-            return result
-        with _unwatched(), made_at(callers_line(result.grad_fn.name())):
-            node = with_own_gradient(
-                dispatch.tensors.read(result), list(arguments.values()), partial(gradients, result)
-            )
-            # It may share its memory with an argument, whose own gradient must stay.
-            copy = result.clone()
-            dispatch.tensors.bind(copy, fitted(node, tuple(copy.shape), node.fmt))
-        return copy
+    def run(self, call: Callable[[], Any], tensors: Sequence[Tensor], inputs: Sequence[Node]) -> Trace:
+        dispatch = self._dispatch
+        for tensor, node in zip(tensors, inputs, strict=True):
+            dispatch.tensors.bind_input(tensor, node)
+            dispatch.gradients.start_at(tensor, node)
+        with self._watching():
+            returned = list(leaves(call()))
+        ends = [*(leaf for _, leaf in returned if isinstance(leaf, torch.Tensor)), *tensors]
+        for tensor in ends:
+            dispatch.gradients.note(tensor)
+        dispatch.gradients.check(ends)
+        results = [(path, dispatch.read(leaf) if isinstance(leaf, torch.Tensor) else leaf) for path, leaf in returned]
+        outputs_of(self._trace, results, inputs, list(map(dispatch.tensors.read, tensors)))
+        dispatch.tensors.release()
+        return self._trace
 
-    return tuple(map(wrapped, results)) if isinstance(returned, tuple) else wrapped(returned)
+
+def _trace(call: Callable[[], Any], tensors: Sequence[Tensor], inputs: Sequence[Node]) -> Trace:
+    def once(met: list[Constant]) -> Trace:
+        return _Tracer(met).run(call, tensors, inputs)
+
+    met: list[Constant] = []
+    found = once(met)
+    constants.check(constants.Run(found, met), tensors, once)
+    return found
+
+
+@cache
+def _check_once() -> None:
+    check_hooks(_trace)
 
 
 def trace(call: Callable[[], Any], tensors: Sequence[Tensor], inputs: Sequence[Node]) -> Trace:
-    """`call` uses these tensors, and `inputs` stand for them."""
-    dispatch = Dispatch(found := Trace())
-    for tensor, node in zip(tensors, inputs, strict=True):
-        dispatch.tensors.bind_input(tensor, node)
-    with _tracing(dispatch):
-        returned = call()
-    results = [
-        (path, dispatch.read(leaf) if isinstance(leaf, torch.Tensor) else leaf) for path, leaf in leaves(returned)
-    ]
-    outputs_of(found, results, inputs, list(map(dispatch.tensors.read, tensors)))
-    return found
+    """`call` uses these tensors, and `inputs` stand for them. If it uses constants too, it is called more than once."""
+    _check_once()
+    return _trace(call, tensors, inputs)

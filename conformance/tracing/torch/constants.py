@@ -1,0 +1,185 @@
+"""Refuses a reference whose constants are not constant, because code that we cannot see computes them.
+
+Values can leave a tensor in more ways than can be watched: by NumPy, a list, a thread or an extension. Whatever is made
+of them has to come back, though. So the reference is traced again on other values, to see whether the same comes back.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from conformance.formats import Array, format_of
+from conformance.program.arrays.node import Source, in_order
+from conformance.tracing.torch.tensors import Constant, Tensor, bytes_in, format_in, to_array, to_tensor, whole_storage
+from conformance.tracing.trace import Trace, Untraceable
+
+_REASON = (
+    "a value that is used here changes with the arguments or from call to call, and nothing traced gives it. It was "
+    "computed outside PyTorch's operators, as by NumPy, `math`, a thread or an extension; compute it with tensors"
+)
+
+Change = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Run:
+    """One trace of the reference, and the constants that it met, in order."""
+
+    trace: Trace
+    constants: list[Constant]
+
+    @property
+    def integers(self) -> list[bytes]:
+        """Those that went to Python, such as lengths and the conditions of branches."""
+        return [guard.value.tobytes() for guard in self.trace.guards if not guard.node.fmt.inexact]
+
+    def in_place_of(self, first: "Run") -> dict[Constant, Constant]:
+        """For each constant of the first run that this run also came to: an equal one if its line has one."""
+        own, found = self._by_line(), {}
+        for source, constants in first._by_line().items():
+            for constant, other in zip(constants, own[source], strict=False):
+                found[constant] = next((each for each in (other, *own[source]) if _agree(each, constant)), other)
+        return found
+
+    def _by_line(self) -> dict[Source, list[Constant]]:
+        lines = defaultdict(list)
+        for constant in self.constants:
+            lines[constant.source].append(constant)
+        return lines
+
+
+def check(first: Run, tensors: Sequence[Tensor], again: Callable[[list[Constant]], Trace]) -> None:
+    """`again` traces the reference on what `tensors` then hold, and adds the constants that it meets to the list."""
+
+    def run_with(change: Change, *, of_floats: bool) -> Run | None:
+        constants: list[Constant] = []
+        with _changed([x for x in tensors if format_in(x).inexact == of_floats], change, tensors, first, constants):
+            try:
+                return Run(again(constants), constants)
+            except Exception:  # the reference need not take these values
+                return None
+
+    used = _used(first)
+    if any(x.storage is not None for x in used) or any(guard.node.fmt.inexact for guard in first.trace.guards):
+        used = _check_on_other_floats(first, used, lambda seed: run_with(_shrinking(seed), of_floats=True))
+    if not all(format_in(x).inexact for x in tensors):
+        _check_on_other_integers(first, used, (run_with(change, of_floats=False) for change in _OF_INTEGERS))
+
+
+def _used(run: Run) -> list[Constant]:
+    """Without those that no output needs. Exact values merge with each other, so they cannot be told apart."""
+    nodes = set(in_order(run.trace.outputs.values()))
+    lines = {node.source for node in nodes}
+    return [x for x in run.constants if (x.node in nodes or not x.node.fmt.inexact if x.node else x.source in lines)]
+
+
+def _check_on_other_floats(first: Run, used: list[Constant], run_with: Callable[[int], Run | None]) -> list[Constant]:
+    """A branch may choose between two constants, so it takes three different values. Gives those still in doubt."""
+    if not (second := run_with(0)):
+        _refuse_after_leaving(first, [x for x in used if _is_data(x)], floats=True)
+        return used
+    seconds = second.in_place_of(first)
+    changed = [x for x in used if x in seconds and not _agree(x, seconds[x])]
+    if changed and (third := run_with(1)):
+        thirds = third.in_place_of(first)
+        counts_differ = not first.integers == second.integers == third.integers
+        for x in changed:
+            is_new = x in thirds and not _agree(thirds[x], x) and not _agree(thirds[x], seconds[x])
+            if is_new and (_is_data(x) or not counts_differ):
+                raise _refusal(first, x)
+    # One that is held from call to call, such as a table, was not made from this call's integers.
+    return [x for x in used if x not in seconds or x.storage is not seconds[x].storage]
+
+
+def _check_on_other_integers(first: Run, used: list[Constant], runs: Iterator[Run | None]) -> None:
+    """Python may well turn lengths into indices, masks and single factors. An array of other floats is a result."""
+    doubtful = [x for x in used if _is_data(x)]
+    while doubtful and (run := next(runs, first)) is not first:
+        others = run.in_place_of(first) if run else {}
+        for x in doubtful:
+            if x in others and not _agree(x, others[x]):
+                raise _refusal(first, x)
+        if run and (run.integers != first.integers or not first.integers):
+            doubtful = [x for x in doubtful if x not in others]
+    _refuse_after_leaving(first, doubtful, floats=False)
+
+
+def _refuse_after_leaving(run: Run, doubtful: Iterable[Constant], *, floats: bool) -> None:
+    """No other call has cleared these, so they must be older than the first array that went to Python."""
+    left = [guard.node.serial for guard in run.trace.guards if guard.value.ndim and guard.node.fmt.inexact == floats]
+    for x in doubtful:
+        if left and x.node and x.node.serial > min(left):
+            raise _refusal(run, x)
+
+
+def _refusal(run: Run, constant: Constant) -> Untraceable:
+    sources = [constant.source, *(guard.source for guard in reversed(run.trace.guards))]
+    return Untraceable(_REASON, next((source for source in sources if source.file), constant.source))
+
+
+def _is_data(constant: Constant) -> bool:
+    """Several floats that are not all whole numbers."""
+    if constant.values.size < 2 or not (fmt := format_of(constant.values.dtype)).inexact:
+        return False
+    return not np.array_equal(np.rint(wide := fmt.widen(constant.values)), wide, equal_nan=True)
+
+
+def _agree(a: Constant, b: Constant) -> bool:
+    """As far as both go, since a length may have cut them from one table."""
+    size = min(a.values.size, b.values.size)
+    return a.values[:size].tobytes() == b.values[:size].tobytes()
+
+
+def _shrinking(seed: int) -> Change:
+    """Each float by a share of its own. That keeps signs and probabilities valid, and is no mere change of scale."""
+
+    def change(x: Array) -> Array:
+        fmt = format_of(x.dtype)
+        return fmt.array(fmt.widen(x) * np.random.default_rng(seed).uniform(0.7, 1, x.shape))
+
+    return change
+
+
+def _lowered(x: Array) -> Array:
+    """Within their range and order, so that indices, lengths and offsets stay valid."""
+    lower = np.minimum(x, np.roll(x, 1))
+    return np.where(x > 1, x - x // 2, x).astype(x.dtype) if np.array_equal(lower, x) else lower
+
+
+# The second keeps the total, which the sizes of a split need.
+_OF_INTEGERS: tuple[Change, ...] = (_lowered, lambda x: np.roll(x, 1))
+
+
+@contextmanager
+def _changed(
+    chosen: Sequence[Tensor], change: Change, tensors: Sequence[Tensor], first: Run, met: list[Constant]
+) -> Iterator[None]:
+    """State is as the first run found it, and afterwards all is as that run left it."""
+    held = {x.storage: x for x in first.constants if x.storage is not None}
+    views = [x.detach() for x in tensors]
+    saved = {storage: bytes_in(storage).clone() for storage in (*held, *(x.untyped_storage() for x in tensors))}
+    try:
+        for storage, constant in held.items():
+            _restore(storage, to_tensor(constant.values))
+        for whole in {x.untyped_storage(): whole_storage(x) for x in chosen}.values():
+            with np.errstate(all="ignore"):
+                whole.copy_(to_tensor(change(to_array(whole))))
+        yield
+    finally:
+        found = {x.storage: to_tensor(x.values) for x in met if x.storage is not None}
+        for storage, values in (found | saved).items():
+            _restore(storage, values)
+        for tensor, view in zip(tensors, views, strict=True):
+            if not tensor.is_set_to(view):
+                tensor.data = view
+
+
+def _restore(storage: torch.UntypedStorage, values: Tensor) -> None:
+    """Memory that has not changed is left alone, since it may be read-only."""
+    now, wanted = bytes_in(storage), values.view(torch.uint8).to(storage.device)
+    if now.shape == wanted.shape and not torch.equal(now, wanted):
+        now.copy_(wanted)
