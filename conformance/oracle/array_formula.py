@@ -11,10 +11,11 @@ from conformance.oracle.exact import Exact, Origin
 from conformance.oracle.rounding.allowance import WORST_FACTOR
 from conformance.oracle.rounding.exact_run import ExactRun, run_in
 from conformance.oracle.rounding.noise import AMPLIFIED, WatchedNoise
+from conformance.oracle.rounding.rescaling import RangeWatch, Rescaled
 from conformance.oracle.rounding.runs import Model
 from conformance.oracle.rounding.sites import PRODUCTS
 from conformance.program.arrays import moving
-from conformance.program.arrays.evaluation import Place
+from conformance.program.arrays.evaluation import Place, nearest
 from conformance.program.arrays.forward import push_forward
 from conformance.program.arrays.node import Node
 from conformance.program.arrays.reverse import pull_back
@@ -77,18 +78,26 @@ class NoiseRuns:
     def __init__(self, model: Model, inputs: Mapping[Node, Array], *, tf32: bool = False) -> None:
         self._model, self._inputs, self._noise = model, inputs, _InTf32 if tf32 else WatchedNoise
         self._noisy: list[list[Array]] = []
+        self._range = RangeWatch()
 
     @cached_property
     def _exact(self) -> ExactRun:
         """The outputs, and then the nodes that the model watches."""
-        return run_in(self._model.real, self._model.with_watched, self._inputs)
+        model = self._model
+        return run_in(model.real, model.with_watched, self._inputs, self._range if model.is_wide else None)
+
+    def _noise_run(self, noise: WatchedNoise) -> list[Array]:
+        """Float64 rounds far less than the noise does, so it will do wherever it has the range."""
+        if not self._range.is_extreme:
+            return self._model.program.run(self._inputs, noise)
+        return list(map(nearest, self._model.program.values(self._inputs, Rescaled(noise), self._model.real)))
 
     def columns(self, runs: int) -> list[Array]:
         """The fields of each output's `Estimate`, one output after another."""
         model, outputs = self._model, self._model.program.outputs
         watched = dict(zip(model.watched, self._exact.values[len(outputs) :], strict=True))
         for run in range(len(self._noisy), runs):
-            self._noisy.append(model.program.run(self._inputs, self._noise(model.sites, (run,), watched)))
+            self._noisy.append(self._noise_run(self._noise(model.sites, (run,), watched)))
         with np.errstate(all="ignore"):
             stacks = (
                 np.reshape([run[at] for run in self._noisy[:runs]], (runs, x.size)) for at, x in enumerate(outputs)
@@ -106,16 +115,17 @@ def _columns(node: Node, exact: Array, excess: Array | None, noisy: Array) -> li
     lo = excess.real / FLOAT64.ulp(truth.real)
     if fmt.kind == "complex":
         lo = join(lo, excess.imag / FLOAT64.ulp(truth.imag))
-    errors, spacing = noisy - truth - excess, fmt.ulp(size)
+    spacing = fmt.ulp(size)
+    errors = (noisy - truth - excess) / spacing
     distances = np.abs(errors)
     # A wide format may flush subnormals on the way, and later steps may enlarge what it lost.
-    floor = size * (fmt.eps / 2) + (fmt.least if fmt.emin > -100 else fmt.tiny * 2**16)
+    floor = (size * (fmt.eps / 2) + (fmt.least if fmt.emin > -100 else fmt.tiny * 2**16)) / spacing
     limit = WORST_FACTOR * (distances.max(axis=0, initial=0) + floor)
-    limit = np.where(np.isfinite(truth), np.fmin(limit / spacing, ERROR_CAP), 0)
+    limit = np.where(np.isfinite(truth), np.fmin(limit, ERROR_CAP), 0)
     deviation = np.sqrt(np.square(distances).sum(axis=0) / (max(len(noisy), 1) * AMPLIFIED**2) + floor * floor)
     if (counted := (size > 0) & (limit > 0) & (limit < ERROR_CAP) & np.isfinite(deviation)).any() and len(noisy):
         deviation *= _for_shared_errors((errors * np.sign(truth).conj() / deviation).real[:, counted] / AMPLIFIED)
-    return [truth, lo, limit.astype(float), np.where(counted, deviation / spacing, 0).astype(float)]
+    return [truth, lo, limit.astype(float), np.where(counted, deviation, 0).astype(float)]
 
 
 def _for_shared_errors(leans: Array) -> float:

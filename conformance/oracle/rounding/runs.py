@@ -8,7 +8,7 @@ import numpy as np
 
 from conformance.formats import Array
 from conformance.oracle.rounding.allowance import Allowance, Choices
-from conformance.oracle.rounding.exact_run import first_real, narrowest_real, run_in
+from conformance.oracle.rounding.exact_run import ExactRun, first_real, narrowest_real, raised, run_in
 from conformance.oracle.rounding.noise import Key, WatchedNoise
 from conformance.oracle.rounding.sites import ORDERINGS, Sites
 from conformance.program.arrays.elementwise import in_float64, wide_dtype
@@ -48,6 +48,9 @@ class Runs:
             for node in model.sites.recomputed:  # they only give a size, so half the digits will do
                 self._exact[node] = self._exact[node].astype(wide_dtype(node.fmt, model.quickest))
         self._is_quick = model.quickest is np.float32
+        self._first = ExactRun(
+            model.real, *(each[: len(outputs)] for each in (exact.values, exact.excess, exact.unsure))
+        )
         self.truths = [
             truth_of(*each) for each in zip(outputs, exact.values, model.is_index, exact.excess, strict=False)
         ]
@@ -67,6 +70,22 @@ class Runs:
                 for at in outputs:
                     self.truths[at].add(noisy[at], smooth[at])
             self.count += 1
+
+    def allow_for_lost_terms(self) -> None:
+        """A huge term swallows a small one in one arithmetic and not in another, as in a row that is wholly masked.
+
+        Noise need not bridge that gap. The code as written is right there, and so is the maths.
+        """
+        program = self.model.program
+        best = raised(self._first, program, self.inputs)
+        as_written = self.run(Rounding(), self.model.quickest)
+        with np.errstate(all="ignore"):
+            for truth, exact, written in zip(self.truths, best.values, as_written, strict=True):
+                if isinstance(truth, Allowance) and truth.doubt is None:
+                    gaps = np.nan_to_num(np.abs([exact.reshape(-1) - truth.value, written - truth.value]), posinf=0)
+                    limit = truth.margins(slice(None), np.abs(truth.value))[0]
+                    if (is_beyond := gaps.max(axis=0) > limit).any():
+                        truth.doubt = np.where(is_beyond, gaps.max(axis=0), 0)
 
     def _noise_run(self, real: Any) -> tuple[list[Array], list[Array]]:
         """The outputs, and what they would be with every decision made as in the exact run."""

@@ -80,11 +80,11 @@ def orthonormal(a: Array) -> Array:
         v[..., :1, :] += phase * _length(v)
         length = _length(v)
         v /= np.where(length == 0, 1, length)
-        rest[..., k:, k:] -= 2 * v @ (adjoint(v) @ rest[..., k:, k:])
+        rest[..., k:, k:] -= 2 * v * (adjoint(v) @ rest[..., k:, k:])
         q[..., k : k + 1, k : k + 1] = -phase
         reflections.append((k, v))
     for k, v in reversed(reflections):
-        q[..., k:, k:] -= 2 * v @ (adjoint(v) @ q[..., k:, k:])
+        q[..., k:, k:] -= 2 * v * (adjoint(v) @ q[..., k:, k:])
     return q
 
 

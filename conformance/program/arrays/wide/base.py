@@ -93,15 +93,14 @@ class Wide(NDArrayOperatorsMixin, ABC):
         return self._folded(operator.mul, 1.0, axis, False)
 
     def _folded(self, combine: Callable[[Any, Any], Any], start: float, axis: int, keepdims: bool) -> Self:
-        rest = self.moved(lambda part: np.moveaxis(part, axis, 0))
-        total = self.zeros(rest.shape[1:]) + start
-        while len(rest):
-            if len(rest) % 2:
-                total = combine(total, rest[-1])
-            half = len(rest) // 2
-            rest = combine(rest[:half], rest[half : 2 * half])
-        result: Self = total.moved(lambda part: np.expand_dims(part, axis)) if keepdims else total
-        return result
+        """In pairs."""
+        rest = self.swapaxes(axis, 0)
+        if not len(rest):
+            rest = self.zeros((1, *rest.shape[1:])) + start
+        while half := len(rest) // 2:
+            paired = combine(rest[:half], rest[half : 2 * half])
+            rest = np.concatenate([paired, rest[-1:]]) if len(rest) % 2 else paired
+        return rest.swapaxes(axis, 0).moved(lambda part: part if keepdims else part.squeeze(axis))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None) -> Any:
         first, *others = alike(*operands)
@@ -310,6 +309,8 @@ def as_complex(value: Any) -> Any:
 
 def alike(*values: Any) -> list[Any]:
     """As wide arrays of one type. One of them is wide already."""
+    if len(set(map(type, values))) == 1:
+        return list(values)
     arithmetic = next(value.arithmetic for value in values if isinstance(value, Wide))
     wide = [lifted(value, arithmetic) for value in values]
     return list(map(as_complex, wide)) if any(isinstance(value, Complex) for value in wide) else wide
