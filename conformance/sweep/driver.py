@@ -13,6 +13,7 @@ from conformance.errors import UsageError
 from conformance.families.case import Case
 from conformance.files import require_ours
 from conformance.isolation.pool import Task, WorkerDied
+from conformance.judge.baselines.coverage import UNEXCUSED, fail_unjudged
 from conformance.judge.tally import Tally
 from conformance.results import Result, Run
 from conformance.runner.executor import Executor, blank_result
@@ -260,6 +261,8 @@ class Sweep:
             if result is not None:
                 found = provenance.get(target_name(case.target))
                 session.add(result, found.backend if found else None)
+                if case.target.impl and result.status in ("known", "unreviewed") and not result.exhaustive:
+                    fail_unjudged(result, "so many calls failed that the sweep ended early", UNEXCUSED)
         # A sweep tries one layout, so it cannot tell which of a baseline's entries are stale.
         run = session.finish([case.id for case in self.cases], complete=complete, partial_inputs=True)
         run.quick = False

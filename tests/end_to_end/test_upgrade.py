@@ -8,7 +8,7 @@ from shell import conformance, saved
 
 from conformance.judge.baselines.file import load_baseline, write_baseline
 from conformance.report.diff import compare
-from conformance.results import read_run
+from conformance.results import REVISION, read_run
 
 # `conformance run` and `conformance baseline` of commit f153f05 wrote results.json and known.toml there.
 RELEASED = Path(__file__).parents[1] / "released" / "format1" / "gate"
@@ -49,7 +49,7 @@ def test_an_old_baseline_still_fails_what_its_release_could_find(project):
 @pytest.mark.slow
 def test_once_recorded_the_new_findings_gate(project):
     conformance(project, "baseline reports/latest/results.json --out known.toml")
-    assert load_baseline(project / "known.toml").recorded["numpy"].revision == 2
+    assert load_baseline(project / "known.toml").recorded["numpy"].revision == REVISION
     conformance(project, f"{RUN} --baseline known.toml --strict --op silu,sum,log")
     kernels = project / "kernels.py"
     kernels.write_text(kernels.read_text().replace("** 3)", "** 3 * 1.03)"))

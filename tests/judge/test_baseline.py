@@ -14,7 +14,7 @@ from conformance.judge import regions
 from conformance.judge.baselines.baseline import record
 from conformance.judge.baselines.file import load_baseline, write_baseline
 from conformance.judge.baselines.gate import Gate
-from conformance.results import BackendInfo, Environment, Finding, Result, Run, write_run
+from conformance.results import REVISION, BackendInfo, Environment, Finding, Result, Run, write_run
 
 KERNEL = """
 import numpy as np
@@ -139,6 +139,17 @@ def test_only_the_fixed_inputs_fail_a_known_case_under_another_seed(known, fixed
     run = run_with(cell=10)
     run.results[0].findings[0].seed_cells = {"x:10": fixed}
     assert status(Gate(known), run, seed) == expected
+
+
+@pytest.mark.parametrize(
+    ("graver", "failing", "expected"), [("nonfinite", 20, "known"), ("nonfinite", 900, "fail"), ("dtype", 20, "fail")]
+)
+def test_a_fault_that_is_gone_excuses_a_milder_one_only_at_the_values_that_it_hid(tmp_path, graver, failing, expected):
+    old, new = replace(run_with(kind=graver, severity="wrong"), revision=REVISION), run_with()
+    old.results[0].findings[0].tails = {"x:9": [1000, 20]}
+    new.results[0].findings[0].tails = {"x:9": [1000, failing]}
+    write_baseline(record([old]), tmp_path / "known.toml")
+    assert status(Gate(tmp_path / "known.toml"), new) == expected
 
 
 def test_another_seed_excuses_nothing_under_other_budgets(known):

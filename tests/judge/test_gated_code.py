@@ -45,3 +45,11 @@ def test_another_shape_does_not_excuse_a_worse_fault(tmp_path):
     conformance(tmp_path, gated)
     (tmp_path / "k.py").write_text("import numpy as np\n" + source.format(2))
     conformance(tmp_path, gated, 1)
+
+
+def test_a_sweep_that_ends_early_is_never_known(tmp_path):
+    (tmp_path / "k.py").write_text("def negative(x):\n    assert (x < 1.2).all()\n    return -x\n")
+    line = "sweep --impl k.py --dtype float32 --check forward --jobs 1 --range 1 1.25"
+    conformance(tmp_path, line, 1)
+    conformance(tmp_path, RECORD)
+    assert "ended early" in conformance(tmp_path, f"{line} --baseline known.toml", 1)

@@ -57,10 +57,11 @@ class _Reader:
             yield from self.callables(value.func)
             for setting in (*value.args, *value.keywords.values()):
                 yield from [setting] if isinstance(setting, str) else self.value(setting)
-        elif isinstance(value, MethodType):
+        elif isinstance(value, MethodType) or _is_builtin_of_own_class(value):
             if value.__name__ not in _ENTRIES:
                 yield value.__name__
-            yield from self._object(value.__self__, [value.__name__])
+            # A library's method, such as `apply`, leads to the user's `forward`.
+            yield from self._object(value.__self__, dict.fromkeys([value.__name__, *_ENTRIES]))
         elif isinstance(value, staticmethod | classmethod):
             yield from self.callables(value.__func__)
         elif isinstance(value, property):
@@ -73,7 +74,7 @@ class _Reader:
             yield value.__name__
             if self._is_new(value):
                 yield from self._function(value)
-        elif wrapped := _attributes(value).get("__wrapped__"):
+        elif (wrapped := _attributes(value).get("__wrapped__")) is not None:
             yield from self.callables(wrapped)
         elif isinstance(value, type) or inspect.isroutine(value) or "__name__" in dir(value):
             yield str(value.__name__)
@@ -92,8 +93,10 @@ class _Reader:
                 # Its integers are sizes and counters. Its private attributes are mostly those of a library's base.
                 for setting in (own[name] for name in sorted(own) if not name.startswith("_")):
                     yield from self.value(setting) if isinstance(setting, float) else self.callables(setting)
-            # Where PyTorch keeps the layers of a module.
-            yield from self.callables(own.get("_modules"))
+            # PyTorch's layers. Those of a library's module vary with its version, unless it is a container.
+            layers = own.get("_modules", {})
+            if _is_own(kind.__module__) or hasattr(kind, "__len__") or "_orig_mod" in layers:
+                yield from self.callables(layers)
 
     def _members(self, kind: type, entries: Iterable[str]) -> Iterator[str]:
         """The user's methods of these names, and whatever else of the class they mention."""
@@ -137,9 +140,9 @@ def _steps(code: CodeType) -> list[dis.Instruction]:
     """In the order of the source, since Pythons differ in how they lay out and repeat branches."""
     steps = [step for part in nested(code) for step in dis.get_instructions(part)]
     places = [(step, step.positions or dis.Positions()) for step in steps]
-    # pytest rewrites an `assert` into code that holds its text.
-    rewritten = {at.lineno for step, at in places if "@py" in step.argrepr}
-    once = {(at, step.opname, step.argrepr): (step, at) for step, at in places if at.lineno not in rewritten}
+    # pytest rewrites an `assert` into code that holds its text, and a class may hold the number of its line.
+    unsteady = {at.lineno for step, at in places if "@py" in step.argrepr or step.argrepr == "__qualname__"}
+    once = {(at, step.opname, step.argrepr): (step, at) for step, at in places if at.lineno not in unsteady}
     ordered = sorted(once.values(), key=lambda pair: (pair[1].end_lineno or 0, pair[1].end_col_offset or 0))
     return [step for step, _ in ordered]
 
@@ -151,6 +154,10 @@ def _numbers(value: Any) -> Iterator[str]:
     elif isinstance(value, int | float) and not isinstance(value, bool):
         # The last digits of a computed constant depend on the machine.
         yield f"{value:.12g}" if isinstance(value, float) else hex(value)
+
+
+def _is_builtin_of_own_class(value: Any) -> bool:
+    return inspect.isbuiltin(value) and isinstance(value.__self__, type) and _is_own(value.__self__.__module__)
 
 
 def _attributes(value: Any) -> Mapping[str, Any]:

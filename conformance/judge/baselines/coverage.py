@@ -7,7 +7,7 @@ from conformance.judge.baselines import scopes
 from conformance.judge.baselines.baseline import Baseline
 from conformance.results import BackendInfo, Environment, Finding, Result, Scope
 
-_NO_VALUES = "a baseline cannot excuse that"
+UNEXCUSED = "a baseline cannot excuse that"
 
 
 def fail_unjudged(result: Result, message: str, why: str, region: str = "any") -> None:
@@ -47,7 +47,7 @@ def require_a_value(result: Result) -> None:
     """Of a comparison, and of a case that a hang or a crash ended."""
     has_ended = any(finding.kind in ("hang", "crash") for finding in result.findings)
     if _has_only_excuses(result) and (result.compared or has_ended):
-        fail_unjudged(result, "no call gave a value to compare", _NO_VALUES)
+        fail_unjudged(result, "no call gave a value to compare", UNEXCUSED)
 
 
 def require_a_value_of_each_function(results: Sequence[Result], environment: Environment) -> None:
@@ -59,7 +59,7 @@ def require_a_value_of_each_function(results: Sequence[Result], environment: Env
     for cases in functions.values():
         if not any(result.points for result in cases):
             for result in filter(_has_only_excuses, cases):
-                fail_unjudged(result, "no call gave a value to compare, in any dtype", _NO_VALUES)
+                fail_unjudged(result, "no call gave a value to compare, in any dtype", UNEXCUSED)
 
 
 def _has_only_excuses(result: Result) -> bool:

@@ -23,6 +23,8 @@ class Leniency:
 SAME = Leniency()
 # The kinds that say only that errors are too large. Near its limits, `compare` finds one or another by chance.
 BY_SIZE = ("accuracy", *TOGETHER)
+# The values of such a call are judged all the same.
+_HIDE_NO_VALUE = ("dtype", "mutation", "nondeterminism")
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def regression(
     similar = [entry for entry in entries if entry.concerns(finding)]
     cells = finding.cells or {finding.region: _of_the_witness(finding)}
     gone = [] if beside is None else [entry for entry in entries if _is_graver_and_gone(entry, finding, beside)]
-    replaced = {cell for cell in cells if any(entry.reaches(cell) for entry in gone)}
+    replaced = {cell for cell in cells if any(_took_the_place_of(entry, finding, cell) for entry in gone)}
     together = finding.kind in TOGETHER
     lenient = leniency != SAME if together else leniency.moved and finding.kind == "accuracy"
     near_the_limit = (TOGETHER_SLACK if together else SLACK) if finding.severity != "wrong" else -1.0
@@ -90,7 +92,14 @@ def _of_the_witness(finding: Finding) -> tuple[float, float]:
 def _is_graver_and_gone(entry: Entry, finding: Finding, beside: Sequence[Finding]) -> bool:
     # A call that failed outright hid every derivative.
     hid_it = entry.wrt in ((), finding.derivative) and _rank(entry) > _rank(finding)
-    return hid_it and all(other.kind != entry.kind for other in beside)
+    return hid_it and entry.kind not in _HIDE_NO_VALUE and all(other.kind != entry.kind for other in beside)
+
+
+def _took_the_place_of(entry: Entry, finding: Finding, cell: str) -> bool:
+    """A graver fault at a few points says nothing of the rest of their cell."""
+    if not entry.reaches(cell) or not (entry.shares and cell in finding.tails):
+        return entry.reaches(cell)
+    return not shares.growth(finding.tails[cell], [entry.shares[:1]], lenient=False)
 
 
 def _is_known_by_another_kind(finding: Finding, cell: str, entries: Sequence[Entry]) -> bool:
