@@ -53,6 +53,13 @@ def same_values(one: Array | NoGradient, other: Array | NoGradient) -> bool:
     return same_bits(*(np.where(np.isnan(each), np.array(np.nan, each.dtype), each) for each in (one, other)))
 
 
+def are_like_floats(one: Array | NoGradient, other: Array | NoGradient) -> bool:
+    """Whether only their values tell them apart."""
+    if isinstance(one, NoGradient) or isinstance(other, NoGradient):
+        return False
+    return is_inexact(one) and (one.dtype, one.shape) == (other.dtype, other.shape)
+
+
 def refuse_promotion(kind: ResultKind, args: Sequence[Array], result: Array) -> None:
     """A library that computes in a wider type has no kernel for the one that was asked for."""
     formats, got = [_format_of(arg.dtype) for arg in args], _format_of(result.dtype)

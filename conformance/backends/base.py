@@ -92,6 +92,10 @@ class Backend(ABC):
         if self.target.device != "cpu":
             raise UsageError(f"{self.target.backend} has no device {self.target.device!r}; it runs on cpu")
 
+    def calling(self, op: OpName) -> AbstractContextManager[object]:
+        """What must hold of the library's state during each call."""
+        return nullcontext()
+
     def on_device(self, tensor: Tensor) -> bool:
         return True
 
@@ -218,13 +222,11 @@ class Backend(ABC):
         if reason := self.missing(call.op, call.check):
             return Failure("unsupported", reason)
         try:
-            with quiet():
+            with quiet(), self.calling(call.op):
                 self.turn_to(call.op)
                 values = self._answer(call)
                 if call.repeat:
-                    again = self._answer(call).arrays
-                    same = len(again) == len(values.arrays) and all(map(arrays.same_values, values.arrays, again))
-                    values = replace(values, nondeterministic=not same)
+                    values = _with_repetition(call, values, self._answer(call).arrays)
                 return self._declare(call, values)
         except BaseException as error:  # Ctrl-C never reaches this process, so even that is the op's doing
             return self.classify(error)
@@ -378,6 +380,17 @@ class Backend(ABC):
 def quiet() -> Iterator[None]:
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         yield
+
+
+def _with_repetition(call: Call, first: Values, second: list[Array | NoGradient]) -> Values:
+    if len(second) != len(first.arrays):
+        return replace(first, nondeterministic=True)
+    differing = [pair for pair in zip(first.arrays, second, strict=True) if not arrays.same_values(*pair)]
+    if not differing:
+        return first
+    if call.may_add_in_any_order and all(arrays.are_like_floats(*pair) for pair in differing):
+        return replace(first, second=second)
+    return replace(first, nondeterministic=True)
 
 
 def _conjugate(array: Array) -> Array:

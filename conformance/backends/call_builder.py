@@ -1,6 +1,8 @@
 """Turns an op into the source text of a function, and that text into the function."""
 
+import re
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from conformance.backends import writing
@@ -9,6 +11,8 @@ from conformance.backends.spelling import OPERATORS, Site, Spelling, Unsupported
 from conformance.backends.user_code.impl import Impl
 from conformance.formats import modules_for
 from conformance.results import Params
+
+_DOTTED_NAME = re.compile(r"(?<![\w.'])[A-Za-z_]\w*(?:\.\w+)+")
 
 
 def argument_names(count: int) -> tuple[str, ...]:
@@ -26,6 +30,7 @@ class CallBuilder:
         self.scope: dict[str, Any] = {"impl": impl.value if impl else None}
         exec(f"import numpy as np\n{vocabulary.imports}", self.scope)
         self._namespaces = {name: self.evaluate(name) for name in vocabulary.namespaces}
+        self._complete: set[str] = set()  # the sources all of whose names exist
 
     def evaluate(self, source: str) -> Any:
         self.scope.update(modules_for(source))
@@ -48,6 +53,25 @@ class CallBuilder:
             self._spelling(op)
 
     def source(self, call: Call) -> str:
+        """Raises `Unsupported` if it names a function that this release of the library lacks."""
+        source = self._source(call)
+        if source not in self._complete:
+            for path in _DOTTED_NAME.findall(source):
+                self._require_name(path)
+            self._complete.add(source)
+        return source
+
+    def _require_name(self, path: str) -> None:
+        root, *names = path.split(".")
+        owner = None if root == "impl" else self.scope.get(root)
+        for name in names:
+            if not isinstance(owner, ModuleType):
+                return
+            if not hasattr(owner, name):
+                raise Unsupported(f"this release of the library has no {path}")
+            owner = getattr(owner, name)
+
+    def _source(self, call: Call) -> str:
         names = argument_names(len(call.args))
         shape = call.args[0].shape[call.rows :]
 

@@ -30,6 +30,12 @@ def xla_cap() -> str | None:
     return flags[-1] if flags else None
 
 
+def onednn_lacks_amx() -> bool:
+    """Whether the environment holds oneDNN to an instruction set without AMX."""
+    cap = (os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")).upper()
+    return cap.startswith(("SSE", "AVX")) and "AMX" not in cap
+
+
 def numpy_path() -> str:
     from numpy.lib.introspect import opt_func_info
 

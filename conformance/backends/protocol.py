@@ -84,6 +84,11 @@ class Call:
     seconds: float | None = None
 
     @property
+    def may_add_in_any_order(self) -> bool:
+        """As atomic additions do, which round otherwise on each call."""
+        return self.op.family in ("reduction", "product", "array")
+
+    @property
     def is_form(self) -> bool:
         """Whether an elementwise op is called in another way than the plain one. `params["call"]` names some ways."""
         return self.op.family == "elementwise" and bool(self.params)
@@ -104,6 +109,8 @@ class Values:
     nondeterministic: bool = False
     # The library's documented result dtype, where it is not the table's (`sum` of int8).
     declared_dtype: str | None = None
+    # What a repeated call gave, if it may have added up in another order. It is judged as well.
+    second: list[Array | NoGradient] | None = None
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,7 @@ class ArrayFormula(Op, kw_only=True, frozen=True):
     result: str = ""
     differentiable: bool = True
     allowance: Annotated[float, Meta(ge=1, le=100)] = 1.0
+    derivative_allowance: Annotated[float, Meta(ge=1, le=100)] | None = None  # in its place
 
     outputs: tuple[str, ...] = ("result",)
     up_to_sign: tuple[str, ...] = ()

@@ -4,8 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import cast
+
+from msgspec import structs
 
 from conformance.catalog.array_formula import ArrayCallForm, ArrayFormula
+from conformance.catalog.forms import form_of, forms_of
+from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError
 from conformance.families.array_question import Question
 from conformance.families.array_trial import trial_of
@@ -26,11 +31,19 @@ MAX_ELEMENTS_IN_64_BITS = 20_000
 
 
 def variants(op: ArrayFormula, fmt: Format) -> Sequence[Params]:
-    return op.variant_params()
+    further = forms_of(op.name, fmt.name) if _is_shipped(op) else []
+    return [*op.variant_params(), *(form.params for form in further)]
+
+
+def _is_shipped(op: ArrayFormula) -> bool:
+    """A user's table may give a shipped name another meaning."""
+    return load_catalog().ops.get(op.name) == op
 
 
 def checks(op: ArrayFormula, fmt: Format, params: Params) -> Sequence[str]:
-    return op.checks(fmt)
+    if params in op.variant_params():
+        return op.checks(fmt)
+    return [check for check in op.checks(fmt) if check in ("forward", "grad")]
 
 
 def in_quick(op: ArrayFormula, fmt: Format, params: Params, check: str) -> bool:
@@ -43,7 +56,12 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
     assert isinstance(op, ArrayFormula)
     if is_empty(scope, op.argument_names, [op.format_of_argument(name, case.fmt) for name in op.arguments]):
         return
-    for number, form in enumerate(_forms(op, case, context)):
+    variant = case.params
+    if variant not in op.variant_params() and (further := form_of(op.name, case.fmt.name, variant)):
+        op, variant = cast(ArrayFormula, further.op), {}
+    if case.check != "forward" and op.derivative_allowance:
+        op = structs.replace(op, allowance=op.derivative_allowance)
+    for number, form in enumerate(_forms(op, variant, case, context)):
         traced = op.trace(form, case.fmt)
         questions = list(Question.all_of(op, case, form, traced))
         fills = [(USUAL, str(context.settings.seed))] * (number == 0)
@@ -55,10 +73,10 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
                     yield from trial_of(question, context, sources, shown, region(shown, form.name), key)
 
 
-def _forms(op: ArrayFormula, case: Case, context: Context) -> list[ArrayCallForm]:
-    forms, scope = op.call_forms(case.params), context.settings.scope
+def _forms(op: ArrayFormula, variant: Params, case: Case, context: Context) -> list[ArrayCallForm]:
+    forms, scope = op.call_forms(variant), context.settings.scope
     if scope.shapes:
-        forms = [form for shape in scope.shapes for form in in_own_shape(op, case.params, shape, case.fmt)]
+        forms = [form for shape in scope.shapes for form in in_own_shape(op, variant, shape, case.fmt)]
     if not forms:
         return []
     first, *rest = forms

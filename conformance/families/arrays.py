@@ -82,10 +82,10 @@ class ArrayCall:
 
     def bound(self, *, constant: bool = False, squared: bool = False) -> Bound:
         is_sum = self.case.op.accuracy == "summation"
-        return Bound(self.budget, self.case.fmt, is_sum, constant, squared, len(self.wrt[:1]), TF32_EPS * self._in_tf32)
+        return Bound(self.budget, self.case.fmt, is_sum, constant, squared, len(self.wrt[:1]), TF32_EPS * self.in_tf32)
 
     @property
-    def _in_tf32(self) -> bool:
+    def in_tf32(self) -> bool:
         return self.case.target.tf32 and self.case.op.family == "product" and self.case.fmt.part.name == "float32"
 
     @property
@@ -127,7 +127,7 @@ class ArrayCall:
             fmt, index = format_of(got.dtype), locate(point.output, point.index)
             right = fmt.widen(want).item()
             witness.got, witness.want = fmt.encode(got[0]), fmt.encode(right)
-            witness.why = self.budget.why + ", in TensorFloat-32" * self._in_tf32 if fmt.inexact else "exact"
+            witness.why = self.budget.why + ", in TensorFloat-32" * self.in_tf32 if fmt.inexact else "exact"
         shapes = [list(shape) for shape in self.shapes]
         witness.array = ArrayWitness(self.generator, shapes, self.context.settings.seed, list(index), self.params)
         sources = tuple(recipe.source for recipe in (*self.sources, self.cotangent) if recipe)

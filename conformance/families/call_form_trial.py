@@ -35,6 +35,7 @@ class FormTrial(ElementwiseTrial):
     sent: tuple[Format, ...]  # each argument's dtype in the call
     positions: tuple[int, ...]  # of the arguments that are Python scalars
     scalars: tuple[Scalars, ...]
+    omitted: int | None  # the position of a bound that is written as None, and judged as the dtype's end
 
     @property
     def _op(self) -> Elementwise:
@@ -72,6 +73,8 @@ class FormTrial(ElementwiseTrial):
         several, names = len(self.scalars) > 1, "st"[: len(self.positions)]
         texts = {at: f"{{{index}}}" + "[i]" * several for index, at in enumerate(arrays)}
         texts.update(zip(self.positions, names if several else map(repr, self.scalars[0]), strict=True))
+        if self.omitted is not None:
+            texts[self.omitted] = "None"
         arguments = tuple(texts[at] for at in sorted(texts))
         if not several:
             return Wrapping(arguments)

@@ -10,7 +10,7 @@ from msgspec import structs
 from conformance.backends.protocol import Traits
 from conformance.backends.spelling import OPERATORS
 from conformance.catalog.elementwise import Elementwise
-from conformance.catalog.keywords import with_keywords
+from conformance.catalog.forms import form_of, forms_of
 from conformance.catalog.op import Op
 from conformance.families.call_form_trial import FormTrial
 from conformance.families.case import Case, Context, Trial
@@ -31,10 +31,11 @@ _DTYPES = {
     "operator": ("float16 float32 int8", "float32"),
     "operator-first": ("float16 float32 int8", "float32"),
     "scalars": ("bfloat16 float32 int8 uint8", "float32 int8"),
+    "bounds": ("int8 uint8 int16 uint16 int32 uint32", "int8 uint8"),
     "mixed": ("float32 int16", "float32"),
     "in-place": ("float32 int8", ""),
     "out": ("float32", ""),
-    "keywords": ("float16 float32 float64", "float32"),
+    "keywords": ("float16 float32 float64 int8 uint8 int32 int64 uint64", "float32 int64"),
 }
 # The dtypes of the first argument and the others, which all promote to the case's. A compiled mode gets one pair.
 _MIXED = {
@@ -42,13 +43,21 @@ _MIXED = {
     "int16": [("int8", "uint8"), ("uint8", "int8")],
 }
 # Of the arguments that are Python scalars.
-_POSITIONS = {"scalar": (-1,), "scalar-first": (0,), "operator": (1,), "operator-first": (0,), "scalars": (1, 2)}
+_POSITIONS = {
+    "scalar": (-1,), "scalar-first": (0,), "operator": (1,), "operator-first": (0,),
+    "scalars": (1, 2), "bounds": (1, 2),
+}  # fmt: skip
 _IN_QUICK = ("pow", "clip", "round")
 
 
 def as_form(op: Op) -> Op:
     """The op of a form's case. Being of another family keeps it from whatever takes only plain calls."""
     return structs.replace(op, family=FAMILY)
+
+
+def further_dtypes(op: Elementwise) -> list[str]:
+    """Those that the op takes only with a keyword."""
+    return [name for name in _dtypes({})[0] if name not in op.possible_dtypes and forms_of(op.name, name)]
 
 
 def variants(op: Elementwise, fmt: Format) -> Sequence[Params]:
@@ -61,20 +70,21 @@ def variants(op: Elementwise, fmt: Format) -> Sequence[Params]:
         "operator": op.name in OPERATORS,
         "operator-first": op.name in OPERATORS,
         "scalars": len(op.argument_names) == 3 and not op.argument_dtypes,
+        "bounds": op.argument_names[1:] == ("low", "high"),
         "mixed": len(op.argument_names) - len(op.argument_dtypes) > 1,
         "in-place": keeps_dtype,
         "out": True,
     }
     if op.result_format(fmt).kind == "complex" or (op.accuracy == "special" and fmt.name != "float32"):
         return []
-    calls: list[Params] = [{"call": name} for name, does in applies.items() if does]
-    calls += [params for params, _ in with_keywords(op.name)]
+    calls: list[Params] = [{"call": name} for name, does in applies.items() if does and fmt.name in op.possible_dtypes]
+    calls += [form.params for form in forms_of(op.name, fmt.name)]
     return [params for params in calls if fmt.name in _dtypes(params)[0]]
 
 
 def checks(op: Elementwise, fmt: Format, params: Params) -> Sequence[str]:
     has_gradient = fmt.name == "float32" and params.get("call") not in ("mixed", "out") and op.accuracy != "special"
-    return _meaning(op, params).checks(fmt)[: 1 + has_gradient]
+    return _meaning(op, fmt, params).checks(fmt)[: 1 + has_gradient]
 
 
 def in_quick(op: Elementwise, fmt: Format, params: Params, check: str) -> bool:
@@ -95,13 +105,14 @@ def _dtypes(params: Params) -> list[list[str]]:
     return [names.split() for names in _DTYPES[params.get("call", "keywords")]]
 
 
-def _meaning(op: Op, params: Params) -> Elementwise:
-    plain = cast(Elementwise, structs.replace(op, family="elementwise"))
-    return next((changed for given, changed in with_keywords(op.name) if given == params), plain)
+def _meaning(op: Op, fmt: Format, params: Params) -> Elementwise:
+    form = form_of(op.name, fmt.name, params)
+    return cast(Elementwise, form.op if form else structs.replace(op, family="elementwise"))
 
 
 def trials(case: Case, context: Context) -> Iterator[Trial]:
-    op, scope, way = _meaning(case.op, case.params), context.settings.scope, case.params.get("call", "")
+    op = _meaning(case.op, case.fmt, case.params)
+    scope, way = context.settings.scope, case.params.get("call", "")
     case, formats = replace(case, op=op), op.argument_formats(case.fmt)
     compiles = bool(context.traits.compile_seconds)
     if scope.shapes or (scope.no_broadcasting and way in _POSITIONS):
@@ -111,6 +122,10 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
         for first, rest in _MIXED[case.fmt.name][: 1 if compiles else None]:
             sent = [FORMATS[first if at == free[0] else rest] if at in free else f for at, f in enumerate(formats)]
             yield from _trial(case, context, f"{first} with {rest}", sent)
+    elif way == "bounds":
+        for row, omitted in inputs.bounds(case.fmt):
+            written = tuple(None if at == omitted else value for at, value in zip(_POSITIONS[way], row, strict=True))
+            yield from _trial(case, context, f"Python integers {written}", formats, _POSITIONS[way], [row], omitted)
     elif way in _POSITIONS:
         positions = tuple(at % len(formats) for at in _POSITIONS[way])
         yield from _with_scalars(case, context, positions, few=compiles)
@@ -132,7 +147,7 @@ def _with_scalars(case: Case, context: Context, positions: tuple[int, ...], *, f
 
 def _trial(
     case: Case, context: Context, label: str, sent: Sequence[Format], positions: tuple[int, ...] = (),
-    rows: Sequence[Scalars] = ((),),
+    rows: Sequence[Scalars] = ((),), omitted: int | None = None,
 ) -> Iterator[Trial]:  # fmt: skip
     """Nothing if the op's entry and the scope leave no point."""
     op, scope = cast(Elementwise, case.op), context.settings.scope
@@ -141,8 +156,9 @@ def _trial(
     # Integers are judged in 64 bits, which hold the scalars that their own dtype does not.
     wide = FORMATS["int64"] if positions and not case.fmt.inexact else case.fmt
     formats = op.argument_formats(wide)
+    column = inputs.column if case.fmt.inexact or "call" in case.params else inputs.column_of_digits
     columns = [
-        into_scope(scope, name, inputs.column(narrow, at)).astype(fmt.dtype)
+        into_scope(scope, name, column(narrow, at)).astype(fmt.dtype)
         for at, (name, narrow, fmt) in enumerate(zip(op.argument_names, sent, formats, strict=True))
     ]
     kept: list[tuple[Scalars, list[Array]]] = []
@@ -159,7 +175,7 @@ def _trial(
     cotangent = None if case.check == "forward" else cotangents(case.fmt, args[0].size).reshape(shape)
     trial = FormTrial(
         case, context, Arrangement("vector", args, cotangent), added=np.array([changes_the_points(scope)]),
-        judged_in=wide, sent=tuple(sent), positions=positions, scalars=tuple(row for row, _ in kept),
+        judged_in=wide, sent=tuple(sent), positions=positions, scalars=tuple(row for row, _ in kept), omitted=omitted,
     )  # fmt: skip
     if trial.judges:
         yield trial.as_form(label)

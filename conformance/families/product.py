@@ -174,7 +174,13 @@ class _Run:
     def _own_reference(self, wrt: tuple[int, ...]) -> ArrayReference:
         if wrt not in self._references:
             a, b = self._matrices()
-            self._references[wrt] = self._reference(a, b, wrt)
+            reference = self._reference(a, b, wrt)
+            if self.array_call.in_tf32:
+                # A cut moves a subnormal as far as it moves the least normal value.
+                tiny = self.array_call.case.fmt.tiny
+                a, b = (np.where((x != 0) & (np.abs(x) < tiny), tiny, x) for x in (a, b))
+                reference = replace(reference, scale=self._reference(a, b, wrt).scale)
+            self._references[wrt] = reference
         return self._references[wrt]
 
     def _reference(self, a: Array, b: Array, wrt: tuple[int, ...]) -> ArrayReference:

@@ -37,6 +37,18 @@ def column(fmt: Format, position: int) -> Array:
     return fmt.array(np.concatenate([fixed, np.stack(blocks, axis=1).ravel()])[:LENGTH])
 
 
+def column_of_digits(fmt: Format, position: int) -> Array:
+    """Integers of every decimal length, ties for rounding to tens and to thousands, and numbers next to those."""
+    draws, (lowest, largest) = Draws(0, position), fmt.integer_range
+    digits = "".join(map(str, draws.integers(1, 9, len(str(largest)))))
+    any_length = [int(digits[:length]) for length in range(1, len(digits) + 1)]
+    large = largest // 4000 * 2000
+    ties = [start + half for start in (0, large) for half in (5, 15, 500, 1500)]
+    magnitudes = [0, *ties, *any_length, *(tie + step for tie in ties for step in (-1, 1))]
+    values = [sign * size for size in magnitudes for sign in (1, -1) if lowest <= sign * size <= largest]
+    return np.resize(np.array(values, fmt.dtype), LENGTH)
+
+
 def held_by(formats: Sequence[Format], values: Sequence[float]) -> list[Scalars]:
     """Each value that the first format holds. For two formats, each with the next larger one, as bounds are."""
     usable = [value for value in values if all(_holds(fmt, value) for fmt in formats)]
@@ -52,6 +64,19 @@ def outside(formats: Sequence[Format], *, few: bool) -> list[Scalars]:
     if len(formats) == 1:
         return [(value,) for value in values]
     return [pair for pair in product([-far, 2, far], repeat=2) if pair[0] < pair[1]]
+
+
+def bounds(fmt: Format) -> list[tuple[Scalars, int | None]]:
+    """A lower and an upper bound, and the position of the one that is left out, if any.
+
+    A library that refuses a bound far outside the dtype may still let one that is just outside wrap around.
+    """
+    lowest, largest = fmt.integer_range
+    far = 2 ** (fmt.bits + 1) + 5
+    lower_only = [((low, largest), 2) for low in (2, lowest - 1, lowest - 5, -far)]
+    upper_only = [((lowest, high), 1) for high in (2, largest + 1, largest + 5, far)]
+    both = [((lowest - 1, 7), None), ((2, largest + 1), None), ((lowest - 1, largest + 1), None)]
+    return [*lower_only, *upper_only, *both]
 
 
 def _holds(fmt: Format, value: float) -> bool:

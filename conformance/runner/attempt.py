@@ -3,6 +3,7 @@
 import hashlib
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -120,6 +121,7 @@ class Attempt:
                 tally.leave_out(_points(trial), "the call gave no values that can be compared")
             else:
                 self._score(trial, outcome, arrays, spoilt=spoil_the_values(faults))
+                self._score_second(trial, outcome)
         known = self.explainers | {tally.trial: trial.explain}
         self.explainers = {point.trial: known[point.trial] for point in tally.witnesses()}
         return arrays is not None
@@ -134,6 +136,14 @@ class Attempt:
         self.result_dtype = self.result_dtype or outcome.declared_dtype or trial.expect[0][0].name
         for array in outcome.arrays:
             self.digest.update(b"" if isinstance(array, NoGradient) else array.tobytes())
+
+    def _score_second(self, trial: Trial, outcome: Values) -> None:
+        """Sums in another order round otherwise, so each answer need only be right."""
+        if outcome.second is None:
+            return
+        second = replace(outcome, arrays=outcome.second)
+        if (arrays := as_expected(second, trial.expect)) is not None:
+            self._score(trial, second, arrays, spoilt=False)
 
     def _require_gradients(self, trial: Trial, outcome: Values) -> None:
         """Code that silently leaves a gradient out trains wrongly. Code with none has none to offer, unless asked."""

@@ -9,6 +9,7 @@ from conformance.backends.protocol import Failure, OpName, Step, Target
 from conformance.backends.registry import traits
 from conformance.catalog.array_formula import ArrayFormula
 from conformance.catalog.elementwise import Elementwise
+from conformance.catalog.forms import form_of
 from conformance.catalog.op import Op
 from conformance.catalog.tables import Catalog
 from conformance.errors import UsageError, require_known, unknown
@@ -64,8 +65,9 @@ def plan(
         formats = [FORMATS[d] for d in ([d for d in op.possible_dtypes if d in dtypes] if dtypes else usual[op.name])]
         others: list[Case] = []
         if forms and isinstance(op, Elementwise):
-            variants += [params for fmt in formats for params in call_forms.variants(op, fmt)]
-            others = _in_other_forms(op, formats, checks, selection, catalog)
+            further = [FORMATS[d] for d in call_forms.further_dtypes(op) if not dtypes or d in dtypes]
+            variants += [params for fmt in formats + further for params in call_forms.variants(op, fmt)]
+            others = _in_other_forms(op, formats + further, checks, selection, catalog)
         for fmt in [] if others and selection.params else formats:
             for params in family.variants(op, fmt):
                 variants.append(params)
@@ -73,8 +75,7 @@ def plan(
                     offered = [check for check in checks if check in family.checks(op, fmt, params)]
                     if selection.quick and not dtypes and not selection.params:
                         offered = [check for check in offered if family.in_quick(op, fmt, params, check)]
-                    # A user's norm may be Euclidean alone, so it gets another order only if that is asked for.
-                    is_unasked = op.family == "reduction" and params and not selection.params
+                    is_unasked = _is_on_request(op, fmt, params) and not selection.params
                     targets = [target for target in selection.targets if not (target.impl and is_unasked)]
                     cases += [Case(t, op, name, fmt, check, params) for t in targets for check in offered]
         cases += others
@@ -87,6 +88,13 @@ def plan(
     notes += _checks_that_do_not_apply(selection, cases)
     order = {target: position for position, target in enumerate(selection.targets)}
     return sorted(cases, key=lambda case: order[case.target])
+
+
+def _is_on_request(op: Op, fmt: Format, params: Params) -> bool:
+    """Whether sound code may lack this case, as a user's norm may be Euclidean alone."""
+    if form := form_of(op.name, fmt.name, params):
+        return form.on_request
+    return op.family == "reduction" and bool(params)
 
 
 def _in_other_forms(

@@ -13,6 +13,7 @@ from conformance.runner.plan import plan
 from conformance.runner.request import Options, resolve
 
 # Library and release -> op, check, dtype, inputs, least severity. A vector path is AVX2's or AVX-512's.
+# A quick run, whose inputs are a part of a full run's, must find each fault that is not marked `full`.
 FAULTS = {
     ("numpy", "2.4"): ["log1p forward complex128 1e-18+1e-18j inaccurate"],
     ("scipy", "1.17"): ["i1 forward float64 713 wrong", "hyp2f1 forward float64 150,150,400,-0.5 wrong"],
@@ -23,7 +24,7 @@ FAULTS = {
         "log_sigmoid grad2 float64 40 inaccurate",
         "silu grad2 float64 40.41 inaccurate",
         "ndtr forward float64 -10 inaccurate",
-        "floor_divide forward bfloat16 560,3 inaccurate",
+        "floor_divide forward bfloat16 560,3 inaccurate full",
         "exp2 grad2 float64 1024 wrong",
         "sinh forward float32 89 wrong vector",
         "remainder forward float64 1e308,0.5 wrong vector",
@@ -43,7 +44,7 @@ FAULTS = {
         "log1p forward complex128 infj minor",
         "zeta forward float32 5,-9.59183673 wrong",
     ],
-    ("tensorflow:xla", "2.22"): ["maximum forward float16 -0.0905,nan wrong", "relu6 forward float32 nan wrong"],
+    ("tensorflow:xla", "2.22"): ["maximum forward float16 -0.0905,nan wrong", "relu6 forward float32 nan wrong full"],
     ("onnxruntime", "1.32"): ["sigmoid forward float32 -18 inaccurate"],
 }
 
@@ -54,7 +55,6 @@ def executor():
         yield running
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "fault"),
     [
@@ -64,10 +64,11 @@ def executor():
     ],
 )
 def test_the_fault_is_found(executor, backend, fault):
-    op, check, dtype, inputs, severity, *needs_vectors = fault.split()
-    request = resolve(Options(backend=backend, op=op, dtype=dtype, check=check))
+    op, check, dtype, inputs, severity, *marks = fault.split()
+    request = resolve(Options(backend=backend, op=op, dtype=dtype, check=check, quick="full" not in marks))
+    executor.settings = request.settings
     (case,) = plan(request.selection, request.catalog)
-    if needs_vectors and executor.backend(case.target).info.cpu_path not in ("AVX2", "AVX512"):
+    if "vector" in marks and executor.backend(case.target).info.cpu_path not in ("AVX2", "AVX512"):
         pytest.skip("the fault is in the x86 vector path")
     quantity = Quantity(case.op, case.fmt)
     point = [fmt.parse(text).reshape(1) for fmt, text in zip(quantity.formats, inputs.split(","), strict=True)]

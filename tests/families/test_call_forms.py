@@ -6,7 +6,7 @@ import sys
 import pytest
 from array_runs import faults, needs
 
-from conformance.catalog.keywords import _table
+from conformance.catalog.forms import _table
 from conformance.runner.executor import Executor
 from conformance.runner.request import options_from, resolve
 from conformance.search.driver import searchable
@@ -19,6 +19,24 @@ def sound_clip(x, low, high):
 
 def wraps_its_bounds(x, low, high):
     return np.minimum(np.maximum(x, np.array(low).astype(x.dtype)), np.array(high).astype(x.dtype))
+
+def checks_only_far_bounds(x, low, high):
+    if max(abs(low or 0), abs(high or 0)) > 2 ** (8 * x.itemsize):
+        raise OverflowError
+    return np.clip(x, *(None if end is None else np.array(end).astype(x.dtype) for end in (low, high)))
+
+def sound_with_one_bound(x, low, high):
+    return np.clip(x.astype(np.int64), low, high).astype(x.dtype)
+
+def rounds_exactly(x, decimals):
+    return np.array([round(int(value), decimals) for value in x], x.dtype)
+
+def rounds_ties_up(x, decimals):
+    unit = 10 ** -decimals
+    return np.array([(int(value) + unit // 2) // unit * unit for value in x], x.dtype)
+
+def rounds_in_float32(x, decimals):
+    return np.round(x.astype(np.float32), decimals).astype(x.dtype)
 
 def saturates(x, y):
     return np.clip(x.astype(np.int64) + y, -128, 127).astype(np.int8) if abs(y) > 127 else x + y
@@ -74,6 +92,14 @@ def kernel(tmp_path):
     [
         ("sound_clip", "clip", "int8", "call=scalars", "pass"),
         ("wraps_its_bounds", "clip", "int8", "call=scalars", "fail"),
+        ("sound_with_one_bound", "clip", "uint16", "call=bounds", "pass"),
+        ("checks_only_far_bounds", "clip", "uint16", "call=bounds", "fail"),
+        ("checks_only_far_bounds", "clip", "int32", "call=bounds", "fail"),
+        ("rounds_exactly", "round", "int64", "decimals=-3", "pass"),
+        ("rounds_exactly", "round", "uint64", "decimals=-1", "pass"),
+        ("rounds_exactly", "round", "int8", "decimals=-1", "pass"),
+        ("rounds_ties_up", "round", "int32", "decimals=-1", "fail"),
+        ("rounds_in_float32", "round", "int32", "decimals=2", "fail"),
         ("saturates", "add", "int8", "call=scalar", "pass"),
         ("widens", "add", "int8", "call=scalar", "pass"),
         ("casts_to_the_first", "add", "float32", "call=mixed", "fail"),
@@ -111,8 +137,8 @@ def test_only_a_run_of_a_library_has_forms_unasked(tmp_path):
     assert not any(case.params for case in resolve(options_from({"backend": "numpy", "op": "add"})).cases())
 
 
-def test_every_keyword_entry_is_a_valid_op():
-    entries = [op for listed in _table().values() for _, op in listed]
+def test_every_form_is_a_valid_op():
+    entries = [form.op for listed in _table().values() for form in listed]
     for op in entries:
         op.verify()
     assert len(entries) > len(_table())

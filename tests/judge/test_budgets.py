@@ -232,8 +232,7 @@ def test_tensorfloat_32_is_allowed_only_when_asked_for():
 
     plain = ("transpose_a=false", "transpose_b=false")
     assert faults(run("matmul", "float32", kernel=kernel, param=plain))
-    found = faults(run("matmul", "float32", kernel=kernel, param=plain, tf32=True))
-    assert {finding.region for finding in found} <= {"tiny, short"}  # the cut takes all the digits of a subnormal
+    assert not faults(run("matmul", "float32", kernel=kernel, param=plain, tf32=True))
     assert faults(run("matmul", "float32", kernel=lambda a, b, **_: kernel(a, b) * 1.01, param=plain, tf32=True))
 
 

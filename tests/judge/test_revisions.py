@@ -1,4 +1,4 @@
-"""What revision 3 finds anew must not fail a gate that revision 2 recorded, and all else still must."""
+"""What a revision finds anew must not fail a gate that an earlier one recorded, and all else still must."""
 
 import pytest
 
@@ -7,9 +7,10 @@ from conformance.results import Environment, Finding, Result
 
 
 def status(tmp_path, revision, op, check="forward", params=None, region="ordinary, short", known="", **fields):
+    dtype = fields.pop("dtype", "float32")
     (path := tmp_path / "known.toml").write_text(f"format = 2\n[recorded.numpy]\nrevision = {revision}\n{known}")
     fields = {"kind": "accuracy", "severity": "wrong", "cells": {region: (1e6, 1e5)}} | fields
-    names = {"backend": "numpy", "mode": "eager", "dtype": "float32", "op": op, "check": check, "params": params or {}}
+    names = {"backend": "numpy", "mode": "eager", "dtype": dtype, "op": op, "check": check, "params": params or {}}
     result = Result(**names, status="fail", points=1, findings=[Finding(region=region, **fields)])
     Gate(path).apply(result, Environment(), 0, "default")
     return result.status
@@ -52,3 +53,19 @@ def test_more_lost_slopes_in_a_known_cell_may_be_where_the_value_overflows(tmp_p
     case |= {"region": "1 <= x < 1024", "cells": {"x:10": (1e6, 1e5)}, "tails": {"x:10": [2000, 600, 600, 600]}}
     found = [status(tmp_path, revision, "exp2", check, remoteness=0.2, **case) for revision in (2, 3)]
     assert found == [with_revision_2, "fail"]
+
+
+@pytest.mark.parametrize(
+    ("case", "with_revision_3"),
+    [
+        ({"op": "clip", "dtype": "uint8", "params": {"call": "bounds"}}, "unreviewed"),
+        ({"op": "round", "dtype": "int64", "params": {"decimals": -1}}, "unreviewed"),
+        ({"op": "conv", "params": {"call": "cropped"}}, "unreviewed"),
+        ({"op": "avg_pool", "params": {"call": "long-windows"}}, "unreviewed"),
+        ({"op": "clip", "dtype": "uint8", "params": {"call": "scalars"}}, "fail"),
+        ({"op": "round", "params": {"decimals": -1}}, "fail"),
+        ({"op": "conv"}, "fail"),
+    ],
+)
+def test_only_the_cases_that_revision_4_brought_are_spared(tmp_path, case, with_revision_3):
+    assert (status(tmp_path, 3, **case), status(tmp_path, 4, **case)) == (with_revision_3, "fail")

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from conformance.catalog.forms import form_of
 from conformance.catalog.tables import load_catalog
 from conformance.inputs.harder import ALL_SMALL
 from conformance.judge.tally import BLIND
@@ -22,6 +23,10 @@ def first_revision(result: Result) -> int:
         return 1
     if result.check == "jvp2" or op is None:
         return 3 if result.check == "jvp2" else 1
+    if form := form_of(result.op, result.dtype, result.params):
+        return max(form.op.since, 3)
+    if result.params.get("call") == "bounds":
+        return 4
     if op.family == "elementwise":
         return 3 if result.params else op.since
     return 3 if result.check in SECOND_ORDER or "ord" in result.params else op.since

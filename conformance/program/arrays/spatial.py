@@ -12,6 +12,8 @@ from conformance.program.arrays.formulas import clip, widened
 from conformance.program.arrays.node import BOOL, INDEX, Node, apply, cast, constant, where
 
 Sizes = int | Sequence[int]
+# An axis may also have one width for each of its ends.
+Padding = int | Sequence[Sizes]
 # The slope of each cubic kernel at 1.
 _CUBICS = {"cubic": -0.75, "keys": -0.5}
 
@@ -20,8 +22,9 @@ def _each(sizes: Sizes, x: Node) -> tuple[int, ...]:
     return (sizes,) * (x.ndim - 2) if isinstance(sizes, int) else tuple(sizes)
 
 
-def convolve(x: Node, weight: Node, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int) -> Node:
-    widths = [(width, width) for width in _each(padding, x)]
+def convolve(x: Node, weight: Node, stride: Sizes, padding: Padding, dilation: Sizes, groups: int) -> Node:
+    by_axis = _each(padding, x) if isinstance(padding, int) else padding
+    widths = [(width, width) if isinstance(width, int) else width for width in by_axis]
     return reducing.convolve(x, weight, widths, _each(stride, x), _each(dilation, x), groups)
 
 

@@ -1,5 +1,7 @@
 """What the spellings of several libraries need."""
 
+from typing import Any
+
 from conformance.backends.spelling import Site, Spelling, Unsupported
 
 
@@ -16,6 +18,20 @@ def each(site: Site, name: str) -> list[int]:
     """A parameter's value along each axis of space."""
     value = site[name]
     return [value] * dimensions(site) if isinstance(value, int) else list(value)
+
+
+def padding_pairs(site: Site) -> list[tuple[int, int]]:
+    """The padding before and after each axis of space."""
+    widths: list[Any] = each(site, "padding")
+    return [(width, width) if isinstance(width, int) else tuple(width) for width in widths]
+
+
+def is_evenly_padded(site: Site) -> bool:
+    return all(isinstance(width, int) for width in each(site, "padding"))
+
+
+def is_cut(site: Site) -> bool:
+    return min(map(min, padding_pairs(site))) < 0
 
 
 def require(condition: object, reason: str) -> None:

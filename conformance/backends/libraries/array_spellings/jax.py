@@ -5,6 +5,7 @@ from conformance.backends.libraries.array_spellings.common import (
     each,
     has,
     has_aligned_corners,
+    padding_pairs,
     require,
 )
 from conformance.backends.libraries.array_spellings.numpy import standard
@@ -29,8 +30,7 @@ def _with_bias(site: Site, source: str) -> str:
 
 
 def _conv(site: Site) -> str:
-    padding = [(width, width) for width in each(site, "padding")]
-    options = f"{each(site, 'stride')}, {padding}, rhs_dilation={each(site, 'dilation')}"
+    options = f"{each(site, 'stride')}, {padding_pairs(site)}, rhs_dilation={each(site, 'dilation')}"
     source = f"jax.lax.conv_general_dilated({{0}}, {{1}}, {options}, feature_group_count={{groups}})"
     return _with_bias(site, site.fill(source))
 

@@ -6,7 +6,9 @@ from conformance.backends.libraries.array_spellings.common import (
     from_last,
     has,
     has_aligned_corners,
+    is_evenly_padded,
     only_with,
+    padding_pairs,
     require,
     to_last,
 )
@@ -33,8 +35,12 @@ def _convolution(function: str, filters: str) -> Spelling:
     def spell(site: Site) -> str:
         require(function == "conv" or site["groups"] == 1, "MLX's conv_transpose has no groups")
         weight = f"{{1}}{filters}.transpose({to_last(site)})"
-        options = _sizes(site, "stride", "padding", "dilation")
-        source = f"mx.{function}{dimensions(site)}d(IMAGE, {weight}, {options}, groups={{groups}})"
+        if is_evenly_padded(site):
+            name, options = f"{function}{dimensions(site)}d", _sizes(site, "stride", "padding", "dilation")
+        else:
+            ends = tuple(map(list, zip(*padding_pairs(site), strict=True)))
+            name, options = "conv_general", f"{each(site, 'stride')}, {ends}, {each(site, 'dilation')}"
+        source = f"mx.{name}(IMAGE, {weight}, {options}, groups={{groups}})"
         return _on_image(site, source + " + {2}" * has(site, 2))
 
     return spell

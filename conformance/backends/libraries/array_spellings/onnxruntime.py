@@ -5,7 +5,9 @@ from conformance.backends.libraries.array_spellings.common import (
     each,
     has,
     has_aligned_corners,
+    is_cut,
     only_with,
+    padding_pairs,
     require,
     rope_table,
 )
@@ -29,7 +31,9 @@ def _norm(operator: str, axis: int, more: str = "") -> Spelling:
 
 
 def _window(site: Site) -> str:
-    sizes = f"strides={each(site, 'stride')}, pads={each(site, 'padding') * 2}"
+    require(not is_cut(site), "ONNX's padding cannot be negative")
+    before, after = zip(*padding_pairs(site), strict=True)
+    sizes = f"strides={each(site, 'stride')}, pads={[*before, *after]}"
     return sizes + (f", dilations={each(site, 'dilation')}" if "dilation" in site.given else "")
 
 

@@ -6,7 +6,9 @@ from conformance.backends.libraries.array_spellings.common import (
     from_last,
     has,
     has_aligned_corners,
+    is_cut,
     only_with,
+    padding_pairs,
     require,
     to_last,
 )
@@ -30,7 +32,8 @@ def _with_bias(site: Site, source: str) -> str:
 def _conv(site: Site) -> str:
     stride, dilation = each(site, "stride"), each(site, "dilation")
     require(min(max(stride), max(dilation)) == 1, "TensorFlow's convolution takes a stride or a dilation, not both")
-    image = f"tf.pad(IMAGE, {[[width, width] for width in (0, *each(site, 'padding'), 0)]})"
+    require(not is_cut(site), "TensorFlow's padding cannot be negative")
+    image = f"tf.pad(IMAGE, {[[0, 0], *map(list, padding_pairs(site)), [0, 0]]})"
     return _on_image(
         site, _with_bias(site, f"tf.nn.convolution({image}, {_filters(site)}, {stride}, dilations={dilation})")
     )

@@ -1,6 +1,12 @@
 """PyTorch's spellings."""
 
-from conformance.backends.libraries.array_spellings.common import dimensions, has, has_aligned_corners, require
+from conformance.backends.libraries.array_spellings.common import (
+    dimensions,
+    has,
+    has_aligned_corners,
+    is_evenly_padded,
+    require,
+)
 from conformance.backends.spelling import Site, Spelling
 
 _F = "torch.nn.functional."
@@ -15,6 +21,13 @@ def _attention(site: Site) -> str:
     mask = "{3}" if has(site, 3) else "{4}"
     options = f"{mask}, is_causal={{causal}}, scale={{scale}}{grouped}"
     return site.fill(f"{_F}scaled_dot_product_attention({{0}}, {{1}}, {{2}}, {options})")
+
+
+def _conv(site: Site) -> str:
+    require(is_evenly_padded(site), "PyTorch's convolution pads both ends of an axis alike")
+    return site.fill(
+        f"{_F}conv{dimensions(site)}d({{0}}, {{1}}, {{2}}, {{stride}}, {{padding}}, {{dilation}}, {{groups}})"
+    )
 
 
 def _cross_entropy(site: Site) -> str:
@@ -53,7 +66,7 @@ SPELLINGS: dict[str, Spelling] = {
     "cross_entropy": _cross_entropy,
     "binary_cross_entropy_with_logits": _F + "binary_cross_entropy_with_logits({0}, {1}, reduction={reduction})",
     "kl_div": _kl_div,
-    "conv": _by_dimensions("conv", "{0}, {1}, {2}, {stride}, {padding}, {dilation}, {groups}"),
+    "conv": _conv,
     "conv_transpose": _by_dimensions("conv_transpose", "{0}, {1}, {2}, {stride}, {padding}, 0, {groups}, {dilation}"),
     "avg_pool": _by_dimensions("avg_pool", "{0}, {window}, {stride}, {padding}, {ceil_mode}, {count_padding}"),
     "adaptive_avg_pool": _by_dimensions("adaptive_avg_pool", "{0}, {size}"),

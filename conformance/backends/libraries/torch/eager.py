@@ -1,6 +1,7 @@
 """PyTorch in eager mode."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from inspect import isfunction, signature
 from operator import attrgetter
 
@@ -11,7 +12,7 @@ from torch.autograd import forward_ad
 from conformance.backends import cpu
 from conformance.backends.base import Backend, Failed, Function, Tensor, function_of
 from conformance.backends.libraries.array_spellings.torch import SPELLINGS
-from conformance.backends.protocol import Failure
+from conformance.backends.protocol import Failure, OpName
 from conformance.backends.refusals import Refusals, describe
 from conformance.backends.reproducer import Script
 from conformance.backends.spelling import (
@@ -159,7 +160,9 @@ class Torch(Backend):
             "|[Ee]xpected a floating point|Expected both inputs to be Half, Float or Double"
             "|is not yet implemented for|with two bool tensors is not supported"
             "|Promotion for .* is not supported|is intended to be used with"
-            "|is not currently implemented for the MPS device|Could not run .* '(CUDA|MPS|XPU)' backend",
+            "|is not currently implemented for the MPS device|Could not run .* '(CPU|CUDA|MPS|XPU)' backend"
+            "|_mm is (only|not) supported on|Rowwise scaling is not|_scaled_mm only supports per-tensor"
+            "|high precision output types are supported",
             "TypeError": "the MPS framework doesn't support|to the MPS backend but it does not have support",
         },
         modes={
@@ -181,9 +184,28 @@ class Torch(Backend):
         if self.device.type == "meta":
             raise UsageError("torch's device 'meta' holds no values")
         torch.set_num_threads(1)
+        self._make_device_current()
         for name, value in self._switches().items():
             owner, _, switch = name.rpartition(".")
             setattr(attrgetter(owner)(torch.backends), switch, value)
+
+    def _make_device_current(self) -> None:
+        """Triton launches on the current device, whatever device its tensors are on."""
+        if select := getattr(torch.get_device_module(self.device), "set_device", None):
+            select(self.device)
+
+    @contextmanager
+    def calling(self, op: OpName) -> Iterator[None]:
+        self._make_device_current()
+        # On a CPU with AMX, PyTorch hands float8 products to oneDNN even if oneDNN is kept from AMX, and that raises.
+        if op.name != "scaled_matmul" or not cpu.onednn_lacks_amx():
+            yield
+            return
+        before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+        try:
+            yield
+        finally:
+            torch.backends.mkldnn.enabled = before
 
     def _switches(self) -> dict[str, bool]:
         """Under `torch.backends`. By default, CUDA may add up a product of 16-bit floats in 16 bits."""
