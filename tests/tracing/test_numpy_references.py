@@ -6,10 +6,12 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.linalg
 import scipy.special
 from numpy import zeros
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
+from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 from traced_references import arguments_for, cases, lines_of, statuses
 
@@ -19,6 +21,7 @@ from conformance.program.arrays.node import placeholder
 from conformance.tracing.numpy.tracer import trace
 
 SHAPES = {"x": (4, 6), "y": (4, 6), "w": (6, 5), "v": (6,), "m": (4, 4)}
+ERFC = np.vectorize(math.erfc)
 
 
 def arrays(dtype="float32"):
@@ -132,6 +135,25 @@ TRACED = {
     "movers": lambda x, y: np.tile(x, (2, 1)) + np.repeat(x, 2, 0) + np.vstack([np.tril(x), np.roll(y, 2, 1)]),
     "pad": lambda x: np.pad(x, 1) + np.pad(x, 1, "reflect") + np.pad(x, 1, constant_values=2),
     "statistics": lambda x, v: np.average(x, 1, abs(v)) + np.nanmean(x, 1) + np.ptp(x, 1) + np.diff(x, 2)[:, 0],
+    "quantiles": lambda x: (
+        np.median(x, 1) + np.percentile(x, [10, 75], axis=1) + np.quantile(x, 0.3) + np.median(x[0, :5])
+    ),
+    "interp": lambda x, v: np.interp(x, np.sort(v), v * v) + np.interp(x, [-1, 0, 1], [3, 1, 2], right=7),
+    "covariance": lambda x, y: np.cov(x) + np.corrcoef(y[:2], x[:2]) + np.cov(x.T, rowvar=False, ddof=0),
+    "without NaN": lambda x: np.nanstd(x, 1, ddof=1) + np.nanmax(np.where(x > 1, np.nan, x), 1) + np.nanmin(x),
+    "calculus": lambda x, v: np.trapezoid(x, v)[:, None] + np.gradient(x, 0.5, axis=1) + np.gradient(v),
+    "kron and cross": lambda x, v: np.kron(x[:2, :3], v[:2]) + np.cross(x[0].reshape(2, 3), v[:3]).ravel(),
+    "polyfit": lambda v, w: np.vander(v, 3) @ np.polyfit(v, w, 2),
+    "bincount": lambda i, m: np.bincount(i, m[0], 5),
+    "diagonals": lambda m: np.einsum("ii->i", m * m) + np.einsum("ii,ij->j", m, m),
+    "norms": lambda x: sum(np.linalg.norm(x, p, 1) for p in (None, 0, 1, 3, -np.inf)) + np.linalg.vector_norm(x, ord=1),
+    "matrix norms": lambda x, m: sum(np.linalg.norm(x, p) for p in ("nuc", 2, -2, 1, -np.inf)) + np.linalg.cond(m, 1),
+    "matrix powers": lambda m: np.linalg.multi_dot([np.linalg.matrix_power(m, n) for n in (5, -2, 0)]),
+    "distances": lambda x, y: cdist(x, y) + cdist(x, y, "cityblock"),
+    "logistic": lambda x: scipy.special.logit(abs(x) / 3) + scipy.special.log_expit(x) + scipy.special.entr(abs(x)),
+    "math": lambda x: np.vectorize(math.erf)(x) + ERFC(x / 2),
+    "sinc": lambda x: np.sinc(x) + np.logaddexp.reduce(x),
+    "SciPy's fft": lambda x: scipy.fft.irfft(scipy.fft.rfft(x, 8) ** 2),
     "polyval": lambda v, m: np.polyval(v, m / 4) + np.trace(m),
     "fft": lambda x, y: np.fft.irfft(np.fft.rfft(x, 8) * np.fft.rfft(y, 8)),
     "fft2": lambda x, y: np.fft.fftshift(np.fft.ifft2(x)) + np.fft.irfft2(np.fft.rfft2(y) ** 2),
@@ -160,11 +182,10 @@ def test_float32(function):
 @pytest.mark.parametrize(
     ("function", "name"),
     [
-        (lambda m, x: np.linalg.solve(m, x), "numpy.linalg.solve"),
-        (lambda m: scipy.linalg.expm(m / 8), "scipy.linalg.expm"),
-        (lambda x: np.median(x, 1), "numpy.median"),
+        (lambda m: scipy.linalg.sinm(m / 8), "scipy.linalg.sinm"),
+        (lambda x: np.nanmedian(x, 1), "numpy.nanmedian"),
         (lambda x: np.pad(x, 1, "reflect", reflect_type="odd"), "numpy.pad"),
-        (lambda x: np.vectorize(math.erf)(x), "numpy.vectorize"),
+        (lambda x: np.vectorize(lambda a: math.erf(a / 2))(x).astype(x.dtype), "numpy.vectorize"),
     ],
 )
 def test_the_result_names_what_the_library_computed(function, name):

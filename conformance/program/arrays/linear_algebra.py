@@ -12,15 +12,29 @@ from conformance.program.arrays import moving
 from conformance.program.arrays.node import BOOL, INDEX, Node, apply, cast, constant, make, promoted, where
 from conformance.program.arrays.reducing import matmul, reduce, with_error
 
-FACTORISATIONS = ("solve", "determinant", "cholesky", "orthonormal", "eigenvectors", "spectrum")
+FACTORISATIONS = ("solve", "determinant", "lu", "cholesky", "orthonormal", "eigenvectors", "spectrum")
 # Taylor's series to this degree is exact in 64 bits up to a norm of 1, and the squarings reach a norm of 256.
 _EXP_DEGREE, _EXP_SQUARINGS = 20, 8
 _PADE_ROUNDINGS = 128
+# All the minors of an n by n matrix have n^4 elements.
+_MOST_FOR_MINORS = 16
 
 
-def by_norm(a: Node) -> Node:
+def _with_error(a: Node, roundings: float, axes: tuple[int, ...]) -> Node:
+    """A library errs on a constant matrix too, where `with_error` leaves a constant as it is."""
+    if a.is_variable or not a.fmt.inexact:
+        return with_error(a, roundings, axes)
+    return Node("with_error", (a,), a.shape, a.fmt, roundings=roundings, axes=axes)
+
+
+def by_norm(a: Node, times: float = 1) -> Node:
     n = max(a.shape[-2:])
-    return with_error(a, max(2 * math.sqrt(n), n), (a.ndim - 2, a.ndim - 1))
+    return _with_error(a, times * max(2 * math.sqrt(n), n), (a.ndim - 2, a.ndim - 1))
+
+
+def by_element(a: Node) -> Node:
+    """For substitution, which is exact for a matrix whose every element is a little off. Zeros stay."""
+    return _with_error(a, 2 * math.sqrt(max(a.shape[-2:])), ())
 
 
 def adjoint(a: Node) -> Node:
@@ -35,19 +49,49 @@ def lower_triangle(a: Node, offset: int = 0) -> Node:
     return where(constant(np.tri(a.shape[-2], a.shape[-1], offset), BOOL), a, 0)
 
 
+def upper_triangle(a: Node, offset: int = 0) -> Node:
+    return where(constant(np.tri(a.shape[-2], a.shape[-1], offset - 1), BOOL), 0, a)
+
+
 def diagonal(a: Node) -> Node:
     """As a row."""
     return reduce("sum", where(identity(a.shape[-1]), a, 0), [a.ndim - 2])
 
 
-def _solve(a: Node, b: Node) -> Node:
+def _solve(a: Node, b: Node, **params: bool) -> Node:
     fmt, stack = promoted(a, b), np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = (moving.full((*stack, *x.shape[-2:]), x, fmt) for x in (a, b))
-    return make("solve", [a, b], b.shape, fmt)
+    return make("solve", [a, b], b.shape, fmt, **params)
 
 
 def solve(a: Node, b: Node) -> Node:
     return by_norm(_solve(by_norm(a), b))
+
+
+def solve_triangular(a: Node, b: Node, *, lower: bool) -> Node:
+    """`a` has zeros in its other triangle."""
+    if not lower:
+        return by_norm(_solve(by_element(a), b, is_upper=True))
+    # In reverse order it is upper triangular, and elimination finds nothing to pivot.
+    x = solve_triangular(moving.flip(a, [a.ndim - 2, a.ndim - 1]), moving.flip(b, [b.ndim - 2]), lower=False)
+    return moving.flip(x, [x.ndim - 2])
+
+
+def transposed_solve(node: Node, cotangent: Node) -> Node:
+    a = adjoint(node.operands[0])
+    return solve_triangular(a, cotangent, lower=True) if node.params.get("is_upper") else solve(a, cotangent)
+
+
+def lu(a: Node) -> Node:
+    """L below the diagonal and U on and above it, with no pivoting."""
+    return make("lu", [by_norm(a)], a.shape, a.fmt)
+
+
+def unpacked(packed: Node) -> tuple[Node, Node]:
+    """The L and the U of `lu`."""
+    k = min(packed.shape[-2:])
+    left, top = moving.along(packed, packed.ndim - 1, 0, k), moving.along(packed, packed.ndim - 2, 0, k)
+    return where(constant(np.eye(left.shape[-2], k), BOOL), 1, lower_triangle(left, -1)), upper_triangle(top)
 
 
 def determinant(a: Node) -> Node:
@@ -79,10 +123,11 @@ def spectrum(a: Node, u: Node, v: Node) -> Node:
     return apply("real", make("spectrum", [by_norm(a), u, v], shape, a.fmt))
 
 
-def exponential(a: Node) -> Node:
+def exponential(a: Node, squarings: int = _EXP_SQUARINGS) -> Node:
+    """NaN where the norm is over `2 ** squarings`."""
     a, one = by_norm(a), identity(a.shape[-1])
     norm = reduce("max", reduce("sum", apply("abs", a), [a.ndim - 1]), [a.ndim - 2])
-    halved = [norm > 2.0**step for step in range(_EXP_SQUARINGS)]
+    halved = [norm > 2.0**step for step in range(squarings)]
     a = a / cast(math.prod(where(is_large, 2, 1) for is_large in halved), a.fmt.part)
     power = moving.full(a.shape, one, a.fmt)
     for degree in range(_EXP_DEGREE, 0, -1):
@@ -91,7 +136,7 @@ def exponential(a: Node) -> Node:
     power = by_norm(where(halved[2], with_error(power, _PADE_ROUNDINGS, (a.ndim - 2, a.ndim - 1)), power))
     for is_large in halved:
         power = where(is_large, matmul(power, power), power)
-    return where(norm > 2.0**_EXP_SQUARINGS, math.nan, by_norm(power))
+    return where(norm > 2.0**squarings, math.nan, by_norm(power))
 
 
 def _cofactors(a: Node) -> Node:
@@ -105,14 +150,32 @@ def _cofactors(a: Node) -> Node:
     return by_norm(moving.reshape(determinant(minors), a.shape) * constant(signs, a.fmt))
 
 
+def _tangent_of_lu(packed: Node, da: Node) -> Node:
+    (m, n), rows, columns = packed.shape[-2:], packed.ndim - 2, packed.ndim - 1
+    # The identity makes both factors square.
+    square = [(0, 0)] * rows
+    lower, upper = unpacked(packed)
+    lower = where(identity(m), 1, moving.pad(lower, [*square, (0, 0), (0, m - min(m, n))]))
+    added = constant(np.diag(np.arange(n) >= m), BOOL)
+    upper = where(added, 1, moving.pad(upper, [*square, (0, n - min(m, n)), (0, 0)]))
+    inner = adjoint(solve_triangular(adjoint(upper), adjoint(solve_triangular(lower, da, lower=True)), lower=True))
+    parts = matmul(lower, lower_triangle(inner, -1)), matmul(upper_triangle(inner), upper)
+    return where(moving.positions(packed.shape, rows) > moving.positions(packed.shape, columns), *parts)
+
+
 def tangent_of(node: Node, da: Node | None, *others: Node | None) -> Node:
     a, one = node.operands[0], identity(node.shape[-1])
     if node.op == "solve":
         parts = [part for part in (others[0], da and -matmul(da, node)) if part]
-        return solve(a, sum(parts[1:], parts[0]))
+        b = sum(parts[1:], parts[0])
+        return solve_triangular(a, b, lower=False) if node.params.get("is_upper") else solve(a, b)
     assert da
+    if node.op == "lu":
+        return _tangent_of_lu(node, da)
     if node.op == "spectrum":
         return diagonal(matmul(adjoint(node.operands[1]), matmul(da, node.operands[2])))
+    if node.op == "determinant" and a.shape[-1] > _MOST_FOR_MINORS:
+        return node * reduce("sum", diagonal(solve(a, da)), [a.ndim - 1])
     if node.op == "determinant":
         return reduce("sum", _cofactors(a) * da, [a.ndim - 2, a.ndim - 1])
     if node.op == "cholesky":

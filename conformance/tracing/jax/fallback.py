@@ -1,4 +1,4 @@
-"""A primitive that has no rule: JAX computes it, and its gradient, in float64."""
+"""A primitive that needs JAX itself: for the conventions of a factorisation, or else for all of it, in float64."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,7 +9,9 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Var, jaxpr_as_fun
 
 from conformance.formats import Array, format_of
-from conformance.program.arrays.node import BOOL, Node, constant, where
+from conformance.program.arrays.node import Node
+from conformance.tracing.factorisations import convention, preferred
+from conformance.tracing.jax.factorisations import RULES
 from conformance.tracing.trace import by_the_library
 
 
@@ -58,16 +60,8 @@ def fallback(equation: Any, operands: Sequence[Node]) -> list[Node]:
         by_the_library(operands, *result, partial(value, at), partial(gradient, at))
         for at, result in enumerate(results)
     ]
-    if equation.primitive.name == "lu":
-        # One array holds L, whose size is 1, and U, whose size is the matrix's. Each needs an allowance of its own.
-        below = np.tril(np.ones(nodes[0].shape[-2:], bool), -1)
-        halves = [
-            by_the_library(operands, *results[0], partial(_masked, value, mask), partial(gradient, 0))
-            for mask in (below, ~below)
-        ]
-        nodes[0] = where(constant(below, BOOL), *halves)
-    return nodes
-
-
-def _masked(value: Callable[..., Array], mask: Array, *arrays: Array) -> Array:
-    return np.where(mask, value(0, *arrays), 0)
+    rule = RULES.get(equation.primitive.name)
+    if not rule or not all(operand.size for operand in operands):
+        return nodes
+    theirs = [convention(partial(value, at), operands, *result) for at, result in enumerate(results)]
+    return preferred(rule(theirs, *operands, **equation.params), nodes)

@@ -156,7 +156,7 @@ class Traced(Holder, NDArrayOperatorsMixin):
         with at_callers_line(method):
             value = getattr(self.recorded.known(), method)(*args)
             if isinstance(value, float) and self.recorded.value.size == 1:
-                self.recorded.trace.last_float = value, self.recorded.read()
+                self.recorded.trace.floats[id(value)] = value, self.recorded.read()
             return value
 
     def __len__(self) -> int:

@@ -46,13 +46,6 @@ def _deviation(*args: Any, **kwargs: Any) -> Node:
     return apply("sqrt", _variance(*args, **kwargs))
 
 
-def _norm(out: Node, x: Node, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Node | None:
-    axes, size = _axes(x, axis), cast(apply("abs", x), out.fmt)
-    if ord in (None, "fro") or (ord == 2 and len(axes) == 1):
-        return apply("sqrt", reducing.reduce("sum", apply("square", size), axes))
-    return reducing.reduce("sum" if ord == 1 else "max", size, axes) if len(axes) == 1 and ord in (1, np.inf) else None
-
-
 def _running(combine: reducing.Combine | None, out: Node, a: Node, axis: int | None = None, dtype: Any = None) -> Node:
     x, axis = _lanes(cast(a, out.fmt), axis)
     return reducing.scan(combine, widened(x), axis) if combine else reducing.cumsum(x, axis)
@@ -85,6 +78,15 @@ def _dot(out: Node, a: Operand, b: Operand) -> Node:
     return _tensordot(out, a, b, ([-1], [max(b.ndim - 2, 0)])) if a.ndim and b.ndim else a * b
 
 
+def _without_repeats(x: Node, labels: list[Any]) -> tuple[Node, list[Any]]:
+    """Axes with one label stand for their diagonal."""
+    sizes = dict(zip(labels, x.shape, strict=True))
+    if len(sizes) == len(labels):
+        return x, labels
+    once = list(sizes)
+    return moving.gather(x, [moving.positions(tuple(sizes.values()), once.index(label)) for label in labels]), once
+
+
 def _einsum(out: Node, subscripts: Any, *operands: Node, optimize: Any = False, dtype: Any = None) -> Node | None:
     if not isinstance(subscripts, str):
         return None
@@ -97,8 +99,7 @@ def _einsum(out: Node, subscripts: Any, *operands: Node, optimize: Any = False, 
     terms = [(cast(x, out.fmt), labels(text, x.ndim)) for x, text in zip(operands, left.split(","), strict=True)]
     once = "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
     wanted = labels(right if arrow else "..." + once, out.ndim)
-    if any(len(set(axes)) < len(axes) for _, axes in terms):
-        return None
+    terms = [_without_repeats(x, axes) for x, axes in terms]
 
     def without_lone_axes(x: Node, axes: list[Any], needed: set[Any]) -> tuple[Node, list[Any]]:
         summed = reducing.reduce("sum", x, [at for at, label in enumerate(axes) if label not in needed])
@@ -196,7 +197,6 @@ RULES: dict[str, Rule] = {
     "count_nonzero": lambda out, a, axis=None, *, keepdims=False: _total("sum", out, cast(cast(a, BOOL), INDEX), axis),
     "var": _variance,
     "std": _deviation,
-    "norm": _norm,
     "cumsum": partial(_running, None),
     "cumprod": partial(_running, Node.__mul__),
     "cummax": partial(_running, partial(apply, "maximum")),

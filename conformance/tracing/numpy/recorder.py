@@ -1,29 +1,49 @@
 """Runs each NumPy call for real, and builds the node of its result."""
 
 import math
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import takewhile
+from traceback import walk_stack
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from conformance.formats import FORMATS, Array, Format
 from conformance.program.arrays import moving
-from conformance.program.arrays.node import BOOL, INDEX, Node, cast, constant, data, made_at, number, placeholder, where
+from conformance.program.arrays.node import (
+    BOOL,
+    INDEX,
+    Node,
+    cast,
+    constant,
+    data,
+    made_at,
+    number,
+    placeholder,
+    promoted,
+    where,
+)
 from conformance.program.arrays.strides import Strides
-from conformance.tracing import indexing
+from conformance.tracing import entry, indexing
 from conformance.tracing.containers import leaves, mapped
+from conformance.tracing.factorisations import convention
 from conformance.tracing.functions import ELEMENTWISE, elementwise
 from conformance.tracing.memory import Memory
+from conformance.tracing.numpy import factorisations
 from conformance.tracing.numpy.composed import COMPOSED
 from conformance.tracing.numpy.functions import MOVERS, RULES
-from conformance.tracing.trace import Trace, Untraceable, by_the_library, callers_line, fitted
+from conformance.tracing.trace import Trace, Untraceable, by_the_library, callers_line, fitted, is_users
 
 _ABOUT_THE_TYPE = ("shape", "ndim", "size", "result_type", "iscomplexobj", "isrealobj", "can_cast")
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+# NumPy has no erf, so references write `np.vectorize(math.erf)`.
+_IN_MATH = {id(function): name for name, function in vars(math).items() if name in ELEMENTWISE}
 
 
 @dataclass
@@ -31,7 +51,19 @@ class Recording(Trace):
     refusal: Untraceable | None = None
     on_call: Callable[[str, Any, Any, Any], None] | None = None  # told of each real call: its name and arguments
     reads: int = 0  # of any traced array
-    last_float: tuple[float, Node] | None = None  # the last that went from an array to Python
+    # Each float that went from an array to Python, by its `id`. If that very object comes back, it is followed.
+    floats: dict[int, tuple[float, Node]] = field(default_factory=dict)
+    settings: list[Node] = field(default_factory=list)  # the floats that were given to the library as they are
+    frames: set[FrameType] = field(default_factory=set)  # the user's, that were running when values left an array
+
+    def guard(self, node: Node, value: Array) -> None:
+        super().guard(node, value)
+        frames = (frame for frame, _ in walk_stack(sys._getframe()))
+        within = takewhile(lambda frame: frame.f_code.co_filename != entry.__file__, frames)
+        self.frames.update(frame for frame in within if is_users(frame.f_code.co_filename))
+
+    def node_of(self, leaf: Any) -> Node | None:
+        return moving.reshape(self.floats[id(leaf)][1], ()) if id(leaf) in self.floats else None
 
 
 active: ContextVar[Recording | None] = ContextVar("active", default=None)
@@ -124,6 +156,8 @@ def as_node(leaf: Any) -> Any:
     """Python's own numbers, and anything that is no array, stay as they are."""
     if isinstance(leaf, Holder):
         return leaf.recorded.read()
+    if (trace := active.get()) and (node := trace.node_of(leaf)):
+        return node
     if isinstance(leaf, np.generic) and format_in(np.asarray(leaf)).inexact:
         return number(format_in(np.asarray(leaf)).widen(leaf).item(), format_in(np.asarray(leaf)), was_rounded=True)
     if isinstance(leaf, np.ma.MaskedArray | np.matrix):
@@ -138,7 +172,7 @@ def as_operand(value: Any) -> Any:
     """A list is an array here."""
     if not isinstance(value, list | tuple):
         return as_node(value)
-    if not recorded_in(value):
+    if not is_followed(value):
         return as_node(np.asarray(value))
     fmt = format_in(np.asarray(real_values(value)))
     return moving.stack([cast(as_operand(part), fmt) for part in value], 0)
@@ -146,6 +180,12 @@ def as_operand(value: Any) -> Any:
 
 def recorded_in(value: Any) -> list[Recorded]:
     return [leaf.recorded for _, leaf in leaves(value) if isinstance(leaf, Holder)]
+
+
+def is_followed(value: Any) -> bool:
+    """Whether it has a traced array, or a float just as it came out of one."""
+    trace = active.get()
+    return any(isinstance(leaf, Holder) or (trace and trace.node_of(leaf)) for _, leaf in leaves(value))
 
 
 def record(name: str, function: Callable[..., Any], args: Any, kwargs: Any, wrap: Callable[[Recorded], Any]) -> Any:
@@ -156,21 +196,57 @@ def record(name: str, function: Callable[..., Any], args: Any, kwargs: Any, wrap
         mask = cast(as_operand(args[0] if args else kwargs["a"]), BOOL)
         trace.guard(mask, np.asarray(real_values(args[0] if args else kwargs["a"])) != 0)
         return real
-    count = iter(range(len(list(leaves(real)))))
+    real = mapped(partial(_as_scalar, given), real)
+    count, factors = iter(range(len(list(leaves(real))))), _factorised(name, function, real, args, kwargs, trace)
 
     def result(value: Any) -> Any:
         at = next(count)
+        factor = factors[at] if at < len(factors) else None
         if not isinstance(value, np.ndarray | np.generic):
-            for each in given if short not in _ABOUT_THE_TYPE else ():
-                each.known()
+            if factor and value is not None:
+                trace.guard(moving.reshape(factor, ()), np.asarray(value))
+            elif not factors and short not in _ABOUT_THE_TYPE:
+                for each in given:
+                    each.known()
             return value
         if base := next((each for each in given if np.may_share_memory(each.value, value)), None):
             return wrap(Recorded(np.asarray(value), base.memory, base.start, trace))
         out = placeholder(value.shape, format_in(np.asarray(value)))
-        node = cast(0, out.fmt) if not value.size else _by_rule(name, function, out, args, kwargs)
+        node = cast(0, out.fmt) if not value.size else factor or _by_rule(name, function, out, args, kwargs)
         return wrap(fresh(value, node or _by_numpy(function, at, out, args, kwargs, trace), trace))
 
     return mapped(result, real)
+
+
+def _as_scalar(given: list[Recorded], value: Any) -> Any:
+    """Some of SciPy's functions give a Python float, which could not be followed. It becomes one of NumPy's."""
+    if type(value) not in (float, complex):
+        return value
+    floats = [each.value.real.dtype for each in given if each.value.dtype.kind in "fc"]
+    return np.result_type(*floats, value).type(value)
+
+
+def _factorised(
+    name: str, function: Callable[..., Any], real: Any, args: Any, kwargs: Any, trace: Trace
+) -> Sequence[Node | None]:
+    """The nodes of all the results of a function of linear algebra, which share their work."""
+    results = [np.asarray(value) for _, value in leaves(real) if value is not None]
+    if name not in factorisations.RULES or not results[0].size:
+        return ()
+    operands, value = _on_arrays(function, args, kwargs, lambda setting: setting)
+    theirs = [convention(partial(value, at), operands, x.shape, format_in(x)) for at, x in enumerate(results)]
+    fmt = promoted(*operands, *(cast(0, x.fmt.part) for x in theirs if x.fmt.inexact))
+
+    def operand(given: Any) -> Any:
+        if isinstance(given, tuple) and name.endswith("_solve"):  # a factor, with its pivots or its side
+            factor, other = given
+            return as_operand(factor), as_node(other) if np.ndim(other) else bool(other)
+        node = as_operand(given)
+        return cast(node, promoted(node, cast(0, fmt))) if isinstance(node, Node) and node.ndim else node
+
+    trace.depends_on_values = True  # the shapes and dtypes of its results may
+    named = {key: operand(given) for key, given in kwargs.items() if key not in factorisations.NOT_MATHS}
+    return _attempt(factorisations.RULES[name], theirs, *map(operand, args), **named) or ()
 
 
 def _for_real(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -210,6 +286,8 @@ def _by_rule(name: str, function: Callable[..., Any], out: Node, args: Any, kwar
             # NumPy compares with a Python integer even where the array's dtype cannot hold it.
             operands = [cast(x, INDEX) if _is_short_integer(x) else x for x in operands]
         return elementwise(short, operands, out.fmt)
+    if isinstance(function, np.vectorize) and len(args) == 1 and (in_math := _IN_MATH.get(id(function.pyfunc))):
+        return elementwise(in_math, [cast(as_operand(args[0]), FORMATS["float64"])], FORMATS["float64"])
     if name in COMPOSED:
         composed = _attempt(COMPOSED[name], *args, **kwargs)
         return as_node(composed) if isinstance(composed, Holder) else None
@@ -253,21 +331,32 @@ def _moved(function: Callable[..., Any], out: Node, args: Any, kwargs: Any) -> N
     return moving.gather(moving.concatenate(parts, 0), [constant(places, INDEX)])
 
 
-def _by_numpy(function: Callable[..., Any], output: int, out: Node, args: Any, kwargs: Any, trace: Trace) -> Node:
+def _on_arrays(
+    function: Callable[..., Any], args: Any, kwargs: Any, setting: Callable[[Any], Any]
+) -> tuple[list[Node], Callable[..., Array]]:
+    """The nodes of the call's arrays, and a function from a result's position and such arrays to that result."""
+
     def is_array(leaf: Any) -> bool:
         return isinstance(leaf, Holder) or (isinstance(leaf, np.ndarray) and leaf.dtype.name in FORMATS)
 
     operands = [as_node(leaf) for _, leaf in leaves((args, kwargs)) if is_array(leaf)]
     template = mapped(lambda leaf: Holder() if is_array(leaf) else leaf, (args, kwargs))
-    trace.depends_on_values = True  # its shape may
 
-    def value(*arrays: Array) -> Array:
+    def value(output: int, *arrays: Array) -> Array:
         given = map(np.array, arrays)  # copies, which it may overwrite
-        args, kwargs = mapped(lambda leaf: next(given) if isinstance(leaf, Holder) else _in_float64(leaf), template)
+        args, kwargs = mapped(lambda leaf: next(given) if isinstance(leaf, Holder) else setting(leaf), template)
         return np.asarray(list(leaves(function(*args, **kwargs)))[output][1])
 
+    return operands, value
+
+
+def _by_numpy(function: Callable[..., Any], output: int, out: Node, args: Any, kwargs: Any, trace: Recording) -> Node:
+    operands, value = _on_arrays(function, args, kwargs, _in_float64)
+    floats = (leaf for _, leaf in leaves((args, kwargs)) if issubclass(type(leaf), float | np.floating))
+    trace.settings += [number(float(leaf), FORMATS["float64"]) for leaf in floats]
+    trace.depends_on_values = True  # its shape may
     is_elementwise = isinstance(function, np.ufunc | np.vectorize) and not function.signature
-    return by_the_library(operands, out.shape, out.fmt, value, is_elementwise=is_elementwise)
+    return by_the_library(operands, out.shape, out.fmt, partial(value, output), is_elementwise=is_elementwise)
 
 
 def _in_float64(setting: Any) -> Any:

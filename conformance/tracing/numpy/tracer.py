@@ -8,10 +8,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from conformance.formats import FORMATS, Array
-from conformance.program.arrays.moving import reshape
 from conformance.program.arrays.node import INDEX, Node, cast, constant
 from conformance.tracing.containers import leaves
 from conformance.tracing.numpy.array import Traced, refuse, traced_call
+from conformance.tracing.numpy.escapes import refuse_unseen_work
 from conformance.tracing.numpy.interception import intercepting
 from conformance.tracing.numpy.recorder import (
     Recording,
@@ -21,6 +21,7 @@ from conformance.tracing.numpy.recorder import (
     at_callers_line,
     format_in,
     fresh,
+    is_followed,
     real_values,
     recorded_in,
     recording,
@@ -56,7 +57,7 @@ def _made(plain: Any, trace: Recording, *args: Any, **kwargs: Any) -> Any:
 
 
 def _converted(plain: Any, trace: Recording, *args: Any, **kwargs: Any) -> Any:
-    if not args or not recorded_in(args[0]):
+    if not args or not is_followed(args[0]):
         is_new = bool(args) and (plain is np.array or isinstance(args[0], list | tuple))
         return (
             _made(plain, trace, *args, **kwargs) if is_new and not isinstance(plain, type) else plain(*args, **kwargs)
@@ -97,6 +98,8 @@ def _stand_in(plain: Any) -> Any:
         package, _, rest = str(getattr(plain, "__module__", "")).partition(".")
         if package == "scipy":
             handler = partial(_opaque, f"scipy.{rest.partition('.')[0]}.{plain.__name__}")
+    if type(plain) is np.vectorize:
+        handler = partial(_opaque, "numpy.vectorize")
     if handler is None:
         return None
 
@@ -112,8 +115,8 @@ def _output(leaf: Any, trace: Recording) -> Any:
         return as_node(leaf)
     if isinstance(leaf, np.generic):
         return as_node(np.asarray(leaf))
-    if trace.last_float and leaf is trace.last_float[0]:  # as in `return float(x.sum())`
-        return reshape(trace.last_float[1], ())
+    if node := trace.node_of(leaf):  # as in `return float(x.sum())`
+        return node
     if isinstance(leaf, int) and trace.guards:  # it may have come out of an array
         return constant(leaf, FORMATS["bool"] if isinstance(leaf, bool) else INDEX)
     return leaf
@@ -126,11 +129,10 @@ def _followed(reference: Any) -> Any:
     return _stand_in(reference) or reference
 
 
-def trace(
+def _recorded(
     reference: Callable[..., Any], apply: Callable[[Any, Sequence[Any]], Any], values: Sequence[Array],
     inputs: Sequence[Node], on_call: Callable[[str, Any, Any, Any], None] | None = None,
-) -> Trace:  # fmt: skip
-    """`apply` calls a function as the reference is called, given an array for each input."""
+) -> Recording:  # fmt: skip
     found = Recording(on_call=on_call)
     arrays = [Traced(fresh(value, node, found)) for value, node in zip(values, inputs, strict=True)]
     try:
@@ -141,6 +143,17 @@ def trace(
             raise found.refusal
     results = [(path, _output(leaf, found)) for path, leaf in leaves(returned)]
     outputs_of(found, results, inputs, list(map(as_node, arrays)))
-    if found.last_float and returned is found.last_float[0] and found.guards:
-        found.guards = [guard for guard in found.guards if guard.node is not found.last_float[1]]
+    if id(returned) in found.floats:
+        found.guards = [guard for guard in found.guards if guard.node is not found.floats[id(returned)][1]]
+    return found
+
+
+def trace(
+    reference: Callable[..., Any], apply: Callable[[Any, Sequence[Any]], Any], values: Sequence[Array],
+    inputs: Sequence[Node], on_call: Callable[[str, Any, Any, Any], None] | None = None,
+) -> Trace:  # fmt: skip
+    """`apply` calls a function as the reference is called, given an array for each input."""
+    found = _recorded(reference, apply, values, inputs, on_call)
+    refuse_unseen_work(found, lambda others: _recorded(reference, apply, others, inputs), values, inputs)
+    found.frames.clear()  # they hold all of the reference's variables
     return found

@@ -1,4 +1,4 @@
-"""An operator that has no rule and no decomposition: PyTorch computes it, and its gradient, in float64."""
+"""An operator that needs PyTorch itself: for the conventions of a factorisation, or else for all of it, in float64."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from conformance.formats import Array
 from conformance.program.arrays.node import Node
+from conformance.tracing.factorisations import convention, preferred
+from conformance.tracing.torch.factorisations import RULES
 from conformance.tracing.torch.tensors import Tensor, format_in, to_array, to_tensor
 from conformance.tracing.trace import by_the_library
 
@@ -36,6 +38,9 @@ def fallback(
     def value(output: int, *arrays: Array) -> Array:
         return to_array(call(output, list(map(to_tensor, arrays))))
 
+    def as_written(output: int, *arrays: Array) -> Array:
+        return to_array(call(output, [to_tensor(array).to(results[0].device) for array in arrays]))
+
     def gradient(output: int, at: int, cotangent: Array, *arrays: Array) -> Array:
         with torch.inference_mode(False), torch.enable_grad():
             tensors = list(map(to_tensor, arrays))
@@ -46,7 +51,11 @@ def fallback(
         return np.zeros_like(arrays[at])
 
     node = partial(by_the_library, is_elementwise=torch.Tag.pointwise in operator.tags)
-    return [
-        node(operands, tuple(real.shape), format_in(real), partial(value, at), partial(gradient, at))
-        for at, real in enumerate(results)
-    ]
+    kinds = [(tuple(real.shape), format_in(real)) for real in results]
+    nodes = [node(operands, *kind, partial(value, at), partial(gradient, at)) for at, kind in enumerate(kinds)]
+    rule = RULES.get(operator.overloadpacket.__name__) if operator.namespace == "aten" else None
+    if not rule or not all(operand.size for operand in operands):
+        return nodes
+    theirs = [convention(partial(as_written, at), operands, *kind) for at, kind in enumerate(kinds)]
+    rest = [kwargs.get(each.name, each.default_value) for each in operator._schema.arguments[len(args) :]]
+    return preferred(rule(theirs, *tree_map_only(torch.Tensor, read, [*args, *rest])), nodes)
