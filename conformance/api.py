@@ -1,7 +1,7 @@
 """The public functions."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from os import PathLike, fspath
@@ -18,7 +18,7 @@ from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.tables import load_catalog
 from conformance.comparing import options as comparison
 from conformance.comparing.driver import Comparison, gated
-from conformance.comparing.isolated import run_isolated, unpacked
+from conformance.comparing.isolated import isolated_kernel, unpacked
 from conformance.diagnosing.driver import Diagnosis
 from conformance.errors import UsageError
 from conformance.formats import FORMATS, Array, Format, format_of
@@ -226,25 +226,39 @@ def _compare(
     kernel: Callable[..., Any], reference: Callable[..., Any], args: Sequence[Any],
     kwargs: Mapping[str, Any] | None = None, *, check: Names | None = None, vary: Any = None, seed: int = 0,
     examples: Sequence[Sequence[Any]] = (), ranges: Mapping[Any, tuple[float, float]] | None = None,
-    layouts: bool = True, isolate: bool = False, timeout: float = comparison.DEFAULT_TIMEOUT,
+    layouts: bool = True, outputs: Any = None, isolate: bool = False, timeout: float | None = None,
     baseline: File | None = None, out: File | None = None, replay: File | None = None,
 ) -> Run:  # fmt: skip
     if out:
         set_aside(Path(out))
     subject = comparison.Subject(kernel, reference, [args, *examples], {} if kwargs is None else kwargs)
-    options = replace(_example_options(check, vary, seed, ranges, out, replay), layouts=layouts)
+    options = replace(_example_options(check, vary, seed, ranges, out, replay), layouts=layouts, outputs=_keys(outputs))
     gate = Gate(Path(baseline) if baseline else None)
-    if isolate:
+    # Only a kernel in another process can be stopped.
+    if isolate or timeout is not None:
         try:
             packed = live.pack(subject)
         except Exception as error:
             raise UsageError(
                 f"the kernel, the reference or the arguments cannot be sent to a worker: {error}"
             ) from None
-        outcome = run_isolated(partial(unpacked, packed), options, timeout)
+        seconds = comparison.DEFAULT_TIMEOUT if timeout is None else timeout
+        with isolated_kernel(partial(unpacked, packed), options, seconds) as isolated:
+            isolated.wait()
+            outcome = Comparison(subject, options).run_isolated(isolated)
     else:
         outcome = Comparison(subject, options).run()
     return _published(gated(outcome, gate, options), out, stacklevel=4)
+
+
+def _keys(given: Any) -> tuple[int | str, ...] | None:
+    return (
+        None
+        if given is None
+        else tuple(given)
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else (given,)
+    )
 
 
 def _example_options(
@@ -252,7 +266,7 @@ def _example_options(
 ) -> comparison.Options:
     return comparison.Options(
         tuple(check.split(",") if isinstance(check, str) else check or ()),
-        None if vary is None else (vary,) if isinstance(vary, int | str) else tuple(vary),
+        _keys(vary),
         ranges or {}, True, seed, Path(replay) if replay else None, Path(out, "inputs") if out else None,
     )  # fmt: skip
 
@@ -260,6 +274,8 @@ def _example_options(
 def _published(run: Run, out: File | None, stacklevel: int) -> Run:
     if out:
         write_reports(run, Path(out))
+    if not run.complete:
+        raise KeyboardInterrupt
     for result in run.results:
         for warning in result.compared.warnings if result.compared else ():
             warnings.warn(f"{case_name(result)}: {warning}", stacklevel=stacklevel)
@@ -270,7 +286,7 @@ def compare(
     kernel: Callable[..., Any], reference: Callable[..., Any], args: Sequence[Any],
     kwargs: Mapping[str, Any] | None = None, *, check: Names | None = None, vary: Any = None, seed: int = 0,
     examples: Sequence[Sequence[Any]] = (), ranges: Mapping[Any, tuple[float, float]] | None = None,
-    layouts: bool = True, isolate: bool = False, timeout: float = comparison.DEFAULT_TIMEOUT,
+    layouts: bool = True, outputs: Any = None, isolate: bool = False, timeout: float | None = None,
     baseline: File | None = None, out: File | None = None, replay: File | None = None,
 ) -> list[Result]:  # fmt: skip
     """Checks `kernel` against `reference` on the example `args`, and on harder inputs that are made from it.
@@ -280,7 +296,7 @@ def compare(
     """
     return _compare(
         kernel, reference, args, kwargs, check=check, vary=vary, seed=seed, examples=examples, ranges=ranges,
-        layouts=layouts, isolate=isolate, timeout=timeout, baseline=baseline, out=out, replay=replay,
+        layouts=layouts, outputs=outputs, isolate=isolate, timeout=timeout, baseline=baseline, out=out, replay=replay,
     ).results  # fmt: skip
 
 

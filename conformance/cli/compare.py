@@ -1,5 +1,6 @@
 """`conformance compare`."""
 
+import os
 from typing import Any
 
 import click
@@ -13,6 +14,9 @@ from conformance.cli.verdict_command import VerdictCommand, publish
 @click.argument("kernel")
 @click.argument("reference")
 @example_options
+@click.option(
+    "--outputs", multiple=True, metavar="NAME,...", help="Judge only these outputs, by position or key. Default: all."
+)
 @click.option("--no-layouts", is_flag=True, help="Try no memory layout but the example's.")
 @click.option(
     "--timeout",
@@ -25,12 +29,22 @@ def compare(kernel: str, reference: str, **given: Any) -> int:
 
     KERNEL and REFERENCE are FILE.py or FILE.py:NAME. The reference's file has get_inputs(), which returns an example.
     """
-    from conformance.comparing.driver import gated
-    from conformance.comparing.files import Files
-    from conformance.comparing.isolated import run_isolated
+    from conformance.comparing.driver import Comparison, gated
+    from conformance.comparing.files import Files, split
+    from conformance.comparing.importing import import_libraries, imports_undone
+    from conformance.comparing.isolated import isolated_kernel
     from conformance.comparing.options import DEFAULT_TIMEOUT
 
     chosen, gate, folder = chosen_from("compare", [kernel, reference], given)
-    files = Files(kernel, reference, given["dtype"] or "", given["device"] or "", chosen.seed)
-    outcome = run_isolated(files, chosen, given["timeout"] or DEFAULT_TIMEOUT)
+    files, path = (
+        Files(kernel, reference, given["dtype"] or "", given["device"] or "", chosen.seed),
+        split(reference)[0],
+    )
+    # The kernel's process and this one share a GPU, of which JAX would take most for each.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    with isolated_kernel(files.in_two_steps, chosen, given["timeout"] or DEFAULT_TIMEOUT) as isolated:
+        import_libraries([path])
+        isolated.wait()
+        with imports_undone(path):
+            outcome = Comparison(files(), chosen).run_isolated(isolated)
     return publish(gated(outcome, gate, chosen, options.command_line()), folder)

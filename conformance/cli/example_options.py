@@ -68,6 +68,7 @@ def chosen_from(command: str, targets: Sequence[str], given: dict[str, Any]) -> 
         *(f"--{key}={value}" for key, value in (kept | {"timeout": given.get("timeout")}).items() if value),
         *[f"--vary={','.join(vary)}"] * bool(vary),
         *(str(word) for bounds in given["ranges"] for word in ("--range", *bounds)),
+        *(f"--outputs={names}" for names in given.get("outputs", ())),
         *["--no-layouts"] * given.get("no_layouts", False),
     ]
     folder, gate = out_folder(given["out"]), Gate(baseline, strict=given["strict"])
@@ -75,6 +76,7 @@ def chosen_from(command: str, targets: Sequence[str], given: dict[str, Any]) -> 
         tuple(_names(given["check"])), tuple(map(_key, _names(vary))) if vary else None,
         {_key(name): (low, high) for name, low, high in given["ranges"]}, not given.get("no_layouts"), seed, replay,
         folder / "inputs", " ".join(map(saved_inputs.shell_word, again)),
+        tuple(map(_key, _names(given["outputs"]))) if given.get("outputs") else None,
     )  # fmt: skip
     require_writable(folder)
     return chosen, gate, folder

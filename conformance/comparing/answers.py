@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformance.backends.refusals import describe
 from conformance.comparing.libraries.base import Called
 from conformance.comparing.reference import Quantity, Reference
 from conformance.formats import FORMATS, Array
 
 _FORWARD_ONLY = "; if the kernel is not meant to have gradients, check only `forward`"
+ONLY_SOME = "if the kernel is not meant to give them all, name the outputs to judge with --outputs"
 
 
 @dataclass(frozen=True)
@@ -24,17 +24,19 @@ def answer_for(quantity: Quantity, called: Called | Fault, reference: Reference)
         return None, called
     outputs = list(reference.trace.outputs.values())
     if len(called.outputs) != len(outputs):
-        return None, Fault("shape", f"gave {len(called.outputs)} output(s), not {len(outputs)}")
+        count, wanted_count = (len(each) - len(reference.trace.written) for each in (called.outputs, outputs))
+        advice = f"; {ONLY_SOME}" if 0 < count < wanted_count else ""
+        return None, Fault("shape", f"gave {count} output(s), not {wanted_count}{advice}")
     wanted = reference.model.program.outputs[reference.quantities.index(quantity)]
     if quantity.check == "forward":
         got = called.outputs[quantity.position]
     elif called.backward_error:
-        return None, Fault("exception", f"{describe(called.backward_error)} (in the backward pass{_FORWARD_ONLY})")
+        return None, Fault("exception", f"{called.backward_error} (in the backward pass{_FORWARD_ONLY})")
     elif misshapen := [at for at in reference.cotangents if np.shape(called.outputs[at]) != outputs[at].shape]:
         return None, Fault("shape", f"output {misshapen[0]} has the wrong shape, so no gradient was taken")
     elif (got := called.gradients.get(quantity.position)) is None:
         if wanted.exact_value is None:
-            advice = _FORWARD_ONLY * (not called.gradients)
+            advice = "" if any(x is not None for x in called.gradients.values()) else _FORWARD_ONLY
             return None, Fault(
                 "no_gradient", f"the reference has a gradient for {quantity.name}, and the kernel has none{advice}"
             )

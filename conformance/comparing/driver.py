@@ -1,18 +1,18 @@
 """A whole comparison: every example, and the harder inputs that are made from it."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
-from conformance.backends.refusals import describe
+from conformance.backends.user_code.identity import identity
 from conformance.comparing import remarks, saved_inputs
-from conformance.comparing.answers import Fault
-from conformance.comparing.example import Example, name_of
-from conformance.comparing.libraries import library_for
-from conformance.comparing.libraries.base import Call, Called
+from conformance.comparing.example import Example, examples_of, name_of
+from conformance.comparing.isolated import IsolatedKernel
+from conformance.comparing.kernel import Kernel, local_kernel
 from conformance.comparing.options import Options, Subject
 from conformance.comparing.record import Record
 from conformance.comparing.reference import Quantity, Reference
+from conformance.comparing.room import OUT_OF_MEMORY
+from conformance.comparing.sameness import SAME_CODE
 from conformance.comparing.trial import Setting, Trial
 from conformance.errors import UsageError
 from conformance.formats import format_of
@@ -24,122 +24,146 @@ from conformance.program.arrays.operations import NoValue
 from conformance.results import REVISION, BackendInfo, Result, Run
 from conformance.runner.session import environment
 
-# Runs one call of the kernel, which the text names. An isolated comparison reports on it, or knows how it ends.
-Watch = Callable[[str, Callable[[], Called | Fault]], Called | Fault]
-
 
 @dataclass
 class Outcome:
     results: list[Result]
     backend: str
     info: BackendInfo
+    complete: bool = True  # it was not interrupted
+    untried: list[str] = field(default_factory=list)  # a sentence on each reason why some inputs were never tried
 
 
 class Comparison:
-    def __init__(self, subject: Subject, options: Options, watch: Watch = lambda name, call: call()) -> None:
+    def __init__(self, subject: Subject, options: Options) -> None:
         self._replayed = saved_inputs.load(options.replay) if options.replay else None
         self._options = replace(options, seed=self._replayed.seed) if self._replayed else options
-        self._subject, self._watch = subject, watch
-        self._library = library_for((subject.examples[0], subject.kwargs))
-        self._name = subject.reference_name or name_of(subject.reference)
-        self._examples = [
-            Example(self._library, subject.reference, args, subject.kwargs, options) for args in subject.examples
-        ]
+        self._subject, self._name = subject, subject.reference_name or name_of(subject.reference)
+        self._identity = identity(subject.reference, [subject.examples[0], dict(subject.kwargs)], "compare")
+        self._examples = examples_of(subject, options)
         self._records: dict[tuple[str, str, str], Record] = {}
-
-    def run(self) -> Outcome:
+        self._untried: list[str] = []
         if self._replayed and self._replayed.example >= len(self._examples):
             raise UsageError(f"the saved inputs are from example {self._replayed.example + 1}, which was not given")
-        for number, example in enumerate(self._examples):
-            if not self._replayed or number == self._replayed.example:
-                self._run_example(
-                    Setting(self._subject.reference, self._name, example, number, self._options, self._call_kernel)
-                )
-        if "grad" in self._options.checks and not any(check == "grad" for _, check, _ in self._records):
+
+    def run(self) -> Outcome:
+        """With the subject's kernel, in this process."""
+        with local_kernel(self._subject, self._examples) as kernel:
+            return self._run(kernel)
+
+    def run_isolated(self, kernel: IsolatedKernel) -> Outcome:
+        """The subject's own kernel is not used."""
+        kernel.adopt(self._examples)
+        if (outcome := self._run(kernel)).complete:
+            kernel.finish()
+        return outcome
+
+    def _run(self, kernel: Kernel) -> Outcome:
+        first = self._examples[0]
+        info, is_complete = first.library.info(first.leaves[0].original), True
+        info.impl = kernel.facts.name
+        try:
+            for number, example in enumerate(self._examples):
+                if not self._replayed or number == self._replayed.example:
+                    self._run_example(
+                        Setting(self._subject.reference, self._name, example, number, self._options, kernel)
+                    )
+        except KeyboardInterrupt:
+            is_complete = False
+        except MemoryError:
+            raise UsageError(OUT_OF_MEMORY) from None
+        if is_complete and "grad" in self._options.checks and not any(check == "grad" for _, check, _ in self._records):
             raise UsageError("there is no gradient to check: no output of the reference has one")
         records = list(self._records.values())
+        self._add_remarks(kernel, records)
+        is_judged = any(record.result.points for record in records)
+        results = [record.finish(beside_others=is_judged) for record in records]
+        return Outcome(results, first.library.name, info, is_complete, self._untried)
+
+    def _add_remarks(self, kernel: Kernel, records: Sequence[Record]) -> None:
         failing = [record for record in records if record.fails]
-        for sentence in remarks.on_failures(self._subject, self._examples[0], failing) if failing else ():
+        for sentence in remarks.on_failures(self._examples[0], kernel.facts.pairings[0], failing) if failing else ():
             for record in failing:
                 record.remark(sentence)
-        info = self._library.info(self._examples[0].leaves[0].original)
-        info.impl = self._subject.kernel_name or name_of(self._subject.kernel)
-        is_judged = any(record.result.points for record in records)
-        return Outcome([record.finish(beside_others=is_judged) for record in records], self._library.name, info)
+        if kernel.given_up:
+            self._untried.append(f"{kernel.given_up}, so the calls after that were not made")
+        for record in records[:1]:
+            record.compared.warnings += self._untried
+            if kernel.facts.is_the_reference:
+                record.compared.warnings.append(f"{SAME_CODE}, so only the library's rounding is judged")
 
-    def _call_kernel(self, call: Call, name: str) -> Called | Fault:
-        def run() -> Called | Fault:
-            try:
-                return self._library.call(self._subject.kernel, call, self._subject.reference)
-            except Exception as error:
-                return Fault("exception", describe(error))
-
-        return self._watch(name, run)
-
-    def _variants(self, example: Example) -> Iterator[Variant]:
-        if saved := self._replayed:
-            names, values = [leaf.name for leaf in example.leaves], [leaf.values for leaf in example.leaves]
-            yield Variant(saved.label, saved.is_hard, saved.for_leaves(names, values))
+    def _variants(self, setting: Setting, first: Reference) -> Iterator[Variant]:
+        """Those after the first."""
+        example, seed = setting.example, self._options.seed
+        if self._replayed:
             return
-        yield Variant(EXAMPLE)
         has_cotangents = any(leaf.has_gradient for leaf in example.leaves)
-        yield from harder.variants(example.varied, self._options.seed, has_cotangents=has_cotangents)
-        yield from harder.all_small(example.varied, self._options.seed)
-        if constant := self._constant_parameters(example):
-            yield harder.made_uneven(constant, self._options.seed)
+        for variant in harder.variants(example.varied, seed, has_cotangents=has_cotangents):
+            # On a row of zeros all indices tie, and each choice leads to another answer that is as right.
+            if not (first.picks_indices and variant.label == ZERO_ROWS):
+                yield variant
+        yield from harder.all_small(example.varied, seed)
+        if constant := self._constant_arrays(setting, first):
+            yield harder.made_uneven(constant, seed)
 
-    def _constant_parameters(self, example: Example) -> list[Varied]:
-        """Those that the kernel has too. One that holds copies, as an exported model does, would not see a change."""
-        own = self._library.parameters(self._subject.kernel) if self._options.vary is None else {}
+    def _constant_arrays(self, setting: Setting, reference: Reference) -> list[Varied]:
+        """Those that no other input varies. A kernel with copies that we cannot find would not see a change."""
+        example = setting.example
+        unpaired = {example.first_held + at for at in setting.kernel.facts.pairings[setting.number].unpaired}
         return [
-            Varied(at, leaf.name, leaf.values)
-            for at, leaf in enumerate(example.leaves)
-            if not leaf.argument and leaf.name in own and leaf.is_float and harder.is_trivial(leaf.values)
+            example.as_varied(at)
+            for at, leaf in enumerate(example.leaves if self._options.vary is None else ())
+            if at not in unpaired and leaf.is_float and not leaf.is_varied and harder.is_trivial(leaf.values)
+            if reference.reads(at)
         ]
 
-    def _traced(self, example: Example, variant: Variant, earlier: Reference | None) -> Reference:
+    def _traced(self, example: Example, variant: Variant, earlier: Reference | None = None) -> Reference:
         if earlier and not earlier.trace.depends_on_values:
             return earlier
         options = self._options
-        call = example.call(variant.changed)
-        trace = partial(Reference, self._subject.reference, example, call, options.checks, options.seed)
-        reference = trace()
-        # A write may be part of the job, as into a cache, or only a way to save memory. The kernel shows which.
-        if not earlier and reference.trace.unchecked:
-            called = self._call_kernel(reference.completed(call, positive=False), f"{variant.label}, a first look")
-            changed = called.changed if isinstance(called, Called) else []
-            example.written_by_the_kernel = [at for at, leaf in enumerate(example.leaves) if leaf.name in changed]
-        return trace() if not earlier and example.written_by_the_kernel else reference
+        return Reference(self._subject.reference, example, example.call(variant.changed), options.checks, options.seed)
+
+    def _try(self, setting: Setting, reference: Reference, variant: Variant) -> bool:
+        """Says whether there was anything to judge."""
+        records = [self._record(setting.example, quantity, reference) for quantity in reference.quantities]
+        return bool(records) and Trial(setting, reference, variant).run(records)
 
     def _run_example(self, setting: Setting) -> None:
-        first: Reference | None = None
-        for variant in self._variants(setting.example):
-            # On a row of zeros all indices tie, and each choice leads to another answer that is as right.
-            if first and first.picks_indices and variant.label == ZERO_ROWS:
+        example, saved = setting.example, self._replayed
+        variant = Variant(saved.label, saved.is_hard, example.with_saved(saved)) if saved else Variant(EXAMPLE)
+        try:
+            if setting.kernel.given_up or not self._try(setting, first := self._traced(example, variant), variant):
+                return
+        except NoValue as error:
+            raise UsageError(str(error)) from None
+        for variant in self._variants(setting, first):
+            if setting.kernel.given_up:
+                return
+            try:
+                reference = self._traced(example, variant, first)
+            except UsageError as error:
+                self._leave_out(example, first, error)
                 continue
             try:
-                reference = self._traced(setting.example, variant, first)
-                records = [self._record(setting.example, quantity, reference) for quantity in reference.quantities]
-                if not (records and Trial(setting, reference, variant).run(records)) and not first:
-                    return
-            except (UsageError, NoValue) as error:
-                if not first:
-                    raise UsageError(str(error)) from error.__cause__
-                for quantity, node in zip(first.quantities, first.model.program.outputs, strict=True):
-                    self._record(setting.example, quantity, first).left_out[str(error).partition("\n")[0]] += node.size
-                continue
-            first = first or reference
-        if first and first.quantities and not setting.number and not self._replayed:
-            varied = [each.position for each in (*setting.example.varied, *self._constant_parameters(setting.example))]
-            warnings = remarks.blind_spots(self._subject, setting.example, first, varied)
-            self._record(setting.example, first.quantities[0], first).compared.warnings += warnings * (
-                self._options.vary != ()
-            )
+                self._try(setting, reference, variant)
+            except NoValue as error:
+                self._leave_out(example, first, error)
+        if not setting.number and not saved and not setting.kernel.given_up:
+            varied = [each.position for each in (*example.varied, *self._constant_arrays(setting, first))]
+            if self._options.vary != ():
+                record = self._record(example, first.quantities[0], first)
+                record.compared.warnings += remarks.blind_spots(example, first, varied)
             self._recognise_narrow_parts(setting, first)
+
+    def _leave_out(self, example: Example, reference: Reference, error: Exception) -> None:
+        for quantity, node in zip(reference.quantities, reference.model.program.outputs, strict=True):
+            self._record(example, quantity, reference).left_out[str(error).partition("\n")[0]] += node.size
 
     def _record(self, example: Example, quantity: Quantity, reference: Reference) -> Record:
         record = new_record(example, self._name, quantity)
-        return self._records.setdefault((record.result.dtype, quantity.check, quantity.name), record)
+        if (key := (record.result.dtype, quantity.check, quantity.name)) not in self._records:
+            record.compared.identity, record.no_pass = self._identity, reference.why_not_judged(quantity)
+        return self._records.setdefault(key, record)
 
     def _recognise_narrow_parts(self, setting: Setting, reference: Reference) -> None:
         """One more call, on slightly scaled inputs, tells rounding errors from those of a wrong formula."""
@@ -199,9 +223,11 @@ def gated(outcome: Outcome, gate: Gate, options: Options, command: str = "") -> 
             for result in outcome.results
             if result.status == "unsupported" and result.not_judged
         ]
+    if not any(result.status == "fail" for result in outcome.results):
+        unmet += outcome.untried
     is_partial = options.replay is not None
     return Run(
         revision=REVISION, seed=options.seed, command=command, baseline=gate.name, environment=found, quick=is_partial,
         stale=[] if is_partial else gate.stale(outcome.results, found, "default"), results=outcome.results,
-        unmet=unmet,
+        unmet=unmet, complete=outcome.complete,
     )  # fmt: skip

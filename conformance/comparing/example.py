@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from conformance.comparing.libraries.base import Call, Function, Leaf, Library, require_dtype
-from conformance.comparing.options import Options
+from conformance.comparing.libraries import library_for
+from conformance.comparing.libraries.base import Call, Function, Leaf, Library, State, require_dtype, same_bits
+from conformance.comparing.options import Options, Subject
+from conformance.comparing.saved_inputs import SavedInputs
 from conformance.errors import UsageError, unknown
 from conformance.formats import Array, format_of
 from conformance.inputs.harder import Varied, is_mask
@@ -46,11 +48,16 @@ class Example:
         self.leaves = [
             self._leaf(self.names[at], self._name(self._found[at][0][:2]), self._found[at][1]) for at in self._places
         ]
-        for name, parameter in library.parameters(reference).items():
+        self.objects = [(self.names[at], x) for at, (_, x) in enumerate(self._found) if at not in self._places]
+        self.outputs, self.first_held, self.state = options.outputs, len(self.leaves), State()
+        self.state = library.state(reference, self.objects, self.call({}))
+        for name, array in self.state.arrays:
+            name = plain_name(name)
+            while name in self.names:
+                name += ".parameter"
             self._places.append(len(self.names))
-            self.names.append(plain_name(name) + ".parameter" * (plain_name(name) in self.names))
-            self.leaves.append(self._leaf(self.names[-1], "", parameter))
-        self.written_by_the_kernel: list[int] = []
+            self.names.append(name)
+            self.leaves.append(self._leaf(name, "", array))
         self._choose_gradients(options.checks)
         self._bounds = {
             leaf.name: ends for key, ends in options.ranges.items() for leaf in self._named([key], "ranges")
@@ -116,14 +123,46 @@ class Example:
 
     @property
     def varied(self) -> list[Varied]:
-        return [
-            Varied(at, x.name, x.values, self._bounds.get(x.name)) for at, x in enumerate(self.leaves) if x.is_varied
-        ]
+        return [self.as_varied(at) for at, leaf in enumerate(self.leaves) if leaf.is_varied]
+
+    def as_varied(self, at: int) -> Varied:
+        leaf = self.leaves[at]
+        return Varied(at, leaf.name, leaf.values, self._bounds.get(leaf.name))
 
     def call(self, changed: Mapping[int, Array]) -> Call:
-        return Call(self.leaves, [changed.get(at, leaf.values) for at, leaf in enumerate(self.leaves)], self._arguments)
+        values = [changed.get(at, leaf.values) for at, leaf in enumerate(self.leaves)]
+        return Call(self.leaves, values, self._arguments, self.state)
+
+    def with_saved(self, saved: SavedInputs) -> dict[int, Array]:
+        """By leaf. An array that the reference holds may be missing from the file, and then keeps its values."""
+        kept = {at: x for at, x in enumerate(self.leaves) if x.argument or x.name in saved.arrays}
+        if (then := _summary(saved.arrays)) != (now := _summary({x.name: x.values for x in kept.values()})):
+            raise UsageError(f"the saved inputs are {then}, but the example's are {now}")
+        return {at: saved.arrays.get(leaf.name, leaf.values) for at, leaf in enumerate(self.leaves)}
+
+    def contents(self) -> dict[str, Array]:
+        return {leaf.name: leaf.values for leaf in self.leaves}
+
+    def adopt(self, contents: Mapping[str, Array]) -> None:
+        """Takes the values of the same example as another process made it."""
+        advice = "is not the same each time that it is made; seed what it is drawn from"
+        if _summary(contents) != _summary(self.contents()):
+            raise UsageError(f"the example {advice}")
+        for leaf in self.leaves:
+            if not leaf.argument and not same_bits(leaf.values, contents[leaf.name]):
+                raise UsageError(f"the reference's {leaf.name} {advice}")
+            leaf.values = contents[leaf.name]
 
     def _arguments(self, arrays: Sequence[Any]) -> tuple[Any, Any]:
         given = dict(zip(self._places, arrays, strict=True))
         args, kwargs = self._rebuild([given.get(at, value) for at, (_, value) in enumerate(self._found)])
         return args, kwargs
+
+
+def _summary(arrays: Mapping[str, Array]) -> str:
+    return ", ".join(f"{name} {x.dtype.name}{list(x.shape)}" for name, x in arrays.items())
+
+
+def examples_of(subject: Subject, options: Options) -> list[Example]:
+    library = library_for((subject.examples[0], subject.kwargs))
+    return [Example(library, subject.reference, args, subject.kwargs, options) for args in subject.examples]

@@ -9,7 +9,7 @@ from conformance.comparing.verdict import Answer
 from conformance.formats import Array
 from conformance.judge.compared import patterns
 from conformance.judge.compared.places import places
-from conformance.judge.compared.scores import ratios, score, wrong_from
+from conformance.judge.compared.scores import Score, ratios, score, wrong_from
 from conformance.oracle.rounding.allowance import Allowance
 from conformance.oracle.rounding.probes import OperandsAlone, SumsAlone
 from conformance.oracle.rounding.runs import Runs
@@ -25,9 +25,18 @@ class Explainer:
         self._runs, self._as_written, self._witness = runs, as_written, witness
 
     def finding(self, answer: Answer, kind: str) -> Finding:
-        truth, found = self._runs.truths[answer.quantity], answer.score
+        truth = self._runs.truths[answer.quantity]
         ratio = ratios(truth, answer.got)
-        at, failing = int(np.nanargmax(ratio)), ratio > 1
+        at = int(np.nanargmax(ratio))
+        finding = self.at(answer, answer.score, at, kind)
+        if 0 < ratio[at] < np.inf and isinstance(truth, Allowance) and finding.error is not None:
+            finding.budget = finding.error / float(ratio[at])
+        finding.message = "\n".join(filter(None, self._sentences(answer, ratio > 1, ratio)))
+        return finding
+
+    def at(self, answer: Answer, found: Score, at: int, kind: str = "") -> Finding:
+        """With one element as its witness, and no words yet."""
+        truth, kind = self._runs.truths[answer.quantity], kind or found.fault
         fmt, want, got = truth.fmt, truth.value[at], answer.got[at]
         with np.errstate(all="ignore"):
             distance = abs(fmt.widen(got) - want) if fmt.inexact else abs(int(got) - int(want))
@@ -36,12 +45,10 @@ class Explainer:
             )
         is_wrong = not fmt.inexact or (kind not in TOGETHER and not distance <= wrong_from(fmt, abs(want)))
         index = [int(each) for each in np.unravel_index(at, truth.shape)]
-        has_budget = 0 < ratio[at] < np.inf and isinstance(truth, Allowance)
         return Finding(
             kind=kind, severity="minor" if kind == "small_part" else "wrong" if is_wrong else "inaccurate",
             count=found.failing or found.judged, got=fmt.encode(got), want=fmt.encode(fmt.array(want)),
-            error=min(error, ERROR_CAP), budget=error / float(ratio[at]) if has_budget else None,
-            why="from the reference's dtypes", message="\n".join(filter(None, self._sentences(answer, failing, ratio))),
+            error=min(error, ERROR_CAP), why="from the reference's dtypes",
             array=ArrayWitness(self._witness.generator, self._witness.shapes, self._witness.seed, index),
         )  # fmt: skip
 

@@ -5,7 +5,8 @@ import random
 import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,6 +18,7 @@ from conformance.comparing.example import plain_name
 from conformance.comparing.importing import import_libraries, imported, keep_apart
 from conformance.comparing.libraries import library_for
 from conformance.comparing.options import Subject
+from conformance.comparing.sameness import SAME_CODE, is_same_code
 from conformance.errors import UsageError, unknown
 from conformance.formats import FORMATS, format_of
 from conformance.tracing.trace import first_of_the_users
@@ -46,40 +48,56 @@ class Files:
     seed: int = 0
 
     def __call__(self) -> Subject:
-        (kernel_path, kernel_name), (reference_path, reference_name) = (
-            split(self.kernel or self.reference),
-            split(self.reference),
-        )
-        import_libraries([reference_path, kernel_path])
-        ours = theirs = self._seeded(f"{reference_path} cannot be imported", imported, reference_path, "_reference_")
-        if not kernel_path.samefile(reference_path):
-            keep_apart(reference_path, kernel_path)
-            ours = self._seeded(f"{kernel_path} cannot be imported", imported, kernel_path, "_kernel_")
-        reference_name = reference_name or _default(theirs, reference_path, _REFERENCE_NAMES)
-        if self.kernel:
-            kernel_name = kernel_name or _default_kernel(ours, kernel_path, reference_path, reference_name)
-        if not callable(get_inputs := getattr(theirs, "get_inputs", None)):
-            raise UsageError(f"{reference_path} needs a function get_inputs() that returns the example's arguments")
+        """The reference and the example. The kernel's file is not imported, and the reference stands in for it."""
+        return self.in_two_steps()[0]
+
+    def in_two_steps(self) -> tuple[Subject, Callable[[], Subject]]:
+        """The function adds the kernel, whose file may change whatever is imported or made after it."""
+        path, name = split(self.reference)
+        import_libraries([path])
+        module = self._seeded(f"{path} cannot be imported", imported, path, "_reference_")
+        name = name or _default(module, path, _REFERENCE_NAMES)
+        if not callable(get_inputs := getattr(module, "get_inputs", None)):
+            raise UsageError(f"{path} needs a function get_inputs() that returns the example's arguments")
         if self.dtype == "float64" and (jax := sys.modules.get("jax")):
             jax.config.update("jax_enable_x64", True)
         args = self._seeded("get_inputs raised", get_inputs)
-        reference = self._built(theirs, reference_name, theirs)
-        kernel = self._built(ours, kernel_name, theirs) if self.kernel else reference
-        op = reference_path.stem if reference_name in _REFERENCE_NAMES else reference_name
+        reference = self._built(module, name, module)
         example = self._converted(args if isinstance(args, tuple | list) else (args,))
-        # A file's name need not be UTF-8, and results.json must be.
-        shown = f"{kernel_path.as_posix()}:{kernel_name}".encode(errors="backslashreplace").decode()
-        return Subject(kernel, reference, [example], {}, shown, plain_name(op))
+        op = plain_name(path.stem if name in _REFERENCE_NAMES else name)
+        subject = Subject(reference, reference, [example], {}, _shown(path, name), op)
+        return subject, partial(self._with_kernel, subject, module)
+
+    def _with_kernel(self, subject: Subject, theirs: ModuleType) -> Subject:
+        (path, given), (reference_path, reference_name) = split(self.kernel), split(self.reference)
+        module, reference_name = theirs, reference_name or _default(theirs, reference_path, _REFERENCE_NAMES)
+        if not path.samefile(reference_path):
+            import_libraries([path])
+            keep_apart(reference_path, path)
+            module = self._seeded(f"{path} cannot be imported", imported, path, "_kernel_")
+        name = given or _default_kernel(module, path, reference_path, reference_name)
+        kernel = self._built(module, name, theirs)
+        if not given and is_same_code(kernel, subject.reference):
+            raise UsageError(
+                f"{SAME_CODE}: {name} in {path} is {reference_name} of {reference_path}. "
+                f"To judge only the library's rounding, give it by name, as in {path}:{name}"
+            )
+        return replace(subject, kernel=kernel, kernel_name=_shown(path, name))
 
     def _seeded(self, failure: str, function: Callable[..., Any], *args: Any) -> Any:
         random.seed(self.seed)
         np.random.seed(self.seed % 2**32)
         if torch := sys.modules.get("torch"):
             torch.manual_seed(self.seed % 2**64)
+        # The files are loaded in two processes, which must draw the same weights.
+        plain, seeds = np.random.default_rng, np.random.SeedSequence(self.seed % 2**64)
+        np.random.default_rng = lambda seed=None: plain(seeds.spawn(1)[0] if seed is None else seed)
         try:
             return function(*args)
         except (Exception, SystemExit) as error:
             raise UsageError(f"{failure}: {describe(error)}{_where(error)}") from None
+        finally:
+            np.random.default_rng = plain
 
     def _built(self, module: ModuleType, name: str, reference: ModuleType) -> Any:
         if not hasattr(module, name):
@@ -113,6 +131,11 @@ class Files:
 
         found, rebuild = library.flatten(tuple(args))
         return self._seeded("the example cannot be converted", lambda: rebuild([convert(value) for _, value in found]))
+
+
+def _shown(path: Path, name: str) -> str:
+    """A file's name need not be UTF-8, and results.json must be."""
+    return f"{path.as_posix()}:{name}".encode(errors="backslashreplace").decode()
 
 
 def _where(error: BaseException) -> str:

@@ -1,9 +1,10 @@
-"""Imports the kernel's file and the reference's into one process, each with its own neighbours."""
+"""Imports the kernel's file and the reference's, each with its own neighbours."""
 
 import ast
+import os
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import chdir, contextmanager, redirect_stdout, suppress
 from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -11,7 +12,6 @@ from types import ModuleType
 
 from conformance.backends.user_code import search_path
 from conformance.backends.user_code.impl import run_file
-from conformance.errors import UsageError
 
 
 def import_libraries(paths: Iterable[Path]) -> None:
@@ -37,17 +37,23 @@ def keep_apart(first: Path, second: Path) -> None:
     def is_in_both(name: str) -> bool:
         return all(PathFinder.find_spec(name, [folder]) for folder in (here, there))
 
-    beside = [name for name in list(sys.modules) if _is_from(here, name)]
-    for path in (first, *(Path(file) for name in beside if (file := sys.modules[name].__file__))):
-        functions = [node for node in ast.walk(_parsed(path)) if isinstance(node, ast.FunctionDef)]
-        if late := sorted(filter(is_in_both, _imports(functions))):
-            raise UsageError(
-                f"{path} imports {late[0]} inside a function, where it would get the one beside {second}; "
-                "import it at the top of the file"
-            )
-    for name in beside:
+    for name in [name for name in list(sys.modules) if _is_from(here, name)]:
         if is_in_both(name.partition(".")[0]):
             del sys.modules[name]
+
+
+@contextmanager
+def imports_undone(path: Path) -> Iterator[None]:
+    """For a file that is imported by the process that gives the verdict. What it prints stays out of that."""
+    folder, before, arguments = str(path.resolve().parent), set(sys.modules), list(sys.argv)
+    with search_path.as_the_caller(), chdir(os.getcwd()), redirect_stdout(sys.stderr):
+        try:
+            yield
+        finally:
+            sys.argv[:] = arguments
+            for name in [name for name in set(sys.modules) - before if _is_from(folder, name)]:
+                del sys.modules[name]
+    sys.path[:] = [entry for entry in sys.path if entry != folder]
 
 
 def _is_from(folder: str, name: str) -> bool:

@@ -1,19 +1,22 @@
-"""A comparison in a process of its own, so that a kernel that crashes or hangs gets a finding."""
+"""A kernel in a process of its own, where it can crash or hang, and cannot change the reference or the example."""
 
 import pickle
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
 
 from conformance.backends.refusals import describe
 from conformance.backends.user_code import search_path
 from conformance.comparing.answers import Fault
-from conformance.comparing.driver import Comparison, Outcome
-from conformance.comparing.libraries.base import Called
+from conformance.comparing.example import Example
+from conformance.comparing.kernel import KernelFacts
+from conformance.comparing.libraries.base import Call, Called
 from conformance.comparing.options import DEFAULT_TIMEOUT, Options, Subject
 from conformance.errors import UsageError
-from conformance.isolation.child import Child, attach, describe_exit
+from conformance.formats import Array
+from conformance.isolation.child import Child, describe_exit
 from conformance.isolation.messages import Refusal
-from conformance.results import Result
 
 # Each costs a new start. After this many, the kernel is not called any more.
 MOST_RESTARTS = 3
@@ -25,93 +28,113 @@ _LOADING = "loading the kernel, the reference and the example"
 
 @dataclass(frozen=True)
 class Job:
-    load: Callable[[], Subject]  # it must pickle
+    # It must pickle. It gives the subject, perhaps without its kernel, and a function that gives it whole.
+    load: Callable[[], tuple[Subject, Callable[[], Subject]]]
     options: Options
     path: list[str]
-    known: Mapping[str, Fault]  # how these calls ended in an earlier process
 
 
-def run_isolated(load: Callable[[], Subject], options: Options, timeout: float) -> Outcome:
-    if not (isinstance(timeout, int | float) and 0 < timeout <= MOST_SECONDS):
-        raise UsageError(f"the timeout must be over 0 and at most {MOST_SECONDS:,} seconds, not {timeout!r}")
-    known: dict[str, Fault] = {}
-    while True:
-        child = Child("conformance.comparing.worker", one_thread=False)
-        try:
-            child.connection.send(Job(load, options, search_path.callers(), known))
-            ended = _follow(child, timeout)
-        finally:
-            child.kill()
-        if isinstance(ended, Outcome):
-            return ended
-        known[ended[0]] = ended[1]
+@dataclass(frozen=True)
+class Request:
+    """A call, without the parts that the worker has of its own."""
+
+    example: int
+    changed: dict[int, Array]
+    call: Call
 
 
-def _follow(child: Child, timeout: float) -> Outcome | tuple[str, Fault]:
-    """The worker sends a call's name before the call, and an empty one after it."""
-    calling, patience = _LOADING, {_LOADING: max(timeout, LEAST_SECONDS_TO_LOAD), "": None}
-    while child.connection.poll(patience.get(calling, timeout)):
-        try:
-            message = child.connection.recv()
-        except (EOFError, OSError):
-            how, last_line = describe_exit(child.process.wait()), child.last_error_line()
-            how += f"; its last line on stderr: {last_line}" * bool(last_line)
-            if calling in (_LOADING, ""):
-                raise UsageError(f"{calling or 'the comparison'} ended outside the kernel's calls: {how}") from None
-            return calling, Fault("crash", how)
-        if isinstance(message, Refusal):
-            raise UsageError(message.message)
-        if isinstance(message, Outcome):
-            return message
-        calling = message
-    if calling == _LOADING:
-        raise UsageError(f"{_LOADING} took over {patience[_LOADING]:g} seconds; give a longer timeout if it needs that")
-    return calling, Fault("hang", f"no answer within {timeout:g} seconds")
+class IsolatedKernel:
+    def __init__(self, job: Job, timeout: float) -> None:
+        if not (isinstance(timeout, int | float) and 0 < timeout <= MOST_SECONDS):
+            raise UsageError(f"the timeout must be over 0 and at most {MOST_SECONDS:,} seconds, not {timeout!r}")
+        self._job, self._timeout, self._ended, self.given_up = job, timeout, 0, ""
+        self._examples: Sequence[Example] = ()
+        self._child: Child | None = None
+        self._start()
 
+    def _start(self) -> None:
+        self._child = Child("conformance.comparing.worker", one_thread=False)
+        self._child.connection.send(self._job)
 
-def serve() -> None:
-    parent = attach()
-    job: Job = parent.recv()
-    search_path.inherit(job.path)
-    met: list[str] = []
-    skipped: list[str] = []
+    def wait(self) -> None:
+        """Until the worker has loaded everything."""
+        self.facts: KernelFacts = self._reply_while_loading()
 
-    def watch(name: str, call: Callable[[], Called | Fault]) -> Called | Fault:
-        if name in job.known:
-            met.append(name)
-            return job.known[name]
-        if len(met) >= MOST_RESTARTS:
-            skipped.append(name)
-            return Fault(job.known[met[-1]].kind, f"not called, after {MOST_RESTARTS} calls that crashed or hung")
-        parent.send(name)
-        called = call()
-        parent.send("")
+    def adopt(self, examples: Sequence[Example]) -> None:
+        """From now on, the worker's examples have the values of these."""
+        self._examples = examples
+        self._send([example.contents() for example in examples])
+        self._reply_while_loading()
+
+    def call(self, example: int, call: Call) -> Called | Fault:
+        if not self._child:
+            self._start()
+            self.wait()
+            self.adopt(self._examples)
+        pairs = enumerate(zip(call.leaves, call.values, strict=True))
+        changed = {at: values for at, (leaf, values) in pairs if values is not leaf.values}
+        self._send(Request(example, changed, replace(call, leaves=(), values=(), arguments=None, state=None)))
+        called: Called | Fault = self._reply(self._timeout)
+        if isinstance(called, Fault) and called.kind in ("crash", "hang"):
+            self.close()
+            self._ended += 1
+            if self._ended == MOST_RESTARTS:
+                self.given_up = f"{MOST_RESTARTS} calls crashed or hung"
         return called
 
+    def finish(self) -> None:
+        """The worker may still have something to refuse."""
+        if self._child:
+            self._send(None)
+            self._reply(self._timeout)
+
+    def close(self) -> None:
+        if self._child:
+            self._child.kill()
+        self._child = None
+
+    def _send(self, message: Any) -> None:
+        assert self._child
+        try:
+            self._child.connection.send(message)
+        except OSError:  # it has ended, which the reply will show
+            return
+
+    def _reply(self, seconds: float) -> Any:
+        assert self._child
+        if not self._child.connection.poll(seconds):
+            return Fault("hang", f"no answer within {seconds:g} seconds")
+        try:
+            message = self._child.connection.recv()
+        except (EOFError, OSError):
+            how, last_line = describe_exit(self._child.process.wait()), self._child.last_error_line()
+            return Fault("crash", f"{how}; its last line on stderr: {last_line}" if last_line else how)
+        if isinstance(message, Refusal):
+            raise UsageError(message.message)
+        return message
+
+    def _reply_while_loading(self) -> Any:
+        reply = self._reply(seconds := max(self._timeout, LEAST_SECONDS_TO_LOAD))
+        if isinstance(reply, Fault) and reply.kind == "hang":
+            raise UsageError(f"{_LOADING} took over {seconds:g} seconds; give a longer timeout if it needs that")
+        if isinstance(reply, Fault):
+            raise UsageError(f"{_LOADING} ended outside the kernel's calls: {reply.message}")
+        return reply
+
+
+@contextmanager
+def isolated_kernel(
+    load: Callable[[], tuple[Subject, Callable[[], Subject]]], options: Options, timeout: float
+) -> Iterator[IsolatedKernel]:
+    """It has only begun to load. `wait` and then `adopt` make it ready."""
+    kernel = IsolatedKernel(Job(load, options, search_path.callers()), timeout)
     try:
-        subject = job.load()
-        parent.send("")
-        outcome = Comparison(subject, job.options, watch).run()
-    except UsageError as error:
-        parent.send(Refusal(str(error)))
-        return
-    for result in outcome.results if skipped else ():
-        _forget(result, skipped)
-    parent.send(outcome)
+        yield kernel
+    finally:
+        kernel.close()
 
 
-def _forget(result: Result, skipped: Collection[str]) -> None:
-    """A call that was not made must not go on record, and into a baseline, as one that failed."""
-    for finding in result.findings:
-        if finding.kind in ("crash", "hang") and (made := {k: v for k, v in finding.cells.items() if k not in skipped}):
-            finding.cells, finding.region, finding.count = made, " or ".join(made), len(made)
-    if result.compared:
-        result.compared.warnings.append(
-            f"after {MOST_RESTARTS} calls that crashed or hung, the other {len(skipped)} were not made"
-        )
-
-
-def unpacked(content: bytes) -> Subject:
+def unpacked(content: bytes) -> tuple[Subject, Callable[[], Subject]]:
     """What `live.pack` made of a subject."""
     search_path.put_first()
     try:
@@ -119,4 +142,4 @@ def unpacked(content: bytes) -> Subject:
     except (Exception, SystemExit) as error:
         reason = str(error) if isinstance(error, UsageError) else describe(error)
         raise UsageError(f"the kernel, the reference or the arguments cannot be loaded in a worker: {reason}") from None
-    return subject
+    return subject, lambda: subject

@@ -46,6 +46,7 @@ class Options:
     replay: Path | None = None
     inputs_folder: Path | None = None  # for the inputs that fail; by default in the cache
     command: str = ""  # that a replay adds its option to; without it, a replay is a call in Python
+    outputs: tuple[int | str, ...] | None = None  # those to judge
 
     # One library call is judged against itself: no inputs are saved, and its own overflow is no excuse.
     is_one_call: bool = False
@@ -54,6 +55,8 @@ class Options:
         require_known("check", self.checks, CHECKS)
         if not isinstance(self.seed, int):
             raise UsageError(f"the seed must be an integer, not {self.seed!r}")
+        if self.outputs is not None and not (self.outputs and all(isinstance(x, int | str) for x in self.outputs)):
+            raise UsageError(f"outputs must be positions or keys, such as (0,), not {self.outputs!r}")
         if not isinstance(self.ranges, Mapping):
             raise UsageError(f"ranges must be a dict, such as {{'x': (0, 1)}}, not {self.ranges!r}")
         for name, ends in self.ranges.items():

@@ -21,6 +21,7 @@ class Record:
     findings: dict[tuple[str, bool], Finding] = field(default_factory=dict)  # by kind, and whether it is tolerated
     left_out: Counter[str] = field(default_factory=Counter)
     cannot_tell: str = ""  # why a failure on the example itself could not be laid at the kernel's door
+    no_pass: str = ""  # why the kernel's agreeing with the truth would prove too little
     zeros: int = 0  # elements on inputs where the whole truth is zero, and the kernel agrees
     # For saying what the errors look like: those on the example, and `Explainer.widths` on the ordinary inputs.
     errors: Errors | None = None
@@ -77,6 +78,8 @@ class Record:
             result.points, result.max_ulp = self.zeros, 0.0
             self.left_out[BLIND] -= self.zeros
             self.compared.warnings[:] = [each for each in self.compared.warnings if BLIND not in each]
+        if self.no_pass and not self.fails:
+            self.left_out[self.no_pass], result.points, result.resolution = result.points, 0, None
         result.not_judged_why = dict(+self.left_out)
         result.not_judged, result.digest = sum(result.not_judged_why.values()), self._digest.hexdigest()[:16]
         result.findings, result.compared = sorted(self.findings.values(), key=lambda f: f.tolerated), self.compared

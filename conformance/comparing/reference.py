@@ -9,6 +9,8 @@ import numpy as np
 from conformance.backends.refusals import describe
 from conformance.comparing.example import Example, plain_name
 from conformance.comparing.libraries.base import Call, Function
+from conformance.comparing.outputs import keep_only
+from conformance.comparing.room import OUT_OF_MEMORY, require_room
 from conformance.errors import UsageError
 from conformance.formats import Array, Format, format_of
 from conformance.inputs.harder import cotangent
@@ -18,7 +20,7 @@ from conformance.oracle.rounding.sites import ORDERINGS
 from conformance.program.arrays.moving import full
 from conformance.program.arrays.node import Node, in_order, placeholder
 from conformance.program.arrays.reverse import pull_back
-from conformance.tracing.trace import Guard, first_of_the_users
+from conformance.tracing.trace import Guard, Trace, first_of_the_users
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,24 @@ class Quantity:
     fmt: Format
 
 
+def _require_traced(trace: Trace) -> None:
+    """A float output that no argument leads to may have been computed where the tracer could not see."""
+    any_is_variable = any(output.is_variable for output in trace.outputs.values())
+    floats_have_left = any(guard.node.fmt.inexact for guard in trace.guards)
+    for name, output in trace.outputs.items():
+        if output.is_variable or not output.fmt.inexact:
+            continue
+        nodes = in_order([output])
+        has_data = any(node.params.get("is_data") for node in nodes)
+        is_computed = any_is_variable or any(node.rounds for node in nodes)
+        if floats_have_left or (has_data and (trace.guards or not is_computed)):
+            which = f"output {name}" if name else "the output"
+            where = f"; the values leave their arrays at {trace.guards[0].source}" if trace.guards else ""
+            raise UsageError(
+                f"the reference cannot be traced: no traced operation leads from the arguments to {which}{where}"
+            )
+
+
 class Reference:
     def __init__(self, function: Function, example: Example, call: Call, checks: tuple[str, ...], seed: int) -> None:
         self._inputs = [
@@ -40,13 +60,18 @@ class Reference:
             self.trace = example.library.trace(function, call, self._inputs)
         except UsageError:
             raise
+        except MemoryError:
+            raise UsageError(OUT_OF_MEMORY) from None
         except Exception as error:
             lines = [
                 (frame.filename, frame.lineno or 0) for frame in reversed(traceback.extract_tb(error.__traceback__))
             ]
             source = first_of_the_users(lines, "")
             raise UsageError(f"the reference raised{f' at {source}' * bool(source.file)}: {describe(error)}") from error
-        self.trace.check_too(example.written_by_the_kernel)
+        self._returned = list(self.trace.outputs)[: len(self.trace.outputs) - len(self.trace.written)]
+        if example.outputs:
+            keep_only(self.trace, example.outputs, [leaf.name for leaf in call.leaves])
+        _require_traced(self.trace)
         outputs = list(self.trace.outputs.values())
         self._seeds = {at: placeholder(y.shape, y.fmt) for at, y in enumerate(outputs) if y.has_gradient}
         self.cotangents = {at: cotangent(y.shape, y.fmt, seed, at) for at, y in self._seeds.items()}
@@ -61,6 +86,7 @@ class Reference:
             pairs = enumerate(zip(names, outputs, strict=True))
             self.quantities[:0] = [Quantity("forward", name and plain_name(name), at, y.fmt) for at, (name, y) in pairs]
         self.model = Model(self.with_outputs(outputs), outputs)
+        require_room(self.model.program)
         self.picks_indices = any(node.op in ORDERINGS and node.is_variable for node in in_order(outputs))
 
     def with_outputs(self, outputs: Sequence[Node]) -> list[Node]:
@@ -79,7 +105,7 @@ class Reference:
         return sorted({node.params["name"] for node in calls if node.fmt.inexact})
 
     def why_not_judged(self, quantity: Quantity) -> str:
-        """Empty if the truth is wider than the quantity's dtype. If not, a failure still counts, but a pass does not."""
+        """Empty if the truth is wider than the quantity's dtype. If not, a failure counts, but a pass does not."""
         if quantity.fmt.inexact and quantity.fmt.precision == 53 and (calls := self.fallbacks(quantity)):
             return f"{calls[0]} can be computed only in float64, so the truth is no wider than the result"
         return ""
@@ -87,7 +113,14 @@ class Reference:
     def completed(self, call: Call, *, positive: bool) -> Call:
         """With what the trace has to say of a call. `positive` is for the cotangents."""
         cotangents = {at: np.abs(x).astype(x.dtype) if positive else x for at, x in self.cotangents.items()}
-        return replace(call, outputs=list(self.trace.outputs), written=self.trace.written, cotangents=cotangents)
+        return replace(
+            call,
+            outputs=list(self.trace.outputs),
+            written=self.trace.written,
+            returned=self._returned,
+            unordered=self.trace.unordered,
+            cotangents=cotangents,
+        )
 
     def inputs(self, call: Call) -> dict[Node, Array]:
         given = dict(zip(self._inputs, call.values, strict=True))

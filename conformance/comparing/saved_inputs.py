@@ -4,8 +4,7 @@ import hashlib
 import io
 import os
 import shlex
-import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,14 +43,6 @@ class SavedInputs:
     example: int  # from 0
     seed: int  # of the cotangents
     arrays: Mapping[str, Array]
-
-    def for_leaves(self, names: Sequence[str], values: Sequence[Array]) -> dict[int, Array]:
-        def summary(arrays: Mapping[str, Array]) -> str:
-            return ", ".join(f"{name} {x.dtype.name}{list(x.shape)}" for name, x in arrays.items())
-
-        if (saved := summary(self.arrays)) != (given := summary(dict(zip(names, values, strict=True)))):
-            raise UsageError(f"the saved inputs are {saved}, but the example's are {given}")
-        return dict(enumerate(self.arrays.values()))
 
 
 def save(inputs: SavedInputs, stem: str, folder: Path | None) -> Path:
@@ -102,6 +93,6 @@ def load(path: Path) -> SavedInputs:
             raise UsageError(error.strerror or str(error)) from None
         except UsageError:
             raise
-        except (ValueError, KeyError, IndexError, TypeError, EOFError, zipfile.BadZipFile, msgspec.DecodeError):
+        except Exception:  # a damaged archive raises errors of many kinds
             raise UsageError("not a file of inputs that `compare` saved") from None
     return SavedInputs(contents.label, contents.is_hard, contents.example, contents.seed, arrays)

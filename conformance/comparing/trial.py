@@ -1,6 +1,5 @@
 """One set of inputs: the kernel's calls on it, their verdicts, and what goes on record."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
@@ -9,17 +8,21 @@ import numpy as np
 from conformance.comparing.answers import Fault, answer_for
 from conformance.comparing.example import Example
 from conformance.comparing.explain import Explainer
+from conformance.comparing.kernel import Kernel
 from conformance.comparing.libraries.base import Call, Called, Function
 from conformance.comparing.options import Options
 from conformance.comparing.record import BLIND, Record, finite
 from conformance.comparing.reference import Reference
+from conformance.comparing.remarks import NOT_WRITTEN
+from conformance.comparing.repeats import worst_of_repeats
 from conformance.comparing.replay import replay_line
+from conformance.comparing.second_opinion import is_doubtful, objection
 from conformance.comparing.verdict import STEADY, Answer, settle
 from conformance.formats import Array
 from conformance.inputs.harder import EXAMPLE, ONE_SIGN, Variant, slightly_scaled
 from conformance.judge.compared.places import error_map
-from conformance.judge.compared.scores import Score, ratios, score, small_part
-from conformance.oracle.rounding.allowance import Allowance
+from conformance.judge.compared.scores import Score, ratios, score, small_part, without_fills
+from conformance.oracle.rounding.allowance import Allowance, Choices
 from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Runs
 from conformance.results import ArrayWitness, Finding
 from conformance.tracing.trace import Guard
@@ -29,9 +32,7 @@ AGAIN = "called again"
 HARD_TOLERANCE, HARD_FACTOR = 1e-3, 3
 _GROSS = 10
 _SHAPES_SHOWN = 6
-
-# Calls the kernel. The text names the call, for whoever watches over it.
-CallKernel = Callable[[Call, str], Called | Fault]
+_NOT_EVERY_CALL = "only a later call fails, as after a race, or when memory is read before it is written"
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Setting:
     example: Example
     number: int  # of the example, from 0
     options: Options
-    call_kernel: CallKernel
+    kernel: Kernel
 
 
 def _as_written(setting: Setting, reference: Reference, call: Call) -> list[Array | None]:
@@ -57,10 +58,27 @@ def _as_written(setting: Setting, reference: Reference, call: Call) -> list[Arra
     return [answer_for(quantity, called, reference)[0] for quantity in reference.quantities]
 
 
-def _is_slight(found: Score) -> bool:
-    is_near_the_limits = max(found.worst, found.spread / found.spread_limit) <= HARD_FACTOR
-    is_small = found.in_norm(found.error_squares) <= max(HARD_TOLERANCE, found.in_norm(found.variances))
-    return not found.nonfinite and (is_near_the_limits or is_small)
+def _is_small(found: Score) -> bool:
+    return found.in_norm(found.error_squares) <= max(HARD_TOLERANCE, found.in_norm(found.variances))
+
+
+def _is_slight(truth: Allowance | Choices, answer: Answer) -> bool:
+    found = answer.score
+    if found.nonfinite or not isinstance(truth, Allowance):
+        return False
+    if max(found.worst, found.spread / found.spread_limit) <= HARD_FACTOR:
+        return True
+    return _is_small(found) and _is_small(without_fills(truth, answer.got) or found)
+
+
+def _agrees_with_neither(truth: Allowance, got: Array, as_written: Array) -> bool:
+    if truth.left_out is None:
+        return False
+    with np.errstate(all="ignore"):
+        exact, given, own = (x[truth.left_out].astype(truth.value.dtype) for x in (truth.value, got, as_written))
+        exact = np.clip(exact.real, -truth.fmt.largest, truth.fmt.largest) if np.isrealobj(exact) else exact
+        limit = truth.margins(truth.left_out, np.abs(exact))[0]
+        return bool((np.isfinite(given) & (np.abs(given - exact) > limit) & ~(np.abs(given - own) <= limit)).any())
 
 
 class Trial:
@@ -78,13 +96,16 @@ class Trial:
         self._runs = Runs(reference.model, reference.inputs(self._call), (setting.options.seed,))
         self._as_written = cache(partial(_as_written, setting, reference, self._call))
         self._is_example = variant.label == EXAMPLE
+        # What went wrong in the first call is not the fault of a layout, or of a later call.
+        self._first_faults: set[tuple[int, str]] = set()
+        self._unanswered: set[int] = set()
         if self._is_example and any(np.isnan(x).any() for x in self._call.values):
             for quantity, truth in zip(reference.quantities, self._runs.truths, strict=True):
                 truth.nan_is_meant = quantity.check == "forward"
 
     def errors(self) -> list[Array | None]:
         """The kernel's, with nothing judged."""
-        called = self._setting.call_kernel(self._call, self.label)
+        called = self._setting.kernel.call(self._setting.number, self._call)
         given = (answer_for(quantity, called, self._reference)[0] for quantity in self._reference.quantities)
         pairs = zip(given, self._runs.truths, strict=True)
         return [
@@ -95,22 +116,27 @@ class Trial:
         """`records` has one for each of the reference's quantities. Says whether there was anything to judge."""
         answers = self._answers(records, "", self._call)
         if self._is_example and answers:
-            first = {answer.quantity: answer.got.tobytes() for answer in answers}
-            others = {AGAIN: replace(self._call, spoils_memory=True)}
-            if self._setting.options.layouts and self._setting.example.varied:
-                others |= {
-                    layout: replace(self._call, layout=layout) for layout in self._setting.example.library.layouts
-                }
-            for name, call in others.items():
-                answers += [a for a in self._answers(records, name, call) if a.got.tobytes() != first.get(a.quantity)]
+            answers += self._other_calls(records, answers)
         changes_nothing = partial(self._changes_nothing, records)
         settle(self._runs, answers, self._as_written, changes_nothing, fewest=STEADY if self._is_example else 1)
         failed = {answer.quantity for answer in answers if answer.score.fault and not answer.call}
         for answer in answers:
-            # What fails in the first call is not the fault of a layout or of a second call.
-            if not answer.call or (answer.score.fault and answer.quantity not in failed):
+            if not answer.call or answer.quantity not in failed:
                 self._put_on_record(answer, records[answer.quantity])
         return bool(answers)
+
+    def _other_calls(self, records: list[Record], answers: list[Answer]) -> list[Answer]:
+        """Those of their answers that differ from the first call's."""
+        setting, first = self._setting, {answer.quantity: answer.got.tobytes() for answer in answers}
+        calls = {AGAIN: replace(self._call, spoils_memory=True)}
+        if setting.options.layouts and setting.example.varied:
+            calls |= {layout: replace(self._call, layout=layout) for layout in setting.example.library.layouts}
+        others = [answer for name, call in calls.items() for answer in self._answers(records, name, call)]
+        others = [answer for answer in others if answer.got.tobytes() != first.get(answer.quantity)]
+        if setting.options.is_one_call:
+            return others
+        self._runs.extend(STEADY, {answer.quantity for answer in (*answers, *others)})
+        return others + worst_of_repeats(partial(self._answers, records, AGAIN, self._call), self._runs, first)
 
     def _changes_nothing(self, records: list[Record], answer: Answer) -> bool:
         """It would be tolerated, or it is gross and its quantity fails already."""
@@ -119,13 +145,17 @@ class Trial:
             return True
         if not isinstance(truth, Allowance) or truth.runs < INDEPENDENT_RUNS:
             return False
-        return (self._variant.is_hard and _is_slight(found)) or not score(truth, answer.got, small_part(truth)).fault
+        return (self._variant.is_hard and _is_slight(truth, answer)) or not score(
+            truth, answer.got, small_part(truth)
+        ).fault
 
     def _label(self, call: str) -> str:
         return f"{self.label}, {call}" if call else self.label
 
     def _answers(self, records: list[Record], name: str, call: Call) -> list[Answer]:
-        called, answers = self._setting.call_kernel(call, self._label(name)), []
+        if self._setting.kernel.given_up:
+            return []
+        called, answers = self._setting.kernel.call(self._setting.number, call), []
         if self._is_outside_the_domain(called):
             for record, truth in zip(records, self._runs.truths, strict=True):
                 record.left_out["the reference raises on these inputs too"] += truth.value.size
@@ -134,13 +164,16 @@ class Trial:
             got, fault = answer_for(quantity, called, self._reference)
             if fault and fault.kind == "exception" and call.layout:
                 record.result.refused = sorted({*record.result.refused, call.layout})
-            elif fault and (not name or fault.kind in ("exception", "crash", "hang")):
+            elif fault and not (name and (at, fault.kind) in self._first_faults):
+                self._first_faults.update([] if name else [(at, fault.kind)])
                 finding = Finding(kind=fault.kind, severity="wrong", message=fault.message, array=self._witness(name))
                 self._add(record, finding, name)
-            if got is not None:
+            if got is not None and not (name and at in self._unanswered):
                 answers.append(Answer(at, got, name))
                 record.saw(got.tobytes() if self._is_example and not name else b"")
-        written = {call.leaves[at].name for at in (*call.written, *self._reference.trace.unchecked)}
+        if not name:
+            self._unanswered = set(range(len(records))) - {answer.quantity for answer in answers}
+        written = {call.leaves[at].name for at in call.written}
         if (
             isinstance(called, Called)
             and (changed := [each for each in called.changed if each not in written])
@@ -168,27 +201,64 @@ class Trial:
         )
         if raised.fault and (excuse := self._unsteady(found)):
             record.left_out[excuse] += answer.got.size
-            record.cannot_tell = record.cannot_tell or excuse * self._is_example
+            if self._is_example:
+                record.cannot_tell = record.cannot_tell or excuse
+            return
+        is_slight = (
+            bool(found.fault)
+            and self._variant.is_hard
+            and (_is_slight(truth, answer) or self._is_no_worse_than_the_reference(answer))
+        )
+        tolerated = not raised.fault or (is_slight and isinstance(truth, Allowance))
+        if tolerated and self._is_overruled(answer, record):
             return
         if not answer.call:
             self._count(answer, raised, record)
         if not found.fault:
             return
-        is_slight = self._variant.is_hard and (_is_slight(found) or self._is_no_worse_than_the_reference(answer))
         kind = "small_part" if not raised.fault else "nondeterminism" if answer.call == AGAIN else found.fault
-        tolerated = not raised.fault or (is_slight and isinstance(truth, Allowance))
         if not tolerated:
             self._study(answer, record)
         if not record.extends(kind, self._label(answer.call), found, tolerated=tolerated):
             finding = self._explainer.finding(answer, kind)
             finding.tolerated, finding.array.generator = tolerated, self._label(answer.call)  # type: ignore[union-attr]
             if kind == "nondeterminism":
-                finding.message = (
-                    f"only a second call fails, as when memory is read before it is written\n{finding.message}"
-                )
+                finding.message = f"{_NOT_EVERY_CALL}\n{finding.message}"
+            if self._is_left_unwritten(answer):
+                finding.message, answer.has_pattern = NOT_WRITTEN, True
             if answer.has_pattern:
                 record.errors = None
             self._add(record, finding, answer.call, found)
+
+    def _is_left_unwritten(self, answer: Answer) -> bool:
+        quantity, call = self._reference.quantities[answer.quantity], self._call
+        among_the_written = quantity.position - len(call.outputs) + len(call.written)
+        if quantity.check != "forward" or among_the_written < 0:
+            return False
+        return bool(answer.got.tobytes() == call.values[call.written[among_the_written]].tobytes())
+
+    def _is_overruled(self, answer: Answer, record: Record) -> bool:
+        """Whether values that the allowance lets through fail all the same. If so, that goes on record."""
+        truth = self._runs.truths[answer.quantity]
+        is_value = self._reference.quantities[answer.quantity].check == "forward"
+        if not (is_value and isinstance(truth, Allowance) and is_doubtful(answer.score, answer.got.size)):
+            return False
+        if (own := self._as_written()[answer.quantity]) is None:
+            return False
+        if self._is_example and _agrees_with_neither(truth, answer.got, own):
+            record.cannot_tell = (
+                "the reference as written overflows on the example, and there the kernel agrees neither with it nor "
+                "with the exact answer; use smaller values, or a wider dtype in the reference"
+            )
+        found = objection(self._runs, answer.quantity, answer.got, own)
+        if not found or self._unsteady(found.score):
+            return False
+        finding = self._explainer.at(answer, found.score, found.index)
+        finding.message, finding.array.generator = found.message, self._label(answer.call)  # type: ignore[union-attr]
+        self._add(record, finding, answer.call, found.score)
+        if not answer.call:
+            record.count(self.label, found.score)
+        return True
 
     def _is_no_worse_than_the_reference(self, answer: Answer) -> bool:
         if (own := self._as_written()[answer.quantity]) is None:
@@ -222,7 +292,7 @@ class Trial:
         if found.zeros_would_pass and not answer.score.fault:
             record.left_out[BLIND] += found.judged
             record.zeros += found.judged * (found.truth_squares <= 1e-12 * found.variances)
-            if self._is_example and found.judged:
+            if self._is_example and answer.got.size:
                 compared.warnings.append(f"{self.label} is so weak that zeros would pass")
         elif found.judged:
             record.count(self.label, answer.score)

@@ -49,6 +49,7 @@ def settle(
         doubts = [answer for answer in waiting if answer.score.fault]
         if stage == STEADY and doubts:
             _leave_out_overflow(runs, {answer.quantity for answer in doubts}, as_written())
+            runs.allow_for_lost_terms()
         elif stage > STEADY:
             _allow_for_equal_values(runs, {answer.quantity for answer in doubts if not answer.score.failing})
         for answer in doubts if stage >= STEADY else ():
@@ -90,7 +91,8 @@ def _leave_out_overflow(runs: Runs, quantities: set[int], as_written: Sequence[A
         truth = runs.truths[at]
         with np.errstate(all="ignore"):
             if isinstance(truth, Allowance):
-                spoiled = ~(np.abs(limited[at] - truth.value) <= truth.margins(slice(None), np.abs(truth.value))[0])
+                limit = truth.margins(slice(None), np.abs(truth.value))[0]
+                spoiled = ~np.isfinite(limited[at]) | (np.abs(limited[at] - truth.value) > limit)
             else:
                 spoiled = ~((truth.low <= limited[at]) & (limited[at] <= truth.high))
             if (own := as_written[at]) is not None and own.shape == truth.value.shape:

@@ -17,7 +17,17 @@ import numpy as np
 from conformance.errors import UsageError
 from conformance.formats import Array, Format
 from conformance.program.arrays.moving import broadcast, reshape
-from conformance.program.arrays.node import Node, Source, cast, current_source, make, stop_gradient
+from conformance.program.arrays.node import (
+    BOOL,
+    INDEX,
+    Node,
+    Source,
+    cast,
+    constant,
+    current_source,
+    make,
+    stop_gradient,
+)
 from conformance.program.arrays.strides import Shape
 from conformance.tracing import entry
 
@@ -25,6 +35,8 @@ _OURS = os.path.join(Path(__file__).parent.parent, "")
 _LIBRARIES = {"torch", "jax", "jaxlib", "numpy", "scipy", "opt_einsum", "einops"}
 RANDOM = "draws random numbers, so there is no one right answer; pass them in as an argument, or turn dropout off"
 LEAVES = "takes the values out of the array, and what is then done with them cannot be seen"
+
+Unordered = dict[tuple[str, ...], tuple[int, int, int]]
 
 # The paths of the modules that are running, with the innermost last.
 running_modules: ContextVar[Sequence[str]] = ContextVar("running_modules", default=("",))
@@ -54,13 +66,9 @@ class Trace:
     guards: list[Guard] = field(default_factory=list)
     # The last outputs are arguments that it wrote into. These are their positions.
     written: list[int] = field(default_factory=list)
-    unchecked: dict[int, Node] = field(default_factory=dict)  # those that it wrote into beside what it returned
+    # Outputs that may come in any one order, and are sorted by the first of them. See `tracing.torch.unordered`.
+    unordered: Unordered = field(default_factory=dict)
     depends_on_values: bool = False  # it has to be made anew for other inputs
-
-    def check_too(self, positions: Iterable[int]) -> None:
-        for at in filter(self.unchecked.__contains__, positions):
-            self.written.append(at)
-            self.outputs[f"written {at}"] = stop_gradient(self.unchecked.pop(at))
 
     def guard(self, node: Node, value: Array) -> None:
         if node.is_variable:
@@ -136,13 +144,15 @@ def outputs_of(
     for path, leaf in returned:
         if isinstance(leaf, Node):
             trace.outputs[".".join(path)] = leaf
+        elif isinstance(leaf, int):
+            trace.outputs[".".join(path)] = constant(leaf, BOOL if isinstance(leaf, bool) else INDEX)
         elif isinstance(leaf, float | complex) or hasattr(leaf, "__array__"):
             raise UsageError(
                 f"the reference returns a {type(leaf).__name__}; it must return arrays of the arguments' library"
             )
-    written = [at for at, (old, new) in enumerate(zip(before, after, strict=True)) if old is not new]
-    if not trace.outputs:
-        trace.written, trace.outputs = written, {str(at): after[at] for at in written}
-    trace.unchecked = {at: after[at] for at in written if after[at] not in trace.outputs.values()}
+    trace.written = [at for at, (old, new) in enumerate(zip(before, after, strict=True)) if old is not new]
+    # Beside what is returned, a write has no gradient of its own.
+    kept = stop_gradient if trace.outputs else lambda node: node
+    trace.outputs |= {f"written {at}": kept(after[at]) for at in trace.written}
     if not trace.outputs:
         raise UsageError("the reference returns no array, and writes into none of its arguments")

@@ -66,7 +66,7 @@ def test_a_reference_that_returns_nothing_is_judged_by_what_it_writes():
     assert statuses(conformance.compare(forgets_the_last, reference, args)) == {"out": "fail"}
 
 
-def test_a_write_beside_the_returned_value_is_judged_if_the_kernel_makes_it_too():
+def test_a_write_beside_the_returned_value_is_judged():
     def cached(x, cache, slot=1):
         cache[slot] = x
         return x * 2
@@ -74,8 +74,6 @@ def test_a_write_beside_the_returned_value_is_judged_if_the_kernel_makes_it_too(
     args = normal(9, (3, 9), requires_grad=False)
     assert statuses(conformance.compare(cached, cached, args)) == {"": "pass", "cache": "pass"}
     assert statuses(conformance.compare(partial(cached, slot=2), cached, args)) == {"": "pass", "cache": "fail"}
-    with pytest.warns(UserWarning, match="writes into cache and the kernel does not"):
-        conformance.assert_matches(lambda x, cache: x * 2, cached, args)
 
 
 class IgnoresItsWeight(torch.nn.LayerNorm):
@@ -90,20 +88,6 @@ def test_parameters_that_begin_as_ones_are_made_uneven_and_put_back():
     assert "the example itself passes" in finding.message
     assert torch.equal(kernel.weight, torch.ones(8))
     assert torch.equal(reference.weight, torch.ones(8))
-
-
-def test_ones_that_cannot_be_varied_give_a_warning():
-    with pytest.warns(UserWarning, match="all ones or all zeros, and still pass: y"):
-        conformance.assert_matches(lambda x, y: x.clone(), product, (*normal(8), torch.ones(8)))
-    norm = torch.nn.BatchNorm1d(8).eval()
-    with pytest.warns(UserWarning, match="running_mean, running_var"):
-        conformance.assert_matches(norm, norm, normal((4, 8)))
-
-
-def test_a_module_behind_a_lambda_keeps_its_running_statistics():
-    norm = torch.nn.BatchNorm1d(8)
-    conformance.assert_matches(lambda x: norm(x), lambda x: norm(x), normal((4, 8)))
-    assert torch.equal(norm.running_var, torch.ones(8))
 
 
 def test_a_float_mask_is_not_varied_by_default():

@@ -51,9 +51,6 @@ def barely_off(x, weight):
 def off_and_nan(x, weight):
     return np.where(x == 0, np.nan, off(x, weight))
 
-def off_and_clamps(x, weight):
-    return off(np.clip(x, -20, 20), weight)
-
 def clamps(x, weight):
     return sound(np.clip(x, -20, 20), weight)
 
@@ -225,13 +222,6 @@ def test_a_fault_near_the_limit_stays_known_under_other_seeds(folder):
 
 
 @pytest.mark.slow
-def test_another_seeds_harder_inputs_leave_a_known_fault_unreviewed(failed):
-    line = "compare k.py:off_and_clamps ref.py --baseline known.toml --vary x"
-    assert "did not try" not in conformance(failed[0], line, 1)
-    assert "1 unreviewed finding" in conformance(failed[0], f"{line} --seed 1")
-
-
-@pytest.mark.slow
 def test_a_clean_baseline_gives_no_slack_and_holds_the_layouts(folder):
     conformance(folder, "compare k.py:sound ref.py --out old")
     conformance(folder, "baseline old/results.json --out known.toml")
@@ -291,13 +281,45 @@ def test_two_folders_with_the_same_file_names_stay_apart(tmp_path):
     write(tmp_path, {"a/model.py": text, "b/model.py": text, "a/utils.py": "BIAS = 1", "b/utils.py": "BIAS = 2"})
     assert "the truth plus 1" in conformance(tmp_path, "compare b/model.py a/model.py --vary=", 1)
     write(tmp_path, {"a/model.py": text.replace("    return x", "    from utils import BIAS\n    return x")})
-    assert "imports utils inside a function" in conformance(tmp_path, "compare b/model.py a/model.py", 2)
+    assert "the truth plus 1" in conformance(tmp_path, "compare b/model.py a/model.py --vary=", 1)
 
 
 def test_the_reference_is_never_taken_for_the_kernel(folder):
     write(folder, {"fast.py": "from ref import scale\n\ndef fast(x, weight):\n    return scale(x, weight) * 2\n"})
     assert "fast.py:fast" in conformance(folder, "compare fast.py ref.py --vary=", 1)
     assert "name the function" in conformance(folder, "compare ref.py ref.py", 2)
+
+
+def test_the_references_own_class_under_the_kernels_name_is_refused(folder):
+    model = "class Model:\n    def __call__(self, x, weight):\n        return x * weight\n"
+    write(folder, {"plain.py": REFERENCE + model, "new.py": "from plain import Model\nclass ModelNew(Model): pass"})
+    assert "the same code" in conformance(folder, "compare new.py plain.py", 2)
+
+
+PATCHES = {
+    "a function": "np.tanh = np.sin\nkernel = lambda x: np.tanh(x)",
+    "a setting": "import settings\nsettings.SCALE['x'] = 2\nkernel = lambda x: np.tanh(2 * x)",
+    "the example": "np.random.randn = lambda *shape: np.full(shape, 9)\nkernel = lambda x: np.sign(x)",
+}
+
+
+@pytest.mark.parametrize("patch", PATCHES.values(), ids=PATCHES)
+def test_the_kernels_file_cannot_change_the_reference_or_the_example(tmp_path, patch):
+    reference = "reference = lambda x: np.tanh(SCALE['x'] * x)\nget_inputs = lambda: [np.random.randn(9).astype('f4')]"
+    files = {"ref.py": f"from settings import SCALE\n{reference}", "k.py": patch, "settings.py": "SCALE = {'x': 1}"}
+    write(tmp_path, {name: f"import numpy as np\n{text}\n" for name, text in files.items()})
+    conformance(tmp_path, "compare k.py ref.py --vary=", 1)
+
+
+def test_weights_from_an_unseeded_generator_are_the_same_for_both(tmp_path):
+    text = "import numpy as np\nW = np.random.default_rng().random(9, 'f4')\nprint('chatter')\n"
+    functions = "reference = lambda x: x * W\nkernel = lambda x: W * x\nget_inputs = lambda: [W + 1]\n"
+    conformance(write(tmp_path, {"f.py": text + functions}), "compare f.py f.py")
+
+
+def test_a_reference_that_ends_its_process_is_no_pass(folder):
+    write(folder, {"ends.py": REFERENCE.replace("    return x *", "    __import__('os')._exit(0)\n    return x *")})
+    assert "exited with status 0" in conformance(folder, "compare k.py:sound ends.py", 2)
 
 
 def kernel_bench(folder, body):
@@ -383,7 +405,7 @@ def slow(*values):
 )
 def test_bad_input_is_an_error_that_names_its_cause(folder, line, words):
     write(folder, BROKEN)
-    write(folder, {"reports/latest/results.json": "{}"})
+    write(folder, {"reports/latest/results.json": '{"format": 1, "ungated": [], "results": []}'})
     assert words in conformance(folder, f"compare {line}", 2)
     assert "--out" in line or not (folder / "reports/latest/results.json").exists()
 

@@ -1,10 +1,13 @@
 """How a kernel and a reference are called with each library's arrays."""
 
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 from conformance.comparing.libraries.base import Library
+from conformance.comparing.reach import Named
 from conformance.errors import UsageError
 from conformance.tracing.containers import leaves
 
@@ -18,3 +21,17 @@ def library_for(arguments: Any) -> Library:
             if any(library.is_array(leaf) for _, leaf in flattened):
                 return library
     raise UsageError("the arguments have no array of PyTorch, JAX or NumPy")
+
+
+@contextmanager
+def guarding(roots: Sequence[Named]) -> Iterator[None]:
+    """Around all of a kernel's calls. It may use PyTorch's modules and compiler, whichever arrays it takes."""
+    if "torch" not in sys.modules:
+        yield
+        return
+    from conformance.comparing.libraries.torch_compiled import always_compiling
+    from conformance.comparing.libraries.torch_held import Holdings
+    from conformance.comparing.libraries.torch_saved import kept
+
+    with kept(Holdings(roots)), always_compiling():
+        yield

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from conformance.backends import cpu
+from conformance.backends.refusals import describe
 from conformance.comparing.libraries.base import Call, Called, Function, Library, Path
 from conformance.formats import Array
 from conformance.program.arrays.node import Node
@@ -67,8 +68,8 @@ class Jax(Library):
             # JAX's convention for complex values is the conjugate of ours.
             cotangents = [_conjugate(x).astype(y.dtype) for x, y in zip(call.cotangents.values(), results, strict=True)]
             called.gradients = {at: _conjugate(np.array(x)) for at, x in zip(wrt, pull_back(cotangents), strict=True)}
-        except Exception as error:
-            called.backward_error = error
+        except (Exception, SystemExit) as error:
+            called.backward_error = describe(error)
         return called
 
 

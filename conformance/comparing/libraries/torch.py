@@ -1,30 +1,33 @@
 """PyTorch's tensors and modules."""
 
-import inspect
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import torch
 
 from conformance.backends import cpu
-from conformance.comparing.libraries.base import Call, Called, Function, Leaf, Library, same_bits, steps_for
+from conformance.backends.refusals import describe
+from conformance.comparing.libraries.base import Call, Called, Function, Leaf, Library, State, same_bits, steps_for
+from conformance.comparing.libraries.torch_compiled import eagerly
+from conformance.comparing.libraries.torch_held import Held
+from conformance.comparing.libraries.torch_state import TorchState, module_of
+from conformance.comparing.reach import Named
 from conformance.errors import UsageError
 from conformance.formats import Array
 from conformance.program.arrays.node import Node
 from conformance.results import BackendInfo
-from conformance.tracing.containers import leaves
+from conformance.tracing.containers import leaves, opened
 from conformance.tracing.torch.modules import naming_modules
 from conformance.tracing.torch.tensors import Tensor, is_supported, strides_of, to_array, to_tensor, whole_storage
 from conformance.tracing.torch.tracer import trace
+from conformance.tracing.torch.unordered import in_the_traced_order
 from conformance.tracing.trace import Trace
 
-
-def module_of(function: Function | None) -> Any:
-    """The module that it is, or is a method of."""
-    owner = getattr(function, "__self__", function)
-    return getattr(owner, "_orig_mod", owner) if isinstance(owner, torch.nn.Module) else None
+__all__ = ["LIBRARY", "module_of"]
 
 
 def _spoil(tensor: Tensor) -> None:
@@ -53,26 +56,38 @@ def _copy(source: Tensor, steps: Sequence[int]) -> Tensor:
     return copy.copy_(source)
 
 
-def _modules_behind(function: Function) -> list[Any]:
-    """Its own, or those that a lambda or a partial names."""
-    named = [module_of(function), *getattr(function, "args", ()), module_of(getattr(function, "func", None))]
-    if inspect.isfunction(function):
-        with suppress(ValueError):  # a variable that has no value yet
-            variables = inspect.getclosurevars(function)
-            named += [*variables.nonlocals.values(), *variables.globals.values()]
-    return [each for each in named if isinstance(each, torch.nn.Module)]
+def _on_device(device: Any) -> AbstractContextManager[Any]:
+    """Triton launches on the current device, wherever its tensors are."""
+    switch = getattr(torch.get_device_module(device), "device", None) if device.index is not None else None
+    return switch(device) if switch else nullcontext()
 
 
 @contextmanager
-def _state_kept(functions: Sequence[Function], parameters: Sequence[Tensor]) -> Iterator[None]:
-    """A call must leave the user's modules as they were, with their running statistics."""
-    buffers = [x for function in functions for module in _modules_behind(function) for x in module.buffers()]
-    saved = [(x, x.detach().clone()) for x in dict.fromkeys([*parameters, *buffers]) if not x.is_inference()]
+def _surroundings(call: Call, reference: Function) -> Iterator[None]:
+    # With no gradient to check, a module runs as for inference. A function may take gradients itself.
+    has_gradients = any(leaf.has_gradient for leaf in call.leaves)
+    is_enabled = has_gradients or (torch.is_grad_enabled() and module_of(reference) is None)
+    # Autocast keeps its casts of weights, which would hide them from the trace, and other values from the kernel.
+    torch.clear_autocast_cache()
     try:
-        yield
+        with (
+            torch.inference_mode(False),
+            torch.set_grad_enabled(is_enabled),
+            _on_device(call.leaves[0].original.device),
+        ):
+            yield
     finally:
-        for tensor, values in saved:
-            tensor.data.copy_(values)
+        torch.clear_autocast_cache()
+
+
+def _arguments(call: Call) -> list[Tensor]:
+    pairs = zip(call.leaves, call.values, strict=True)
+    return [_placed(values, leaf, call.layout if leaf.is_varied else "") for leaf, values in pairs if leaf.argument]
+
+
+def _updated(side: Sequence[Held], before: Array) -> Tensor:
+    """Of the tensors that stand for one of the reference's, the one that the call has changed."""
+    return next((held.current for held in side if not same_bits(to_array(held.current), before)), side[0].current)
 
 
 @contextmanager
@@ -121,77 +136,86 @@ class Torch(Library):
             cpu_path=cpu.normalise(torch.backends.cpu.get_cpu_capability()),
         )
 
-    def parameters(self, function: Function) -> dict[str, Any]:
-        return dict(module.named_parameters()) if (module := module_of(function)) is not None else {}
-
-    def buffers(self, function: Function) -> dict[str, Any]:
-        named = module.named_buffers() if (module := module_of(function)) is not None and not module.training else ()
-        return {name: x for name, x in named if is_supported(x) and x.is_floating_point()}
-
-    def _counterparts(self, function: Function, reference: Function) -> list[Tensor | None]:
-        """For each of the reference's parameters: by name, else by order. A plain function may use those very ones."""
-        theirs, own = self.parameters(reference), self.parameters(function)
-        if not own:
-            return list(theirs.values())
-        if set(theirs) - set(own) and [x.shape for x in own.values()] == [x.shape for x in theirs.values()]:
-            return list(own.values())
-        return [own[name] if name in own and own[name].shape == x.shape else None for name, x in theirs.items()]
+    def state(self, reference: Function, objects: Sequence[Named], call: Call) -> State:
+        call = replace(call, leaves=[replace(leaf, has_gradient=leaf.original.requires_grad) for leaf in call.leaves])
+        with _surroundings(call, reference), eagerly():
+            given = _arguments(call)
+            return TorchState(reference, objects, lambda: call.apply(reference, given), given)
 
     @contextmanager
-    def tensors(self, function: Function, call: Call, reference: Function) -> Iterator[list[Tensor | None]]:
-        """One for each leaf. Parameters are the module's own, and hold a replay's values for as long as it runs."""
-        pairs, parameters = list(zip(call.leaves, call.values, strict=True)), self._counterparts(function, reference)
-        was_enabled = torch.is_grad_enabled()
-        with (
-            torch.inference_mode(False),
-            # With no gradient to check, a module runs as for inference. A function may take gradients itself.
-            torch.set_grad_enabled(any(leaf.has_gradient for leaf in call.leaves) or (was_enabled and not parameters)),
-            _state_kept([function, reference], [x for x in parameters if x is not None]),
-        ):
-            tensors = [_placed(values, leaf, call.layout * leaf.is_varied) for leaf, values in pairs if leaf.argument]
-            for parameter, (leaf, values) in zip(parameters, pairs[len(tensors) :], strict=True):
-                if parameter is not None and values is not leaf.values:
-                    parameter.data.copy_(to_tensor(values))
-            yield [*tensors, *parameters]
+    def _sides(self, function: Function, call: Call, reference: Function) -> Iterator[list[list[Held]]]:
+        """For each leaf, the tensors that stand for it. They are put back afterwards."""
+        assert isinstance(call.state, TorchState)
+        with _surroundings(call, reference), call.state.holding(function, call) as held:
+            yield [*([Held("", "", x)] for x in _arguments(call)), *held]
+
+    @contextmanager
+    def tensors(self, function: Function, call: Call, reference: Function) -> Iterator[list[Tensor]]:
+        """One for each leaf, for a call that is watched."""
+        with self._sides(function, call, reference) as sides, eagerly():
+            yield [side[0].tensor for side in sides]
 
     def trace(self, reference: Function, call: Call, inputs: Sequence[Node]) -> Trace:
-        with self.tensors(reference, call, reference) as tensors, naming_modules(module_of(reference)):
-            return trace(lambda: call.apply(reference, tensors), tensors, inputs)
+        assert call.state
+        first_held = len(call.leaves) - len(call.state.arrays)
+        updated = [first_held + at for at in call.state.updated]
+
+        def run() -> Any:
+            returned = opened(call.apply(reference, tensors))
+            for at in updated:
+                sides[at][0].write_replacement()
+            return returned
+
+        with self._sides(reference, call, reference) as sides, eagerly(), naming_modules(module_of(reference)):
+            tensors = [held.tensor for (held,) in sides]
+            found = trace(run, tensors, inputs)
+        # Tensors that share their memory look written when one of them is.
+        for at in [at for at in found.written if at >= first_held and at not in updated]:
+            found.written.remove(at)
+            del found.outputs[f"written {at}"]
+        return found
 
     def call(self, function: Function, call: Call, reference: Function) -> Called:
-        with self.tensors(function, call, reference) as tensors:
+        with self._sides(function, call, reference) as sides:
+            tensors = [side[0].tensor for side in sides]
             given = [
                 (leaf, x, values)
                 for leaf, x, values in zip(call.leaves, tensors, call.values, strict=True)
                 if leaf.argument
             ]
             # Taken now, since writing into a tensor gives it another place in autograd's graph.
-            edges = {
-                at: torch.autograd.graph.get_gradient_edge(x)
-                for at, (leaf, x) in enumerate(zip(call.leaves, tensors, strict=True))
-                if leaf.has_gradient and x is not None and x.requires_grad
-            }
+            edges = [
+                (at, torch.autograd.graph.get_gradient_edge(held.tensor))
+                for at, (leaf, side) in enumerate(zip(call.leaves, sides, strict=True))
+                for held in side
+                if leaf.has_gradient and held.tensor.requires_grad
+            ]
             with _spoiling_new_memory(function, [x for _, x, _ in given]) if call.spoils_memory else nullcontext():
-                outputs = call.select(list(leaves(call.apply(function, tensors))), tensors)
+                returned = list(leaves(opened(call.apply(function, tensors))))
+                for at in call.written:
+                    tensors[at] = _updated(sides[at], call.values[at])
+                outputs = in_the_traced_order(call.select(returned, tensors), call.outputs, call.unordered)
                 called = Called(list(map(self.output, outputs)))
                 if call.cotangents and len(outputs) == len(call.outputs):
                     self._backward(outputs, edges, call, called)
             called.changed += [leaf.name for leaf, x, values in given if not same_bits(to_array(x), values)]
         return called
 
-    def _backward(self, outputs: Sequence[Any], edges: dict[int, Any], call: Call, called: Called) -> None:
+    def _backward(self, outputs: Sequence[Any], edges: list[tuple[int, Any]], call: Call, called: Called) -> None:
         live = {at: outputs[at] for at in call.cotangents if self.is_array(outputs[at]) and outputs[at].requires_grad}
         if not live or not edges or any(y.shape != call.cotangents[at].shape for at, y in live.items()):
             return
         sources = [to_tensor(call.cotangents[at]).to(y.device, y.dtype) for at, y in live.items()]
         cotangents = [_copy(source, steps_for(call.layout, source.shape)) for source in sources]
         try:
-            found = torch.autograd.grad(list(live.values()), list(edges.values()), cotangents, allow_unused=True)
-            called.gradients = {
-                at: None if x is None else to_array(x.to_dense()) for at, x in zip(edges, found, strict=True)
-            }
-        except Exception as error:
-            called.backward_error = error
+            found = torch.autograd.grad(list(live.values()), [edge for _, edge in edges], cotangents, allow_unused=True)
+            parts: dict[int, list[Tensor]] = {}
+            for (at, _), gradient in zip(edges, found, strict=True):
+                if gradient is not None:
+                    parts.setdefault(at, []).append(gradient.to_dense())
+            called.gradients = {at: to_array(reduce(torch.add, each)) for at, each in parts.items()}
+        except (Exception, SystemExit) as error:
+            called.backward_error = describe(error)
         if not all(map(torch.equal, sources, cotangents)):
             called.changed.append("its cotangent")
 

@@ -1,11 +1,13 @@
 """The three tests: the worst element, the spread of all errors, and their bias."""
 
+import copy
 import math
 from dataclasses import dataclass, field, fields
 
 import numpy as np
 
 from conformance.formats import Array, Format
+from conformance.judge.compared.fills import fill_threshold
 from conformance.judge.scores import WRONG_ATOL, wrong_rtol
 from conformance.oracle.rounding.allowance import WORST_FACTOR, Allowance, Choices, chunks, least_error
 from conformance.oracle.rounding.noise import unit_of_sums
@@ -97,7 +99,7 @@ def wrong_from(fmt: Format, size: float) -> float:
 def small_part(allowance: Allowance) -> float:
     """The absolute error that is small beside the whole output. Huge values, as of a mask, do not raise it."""
     sizes = np.abs(allowance.value[:: allowance.value.size // 2**16 * 2 + 1])
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    sizes = sizes[(sizes > 0) & (sizes < fill_threshold(allowance.value))]
     if not sizes.size:
         return 0.0
     with np.errstate(all="ignore"):
@@ -125,6 +127,16 @@ def score(truth: Allowance | Choices, got: Array, raised: float = 0.0) -> Score:
     # Where the runs have a bias of their own, as from a rounded constant, that may look like truncation.
     whole.truncates = of_runs < BIAS_LIMIT and _truncates(truth, got)
     return whole
+
+
+def without_fills(allowance: Allowance, got: Array) -> Score | None:
+    """The score of the other elements, if the output has fills. They would swamp any error in norm."""
+    is_fill = np.abs(allowance.value) >= (threshold := fill_threshold(allowance.value))
+    if threshold == math.inf:
+        return None
+    others = copy.copy(allowance)
+    others.left_out = is_fill if allowance.left_out is None else is_fill | allowance.left_out
+    return score(others, got)
 
 
 def _truncates(allowance: Allowance, got: Array) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from conformance.formats import Array, Format
 from conformance.oracle.rounding.noise import Key, Noise
-from conformance.oracle.rounding.sites import PRODUCTS, Sites
+from conformance.oracle.rounding.sites import PRODUCTS, Sites, is_given
 from conformance.program.arrays.evaluation import Place, Rounding
 from conformance.program.arrays.node import Node
 from conformance.program.arrays.operations import SUMS
@@ -36,6 +36,15 @@ class WithoutNewInfinities(Rounding):
         return np.where(np.isinf(value), np.nan, value)
 
 
+def _on_a_grid(value: Array, fmt: Format, key: Key) -> Array:
+    """Rounded to the format's precision, on a grid that the key moves."""
+    if np.iscomplexobj(value):
+        return value
+    scale = 1 + (hash(key) >> 8) % 2**30 / 2**30
+    fraction, exponent = np.frexp(value * scale)
+    return np.asarray(np.ldexp(np.rint(fraction * 2.0**fmt.precision), exponent - fmt.precision) / scale)
+
+
 class ShiftedGrid(Rounding):
     """Real rounding, to a grid that is moved at random. Unlike noise, it rounds equal values the same way."""
 
@@ -43,11 +52,7 @@ class ShiftedGrid(Rounding):
         self._sites, self._seed = sites, seed
 
     def _rounded(self, value: Array, fmt: Format, node: Node, purpose: int) -> Array:
-        if np.iscomplexobj(value):
-            return value
-        scale = 1 + (hash((*self._seed, self._sites.number[node], purpose)) >> 8) % 2**30 / 2**30
-        fraction, exponent = np.frexp(value * scale)
-        return np.asarray(np.ldexp(np.rint(fraction * 2.0**fmt.precision), exponent - fmt.precision) / scale)
+        return _on_a_grid(value, fmt, (*self._seed, self._sites.number[node], purpose))
 
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
         grain = self._sites.grain_of_reading(node, position)
@@ -58,6 +63,21 @@ class ShiftedGrid(Rounding):
         if node in self._sites.rounding and node in self._sites.feeds_rounding:
             return self._rounded(value, node.fmt, node, -3)
         return value
+
+
+class RoundedOnce(Noise):
+    """Inputs and the factors of products are really rounded, and all other uses of a value see the same one."""
+
+    def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
+        if node.op in PRODUCTS and (grain := self.sites.grain_of_reading(node, position)):
+            key = self._key(node, position, Place())
+            return self.rounded(_on_a_grid(value, grain, key), 0.0, key, grain)
+        return value if self.sites.grain_of_reading(node, position) else super().read(node, position, value, place)
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        if is_given(node) and node in self.sites.grain:
+            return _on_a_grid(value, self.sites.grain[node], self._key(node, -3, Place()))
+        return super().result(node, operands, value, place)
 
 
 class SumsAlone(Noise):

@@ -1,0 +1,74 @@
+"""The kernel's side of a comparison: it makes the calls, and says how each one ended."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+from conformance.backends.refusals import describe
+from conformance.comparing.answers import Fault
+from conformance.comparing.example import Example, name_of
+from conformance.comparing.libraries import guarding
+from conformance.comparing.libraries.base import Call, Called, Pairing
+from conformance.comparing.options import Subject
+from conformance.comparing.sameness import is_same_code
+
+
+@dataclass(frozen=True)
+class KernelFacts:
+    name: str
+    is_the_reference: bool
+    pairings: list[Pairing]  # by example
+
+
+class Kernel(Protocol):
+    facts: KernelFacts
+    given_up: str  # why it is not called any more
+
+    def call(self, example: int, call: Call) -> Called | Fault: ...
+
+
+class LocalKernel:
+    """In this process, which it may leave broken."""
+
+    def __init__(self, subject: Subject, examples: Sequence[Example]) -> None:
+        self._subject, self._examples, self.given_up = subject, examples, ""
+        self._worked: tuple[int, Call, str] | None = None  # the first call that returned, and its backward error
+        self.facts = KernelFacts(
+            subject.kernel_name or name_of(subject.kernel),
+            is_same_code(subject.kernel, subject.reference),
+            [example.state.pair(subject.kernel) for example in examples],
+        )
+
+    def call(self, example: int, call: Call) -> Called | Fault:
+        called = self._try(example, call)
+        if (error := _error_of(called)) and self._is_broken():
+            self.given_up = "a call left the device or the process broken"
+            return Fault("crash", f"{error}\nafter this call the example raises too, as after an illegal memory access")
+        if isinstance(called, Called) and not self._worked:
+            self._worked = example, call, called.backward_error
+        return called
+
+    def _try(self, example: int, call: Call) -> Called | Fault:
+        try:
+            return self._examples[example].library.call(self._subject.kernel, call, self._subject.reference)
+        except Exception as error:
+            return Fault("exception", describe(error))
+
+    def _is_broken(self) -> bool:
+        """An exception is taken for a refusal only if the kernel still works afterwards."""
+        if not self._worked:
+            return False
+        example, call, backward_error = self._worked
+        again = self._try(example, call)
+        return isinstance(again, Fault) or bool(again.backward_error and not backward_error)
+
+
+def _error_of(called: Called | Fault) -> str:
+    return called.message if isinstance(called, Fault) else called.backward_error
+
+
+@contextmanager
+def local_kernel(subject: Subject, examples: Sequence[Example]) -> Iterator[LocalKernel]:
+    with guarding([("", subject.kernel), *(named for example in examples for named in example.objects)]):
+        yield LocalKernel(subject, examples)

@@ -1,0 +1,84 @@
+"""Judges the values whose allowance is too wide to say much, by what real rounding does to them.
+
+Noise is tripled, and differs between the uses of one value. On attention scores of 10^4 it therefore gives anything at
+all, NaN included. Real rounding gives another average of the values, and never zeros.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from conformance.formats import Array
+from conformance.judge.compared.scores import Score
+from conformance.oracle.rounding.allowance import Allowance, least_error
+from conformance.oracle.rounding.probes import RoundedOnce
+from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Runs
+
+# A relative error that no allowance should let through unexamined.
+LARGE_ERROR = 0.05
+# How many times as far off as the reference, and as every run, a kernel has to be.
+_FAR = 8
+# A shorter row may be all but zero by chance, and fewer rows may all jump by chance.
+_SHORTEST_ROW, _FEWEST_ROWS = 4, 8
+
+
+@dataclass(frozen=True)
+class Objection:
+    score: Score
+    index: int  # of the worst element
+    message: str
+
+
+def is_doubtful(found: Score, size: int) -> bool:
+    """Whether a verdict that does not fail leaves room for a large error."""
+    return found.judged < size or found.zeros_would_pass or found.in_norm(found.error_squares) > LARGE_ERROR
+
+
+def objection(runs: Runs, quantity: int, got: Array, as_written: Array) -> Objection | None:
+    truth = runs.truths[quantity]
+    if not isinstance(truth, Allowance) or not got.size:
+        return None
+    length = truth.shape[-1] if truth.shape and truth.shape[-1] >= _SHORTEST_ROW else 1
+    with np.errstate(all="ignore"):
+        exact, given, own = (x.astype(truth.value.dtype).reshape(-1, length) for x in (truth.value, got, as_written))
+        size, error, own_error = _norms(exact), _norms(given - exact), _norms(own - exact)
+        is_clear = np.isfinite(size) & (size > 2**10 * least_error(truth.fmt)) & (own_error * _FAR <= size)
+        if not (is_clear & ~(error <= np.maximum(LARGE_ERROR * size, _FAR * own_error))).any():
+            return None
+        least, most, farthest = np.full(size.shape, np.inf), np.zeros(size.shape), own_error
+        for run in range(INDEPENDENT_RUNS):
+            values = runs.run(RoundedOnce(runs.model.sites, (*runs.seed, run)))[quantity].reshape(-1, length)
+            least, most = np.minimum(least, _norms(values)), np.maximum(most, _norms(values))
+            farthest = np.maximum(farthest, _norms(values - exact))
+        # Rounding moves these rows' values about, but keeps their size.
+        keeps_size = is_clear & (least * 4 >= size) & (most <= 4 * size)
+        failing = keeps_size & ~(_norms(given) <= _FAR * most)
+        if length > 1:
+            is_large = size * 16 >= np.sqrt(np.mean(size[is_clear] ** 2))
+            failing |= keeps_size & is_large & (_norms(given) * _FAR**2 <= least)
+        far = is_clear & (error > np.maximum(LARGE_ERROR * size, _FAR * farthest))
+        if far.sum() >= max(_FEWEST_ROWS, is_clear.sum() / 2):
+            failing |= far
+        return _objection(truth, failing, given, exact, own) if failing.any() else None
+
+
+def _norms(rows: Array) -> Array:
+    return np.asarray(np.sqrt(np.square(np.abs(rows)).sum(-1)))
+
+
+def _objection(truth: Allowance, failing: Array, given: Array, exact: Array, own: Array) -> Objection:
+    distance = np.where(failing[:, None], np.nan_to_num(np.abs(given - exact), nan=np.inf, posinf=np.inf), 0).ravel()
+    index, nonfinite = int(distance.argmax()), int(np.isinf(distance).sum())
+    error, own_error = (np.linalg.norm((x - exact)[failing]) / np.linalg.norm(exact[failing]) for x in (given, own))
+    how = "NaN or infinite" if nonfinite else f"off by {error:.0%}" if given[failing].any() else "all zero"
+    message = (
+        f"in {failing.sum():,} of {failing.size:,} rows the values are {how}, "
+        f"where the reference as written is off by {own_error:.2g}\n"
+        "rounding can move the result far on these inputs, but not in that way"
+    )
+    found = Score(
+        judged=distance.size, failing=int(failing.sum()) * exact.shape[1], nonfinite=nonfinite,
+        worst=np.inf if nonfinite else float(error / LARGE_ERROR),
+        max_ulp=float(distance[index] / truth.fmt.ulp(abs(truth.value[index]))),
+    )  # fmt: skip
+    return Objection(found, index, message)
