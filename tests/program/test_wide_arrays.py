@@ -68,11 +68,15 @@ def test_the_sign_of_a_zero_tells_the_side_of_a_cut(name):
     np.testing.assert_allclose(rounded(lambda z: apply(name, z), z), elementwise.function(name)(z), rtol=1e-14)
 
 
-@pytest.mark.parametrize("name", [name for name in elementary.FUNCTIONS if name != "pow"])
+@pytest.mark.parametrize("name", [name for name in elementary.FUNCTIONS if ARITIES[name] == 1])
 def test_elementary_functions_keep_80_bits_at_every_magnitude(name):
-    x = np.concatenate([random(60) * 2.0 ** np.linspace(-70, 7, 60), np.pi * np.array([0.5, 1, 100]), [1 + 2.0**-40]])
-    x = np.abs(x) if name.startswith("log") else x
-    exact = {"exp2": lambda x: 2**x, "log2": lambda x: mp.log(x, 2)}.get(name) or getattr(mp, name)
+    x = np.concatenate(
+        [random(60) * 2.0 ** np.linspace(-70, 7, 60), np.pi * np.array([0.5, 1, 100]), [1 + 2.0**-40, 1 - 2.0**-40]]
+    )
+    with np.errstate(all="ignore"):
+        x = x[np.isfinite(elementwise.function(name)(x))]
+    own = {"exp2": lambda x: 2**x, "log2": lambda x: mp.log(x, 2), "cbrt": lambda x: mp.cbrt(abs(x)) * mp.sign(x)}
+    exact = own.get(name) or getattr(mp, name)
     assert bits_right(wide(lambda x: apply(name, x), x), [exact(mp.mpf(each)) for each in x]) > 80
 
 
@@ -109,6 +113,12 @@ def test_decisions_see_the_digits_beyond_float64(real):
     assert decided(lambda x: reducing.sort(x, 0)[1]) == [1, 0, 2]
     assert decided(lambda x: reducing.argmax(x, 0)) == [2]
     assert decided(lambda x: reducing.reduce("min", x, [0]) - 2.5) == pytest.approx([-1e-25], rel=1e-9, abs=0)
+
+
+def test_complex_values_are_ordered_as_numpy_orders_them():
+    z = np.array([1 + 2j, 1 - 1j, -3 + 5j, 1 + 2j])
+    assert rounded(lambda z: reducing.sort(z, 0)[0], z).tolist() == np.sort(z).tolist()
+    assert rounded(lambda z: reducing.argmax(z, 0), z).tolist() == [z.argmax()]
 
 
 def test_integers_of_64_bits_come_through_whole():

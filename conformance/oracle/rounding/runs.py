@@ -11,7 +11,7 @@ from conformance.oracle.rounding.allowance import Allowance, Choices
 from conformance.oracle.rounding.exact_run import ExactRun, first_real, narrowest_real, raised, run_in
 from conformance.oracle.rounding.noise import Key, WatchedNoise
 from conformance.oracle.rounding.sites import ORDERINGS, Sites
-from conformance.program.arrays.elementwise import in_float64, wide_dtype
+from conformance.program.arrays.elementwise import wide_dtype
 from conformance.program.arrays.evaluation import Program, Rounding, is_wide
 from conformance.program.arrays.node import Node, in_order
 
@@ -48,9 +48,8 @@ class Runs:
             for node in model.sites.recomputed:  # they only give a size, so half the digits will do
                 self._exact[node] = self._exact[node].astype(wide_dtype(node.fmt, model.quickest))
         self._is_quick = model.quickest is np.float32
-        self._first = ExactRun(
-            model.real, *(each[: len(outputs)] for each in (exact.values, exact.excess, exact.unsure))
-        )
+        count = len(outputs)
+        self._first = ExactRun(model.real, exact.values[:count], exact.excess[:count], exact.unsure[:count])
         self.truths = [
             truth_of(*each) for each in zip(outputs, exact.values, model.is_index, exact.excess, strict=False)
         ]
@@ -102,10 +101,6 @@ def _has_overflowed(noisy: Array, truth: Array) -> bool:
 
 
 def truth_of(node: Node, exact: Array, is_index: bool, excess: Array | None = None) -> Allowance | Choices:
-    with np.errstate(all="ignore"):
-        value = in_float64(exact.reshape(-1))
-        if not node.fmt.inexact or node.fmt.bits <= 8:
-            return Choices(node.fmt, node.shape, value, is_index=is_index)
-        if value.dtype != exact.dtype:
-            excess = (exact.reshape(-1) - value).astype(value.dtype)
-    return Allowance(node.fmt, node.shape, value, excess=None if excess is None else excess.reshape(-1))
+    if not node.fmt.inexact or node.fmt.bits <= 8:
+        return Choices(node.fmt, node.shape, exact.reshape(-1), is_index=is_index)
+    return Allowance(node.fmt, node.shape, exact.reshape(-1), excess=None if excess is None else excess.reshape(-1))

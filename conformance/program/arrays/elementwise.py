@@ -9,13 +9,13 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from flint import acb, arb
+from flint import acb
 
 from conformance.formats import Array, Format
 from conformance.program.graph import COMPARISONS, PREDICATES
 from conformance.program.in_arb import precision
 from conformance.program.in_float64 import special as in_scipy
-from conformance.program.primitives import PRIMITIVES, in_numpy, is_series
+from conformance.program.primitives import PRIMITIVES, in_numpy
 
 # A cast to a format with no infinity saturates up to here, so that noise at its largest value does no harm.
 _SATURATES_UP_TO = 1.25
@@ -78,38 +78,7 @@ def _integer_power(x: Array, y: Array) -> Array:
 
 @cache
 def function(name: str) -> Callable[..., Any]:
-    plain = _OWN.get(name) or in_numpy(name)
-    if not is_series(name):
-        return plain
-
-    def special(*operands: Array) -> Any:
-        if operands[0].dtype.char not in "gG":
-            return plain(*operands)
-        narrow = plain(*map(in_float64, operands))
-        return _refined(name, operands, np.asarray(narrow).astype(operands[0].dtype))
-
-    return special
-
-
-def _refined(name: str, operands: tuple[Array, ...], value: Array) -> Array:
-    """SciPy's special functions stop at float64."""
-    is_complex = np.iscomplexobj(value)
-    exact = (PRIMITIVES[name].acb or getattr(acb, name)) if is_complex else PRIMITIVES[name].arb or getattr(arb, name)
-    columns = np.broadcast_arrays(*operands)
-    with ARB_IN_USE, precision(160):
-        for at in map(tuple, np.argwhere(np.isfinite(value) & (value != 0))):
-            ball = exact(*(acb(_ball(x[at].real), _ball(x[at].imag)) if is_complex else _ball(x[at]) for x in columns))
-            if ball.rel_accuracy_bits() > 64:
-                value[at] = _longdouble(ball.real) + 1j * _longdouble(ball.imag) if is_complex else _longdouble(ball)
-    return value
-
-
-def _ball(x: Any) -> Any:
-    return arb(float(x)) + float(x - float(x))
-
-
-def _longdouble(ball: Any) -> Any:
-    return np.longdouble(float(ball)) + float(ball - float(ball))
+    return _OWN.get(name) or in_numpy(name)
 
 
 def wide_dtype(fmt: Format, real: Any = np.float64) -> Any:

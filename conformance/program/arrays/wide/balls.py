@@ -31,7 +31,7 @@ class Balls(Real):
     def of_balls(cls, balls: Sequence[Any]) -> Self:
         nearest = np.array([float(ball) for ball in balls])
         saturated = nearest.copy()
-        for at in np.flatnonzero(np.isinf(nearest) | (nearest == 0)):
+        for at in np.flatnonzero(np.isinf(nearest) | (nearest == 0)).tolist():
             if _LEAST < abs(middle := balls[at].mid()) < _LARGEST:
                 saturated[at] = float(middle.sgn()) * (FLOAT64.largest if nearest[at] else FLOAT64.least)
         return cls(np.fromiter(balls, object, len(balls)), nearest, saturated)

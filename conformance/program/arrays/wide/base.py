@@ -94,13 +94,14 @@ class Wide(NDArrayOperatorsMixin, ABC):
 
     def _folded(self, combine: Callable[[Any, Any], Any], start: float, axis: int, keepdims: bool) -> Self:
         """In pairs."""
-        rest = self.swapaxes(axis, 0)
+        rest: Any = self.swapaxes(axis, 0)
         if not len(rest):
             rest = self.zeros((1, *rest.shape[1:])) + start
         while half := len(rest) // 2:
             paired = combine(rest[:half], rest[half : 2 * half])
             rest = np.concatenate([paired, rest[-1:]]) if len(rest) % 2 else paired
-        return rest.swapaxes(axis, 0).moved(lambda part: part if keepdims else part.squeeze(axis))
+        total: Self = rest.swapaxes(axis, 0)
+        return total if keepdims else total.moved(lambda part: part.squeeze(axis))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None) -> Any:
         first, *others = alike(*operands)
@@ -288,6 +289,14 @@ class Complex(Wide):
         pairs = zip(self.real.comparable(other.real), self.imag.comparable(other.imag), strict=True)
         ours, theirs = (join(*pair) for pair in pairs)
         return ours, theirs
+
+    def argsort(self, axis: int) -> Array:
+        """By the real part first, as NumPy does."""
+        keys = (self.imag.excess(), self.imag.saturated(), self.real.excess(), self.real.saturated())
+        return np.asarray(np.lexsort(keys, axis))
+
+    def argmax(self, axis: int, *, keepdims: bool = False) -> Array:
+        return self.negative().argsort(axis).take([0] if keepdims else 0, axis)
 
 
 def lifted(value: Any, arithmetic: type[Real]) -> Any:

@@ -1,4 +1,4 @@
-"""The commonest functions in double-double arithmetic, on whole arrays. Arb would take thirty times as long.
+"""The commonest functions in double-double arithmetic, on whole arrays. Arb would take ten times as long.
 
 They need only be right for finite operands other than zero. A NaN leaves the element to Arb.
 """
@@ -101,6 +101,18 @@ def _sine(x: Any, quarter_turns: int) -> Any:
     return pick(np.abs(value.nearest()) > 2.0**-16 * np.abs(x.nearest()), value, np.nan)
 
 
+def _atan2(y: Any, x: Any) -> Any:
+    """Turned back by the angle in float64, the point has an angle so small that it is its own tangent."""
+    first = Doubled.of(np.arctan2(y.saturated(), x.saturated()))
+    sine, cosine = _sine(first, 0), _sine(first, 1)
+    rest = (y * cosine - x * sine) / (x * cosine + y * sine)
+    return pick(np.abs(rest.nearest()) < 2.0**-40, first + rest, np.nan)
+
+
+def _other_leg(x: Any) -> Any:
+    return ((1.0 - x) * (1.0 + x)).sqrt()
+
+
 def _tanh(x: Any) -> Any:
     shrunk = _expm1(abs(x) * -2.0)
     return (shrunk / (shrunk + 2.0)).with_sign_of(x.hi)
@@ -140,6 +152,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sin": lambda x: _sine(x, 0),
     "cos": lambda x: _sine(x, 1),
     "tan": lambda x: _sine(x, 0) / _sine(x, 1),
+    "atan2": _atan2,
+    "atan": lambda x: _atan2(x, Doubled.of(1.0)),
+    "asin": lambda x: _atan2(x, _other_leg(x)),
+    "acos": lambda x: _atan2(_other_leg(x), x),
+    "asinh": lambda x: _log1p(abs(x) + x * x / ((x * x + 1.0).sqrt() + 1.0)).with_sign_of(x.hi),
+    "acosh": lambda x: _log1p(x - 1.0 + ((x - 1.0) * (x + 1.0)).sqrt()),
+    "atanh": lambda x: (_log1p(2.0 * abs(x) / (1.0 - abs(x))) * 0.5).with_sign_of(x.hi),
+    "cbrt": lambda x: _snapped(_exp(_ln(abs(x)) / 3.0)).with_sign_of(x.hi),
     "sinh": _sinh,
     "cosh": _cosh,
     "tanh": _tanh,

@@ -28,17 +28,21 @@ def apply(name: str, *operands: Any) -> Any:
         return in_float64(name, operands)
     if isinstance(operands[0], Complex):
         return _of_complex(name, *operands)
+    return _of_reals(name, *operands)
+
+
+def _of_reals(name: str, *operands: Any) -> Any:
     if name in elementary.FUNCTIONS and isinstance(operands[0], Doubled):
         return _on_whole_arrays(name, elementary.FUNCTIONS[name], *operands)
     return through_arb(name, *operands)
 
 
 def _on_whole_arrays(name: str, function: Callable[..., Any], *operands: Any) -> Any:
-    """Float64 is exact at zeros and infinities."""
+    """Float64 gives the values at infinities, and those at zeros that are whole numbers."""
     rough = in_float64(name, operands)
     is_special = np.isnan(rough)
     for x in operands:
-        is_special = is_special | ~np.isfinite(x.saturated()) | (x.saturated() == 0)
+        is_special = is_special | ~np.isfinite(x.saturated()) | ((x.saturated() == 0) & (rough == np.rint(rough)))
     if is_special.any():
         value = pick(is_special, rough, function(*(pick(is_special, 0.5, x) for x in operands)))
     else:
@@ -76,8 +80,8 @@ def pi(arithmetic: type[Real]) -> Any:
 
 def _atan2(y: Any, x: Any) -> Any:
     rough, ys, xs = in_float64("atan2", (y, x)), y.saturated(), x.saturated()
-    is_special = (ys == 0) | np.isinf(ys) | np.isinf(xs)
-    return pick(is_special, pi(y.arithmetic) * (np.rint(rough * (4 / np.pi)) / 4), through_arb("atan2", y, x))
+    is_special = (ys == 0) | (xs == 0) | np.isinf(ys) | np.isinf(xs)
+    return pick(is_special, pi(y.arithmetic) * (np.rint(rough * (4 / np.pi)) / 4), _of_reals("atan2", y, x))
 
 
 def _of_half_turns(name: str, x: Any) -> Any:
