@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from conformance.errors import UsageError
 from conformance.files import require_writable, write_atomically
 from conformance.report.html import report_html
 from conformance.report.junit import junit_xml
