@@ -211,3 +211,19 @@ def test_each_node_has_the_users_line():
 )
 def test_refusals_name_the_line(function, reason):
     assert refused_line(function, (arrays()["v"],), reason).startswith("(lambda v: ")
+
+
+def test_an_exported_function_is_refused():
+    table, ids = arrays()["x"], arrays()["i"]
+    exported = jax.export.export(jax.jit(lambda ids: jnp.exp(table[ids])))(ids)
+    assert "exported.call" in refused_line(lambda ids: table + exported.call(ids), (ids,), "call_exported runs code")
+
+
+def test_a_primitive_that_makes_floats_from_integers_is_refused():
+    from jax.extend.core import Primitive
+
+    lookup = Primitive("lookup")
+    lookup.def_impl(lambda ids: jnp.asarray(np.exp(np.asarray(ids), dtype="float32")))
+    lookup.def_abstract_eval(lambda ids: ids.update(dtype=np.dtype("float32")))
+    args = arrays()["m"], arrays()["i"]
+    assert "lookup.bind" in refused_line(lambda m, ids: m + lookup.bind(ids), args, "takes no float")

@@ -160,7 +160,7 @@ def test_an_update_of_a_modules_state_is_seen_as_a_write(name):
     use(plain)(x)
     changed = {at: new.detach() for at, new in enumerate(after, 1) if not torch.equal(new, values[at])}
     assert changed
-    assert set(traced.unchecked) == set(changed)
-    for found, new in zip(evaluated(traced.unchecked.values(), inputs, values), changed.values(), strict=True):
+    assert traced.written == list(changed)
+    for found, new in zip(evaluated(list(traced.outputs.values())[1:], inputs, values), changed.values(), strict=True):
         np.testing.assert_allclose(found, new, rtol=1e-5, atol=1e-7)
     torch.testing.assert_close(module.state_dict(), plain.state_dict(), rtol=1e-6, atol=1e-7)

@@ -116,7 +116,7 @@ SEEN = {
 def test_it_is_traced(name):
     reference = SEEN[name]
     conformance.assert_matches(lambda x, n: reference(x, n), reference, arguments(), vary=())
-    (result,) = conformance.compare(lambda x, n: reference(x, n) * 1.1, reference, arguments(), vary=())
+    result, *_ = conformance.compare(lambda x, n: reference(x, n) * 1.1, reference, arguments(), vary=())
     assert result.status == "fail"
 
 

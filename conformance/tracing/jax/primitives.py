@@ -15,7 +15,8 @@ from conformance.program.arrays.node import BOOL, INDEX, Node, apply, cast, make
 from conformance.program.arrays.operations import lowest
 from conformance.program.arrays.strides import Shape
 from conformance.tracing import indexing
-from conformance.tracing.trace import Untraceable
+from conformance.tracing.jax import dot_algorithms
+from conformance.tracing.trace import Untraceable, with_own_gradient
 
 Rule = Callable[..., Node | Sequence[Node] | None]
 _COMBINED_BY = {"add": "+", "sub": "-", "mul": "*", "max": "maximum", "min": "minimum"}
@@ -80,11 +81,16 @@ def _top_k(out: Node, x: Node, *, k: int, axis: int = -1, **_: Any) -> list[Node
     return [moving.along(part, axis % x.ndim, 0, k) for part in reducing.sort(x, axis % x.ndim, descending=True)]
 
 
-def _dot(out: Node, a: Node, b: Node, *, dimension_numbers: Any, **_: Any) -> Node:
+def _dot(out: Node, a: Node, b: Node, *, dimension_numbers: Any, precision: Any, **_: Any) -> Node:
     (a_summed, b_summed), (a_batch, b_batch) = dimension_numbers
     shared = dict(zip((*b_summed, *b_batch), (*a_summed, *a_batch), strict=True))
     a_axes, b_axes = range(a.ndim), [shared.get(axis, a.ndim + axis) for axis in range(b.ndim)]
     axes = [*a_batch, *(axis for axis in (*a_axes, *b_axes) if axis not in shared.values())]
+    if dot_algorithms.is_algorithm(precision) and out.fmt.kind == "float":
+        terms = math.prod(a.shape[axis] for axis in a_summed)
+        return dot_algorithms.product(
+            lambda a, b: reducing.contract(a, a_axes, b, b_axes, axes), a, b, precision, terms
+        )
     return reducing.contract(cast(a, out.fmt) if a.fmt.bits < out.fmt.bits else a, a_axes, b, b_axes, axes)
 
 
@@ -153,9 +159,20 @@ def _places(x: Node, starts: Node, shape: Shape, numbers: Any) -> tuple[list[Nod
     return [moving.broadcast(indices[0], shape), *indices[1:]], inside
 
 
+def _drops_in_one_direction(mode: Any, inside: Node, x: Node) -> bool:
+    """If an index breaks the promise to be in bounds, a gather clips it and a scatter drops it.
+
+    Each is the other's backward pass, so the gradient then does what the value does not.
+    """
+    may_be_outside = inside.exact_value is None or not inside.exact_value.all()
+    return bool(mode.name == "PROMISE_IN_BOUNDS" and x.has_gradient and may_be_outside)
+
+
 def _gather(out: Node, x: Node, starts: Node, *, dimension_numbers: Any, mode: Any, fill_value: Any, **_: Any) -> Node:
     indices, inside = _places(x, starts, out.shape, dimension_numbers)
     values = moving.gather(x, indices)
+    if _drops_in_one_direction(mode, inside, x):
+        return where(inside, values, stop_gradient(values))
     return where(inside, values, cast(fill_value, x.fmt)) if mode.name == "FILL_OR_DROP" else values
 
 
@@ -181,7 +198,16 @@ def _scatter(
         new = indexing.added_at(longer, indices, values if how == "add" else -values)
     else:
         new = moving.put(longer, indices, values if how == "set" else moving.gather(longer, indices) * values)
-    return moving.along(new, 0, 0, -1)
+    new = moving.along(new, 0, 0, -1)
+    is_linear = how in ("add", "sub", "mul") or (how == "set" and params["unique_indices"])
+    if not (is_linear and _drops_in_one_direction(mode, inside, values)):
+        return new
+
+    def gradients(cotangent: Node) -> list[Node]:
+        slope = {"sub": -cotangent, "mul": cotangent * apply("conj", x)}.get(how, cotangent)
+        return [cotangent, where(inside, 0, moving.gather(slope, [first, *rest]))]
+
+    return with_own_gradient(new, [new, values], gradients)
 
 
 def _reduction(op: str) -> Rule:

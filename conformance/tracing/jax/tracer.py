@@ -3,12 +3,11 @@
 import re
 import traceback
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, jaxprs_in_params
 
 from conformance.formats import FORMATS, Array, Format
 from conformance.program.arrays import moving
@@ -25,8 +24,10 @@ from conformance.program.arrays.node import (
     where,
 )
 from conformance.tracing.functions import ELEMENTWISE, elementwise
+from conformance.tracing.jax.extensions import Literal, jaxprs_in_params
 from conformance.tracing.jax.fallback import as_function, fallback, is_differentiable
 from conformance.tracing.jax.primitives import RULES
+from conformance.tracing.jax.self_check import check_hooks
 from conformance.tracing.trace import (
     RANDOM,
     Trace,
@@ -40,6 +41,7 @@ from conformance.tracing.trace import (
 
 MOST_ITERATIONS = 10_000
 CALLS = ("jit", "pjit", "closed_call", "core_call", "call", "checkpoint", "remat", "remat2")
+_OPAQUE = ("ffi_call", "call_exported", "call_tf")
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
 # The custom rules in these files of JAX are plain derivatives, so the graph's own are used, and can judge them.
 _PLAIN_RULES = re.compile(r"jax._src.(nn.functions|lax.other)\.py$")
@@ -217,9 +219,11 @@ def _primitive(equation: Any, operands: list[Node], out: Node) -> list[Node]:
         return [found] if isinstance(found, Node) else list(found)
     if name in ELEMENTWISE:
         return [elementwise(name, operands, out.fmt)]
-    if "callback" in name or name == "ffi_call" or any(jaxprs_in_params(params)):
+    if "callback" in name or name in _OPAQUE or any(jaxprs_in_params(params)):
         raise Untraceable(f"{name} runs code that cannot be followed")
     results = fallback(equation, operands)
+    if any(x.fmt.inexact and x.is_variable for x in results) and not any(x.fmt.inexact for x in operands):
+        raise Untraceable(f"{name} cannot be followed, and takes no float that we could widen")
     if any(x.has_gradient for x in results) and not is_differentiable(equation, operands):
         return [_without_gradient(x, name) for x in results]
     return results
@@ -256,8 +260,7 @@ def _abstract(node: Node, weak_type: bool = False) -> Any:
     return jax.ShapeDtypeStruct(node.shape, node.fmt.dtype, weak_type=weak_type)
 
 
-def trace(call: Callable[..., Any], values: Sequence[Array], inputs: Sequence[Node], weak: Sequence[bool]) -> Trace:
-    """`call` takes an array for each input. `weak` says which have a weak dtype, as a Python number has."""
+def _trace(call: Callable[..., Any], values: Sequence[Array], inputs: Sequence[Node], weak: Sequence[bool]) -> Trace:
     try:
         # A new function each time, since JAX would otherwise reuse an earlier trace.
         closed, shapes = jax.make_jaxpr(lambda *x: call(*x), return_shape=True)(*map(_abstract, inputs, weak))
@@ -270,3 +273,14 @@ def trace(call: Callable[..., Any], values: Sequence[Array], inputs: Sequence[No
     paths = [path_names(path) for path, _ in jax.tree_util.tree_leaves_with_path(shapes)]
     outputs_of(found, zip(paths, results, strict=True), inputs, inputs)
     return found
+
+
+@cache
+def _check_once() -> None:
+    check_hooks(_trace)
+
+
+def trace(call: Callable[..., Any], values: Sequence[Array], inputs: Sequence[Node], weak: Sequence[bool]) -> Trace:
+    """`call` takes an array for each input. `weak` says which have a weak dtype, as a Python number has."""
+    _check_once()
+    return _trace(call, values, inputs, weak)

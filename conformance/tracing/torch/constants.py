@@ -57,7 +57,11 @@ def check(first: Run, tensors: Sequence[Tensor], again: Callable[[list[Constant]
 
     def run_with(change: Change, *, of_floats: bool) -> Run | None:
         constants: list[Constant] = []
-        with _changed([x for x in tensors if format_in(x).inexact == of_floats], change, tensors, first, constants):
+        with state_kept(tensors, first, constants):
+            chosen = {x.untyped_storage(): whole_storage(x) for x in tensors if format_in(x).inexact == of_floats}
+            for whole in chosen.values():
+                with np.errstate(all="ignore"):
+                    whole.copy_(to_tensor(change(to_array(whole))))
             try:
                 return Run(again(constants), constants)
             except Exception:  # the reference need not take these values
@@ -155,19 +159,14 @@ _OF_INTEGERS: tuple[Change, ...] = (_lowered, lambda x: np.roll(x, 1))
 
 
 @contextmanager
-def _changed(
-    chosen: Sequence[Tensor], change: Change, tensors: Sequence[Tensor], first: Run, met: list[Constant]
-) -> Iterator[None]:
-    """State is as the first run found it, and afterwards all is as that run left it."""
+def state_kept(tensors: Sequence[Tensor], first: Run, met: list[Constant]) -> Iterator[None]:
+    """For a further run, which adds to `met`. State is as the first run found it, and then as it left it."""
     held = {x.storage: x for x in first.constants if x.storage is not None}
     views = [x.detach() for x in tensors]
     saved = {storage: bytes_in(storage).clone() for storage in (*held, *(x.untyped_storage() for x in tensors))}
     try:
         for storage, constant in held.items():
             _restore(storage, to_tensor(constant.values))
-        for whole in {x.untyped_storage(): whole_storage(x) for x in chosen}.values():
-            with np.errstate(all="ignore"):
-                whole.copy_(to_tensor(change(to_array(whole))))
         yield
     finally:
         found = {x.storage: to_tensor(x.values) for x in met if x.storage is not None}

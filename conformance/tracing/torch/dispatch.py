@@ -18,6 +18,7 @@ from conformance.program.arrays.node import (
     current_source,
     data,
     made_at,
+    make,
     placeholder,
     stop_gradient,
 )
@@ -33,10 +34,12 @@ from conformance.tracing.torch.tensors import (
     Tensor,
     Tensors,
     format_in,
+    is_inside_a_function,
     is_supported,
     to_array,
     whole_storage,
 )
+from conformance.tracing.torch.unordered import Orders
 from conformance.tracing.trace import RANDOM, Trace, Untraceable, callers_line, fitted, with_own_gradient
 
 _RULES = operators.RULES | products.RULES | windows.RULES
@@ -70,6 +73,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         self.trace, self.tensors, self.floats = trace, Tensors(constants), Floats()
+        self.orders = Orders()
         self.gradients = Gradients(self.tensors, replaying)
         self.is_busy = False  # what runs is our own code or an operator's, and not the reference's
         self._is_paused = False
@@ -86,8 +90,12 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
     def read(self, tensor: Tensor) -> Node:
         """Inside a decomposition autograd is off, so there `requires_grad` says nothing."""
         node = self.tensors.read(tensor)
-        keeps_gradient = self._open or self.gradients.reaches(tensor) or self.tensors.buffer(tensor).is_below_autograd
-        return node if keeps_gradient else stop_gradient(node)
+        buffer = self.tensors.buffer(tensor)
+        if not node.has_gradient or self._open or self.gradients.reaches(tensor) or buffer.is_below_autograd:
+            return node
+        # Nobody asked for such a stop, so `diagnose` looks through it for the derivative of the forward pass.
+        is_inside = buffer.is_from_a_function or (tensor.requires_grad and is_inside_a_function())
+        return make("stop_gradient", [node], node.shape, node.fmt, is_inside_a_function=is_inside)
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -121,7 +129,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         if name in _INDEXING and operator.namespace == "aten":
             args = (args[0], self._without_masks(_named(operator, args, kwargs)), *args[2:])
         state = {x: self._copy(x, self.read(x)) for x in _state_of(operator, args, kwargs)}
-        real = operator(*args, **kwargs)
+        real = self.orders.run(operator, args, kwargs)
         given, results = tensors_in((args, kwargs)), tensors_in(real)
         storages = [tensor.untyped_storage() for tensor in given if is_supported(tensor)]
         if results and all(format_in(result) and result.untyped_storage() in storages for result in results):

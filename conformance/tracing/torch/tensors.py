@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -70,6 +70,11 @@ def _checksum(tensor: Tensor) -> int:
     return zlib.crc32(bytes_in(tensor.untyped_storage()).to("cpu", copy=True).numpy())
 
 
+def is_inside_a_function() -> bool:
+    """The forward pass of a `torch.autograd.Function` turns off both modes of autograd, and `no_grad` only one."""
+    return not torch._C._is_fwd_grad_enabled()
+
+
 @dataclass(frozen=True, eq=False)
 class Constant:
     """Values that no traced operator gave: a tensor's whole storage, or the Python floats that an operator took."""
@@ -86,6 +91,7 @@ class _Buffer:
     checksum: int | None  # of what the last operator left in it. Anything else was written by code that we cannot see
     is_checked: bool = False
     is_below_autograd: bool = False
+    is_from_a_function: bool = field(default_factory=is_inside_a_function)
 
 
 class Tensors:
@@ -116,6 +122,7 @@ class Tensors:
         buffer = self.buffer(tensor)
         buffer.memory.write(strides_of(tensor), _with_lazy_signs(tensor, node))
         buffer.checksum, buffer.is_checked = _checksum(tensor), False
+        buffer.is_from_a_function = is_inside_a_function()
 
     def bind(self, tensor: Tensor, node: Node) -> None:
         """For a tensor that has just been made."""

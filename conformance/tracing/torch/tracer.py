@@ -10,12 +10,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from conformance.program.arrays.node import Node, in_order, made_at
-from conformance.tracing.containers import leaves
+from conformance.tracing.containers import leaves, mapped
 from conformance.tracing.torch import constants
 from conformance.tracing.torch.dispatch import Dispatch, tensors_in
 from conformance.tracing.torch.gradients import HOOK
 from conformance.tracing.torch.self_check import check_hooks
 from conformance.tracing.torch.tensors import Constant, Tensor, to_array
+from conformance.tracing.torch.unordered import Orders, sort_outputs
 from conformance.tracing.trace import LEAVES, Trace, Untraceable, callers_line, outputs_of
 
 _EXPORTS = ("numpy", "__array__", "data_ptr", "__dlpack__")
@@ -92,7 +93,7 @@ def _without_torchscripts_fusion() -> AbstractContextManager[None]:
 class _Tracer:
     def __init__(self, met: list[Constant]) -> None:
         self._trace = Trace()
-        self._dispatch = Dispatch(self._trace, met, self._replaying)
+        self.dispatch = Dispatch(self._trace, met, self._replaying)
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
@@ -100,8 +101,8 @@ class _Tracer:
             sdpa_kernel(SDPBackend.MATH),
             _without_fused_layers(),
             _without_torchscripts_fusion(),
-            _Functions(self._dispatch),
-            self._dispatch,
+            _Functions(self.dispatch),
+            self.dispatch,
         ):
             yield
 
@@ -118,7 +119,7 @@ class _Tracer:
                     raise Untraceable(_BRANCHES, guard.source)
 
     def run(self, call: Callable[[], Any], tensors: Sequence[Tensor], inputs: Sequence[Node]) -> Trace:
-        dispatch = self._dispatch
+        dispatch = self.dispatch
         for tensor, node in zip(tensors, inputs, strict=True):
             dispatch.tensors.bind_input(tensor, node)
             dispatch.gradients.start_at(tensor, node)
@@ -135,13 +136,16 @@ class _Tracer:
 
 
 def _trace(call: Callable[[], Any], tensors: Sequence[Tensor], inputs: Sequence[Node]) -> Trace:
-    def once(met: list[Constant]) -> Trace:
-        return _Tracer(met).run(call, tensors, inputs)
+    def in_another_order(orders: Orders) -> Any:
+        with constants.state_kept(tensors, first, []), orders:
+            return mapped(lambda x: x.detach().clone() if isinstance(x, torch.Tensor) else x, call())
 
     met: list[Constant] = []
-    found = once(met)
-    constants.check(constants.Run(found, met), tensors, once)
-    return found
+    tracer = _Tracer(met)
+    first = constants.Run(tracer.run(call, tensors, inputs), met)
+    constants.check(first, tensors, lambda met: _Tracer(met).run(call, tensors, inputs))
+    sort_outputs(first.trace, tracer.dispatch.orders.lanes, in_another_order)
+    return first.trace
 
 
 @cache
@@ -150,6 +154,6 @@ def _check_once() -> None:
 
 
 def trace(call: Callable[[], Any], tensors: Sequence[Tensor], inputs: Sequence[Node]) -> Trace:
-    """`call` uses these tensors, and `inputs` stand for them. If it uses constants too, it is called more than once."""
+    """`call` uses these tensors, and `inputs` stand for them. It may be called several times."""
     _check_once()
     return _trace(call, tensors, inputs)
