@@ -26,7 +26,7 @@ from conformance.program.arrays import language
 from conformance.results import SECOND_ORDER, Params, Scope
 
 USUAL = ""
-# The truth of a 64-bit result takes `longdouble`, which is slow, and no count overflows in such a type.
+# The truth of a 64-bit result takes double-double arithmetic, which is slow, and no count overflows in such a type.
 MAX_ELEMENTS_IN_64_BITS = 20_000
 
 

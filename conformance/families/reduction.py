@@ -272,7 +272,8 @@ class _Run:
             if has_nan.any():
                 choice = "chosen" if (got == chosen)[has_nan].all() else "not chosen"
                 arrays.note(tally.conventions, self.fill, choice)
-            return score_discrete(got, chosen, ~has_nan), chosen
+            is_no_index = (got < 0) | (got >= x.shape[1])
+            return score_discrete(got, chosen, ~has_nan | is_no_index), chosen
         if self._cotangent is None:
             return arrays.score_same(got, chosen, self.fmt, signs=False), chosen
         tied, wide, budget = x == chosen, self.fmt.widen(got), self.array_call.bound().raw_ulp

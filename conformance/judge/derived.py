@@ -59,7 +59,9 @@ def score_derived(got: Array, estimate: Estimate, exact: Exact, fmt: Format, bud
     # A noise run had no value there, so the point is on the edge of the formula's domain.
     scores.leave_out(estimate.limit >= ERROR_CAP)
     if (over := scores.kind == KIND["accuracy"]).any():
-        sizes = magnitude[np.isfinite(magnitude) & (magnitude > 0)]
+        # Each size counts once, so that the fill value of a mask is not what is typical.
+        sizes = np.unique(fmt.part.round(magnitude))
+        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
         small = SMALL_PART * min(fmt.eps, FORMATS["float32"].eps) / 2 * (np.median(sizes) if sizes.size else 0.0)
         scores.label(over & (scores.distance <= small), "small_part", MINOR)
     return scores

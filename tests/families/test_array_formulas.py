@@ -302,3 +302,23 @@ def test_the_signs_of_singular_vectors_do_not_widen_a_second_derivatives_allowan
         for scored in trial.score([value * np.float32(factor) for value in trial.answer()], tally):
             tally.add(scored)
         assert bool(list(tally.failures())) == is_failing
+
+
+MASKED_SCORES = """
+format = 1
+[masked_scores]
+family = "array"
+formula = "where(arange(n) < 8, 3 * x, -1e30)"
+arguments.x = { shape = "rows, n" }
+calls.short = "rows=4, n=32"
+"""
+
+
+@pytest.mark.parametrize(("factor", "status"), [(3, "pass"), (300, "fail")])
+def test_a_fill_value_in_most_of_the_output_hides_no_error(tmp_path, factor, status):
+    def kernel(x):
+        return np.where(np.arange(x.shape[1]) < 8, factor * x, np.float32(-1e30))
+
+    (table := tmp_path / "ops.toml").write_text(MASKED_SCORES)
+    (result,) = run("masked_scores", "float32", kernel=kernel, cases=(str(table),))
+    assert result.status == status

@@ -336,3 +336,11 @@ def cumulative_prod(x, axis):
     value = x.cumprod(axis).detach()
     return like(value, value * (x / x.detach()).cumsum(axis))
 """
+
+
+def test_an_index_beside_a_nan_may_be_any_but_must_be_an_index():
+    def argmax_or(index):
+        return on_rows(lambda x: np.where(np.isnan(x).any(-1), index, x.argmax(-1)))
+
+    assert_pass(run("argmax", "float32", kernel=argmax_or(0)))
+    assert_caught(run("argmax", "float32", kernel=argmax_or(2**31 - 1)), "non-finite")
