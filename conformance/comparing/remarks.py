@@ -42,10 +42,8 @@ def on_failures(example: Example, pairing: Pairing, records: Sequence[Record]) -
     held, found = example.leaves[example.first_held :], []
     if pairing.differing:
         found.append(f"the kernel's {held[pairing.differing[0]].name} does not hold the same values as the reference's")
-    if len(pairing.unpaired) > 0 and any(held[at].has_gradient for at in pairing.unpaired):
-        found.append(
-            f"the kernel has nothing with the name or the values of {_listed([held[at].name for at in pairing.unpaired])}"
-        )
+    if unpaired := [held[at].name for at in pairing.unpaired if held[at].has_gradient]:
+        found.append(f"the kernel has nothing with the name or the values of {_listed(unpaired)}")
     failing = [
         label for record in records for each in record.findings.values() if not each.tolerated for label in each.cells
     ]

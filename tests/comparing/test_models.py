@@ -119,9 +119,10 @@ class Average(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("build", "wrong"), [(lambda share: nn.BatchNorm1d(8, momentum=share), ["running_mean", "running_var"]), (Average, ["mean"])],
+    ("build", "wrong"),
+    [(lambda share: nn.BatchNorm1d(8, momentum=share), ["running_mean", "running_var"]), (Average, ["mean"])],
     ids=["in place", "replaced"],
-)  # fmt: skip
+)
 def test_the_state_that_a_module_updates_is_judged(build, wrong):
     args = normal((6, 8))
     assert failing(build(0.1), build(0.1), args) == []

@@ -61,7 +61,8 @@ class Saved:
         for storage, contents in self._storages.items():
             # Memory that has not changed may be read-only.
             if not torch.equal(_words(storage), contents):
-                storage.resize_(contents.nbytes) if storage.nbytes() != contents.nbytes else None
+                if storage.nbytes() != contents.nbytes:
+                    storage.resize_(contents.nbytes)
                 _words(storage).copy_(contents)
 
 

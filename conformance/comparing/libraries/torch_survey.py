@@ -8,11 +8,11 @@ from weakref import WeakSet
 
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from conformance.comparing.libraries.torch_held import Held, Holdings, is_plain
 from conformance.comparing.libraries.torch_saved import Saved, kept
 from conformance.tracing.containers import leaves
+from conformance.tracing.torch.private import TorchDispatchMode
 from conformance.tracing.torch.tensors import Tensor
 
 
