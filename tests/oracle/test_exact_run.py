@@ -13,7 +13,7 @@ from conformance.oracle.rounding.exact_run import exact_run
 from conformance.oracle.rounding.runs import Model
 from conformance.program.arrays import formulas, moving, reducing
 from conformance.program.arrays.evaluation import Program
-from conformance.program.arrays.node import apply, data, placeholder
+from conformance.program.arrays.node import apply, cast, data, placeholder
 from conformance.program.arrays.wide.doubled import Doubled
 
 DTYPES = ["float32", "float64"]
@@ -92,6 +92,16 @@ def test_masks_and_outputs_that_are_always_zero_take_no_more_digits(dtype, real)
     for build in (lambda x: softmax(x + data(mask)), lambda x: reducing.reduce("sum", softmax(x), [1]) - 1):
         found = exactly(build, x)
         assert found.real is real and found.unsure == [None]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_an_index_at_a_tie_does_not_depend_on_the_precision(dtype):
+    def resized(x):
+        places = (cast(moving.positions((6,), 0), x.fmt) + 0.5) * (2 / 3)
+        return moving.gather(x, [cast(apply("floor", places), FORMATS["int64"])])
+
+    found = exactly(resized, np.arange(4, dtype=dtype))
+    assert found.values[0].tolist() == [0, 1, 1, 2, 3, 3] and found.unsure == [None]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

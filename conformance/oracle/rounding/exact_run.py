@@ -104,7 +104,7 @@ def _work(program: Program) -> float:
 
 
 class _Shaken(Noise):
-    """The noise of the arithmetic's own roundings."""
+    """The noise of the arithmetic's own roundings. Constants get none, since indices are made from them at ties."""
 
     def _shaken(self, value: Any, key: tuple[int, ...]) -> Any:
         if isinstance(value, Wide):
@@ -112,12 +112,12 @@ class _Shaken(Noise):
         return self.rounded(value, FLOAT64.eps, key)
 
     def read(self, node: Node, position: int, value: Any, place: Place) -> Any:
-        if node.op in _COMBINING and node.operands[position].fmt.inexact:
+        if node.is_variable and node.op in _COMBINING and node.operands[position].fmt.inexact:
             return self._shaken(value, self._key(node, position, place))
         return value
 
     def result(self, node: Node, operands: Sequence[Any], value: Any, place: Place) -> Any:
-        if node in self.sites.rounding and node.op != "cast":
+        if node.is_variable and node in self.sites.rounding and node.op != "cast":
             return self._shaken(value, self._key(node, -3, place))
         return value
 
