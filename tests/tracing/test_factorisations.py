@@ -160,6 +160,14 @@ def test_a_function_of_eigenvectors_passes_with_other_signs():
     assert statuses(lambda a: square_root(a, np.float32([1, -1, -1, 1])), square_root, args) == {"pass"}
 
 
+def test_the_gradient_of_a_nearly_singular_reflection_may_lose_digits():
+    torch = pytest.importorskip("torch")
+    vectors = torch.tensor(arrays("float32")["tall"][:, :2], requires_grad=True)
+    factors = 1.001 / (1 + vectors.detach().tril(-1).square().sum(0))
+    product = torch.linalg.householder_product
+    assert statuses(product, product, (vectors, factors.requires_grad_())) == {"pass"}
+
+
 def test_a_fault_that_the_library_has_in_float64_too_is_found():
     """The gradient of a singular matrix's determinant is its cofactors, and not zero."""
     torch = pytest.importorskip("torch")

@@ -221,6 +221,19 @@ def test_a_fault_on_the_branch_that_the_example_misses_is_found():
     assert statuses(np.copy, reference, args, vary=None) == {"fail"}
 
 
+def test_a_partition_may_have_any_order_on_either_side():
+    args = (np.random.default_rng(0).standard_normal((3, 200)).astype(np.float32),)
+
+    def largest(x, count=5):
+        return np.take_along_axis(x, np.argpartition(x, -count)[:, -count:], 1).sum(1)
+
+    for kernel in (lambda x: np.partition(x, 50), np.sort):
+        assert statuses(kernel, lambda x: np.partition(x, 50), args) == {"pass"}
+    assert statuses(lambda x: np.roll(np.sort(x), 1, 1), lambda x: np.partition(x, 50), args) == {"fail"}
+    assert statuses(lambda x: np.sort(x)[:, -5:].sum(1), largest, args) == {"pass"}
+    assert statuses(lambda x: np.sort(x)[:, -6:-1].sum(1), largest, args) == {"fail"}
+
+
 def test_what_the_reference_writes_is_its_output():
     def scale(x, out):
         np.multiply(x, 3, out=out)

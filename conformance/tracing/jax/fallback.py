@@ -6,11 +6,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Var, jaxpr_as_fun
 
 from conformance.formats import Array, format_of
 from conformance.program.arrays.node import Node
 from conformance.tracing.factorisations import convention, preferred
+from conformance.tracing.jax.extensions import ClosedJaxpr, DebugInfo, Jaxpr, Var, jaxpr_as_fun
 from conformance.tracing.jax.factorisations import RULES
 from conformance.tracing.trace import by_the_library
 
@@ -19,7 +19,7 @@ def as_function(equation: Any) -> Callable[..., Any]:
     """From its operands, literals included, to a list of its results."""
     variables = [Var(each.aval) for each in equation.invars]
     alone = equation.replace(invars=variables, outvars=[Var(each.aval) for each in equation.outvars])
-    names = jax.extend.core.DebugInfo("compare", equation.primitive.name, None, None)
+    names = DebugInfo("compare", equation.primitive.name, None, None)
     jaxpr = Jaxpr([], variables, alone.outvars, [alone], equation.effects, names)
     return jaxpr_as_fun(ClosedJaxpr(jaxpr, []))  # type: ignore[no-any-return]
 

@@ -1,18 +1,19 @@
-"""The factorisations and solvers of NumPy and SciPy as nodes.
+"""The factorisations and solvers of NumPy and SciPy as nodes, and `partition`, whose order is a convention too.
 
 A rule gets `theirs`, which has the function's own results as conventions, and then the function's arguments, whose
 arrays are nodes. It gives None, or does not accept the arguments, for a form that it does not cover.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from conformance.program.arrays import linear_algebra
+from conformance.program.arrays import linear_algebra, moving
 from conformance.program.arrays.linear_algebra import adjoint, solve, solve_triangular
-from conformance.program.arrays.node import BOOL, Node, Operand, apply, cast, constant, where
-from conformance.program.arrays.reducing import matmul
+from conformance.program.arrays.node import BOOL, FLOAT32, INDEX, Node, Operand, apply, cast, constant, where
+from conformance.program.arrays.reducing import matmul, sort
 from conformance.tracing import factorisations as shared
 from conformance.tracing.factorisations import Results, as_column, hermitian, transposed, triangle
 
@@ -137,6 +138,21 @@ def _scipys_lstsq(theirs: Theirs, a: Node, b: Node, cond: Any = None) -> Results
     return _least_squares(a, b, a.fmt.eps if cond is None else cond)
 
 
+def _partition(gives_indices: bool, theirs: Theirs, a: Node, kth: Any, axis: int | None = -1) -> Results:
+    if not isinstance(kth, int):
+        return None
+    a, axis = (moving.flatten(a), 0) if axis is None else (a, axis % a.ndim)
+
+    def taken(x: Node, index: Node) -> Node:
+        return moving.gather(x, moving.indices_along(index, axis))
+
+    ranks = sort(sort(taken(a, theirs[0]) if gives_indices else theirs[0], axis)[1], axis)[1]
+    # Any order is right on either side. Noise runs shuffle what sorts as equal, so this must not become a constant.
+    sides = np.sign(moving.positions(a.shape, axis).params["value"] - kth % a.shape[axis])
+    shuffle = Node("argsort", (moving.full(a.shape, constant(sides, FLOAT32), FLOAT32),), a.shape, INDEX, axis=axis)
+    return [taken(sort(a, axis)[gives_indices], taken(ranks, shuffle))]
+
+
 _IN_BOTH: dict[str, Callable[..., Results]] = {
     "solve": _solve,
     "inv": lambda theirs, a: [shared.inverse(a)],
@@ -173,5 +189,6 @@ _IN_SCIPY: dict[str, Callable[..., Results]] = {
 }
 RULES = {f"numpy.linalg.{name}": rule for name, rule in (_IN_BOTH | _IN_NUMPY).items()}
 RULES |= {f"scipy.linalg.{name}": rule for name, rule in (_IN_BOTH | _IN_SCIPY).items()}
+RULES |= {"numpy.partition": partial(_partition, False), "numpy.argpartition": partial(_partition, True)}
 # These settings change how a result is computed, and not what it is.
 NOT_MATHS = ("check_finite", "overwrite_a", "overwrite_b", "lapack_driver", "driver", "lwork")

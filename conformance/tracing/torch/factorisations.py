@@ -95,6 +95,27 @@ def _qr(theirs: Theirs, a: Node, mode: str) -> Results:
     return shared.qr(a, None if mode == "r" else theirs[0], theirs[1])
 
 
+def _householder_product(theirs: Theirs, a: Node, factors: Node) -> Results:
+    q, count, last = shared.householder_product(a, factors), factors.shape[-1], a.ndim - 1
+
+    def gradients(cotangent: Node) -> list[Node]:
+        """PyTorch keeps no partial products. It undoes each factor, which loses digits if that is nearly singular."""
+        vectors, _ = linear_algebra.unpacked(a)
+        carried, of_vectors, of_factors = matmul(q, adjoint(cotangent)), [], []
+        for k in range(count):
+            v, tau = (moving.along(x, last, k, k + 1) for x in (vectors, shared.as_row(factors)))
+            carried = carried - v * (tau / (tau * matmul(adjoint(v), v) - 1)) * matmul(adjoint(v), carried)
+            along = matmul(carried, v)
+            of_vectors.append(-(tau * along + apply("conj", tau) * matmul(adjoint(carried), v)))
+            of_factors.append(-matmul(adjoint(along), v))
+            carried = carried - tau * along * adjoint(v)
+        unused = [*[(0, 0)] * last, (0, a.shape[-1] - count)]
+        of_a = linear_algebra.lower_triangle(moving.pad(moving.concatenate(of_vectors, last), unused), -1)
+        return [of_a, moving.reshape(moving.concatenate(of_factors, last), factors.shape)]
+
+    return [with_own_gradient(q, [a, factors], gradients)]
+
+
 def _ormqr(theirs: Theirs, vectors: Node, factors: Node, c: Node, left: bool, transpose: bool) -> Results:
     if left:
         return [shared.reflected(vectors, factors, c, is_adjoint=transpose)]
@@ -157,7 +178,7 @@ RULES: dict[str, Callable[..., Results]] = {
     "lu_unpack": _lu_unpack,
     "linalg_lu_solve": _lu_solve,
     "linalg_qr": _qr,
-    "linalg_householder_product": lambda theirs, vectors, factors: [shared.householder_product(vectors, factors)],
+    "linalg_householder_product": _householder_product,
     "ormqr": _ormqr,
     "_linalg_eigh": _eigh,
     "linalg_eig": lambda theirs, a: shared.eig(a, *theirs),
