@@ -8,7 +8,6 @@ import pytest
 PAGE = (Path(__file__).parents[2] / "docs" / "compare.md").read_text()
 
 
-@pytest.mark.slow
 def test_the_examples_run_and_the_gradient_fails_as_the_page_says(capsys):
     scope = {}
     for block in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):

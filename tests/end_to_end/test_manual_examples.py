@@ -10,8 +10,8 @@ from conformance.backends import registry
 slow = pytest.mark.slow
 # A page, a section of it, and its numbers of commands and of sample outputs.
 EXAMPLES = [
-    pytest.param("README.md", "Does my kernel match my reference?", 5, 1, marks=slow),
-    pytest.param("README.md", "Is my function stable?", 1, 1, marks=slow),
+    pytest.param("README.md", "Does my kernel match my reference?", 5, 1),
+    pytest.param("README.md", "Is my function stable?", 1, 1),
     pytest.param("README.md", "Is this library right?", 1, 1),
     pytest.param("docs/baselines.md", "Record one", 4, 0),
     pytest.param("docs/interface.md", "Python", 1, 0),
