@@ -49,6 +49,9 @@ def lookup(ids: torch.Tensor) -> torch.Tensor:
 
 UNSEEN = {
     "integers through NumPy": lambda x, ids: x[:3] + torch.from_numpy(np.exp(TABLE[ids.numpy()])),
+    "integers to one float": lambda x, ids: x * torch.tensor(TABLE[ids.numpy()].var()),
+    "integers from floats": lambda x, ids: x + torch.from_numpy(np.exp(TABLE[x.argmax(1).numpy()])),
+    "integers that never change": lambda x, ids: x[:3] + torch.from_numpy(np.exp(TABLE[(ids * 0).numpy()])),
     "integers one by one": lambda x, ids: x[:3] + torch.tensor(np.array([TABLE[int(at)] ** 2 for at in ids])),
     "integers that must add up": lambda x, ids: x.split(ids.tolist())[0][0] + torch.tensor(TABLE[ids.tolist()]),
     "integers in a thread": lambda x, ids: x[:3] + in_a_thread(lambda: HELD[ids].exp()),
@@ -104,6 +107,8 @@ def with_own_state(x, lengths):
 
 SEEN = {
     "a table cut to a length": lambda x, lengths: x[: (n := int(lengths[0]))] + torch.from_numpy(TABLE[:n]),
+    "routing": lambda x, lengths: x[x.argmax(1).tolist()] * torch.tensor([0.1, 0.2, 0.3, 0.4]),
+    "an empty constant": lambda x, lengths: torch.cat([torch.tensor([]), x]),
     "a count": lambda x, lengths: x * (1 / (x > 0.9).sum().item()) + HELD[0],
     "a branch": lambda x, lengths: x * (0.3 if x.max().item() >= 2 else 0.7),
     "a float": lambda x, lengths: x.clamp(max=float(x.mean())) / (x.abs().max().item() / 127 + 1e-6),

@@ -13,14 +13,16 @@ import numpy as np
 import torch
 
 from conformance.formats import Array, format_of
-from conformance.program.arrays.node import Source, in_order
+from conformance.program.arrays.node import BOOL, Source, in_order
 from conformance.tracing.torch.tensors import Constant, Tensor, bytes_in, format_in, to_array, to_tensor, whole_storage
-from conformance.tracing.trace import Trace, Untraceable
+from conformance.tracing.trace import Guard, Trace, Untraceable
 
 _REASON = (
     "a value that is used here changes with the arguments or from call to call, and nothing traced gives it. It was "
     "computed outside PyTorch's operators, as by NumPy, `math`, a thread or an extension; compute it with tensors"
 )
+
+_TO_NUMPY = ("numpy", "__array__", "__dlpack__")
 
 Change = Callable[[Array], Array]
 
@@ -36,6 +38,19 @@ class Run:
     def integers(self) -> list[bytes]:
         """Those that went to Python, such as lengths and the conditions of branches."""
         return [guard.value.tobytes() for guard in self.trace.guards if not guard.node.fmt.inexact]
+
+    @property
+    def exports(self) -> list[Guard]:
+        """The whole arrays that went to Python."""
+        return [x for x in self.trace.guards if x.value.ndim and x.source.call in (*_TO_NUMPY, "tolist")]
+
+    def is_data(self, constant: Constant) -> bool:
+        """Floats that are not all whole. Python may well turn a length into indices, a mask, or a single factor."""
+        if constant.storage is None or not (fmt := format_of(constant.values.dtype)).inexact:
+            return False
+        if constant.values.size < 2 and not any(guard.source.call in _TO_NUMPY for guard in self.exports):
+            return False
+        return not np.array_equal(np.rint(wide := fmt.widen(constant.values)), wide, equal_nan=True)
 
     def in_place_of(self, first: "Run") -> dict[Constant, Constant]:
         """For each constant of the first run that this run also came to: an equal one if its line has one."""
@@ -67,11 +82,17 @@ def check(first: Run, tensors: Sequence[Tensor], again: Callable[[list[Constant]
             except Exception:  # the reference need not take these values
                 return None
 
+    def with_other_integers() -> Iterator[Run | None]:
+        """Given as arguments, or found from the floats."""
+        if not all(format_in(x).inexact for x in tensors):
+            yield run_with(_lowered, of_floats=False) or run_with(_rolled, of_floats=False)
+        if first.exports or any(x.node.fmt is not BOOL and not x.node.fmt.inexact for x in first.trace.guards):
+            yield run_with(_rolled, of_floats=True)
+
     used = _used(first)
     if any(x.storage is not None for x in used) or any(guard.node.fmt.inexact for guard in first.trace.guards):
-        used = _check_on_other_floats(first, used, lambda seed: run_with(_shrinking(seed), of_floats=True))
-    if not all(format_in(x).inexact for x in tensors):
-        _check_on_other_integers(first, used, (run_with(change, of_floats=False) for change in _OF_INTEGERS))
+        new = _check_all(first, used, lambda seed: run_with(_shrinking(seed), of_floats=True))
+        _check_data(first, list(filter(first.is_data, new)), with_other_integers())
 
 
 def _used(run: Run) -> list[Constant]:
@@ -81,10 +102,9 @@ def _used(run: Run) -> list[Constant]:
     return [x for x in run.constants if (x.node in nodes or not x.node.fmt.inexact if x.node else x.source in lines)]
 
 
-def _check_on_other_floats(first: Run, used: list[Constant], run_with: Callable[[int], Run | None]) -> list[Constant]:
-    """A branch may choose between two constants, so it takes three different values. Gives those still in doubt."""
+def _check_all(first: Run, used: list[Constant], run_with: Callable[[int], Run | None]) -> list[Constant]:
+    """A branch may choose between two constants, so it takes three different values. Gives those made in the call."""
     if not (second := run_with(0)):
-        _refuse_after_leaving(first, [x for x in used if _is_data(x)], floats=True)
         return used
     seconds = second.in_place_of(first)
     changed = [x for x in used if x in seconds and not _agree(x, seconds[x])]
@@ -93,43 +113,30 @@ def _check_on_other_floats(first: Run, used: list[Constant], run_with: Callable[
         counts_differ = not first.integers == second.integers == third.integers
         for x in changed:
             is_new = x in thirds and not _agree(thirds[x], x) and not _agree(thirds[x], seconds[x])
-            if is_new and (_is_data(x) or not counts_differ):
+            if is_new and (first.is_data(x) or not counts_differ):
                 raise _refusal(first, x)
-    # One that is held from call to call, such as a table, was not made from this call's integers.
     return [x for x in used if x not in seconds or x.storage is not seconds[x].storage]
 
 
-def _check_on_other_integers(first: Run, used: list[Constant], runs: Iterator[Run | None]) -> None:
-    """Python may well turn lengths into indices, masks and single factors. An array of other floats is a result."""
-    doubtful = [x for x in used if _is_data(x)]
-    while doubtful and (run := next(runs, first)) is not first:
-        others = run.in_place_of(first) if run else {}
-        for x in doubtful:
-            if x in others and not _agree(x, others[x]):
+def _check_data(first: Run, data: list[Constant], runs: Iterable[Run | None]) -> None:
+    """One that was made after an array went to Python is trusted only if it stays when that array changes."""
+    doubts = {
+        (x, at) for x in data for at, guard in enumerate(first.exports) if x.node and x.node.serial > guard.node.serial
+    }
+    for run in filter(None, runs if data else ()):
+        for x, other in run.in_place_of(first).items():
+            if x in data and not _agree(x, other):
                 raise _refusal(first, x)
-        if run and (run.integers != first.integers or not first.integers):
-            doubtful = [x for x in doubtful if x not in others]
-    _refuse_after_leaving(first, doubtful, floats=False)
-
-
-def _refuse_after_leaving(run: Run, doubtful: Iterable[Constant], *, floats: bool) -> None:
-    """No other call has cleared these, so they must be older than the first array that went to Python."""
-    left = [guard.node.serial for guard in run.trace.guards if guard.value.ndim and guard.node.fmt.inexact == floats]
-    for x in doubtful:
-        if left and x.node and x.node.serial > min(left):
-            raise _refusal(run, x)
+            pairs = enumerate(zip(first.exports, run.exports, strict=False))
+            doubts -= {(x, at) for at, (old, new) in pairs if not np.array_equal(old.value, new.value)}
+    for x in data:
+        if any(x is doubted for doubted, _ in doubts):
+            raise _refusal(first, x)
 
 
 def _refusal(run: Run, constant: Constant) -> Untraceable:
     sources = [constant.source, *(guard.source for guard in reversed(run.trace.guards))]
     return Untraceable(_REASON, next((source for source in sources if source.file), constant.source))
-
-
-def _is_data(constant: Constant) -> bool:
-    """Several floats that are not all whole numbers."""
-    if constant.values.size < 2 or not (fmt := format_of(constant.values.dtype)).inexact:
-        return False
-    return not np.array_equal(np.rint(wide := fmt.widen(constant.values)), wide, equal_nan=True)
 
 
 def _agree(a: Constant, b: Constant) -> bool:
@@ -143,19 +150,23 @@ def _shrinking(seed: int) -> Change:
 
     def change(x: Array) -> Array:
         fmt = format_of(x.dtype)
-        return fmt.array(fmt.widen(x) * np.random.default_rng(seed).uniform(0.7, 1, x.shape))
+        wide = fmt.widen(x)
+        return fmt.array((wide if wide.any() else 0.5) * np.random.default_rng(seed).uniform(0.7, 1, x.shape))
 
     return change
 
 
 def _lowered(x: Array) -> Array:
     """Within their range and order, so that indices, lengths and offsets stay valid."""
-    lower = np.minimum(x, np.roll(x, 1))
-    return np.where(x > 1, x - x // 2, x).astype(x.dtype) if np.array_equal(lower, x) else lower
+    for lower in (np.minimum(x, _rolled(x)), np.where(x > 1, x - x // 2, x).astype(x.dtype)):
+        if not np.array_equal(lower, x):
+            return lower
+    return np.where(np.arange(x.size) == x.size - 1, ~x if x.dtype == bool else 0, x).astype(x.dtype)
 
 
-# The second keeps the total, which the sizes of a split need.
-_OF_INTEGERS: tuple[Change, ...] = (_lowered, lambda x: np.roll(x, 1))
+def _rolled(x: Array) -> Array:
+    """This keeps the total, which the sizes of a split need, and moves what an `argmax` finds."""
+    return np.roll(x, 1)
 
 
 @contextmanager
@@ -166,10 +177,10 @@ def state_kept(tensors: Sequence[Tensor], first: Run, met: list[Constant]) -> It
     saved = {storage: bytes_in(storage).clone() for storage in (*held, *(x.untyped_storage() for x in tensors))}
     try:
         for storage, constant in held.items():
-            _restore(storage, to_tensor(constant.values))
+            _restore(storage, _as_bytes(constant))
         yield
     finally:
-        found = {x.storage: to_tensor(x.values) for x in met if x.storage is not None}
+        found = {x.storage: _as_bytes(x) for x in met if x.storage is not None}
         for storage, values in (found | saved).items():
             _restore(storage, values)
         for tensor, view in zip(tensors, views, strict=True):
@@ -177,8 +188,12 @@ def state_kept(tensors: Sequence[Tensor], first: Run, met: list[Constant]) -> It
                 tensor.data = view
 
 
+def _as_bytes(constant: Constant) -> Tensor:
+    return to_tensor(np.frombuffer(constant.values.tobytes(), np.uint8))
+
+
 def _restore(storage: torch.UntypedStorage, values: Tensor) -> None:
     """Memory that has not changed is left alone, since it may be read-only."""
-    now, wanted = bytes_in(storage), values.view(torch.uint8).to(storage.device)
+    now, wanted = bytes_in(storage), values.to(storage.device)
     if now.shape == wanted.shape and not torch.equal(now, wanted):
         now.copy_(wanted)

@@ -69,3 +69,6 @@ class _Float(float):
     __pow__, __rpow__ = _both_ways(operator.pow, formulas.power)
     __neg__ = _method(operator.neg, operator.neg)
     __abs__ = _method(operator.abs, lambda x: apply("abs", x))
+
+
+_Float.__name__ = "float"  # in messages
