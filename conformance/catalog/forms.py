@@ -29,7 +29,8 @@ def form_of(name: str, dtype: str, params: Params) -> Form | None:
 
 @cache
 def _table() -> dict[str, list[Form]]:
-    ops, table = load_catalog().ops, {}
+    ops = load_catalog().ops
+    table: dict[str, list[Form]] = {}
     for path in sorted(shipped("forms").glob("*.toml")):
         data = read_toml(path)
         with naming(path):
