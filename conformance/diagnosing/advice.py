@@ -49,10 +49,6 @@ def _cures(change: _Change, attempt: Attempt, quantities: Sequence[int]) -> bool
         return not any(conditioning.judge(at, x.astype(conditioning.truths[at].fmt.dtype)).fails for at, x in values)
 
 
-def _outputs(attempt: Attempt) -> list[Node]:
-    return list(attempt.reference.trace.outputs.values())
-
-
 def place(source: Source) -> str:
     return (
         f"on line {source.line}"
@@ -72,13 +68,13 @@ def _listed(phrases: Iterable[str]) -> str:
 
 def _stable_forms(witness: Attempt, involved: Collection[Source]) -> list[_Change]:
     """Those at the calls involved, and then all, since one instability may hide another."""
-    found, library = matches_in(_outputs(witness)), witness.subject.example.library.name
+    found, library = matches_in(witness.outputs), witness.subject.example.library.name
     near = {node.source for node, match in found.items() if any(each.source in involved for each in match.nodes)}
 
     def change(chosen: Collection[Source]) -> _Change:
         def run(attempt: Attempt, quantities: Sequence[int]) -> list[Array]:
-            matches = {node: each for node, each in matches_in(_outputs(attempt)).items() if node.source in chosen}
-            nodes = attempt.reference.with_outputs(rewritten(_outputs(attempt), matches))
+            matches = {node: each for node, each in matches_in(attempt.outputs).items() if node.source in chosen}
+            nodes = attempt.reference.with_outputs(rewritten(attempt.outputs, matches))
             return attempt.run(Program(nodes[at] for at in quantities), attempt.emulation())
 
         words = _listed(
@@ -94,7 +90,7 @@ def _stable_forms(witness: Attempt, involved: Collection[Source]) -> list[_Chang
 
 def _wider_dtypes(witness: Attempt, blamed: Collection[Source], harmed: Collection[Source]) -> list[_Change]:
     """The calls from the blamed to the harmed, then their whole lines, then all lines of their modules."""
-    nodes = [node for node in in_order(_outputs(witness)) if may_round(node)]
+    nodes = [node for node in in_order(witness.outputs) if may_round(node)]
     coarsest = min((node.fmt.precision for node in nodes if node.source in blamed), default=53)
     if coarsest == 53:
         return []
@@ -122,12 +118,14 @@ def _wider_dtypes(witness: Attempt, blamed: Collection[Source], harmed: Collecti
         ),
         "the whole function": [node.source for node in nodes],
     }
-    return [_in_dtype(words, set(chosen), wider) for words, chosen in choices.items()]
+    guards = [node.source for node in nodes if node.params.get("is_range_guard")]
+    without = f", without the clamp {_listed(map(place, guards))}" if set(guards) & set(harmed) else ""
+    return [_in_dtype(f"{words} in {wider.name}{without}", set(chosen), wider) for words, chosen in choices.items()]
 
 
 def _after(attempt: Attempt, calls: Collection[Source]) -> set[Node]:
     found: set[Node] = set()
-    for node in in_order(_outputs(attempt)):
+    for node in in_order(attempt.outputs):
         if node.source in calls or not found.isdisjoint(node.operands):
             found.add(node)
     return found
@@ -137,4 +135,4 @@ def _in_dtype(words: str, calls: Collection[Source], wider: Format) -> _Change:
     def run(attempt: Attempt, quantities: Sequence[int]) -> list[Array]:
         return attempt.run(attempt.program(*quantities), attempt.emulation(None, calls, wider))
 
-    return _Change(f"computing {words} in {wider.name}; checked: stable on these inputs", run)
+    return _Change(f"computing {words}; checked: stable on these inputs", run)

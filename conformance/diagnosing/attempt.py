@@ -1,6 +1,7 @@
 """The function on one set of inputs: what it gives, and the verdict on each output and gradient."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,19 +10,26 @@ import numpy as np
 
 from conformance.comparing.answers import Fault, answer_for
 from conformance.comparing.example import Example
-from conformance.comparing.libraries.base import Called, Function
+from conformance.comparing.libraries.base import Call, Called, Function
 from conformance.comparing.options import Options
 from conformance.comparing.reference import Reference
+from conformance.diagnosing.branches import false_turn, hold_exactly
 from conformance.diagnosing.conditioning import Conditioning, Verdict, norm
+from conformance.diagnosing.custom_gradients import with_derivatives
+from conformance.diagnosing.edge_inputs import Edge
 from conformance.diagnosing.emulation import Emulation
+from conformance.diagnosing.range_guards import without_range_guards
+from conformance.diagnosing.undefined import WithPoles, origin_of_nan
 from conformance.errors import UsageError
 from conformance.formats import Array
 from conformance.inputs.harder import EXAMPLE, ONE_SIGN, Variant
-from conformance.oracle.rounding.probes import WithoutNewInfinities
+from conformance.oracle.rounding.allowance import Choices
+from conformance.oracle.rounding.runs import Model
 from conformance.program.arrays.evaluation import Program, Rounding
+from conformance.program.arrays.node import Node, Source
 
-# Up to this many operations, an example that overflows float64 is tried again in longdouble.
-_MOST_FOR_LONGDOUBLE = 10**6
+# Up to this many operations, an example that overflows float64 is tried again with a wider range.
+_MOST_FOR_WIDE_RANGE = 10**6
 
 
 @dataclass
@@ -41,43 +49,97 @@ class Attempt:
     """It raises `UsageError` or `NoValue` if the function has no value on these inputs."""
 
     def __init__(self, subject: Subject, variant: Variant) -> None:
-        self.subject, self.variant, options = subject, variant, subject.options
-        call, reference = subject.example.call(variant.changed), subject.first
-        if not reference or reference.trace.depends_on_values:
-            try:
-                reference = Reference(subject.function, subject.example, call, options.checks, options.seed)
-            except UsageError as error:
-                raise UsageError(str(error).replace("the reference", "the function")) from error.__cause__
+        self.subject, self.variant = subject, variant
+        self.raised = ""  # what the function raised, if its values here are emulated for that reason
+        self.reference = reference = self._traced()
         if subject.first and reference.quantities != subject.first.quantities:
             raise UsageError("the function has other outputs on these inputs")
-        self.reference, self.call = reference, reference.completed(call, positive=variant.label == ONE_SIGN)
-        self.conditioning = self._conditioning()
+        self.call = self._call_of(reference)
+        # The step whose NaN, in exact arithmetic, fails the function.
+        self.nan_origin: Node | None = None
+        self.conditioning = self._conditioning(reference.model)
+        self._require_values()
         if not subject.first:
             subject.first, subject.scales = reference, self._scales()
-        # A gradient that saturates is harmless, and so is a value that does so because the inputs have spread.
-        self.conditioning.scales = {
-            at: scale
-            for at, scale in subject.scales.items()
-            if variant.spreads or reference.quantities[at].check == "grad"
-        }
+        self._set_rules(self.conditioning)
 
-    def _conditioning(self) -> Conditioning:
-        model, inputs, seed = self.reference.model, self.reference.inputs(self.call), self.subject.options.seed
+    def _call_of(self, reference: Reference) -> Call:
+        call = self.subject.example.call(self.variant.changed)
+        return reference.completed(call, positive=self.variant.label == ONE_SIGN)
+
+    def _traced(self) -> Reference:
+        """If only rounding makes the function leave the example's path, the truth stays on that path."""
+        subject, first, options = self.subject, self.subject.first, self.subject.options
+        if first and not first.trace.depends_on_values:
+            return first
+
+        def is_on_the_first_path() -> bool:
+            return first is not None and hold_exactly(first.trace.guards, first.inputs(self._call_of(first)))
+
+        try:
+            call = subject.example.call(self.variant.changed)
+            reference = Reference(subject.function, subject.example, call, options.checks, options.seed)
+        except UsageError as error:
+            if first and error.__cause__ and is_on_the_first_path():
+                return first
+            raise UsageError(str(error).replace("the reference", "the function")) from error.__cause__
+        turn = first and false_turn(reference.trace.guards, reference.inputs(self._call_of(reference)))
+        if first and turn and is_on_the_first_path():
+            return first
+        _lift_range_guards(reference)
+        return reference
+
+    def _conditioning(self, model: Model) -> Conditioning:
+        inputs, seed = self.reference.inputs(self.call), self.subject.options.seed
         found = Conditioning(model, inputs, seed)
-        undefined = {at for at, truth in found.truths.items() if not np.isfinite(truth.value).all()}
-        if undefined and self.variant.label == EXAMPLE and _work(model.program) < _MOST_FOR_LONGDOUBLE:
-            found = Conditioning(model, inputs, seed, widest=True)
-        outputs = Program(self.reference.trace.outputs.values())
-        # Where every value is finite, a NaN gradient is a slope at a kink or an infinite one times zero.
-        if undefined and all(
-            np.isfinite(value).all() for value in outputs.run(inputs, WithoutNewInfinities(), found.real)
-        ):
-            found.must_be_defined = undefined
+        if self.variant.label == EXAMPLE and _undefined(found) and _work(model.program) < _MOST_FOR_WIDE_RANGE:
+            return Conditioning(model, inputs, seed, widest=True)
         return found
+
+    def _require_values(self) -> None:
+        found, variant = self.conditioning, self.variant
+        if not (undefined := _undefined(found)):
+            return
+        outputs = Program(self.outputs)
+        # Where every value is finite, a NaN gradient is a slope at a kink or an infinite one times zero.
+        if all(np.isfinite(value).all() for value in outputs.run(found.inputs, WithPoles(), found.real)):
+            found.must_be_defined = undefined
+        elif variant.label == EXAMPLE or (isinstance(variant, Edge) and variant.zero_over_zero_fails):
+            self.nan_origin = origin_of_nan(outputs, found.inputs, found.real, only_quotients=variant.label != EXAMPLE)
+            if self.nan_origin:
+                found.must_be_defined = {at for at in undefined if np.isnan(found.truths[at].value).any()}
+
+    def _set_rules(self, conditioning: Conditioning) -> None:
+        variant, quantities = self.variant, self.reference.quantities
+        # A gradient that saturates is harmless, and so is a value that does so because the inputs have spread.
+        conditioning.scales = {
+            at: scale for at, scale in self.subject.scales.items() if variant.spreads or quantities[at].check == "grad"
+        }
+        conditioning.is_example, conditioning.is_hard = variant.label == EXAMPLE, variant.is_hard
+        if isinstance(variant, Edge) and variant.only is not None:
+            conditioning.ignored |= conditioning.truths.keys() - variant.only
+        if variant.is_hard:  # sound code then makes choices among values that have underflowed
+            conditioning.ignored |= {at for at, truth in conditioning.truths.items() if isinstance(truth, Choices)}
+
+    def held_to_derivatives(self, calls: Collection[Source]) -> "Attempt":
+        """The same run, with a truth that takes these calls' gradients from their forward passes."""
+        other, outputs = copy(self), with_derivatives(self.outputs, calls)
+        if outputs == self.outputs:
+            return self
+        other.conditioning = self._conditioning(Model(self.reference.with_outputs(outputs), outputs))
+        other.conditioning.is_strict, other.got = True, self.got
+        vars(other).pop("verdicts", None)
+        self._set_rules(other.conditioning)
+        return other
+
+    @property
+    def outputs(self) -> list[Node]:
+        return list(self.reference.trace.outputs.values())
 
     def _scales(self) -> dict[int, float]:
         """Each quantity's norm on the example."""
-        return {at: norm(truth.value[np.isfinite(truth.value)]) for at, truth in self.conditioning.truths.items()}
+        floats = {at: truth.value for at, truth in self.conditioning.truths.items() if not isinstance(truth, Choices)}
+        return {at: norm(value[np.isfinite(value)]) for at, value in floats.items()}
 
     @cached_property
     def got(self) -> dict[int, Array]:
@@ -86,7 +148,10 @@ class Attempt:
         try:
             called: Called = library.call(function, self.call, function)
         except Exception as error:
-            raise UsageError(f"the function raised {type(error).__name__}: {error}") from error
+            self.raised = f"the function raised {type(error).__name__}: {error}"
+            if self.variant.label != EXAMPLE and (emulated := self._emulated_failure()):
+                return emulated
+            raise UsageError(self.raised) from error
         found = {}
         for at in self.conditioning.truths:
             values, fault = answer_for(self.reference.quantities[at], called, self.reference)
@@ -94,6 +159,12 @@ class Attempt:
                 raise UsageError(f"the function does not run as it was traced: {fault and fault.message}")
             found[at] = np.zeros_like(self.conditioning.truths[at].value) if values is None else values
         return found
+
+    def _emulated_failure(self) -> dict[int, Array]:
+        """What it would have given, if that has a NaN or an infinity that a check inside it may have seen."""
+        values = dict(enumerate(self.run(self.conditioning.model.program, self.emulation())))
+        verdicts = (self.conditioning.judge(at, x) for at, x in values.items())
+        return values if any(each.nonfinite and not each.is_undefined for each in verdicts) else {}
 
     @cached_property
     def verdicts(self) -> dict[int, Verdict]:
@@ -103,10 +174,10 @@ class Attempt:
     @property
     def is_undefined(self) -> bool:
         """Somewhere even float64 gives no finite value."""
-        return not all(np.isfinite(truth.value).all() for truth in self.conditioning.truths.values())
+        return bool(_undefined(self.conditioning))
 
     def program(self, *quantities: int) -> Program:
-        return Program(self.reference.model.program.outputs[at] for at in quantities)
+        return Program(self.conditioning.model.program.outputs[at] for at in quantities)
 
     def emulation(self, *args: Any, **kwargs: Any) -> Emulation:
         return Emulation(*args, flushes=self.subject.example.library.name == "jax", **kwargs)
@@ -114,6 +185,17 @@ class Attempt:
     def run(self, program: Program, rounding: Rounding | None) -> list[Array]:
         values = program.run(self.conditioning.inputs, rounding, self.conditioning.real)
         return [value.reshape(-1) for value in values]
+
+
+def _lift_range_guards(reference: Reference) -> None:
+    written = reference.trace.outputs
+    if (outputs := without_range_guards(list(written.values()))) != list(written.values()):
+        reference.trace.outputs = dict(zip(written, outputs, strict=True))
+        reference.model = Model(reference.with_outputs(outputs), outputs)
+
+
+def _undefined(conditioning: Conditioning) -> set[int]:
+    return {at for at, truth in conditioning.truths.items() if not np.isfinite(truth.value).all()}
 
 
 def _work(program: Program) -> int:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from conformance.diagnosing.attempt import Attempt
 from conformance.diagnosing.blame import LEAST_SHARE, MOST_BLAMED, Suspects, error_size
+from conformance.diagnosing.emulation import Overflows
 from conformance.diagnosing.events import Events, Story, op_name
 from conformance.diagnosing.library_calls import FaultyCall, faulty_calls, reproducer
 from conformance.program.arrays.node import Source
@@ -15,11 +16,13 @@ from conformance.results import Blame
 
 # Emulated rounding explains an error if it makes at least this share of it.
 _EXPLAINED = 0.25
+_MOST_OVERFLOWS = 16
+_WITHOUT_A_VALUE = {"/": "divides 0 by 0, or infinity by infinity", "*": "multiplies 0 by infinity"}
 
 
 @dataclass
 class Cause:
-    kind: Literal["formula", "library", "unknown"]
+    kind: Literal["formula", "library", "gradient", "unknown"]
     blame: list[Blame] = field(default_factory=list)
     calls: list[Source] = field(default_factory=list)  # those of `blame`
     harmed: list[Source] = field(default_factory=list)
@@ -29,7 +32,7 @@ class Cause:
     is_inside_a_call: bool = False  # the bits are lost between the steps of one library function
 
 
-def _blame(source: Source, share: float, note: str) -> Blame:
+def blame_of(source: Source, share: float, note: str) -> Blame:
     code = linecache.getline(source.file, source.line).strip()[:200]
     return Blame(source.file, source.line, op_name(source), round(share, 3), source.module, code, note)
 
@@ -46,7 +49,12 @@ class Causes:
         return faulty_calls(self.attempt)
 
     def of(self, at: int) -> Cause:
+        if (origin := self.attempt.nan_origin) and self.attempt.verdicts[at].is_undefined:
+            note = _WITHOUT_A_VALUE.get(origin.op, "gets an input outside its domain")
+            return _of_formula({origin.source: 1.0}, [Story(note)])
         suspects = Suspects(self.attempt, at)
+        if not self.attempt.verdicts[at].nonfinite and (cause := self._hidden_overflow(at, suspects)):
+            return cause
         if self.attempt.verdicts[at].nonfinite and suspects.error_with(()) and (cause := self._undefined(at)):
             return cause
         if suspects.error_with(None) >= _EXPLAINED * suspects.real_error:
@@ -74,6 +82,20 @@ class Causes:
         found = Events(self.attempt, at).undefined()
         return found and _of_formula({found[0]: 1.0}, [found[1]])
 
+    def _hidden_overflow(self, at: int, suspects: Suspects) -> Cause | None:
+        """The first call whose overflow alone makes the error. Those after it would overflow too, if it did not."""
+        attempt, program = self.attempt, self.attempt.program(at)
+        attempt.run(program, everywhere := Overflows())
+        calls = dict.fromkeys(node.source for node in program.nodes if node in everywhere.makers)
+        for call in list(calls)[:_MOST_OVERFLOWS]:
+            (values,) = attempt.run(program, alone := Overflows({call}))
+            if alone.makers and error_size(attempt, at, values) >= _EXPLAINED * suspects.real_error:
+                story = Events(attempt, at).hidden_overflow(call)
+                cause = _of_formula({call: 1.0}, [story])
+                cause.is_inside_a_call = story.is_inside
+                return cause
+        return None
+
     def _formula(self, at: int, suspects: Suspects) -> Cause:
         if not (shares := suspects.shares()):
             return Cause("formula", note="no single call makes this error; it takes several together")
@@ -100,10 +122,10 @@ class Causes:
         kept = [ranked[0], *(each for each in ranked[1:MOST_BLAMED] if each[0] > LEAST_SHARE * total)]
         if (key := id(first := ranked[0][1].call)) not in self._reproducers:
             self._reproducers[key] = reproducer(ranked[0][1], self.attempt)
-        blame = [_blame(faulty.call.source, size / total, faulty.note) for size, faulty in kept]
+        blame = [blame_of(faulty.call.source, size / total, faulty.note) for size, faulty in kept]
         return Cause("library", blame, [first.source], reproducer=self._reproducers[key])
 
 
 def _of_formula(shares: dict[Source, float], stories: list[Story]) -> Cause:
-    blame = [_blame(call, share, story.note) for (call, share), story in zip(shares.items(), stories, strict=True)]
+    blame = [blame_of(call, share, story.note) for (call, share), story in zip(shares.items(), stories, strict=True)]
     return Cause("formula", blame, list(shares), [story.last for story in stories if story.last], stories[0].condition)

@@ -4,42 +4,31 @@ No formula does better than that, so whatever is far outside it is the fault of 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
+from conformance.diagnosing.input_noise import DecisionNoise, InputNoise, disturbed
+from conformance.diagnosing.undefined import WithPoles
 from conformance.formats import Array, Format
-from conformance.oracle.rounding.allowance import Allowance
-from conformance.oracle.rounding.noise import Noise
-from conformance.oracle.rounding.probes import WithoutNewInfinities
+from conformance.oracle.rounding.allowance import Allowance, Choices
+from conformance.oracle.rounding.exact_run import exact_run
 from conformance.oracle.rounding.runs import Model, truth_of
 from conformance.oracle.rounding.sites import is_given
-from conformance.program.arrays.evaluation import Place
+from conformance.program.arrays.evaluation import Rounding
 from conformance.program.arrays.node import Node
 
 # How many times the allowance an error must be, in norm. A 16-bit float has few bits to lose.
 FACTOR_IN_16_BITS, FACTOR = 4, 64
+# The smallest values are also judged by themselves. They are at least this share of all, and get this much more room.
+LEAST_PART, ROOM_FOR_A_PART = 1 / 16, 4
+# A value lies in the tail of a function such as `sigmoid` if doubling the inputs shrinks it this many times.
+_TAIL = 8
+# A truth that is this share of the error, on other inputs too, is what its own rounding leaves of zero.
+_NEXT_TO_NOTHING = 2.0**-20
 _STAGES = (2, 4, 8, 16, 32)
-# Where sound implementations differ: the side of a kink, and keeping a sum of exponentials as its logarithm.
-_CHOICES = ("kink", "via_logarithm")
-
-
-class InputNoise(Noise):
-    """Each input is as coarse as its own dtype, or as the result's if that is coarser."""
-
-    def __init__(self, model: Model, seed: tuple[int, ...], least_unit: float) -> None:
-        super().__init__(model.sites, seed)
-        self._least_unit = least_unit
-
-    def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
-        return value
-
-    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
-        if is_given(node) and node.fmt.inexact and node.fmt.bits > 8:
-            return self.rounded(value, max(node.fmt.eps / 2, self._least_unit), self._key(node, -3, place))
-        return super().result(node, operands, value, place) if node.op in _CHOICES else value
 
 
 @dataclass
@@ -53,7 +42,8 @@ class Verdict:
     # In norm, and relative to the truth.
     error: float = 0.0
     allowed: float = 0.0
-    has_no_slope: bool = False  # it is NaN only where the truth is undefined too
+    is_undefined: bool = False  # it is NaN or infinite only where the truth has no value either
+    small_values: "Verdict | None" = None  # on its smallest values alone, if only they fail
 
     @property
     def fails(self) -> bool:
@@ -72,21 +62,46 @@ class Conditioning:
 
     def __init__(self, model: Model, inputs: Mapping[Node, Array], seed: int, *, widest: bool = False) -> None:
         self.model, self.inputs, self._seed, self._runs = model, inputs, seed, 0
-        self.real: Any = np.longdouble if widest or model.is_wide else np.float64
-        outputs = model.program.outputs
-        exact = model.program.run(inputs, WithoutNewInfinities(), self.real)
-        truths = [truth_of(node, value, is_index=False) for node, value in zip(outputs, exact, strict=True)]
-        # Integers and 8-bit floats come from decisions, whose stability is that of the floats before them.
-        self.truths = {at: truth for at, truth in enumerate(truths) if isinstance(truth, Allowance)}
-        self._unit = max((truth.fmt.eps / 2 for truth in self.truths.values()), default=0.0)
+        exact = exact_run(model.program, inputs, WithPoles(), wide=widest)
+        self.real, self.unsure = exact.real, exact.unsure
+        self.truths = dict(enumerate(map(truth_of, model.program.outputs, exact.values, model.is_index, exact.excess)))
+        self._floats = {at: truth for at, truth in self.truths.items() if isinstance(truth, Allowance)}
+        self._unit = max((truth.fmt.eps / 2 for truth in self._floats.values()), default=0.0)
         given = [node.fmt for node in model.program.nodes if is_given(node) and node.fmt.inexact]
         self._factor = FACTOR_IN_16_BITS if self._unit > 2**-24 or any(fmt.narrow for fmt in given) else FACTOR
-        # By quantity: a norm beside which a few roundings do not count. And whether its truth should have no NaN.
+        # By quantity: a norm beside which a few roundings do not count.
         self.scales: dict[int, float] = {}
-        self.must_be_defined: set[int] = set()
+        self.must_be_defined: set[int] = set()  # those that must be finite even where their truth is not
+        self.ignored: set[int] = set()
+        self.is_example = self.is_hard = False
+        self.is_strict = False  # every element counts, and not only those over their own limit
+
+    @property
+    def has_floats(self) -> bool:
+        return bool(self._floats)
+
+    @cached_property
+    def _disturbed(self) -> set[Node]:
+        return disturbed(self.model, self.inputs)
+
+    @cached_property
+    def _at_doubled_inputs(self) -> list[Array]:
+        doubled = {node: 2 * node.fmt.widen(self.inputs[node]) for node in self._disturbed if node.op == "input"}
+        return self._flat({**self.inputs, **doubled}, None)
+
+    @cached_property
+    def _at_other_inputs(self) -> list[Array]:
+        return self._flat(self.inputs, InputNoise(self.model, (self._seed, -1), self._disturbed, 2**-6))
+
+    def _flat(self, inputs: Mapping[Node, Array], rounding: Rounding | None) -> list[Array]:
+        return [value.reshape(-1) for value in self.model.program.run(inputs, rounding, self.real)]
 
     def judge(self, at: int, got: Array, *, has_failed: bool = False) -> Verdict:
         """With no more noise runs than it takes to clear a doubt. Two do for a quantity that fails on other inputs."""
+        if at in self.ignored:
+            return Verdict()
+        if isinstance(truth := self.truths[at], Choices):
+            return self._of_choices(at, truth, got)
         verdict = self._verdict(at, got)
         for stage in _STAGES[: 1 if has_failed else None]:
             if not verdict.fails or (self._runs >= 2 and verdict.excess > 64 / self._runs):
@@ -97,46 +112,90 @@ class Conditioning:
 
     def extend(self, runs: int) -> None:
         while self._runs < runs:
-            noise = InputNoise(self.model, (self._seed, self._runs), self._unit)
-            values = self.model.program.run(self.inputs, noise, self.real)
+            noise = InputNoise(self.model, (self._seed, self._runs), self._disturbed, self._unit)
+            values = self._flat(self.inputs, noise)
             with np.errstate(all="ignore"):
-                for at, truth in self.truths.items():
-                    flat = values[at].reshape(-1)
-                    truth.add(flat, flat)
+                for at, truth in self._floats.items():
+                    truth.add(values[at], values[at])
             self._runs += 1
 
+    def _of_choices(self, at: int, truth: Choices, got: Array) -> Verdict:
+        """An integer, a boolean or an 8-bit float fails if no error that a float may have would give it."""
+        got, judged = got.astype(truth.value.dtype), np.isfinite(truth.value)
+        # Floats that round to a tie excuse a choice, but not most of those on the user's own example.
+        kind = InputNoise if self.is_example and 2 * np.count_nonzero(got != truth.value) > got.size else DecisionNoise
+        while (wrong := judged & ~truth.is_open & ~((truth.low <= got) & (got <= truth.high))).any():
+            if truth.runs == _STAGES[-1]:
+                break
+            noise = kind(self.model, (self._seed, truth.runs), self._disturbed, self._unit, self._factor)
+            flat = self._flat(self.inputs, noise)[at]
+            flat = np.where(np.isnan(flat), truth.value, flat)
+            truth.add(flat, flat)
+        count, failing = int(np.count_nonzero(judged)), np.flatnonzero(wrong)
+        return Verdict(count, failing, excess=math.inf if failing.size else 0.0, error=failing.size / max(count, 1))
+
     def _verdict(self, at: int, got: Array) -> Verdict:
-        truth = self.truths[at]
+        truth = self._floats[at]
         with np.errstate(all="ignore"):
             size, distance = np.abs(truth.value), distances(truth, got)
             limit, deviation = truth.margins(slice(None), size)
-            judged = (size + deviation <= truth.fmt.largest) & np.isfinite(limit)
+            # A harder input may make the truth too large for its dtype. Then infinity is right, and hiding it is not.
+            fits = size + deviation <= truth.fmt.largest
+            judged = (fits | np.isfinite(distance) | self.is_example) & np.isfinite(limit)
             nonfinite = judged & ~np.isfinite(distance)
+            if (unsure := self.unsure[at]) is not None:
+                judged &= ~unsure | nonfinite
             if at in self.must_be_defined:
-                nonfinite |= np.isnan(size) & np.isnan(got)
-            over = judged & (distance > limit)
-            whole, allowed = norm(size[judged]), norm(deviation[judged])
-            error = norm(distance[judged])
+                nonfinite |= ~np.isfinite(size) & ~np.isfinite(got)
+            whole, allowed, error = norm(size[judged]), norm(deviation[judged]), norm(distance[judged])
+            verdict = Verdict(int(np.count_nonzero(judged | nonfinite)))
             # What is zero for all inputs, as the sum of a norm's outputs is, has no digits to lose.
-            if not nonfinite.any() and whole < error * min(
-                2**12 * float(np.finfo(self.real).eps) / truth.fmt.eps, 1 / 32
-            ):
-                return Verdict(int(np.count_nonzero(judged)))
-            bound = self._factor * max(allowed, self.scales.get(at, 0.0) * self._unit)
-            excess = math.inf if nonfinite.any() else norm(distance[over]) / bound if over.any() else 0.0
-            kink_only = bool(nonfinite.any() and not (nonfinite & judged).any())
-            failing = np.flatnonzero(nonfinite if nonfinite.any() else over & (excess > 1))
-            return Verdict(
-                int(np.count_nonzero(judged | nonfinite)), failing, int(np.count_nonzero(nonfinite)), excess,
-                error / (max(whole, allowed) or 1), allowed / whole if whole else 0.0, kink_only,
-            )  # fmt: skip
+            nothing = error * _NEXT_TO_NOTHING
+            if not nonfinite.any() and whole < nothing and not norm(self._at_other_inputs[at][judged]) > nothing:
+                return verdict
+            verdict.error, verdict.allowed = error / (max(whole, allowed) or 1), allowed / whole if whole else 0.0
+            if nonfinite.any():
+                verdict.failing, verdict.excess = np.flatnonzero(nonfinite), math.inf
+                verdict.nonfinite, verdict.is_undefined = verdict.failing.size, not (nonfinite & judged).any()
+            elif (over := judged & (distance > (deviation if self.is_strict else limit))).any():
+                least = self.scales.get(at, 0.0) * self._unit
+                verdict.excess = norm(distance[over]) / (self._factor * max(allowed, least))
+                verdict.failing = np.flatnonzero(over & (verdict.excess > 1))
+                if not (self.is_hard or verdict.fails) and 2 * np.count_nonzero(over) >= LEAST_PART * verdict.judged:
+                    over &= ~(_TAIL * np.abs(self._at_doubled_inputs[at]) < size)
+                    counted = np.flatnonzero(judged & ((size > 0) | over))
+                    part = _of_small_values(counted, over, size, distance, np.maximum(deviation, least), self._factor)
+                    if part.fails:
+                        verdict.small_values, verdict.failing, verdict.excess = part, part.failing, part.excess
+            return verdict
 
 
-def distances(truth: Allowance, got: Array) -> Array:
+def _of_small_values(counted: Array, over: Array, size: Array, error: Array, allowed: Array, factor: int) -> Verdict:
+    """Finds the run of smallest values, mostly over their own limits, that is worst in norm."""
+    if not over.any():
+        return Verdict()
+    order = counted[np.argsort(size[counted], kind="stable")]
+    errors, allowances = np.hypot.accumulate(np.where(over, error, 0)[order]), np.hypot.accumulate(allowed[order])
+    counts = np.arange(1, order.size + 1)
+    excesses = errors / (factor * ROOM_FOR_A_PART * allowances)
+    excesses[(counts < LEAST_PART * order.size) | (2 * over[order].cumsum() < counts)] = 0
+    if not excesses[last := int(excesses.argmax())] > 1:
+        return Verdict()
+    part = order[: last + 1]
+    whole = max(norm(size[part]), allowances[last])
+    return Verdict(
+        part.size, np.sort(part[over[part]]), 0, float(excesses[last]), float(errors[last] / whole),
+        float(allowances[last] / whole),
+    )  # fmt: skip
+
+
+def distances(truth: Allowance | Choices, got: Array) -> Array:
+    if isinstance(truth, Choices):
+        return np.asarray(got.astype(truth.value.dtype) != truth.value, float)
     error = got.astype(np.result_type(truth.value, got) if got.itemsize > 2 else truth.value.dtype) - truth.value
     return np.asarray(np.abs(error if truth.excess is None else error - truth.excess), float)
 
 
 def is_ill_conditioned(verdict: Verdict, fmt: Format) -> bool:
     """Half of the bits are lost, and no formula would keep them."""
-    return not verdict.fails and min(verdict.error, verdict.allowed) > math.sqrt(fmt.eps)
+    return fmt.inexact and not verdict.fails and min(verdict.error, verdict.allowed) > math.sqrt(fmt.eps)

@@ -6,8 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-import numpy as np
-
+from conformance.backends.user_code.identity import identity
 from conformance.comparing import saved_inputs
 from conformance.comparing.driver import Outcome, new_record
 from conformance.comparing.example import Example, name_of
@@ -15,11 +14,13 @@ from conformance.comparing.libraries import library_for
 from conformance.comparing.libraries.base import Function, same_bits
 from conformance.comparing.options import Options
 from conformance.comparing.record import Record, finite
-from conformance.diagnosing import findings
+from conformance.diagnosing import findings, wrong_gradients
 from conformance.diagnosing.advice import advice
 from conformance.diagnosing.attempt import Attempt, Subject
+from conformance.diagnosing.branches import false_turn
 from conformance.diagnosing.causes import Cause, Causes
 from conformance.diagnosing.conditioning import Verdict, is_ill_conditioned
+from conformance.diagnosing.edge_inputs import Edge, edges
 from conformance.diagnosing.losses import losses
 from conformance.diagnosing.mildest import mildest
 from conformance.errors import UsageError
@@ -43,6 +44,7 @@ class Diagnosis:
     ) -> None:
         self._replayed = saved_inputs.load(options.replay) if options.replay else None
         options = replace(options, seed=self._replayed.seed) if self._replayed else options
+        self._identity = identity(function, [args, dict(kwargs)], "diagnose")
         example = Example(library_for((args, kwargs)), function, args, kwargs, options)
         self._subject = Subject(function, name or name_of(function), example, options)
         self._records: dict[int, Record] = {}
@@ -56,16 +58,25 @@ class Diagnosis:
             is_defined = self._begin(self._first)
         except NoValue as error:
             raise UsageError(str(error)) from None
+        is_complete = True
+        try:
+            self._try_harder_inputs(is_defined)
+            self._explain()
+        except KeyboardInterrupt:
+            is_complete = False
+        for failure in [failure for failure, found in self._failures.items() if found]:
+            self._add(failure, None, None, [])
+        library = subject.example.library
+        results = [record.finish() for record in self._records.values()]
+        return Outcome(results, library.name, library.info(subject.example.leaves[0].original), is_complete)
+
+    def _try_harder_inputs(self, is_defined: bool) -> None:
         for variant in self._variants():
             # An unstable formula may be beyond float64 too. Milder inputs can still show its fault.
             milder = (variant.milder(share) for share in _MILDER) if variant.milder and is_defined else ()
             for each in chain([variant], milder):
                 if not self._try(each):
                     break
-        self._explain()
-        library = subject.example.library
-        results = [record.finish() for record in self._records.values()]
-        return Outcome(results, library.name, library.info(subject.example.leaves[0].original))
 
     def _try(self, variant: Variant) -> bool:
         """Says whether it left something undefined, and found nothing."""
@@ -80,30 +91,29 @@ class Diagnosis:
     def _variants(self) -> Iterator[Variant]:
         example, seed = self._subject.example, self._subject.options.seed
         if saved := self._replayed:
-            names, values = [leaf.name for leaf in example.leaves], [leaf.values for leaf in example.leaves]
-            changed = saved.for_leaves(names, values)
-            if not all(map(same_bits, changed.values(), values)):
-                yield Variant(saved.label.replace(EXAMPLE, "the saved inputs"), changed=changed)
+            changed = example.with_saved(saved)
+            if not all(same_bits(changed[at], leaf.values) for at, leaf in enumerate(example.leaves)):
+                yield Edge(saved.label.replace(EXAMPLE, "the saved inputs"), changed=changed, zero_over_zero_fails=True)
             return
         yield from harder.variants(example.varied, seed, has_cotangents=False)
         yield from harder.further_shifts(example.varied, seed)
+        yield from edges(example, self._first.reference)
 
     def _begin(self, attempt: Attempt) -> bool:
         """Says whether the truth is finite everywhere."""
         subject, reference = self._subject, attempt.reference
-        if not attempt.conditioning.truths:
+        if not attempt.conditioning.has_floats:
             raise UsageError("the function has no output of 16-bit floats or wider, so there is nothing to diagnose")
         if "grad" in subject.options.checks and not any(each.check == "grad" for each in reference.quantities):
             raise UsageError("there is no gradient to check: no output of the function has one")
         attempt.conditioning.extend(2)
         for at, verdict in attempt.verdicts.items():
             record = self._records[at] = new_record(subject.example, subject.name, reference.quantities[at])
+            record.compared.identity, record.no_pass = self._identity, _why_no_pass(attempt, at)
             record.compared.fallbacks = reference.fallbacks(reference.quantities[at])
             record.compared.error = None if verdict.nonfinite else finite(verdict.error)
             record.result.diagnosed = Diagnosed(conditioning=finite(verdict.allowed))
             record.saw(attempt.got[at].tobytes())
-            if np.isnan(attempt.conditioning.truths[at].value).any() and not verdict.nonfinite:
-                record.compared.warnings.append("on the example it is NaN in exact arithmetic too, as for log(-1)")
         self._note_losses(attempt, next(iter(self._records)))
         subject.failed = {at for at, verdict in attempt.verdicts.items() if verdict.fails}
         self._sizes = {at: got.size for at, got in attempt.got.items()}
@@ -117,6 +127,8 @@ class Diagnosis:
 
     def _put_on_record(self, attempt: Attempt) -> None:
         for at, verdict in attempt.verdicts.items():
+            if at in attempt.conditioning.ignored:
+                continue
             record, truth = self._records[at], attempt.conditioning.truths[at]
             record.left_out[_UNKNOWN] += truth.value.size - verdict.judged
             if verdict.judged and attempt.variant.label not in record.compared.inputs:
@@ -127,19 +139,30 @@ class Diagnosis:
                 self._failures[at, bool(verdict.nonfinite)].append((attempt.variant, verdict))
             elif is_ill_conditioned(verdict, truth.fmt):
                 record.add(findings.ill_conditioned(verdict), attempt.variant.label, findings.as_score(verdict))
+        self._hold_to_derivatives(attempt)
+
+    def _hold_to_derivatives(self, attempt: Attempt) -> None:
+        try:
+            for at, derived in wrong_gradients.wrong_gradients(attempt):
+                record, label, score = self._records[at], attempt.variant.label, findings.as_score(derived.verdicts[at])
+                if not record.extends("accuracy", label, score):
+                    finding = findings.explained(derived, at, wrong_gradients.cause_of(attempt, at), [])
+                    finding.wrt = record.wrt
+                    record.add(finding, label, score)
+        except (UsageError, NoValue) as error:
+            if attempt.variant.label == EXAMPLE:
+                for record in (each for each in self._records.values() if each.result.check == "grad"):
+                    record.no_pass = f"a custom gradient's forward pass cannot be differentiated: {error}"
 
     def _excuse(self, attempt: Attempt, at: int) -> Finding | None:
         """A tolerated finding, for what the usual, sound forms of many functions do too."""
         verdict, variant = attempt.verdicts[at], attempt.variant
-        if verdict.has_no_slope and variant.label != EXAMPLE:
+        if verdict.is_undefined and not attempt.nan_origin and variant.label != EXAMPLE:
             return findings.without_a_slope()
         values = [each for other, each in attempt.verdicts.items() if self._records[other].result.check == "forward"]
-        is_gradient_alone = bool(values) and not any(each.fails for each in values)
-        return (
-            findings.rough_gradient(verdict)
-            if is_gradient_alone and variant.is_hard and not verdict.nonfinite
-            else None
-        )
+        if verdict.nonfinite or not variant.is_hard or not values or any(each.fails for each in values):
+            return None
+        return findings.rough_gradient(verdict)
 
     def _explain(self) -> None:
         # Outputs come first, since their gradients' faults mostly follow from theirs. A NaN matters most.
@@ -149,8 +172,6 @@ class Diagnosis:
             explained = self._explain_first(waiting)
             waiting = [failure for failure in waiting if failure not in explained and self._failures[failure]]
             causes += bool(explained)
-        for failure in waiting:
-            self._add(failure, None, None, [])
 
     def _check(self, failure: Failure) -> str:
         return self._records[failure[0]].result.check
@@ -167,12 +188,14 @@ class Diagnosis:
     def _explain_first(self, waiting: Sequence[Failure]) -> list[Failure]:
         """Gives those that it has explained along with the first."""
         lead = waiting[0]
-        variants = [variant for variant, _ in self._failures[lead]]
-        chosen = min(variants, key=lambda variant: (variant.label != EXAMPLE, not variant.milder))
+        # The cause shows best where the whole array is off, and it matters most on the example.
+        chosen, verdict = min(
+            self._failures[lead],
+            key=lambda each: (bool(each[1].small_values), each[0].label != EXAMPLE, not each[0].milder),
+        )
         causes, cause = self._cause_on(chosen, lead[0])
         witness = causes.attempt
-        if cause.is_inside_a_call:
-            ((_, verdict),) = (each for each in self._failures[lead] if each[0] is chosen)
+        if cause.is_inside_a_call and (chosen.label != EXAMPLE or verdict.small_values):
             self._failures[lead] = [each for each in self._failures[lead] if each[0] is not chosen]
             self._records[lead[0]].add(findings.inside_a_call(verdict, cause), chosen.label, findings.as_score(verdict))
             return []
@@ -196,9 +219,21 @@ class Diagnosis:
 
     def _add(self, failure: Failure, witness: Attempt | None, cause: Cause | None, cures: list[str]) -> None:
         record = self._records[failure[0]]
-        finding = findings.unexplained(failure[1])
         if witness and cause:
             finding = findings.explained(witness, failure[0], cause, cures)
+        else:
+            (variant, verdict), shape = self._failures[failure][0], self._first.conditioning.truths[failure[0]].shape
+            place = findings.array_witness(self._subject, variant.label, shape, int(verdict.failing[0]))
+            finding = findings.unexplained(verdict, place)
         finding.wrt = record.wrt
         for variant, verdict in self._failures[failure]:
             record.add(finding, variant.label, findings.as_score(verdict))
+        self._failures[failure] = []
+
+
+def _why_no_pass(example: Attempt, at: int) -> str:
+    if turn := false_turn(example.reference.trace.guards, example.conditioning.inputs):
+        return f"{turn.source} finds a NaN or an infinity that only rounding made, and its other branch cannot be seen"
+    if example.conditioning.unsure[at] is not None:
+        return "the formula cancels more digits than its truth can be given at this size; try a smaller example"
+    return example.reference.why_not_judged(example.reference.quantities[at])

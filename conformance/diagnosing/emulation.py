@@ -8,10 +8,10 @@ import numpy as np
 from conformance.formats import FORMATS, Array, Format
 from conformance.oracle.rounding.noise import Noise
 from conformance.oracle.rounding.sites import Sites
-from conformance.program.arrays.elementwise import function, in_float64
+from conformance.program.arrays.elementwise import NAMES, function
 from conformance.program.arrays.evaluation import Place, Rounding
 from conformance.program.arrays.node import Node, Source
-from conformance.program.arrays.operations import MOVES, SUMS
+from conformance.program.arrays.operations import MOVES, STEPS, SUMS
 
 _SAMPLED = 2**13
 
@@ -22,8 +22,7 @@ def may_round(node: Node) -> bool:
 
 
 def rounded(value: Array, fmt: Format) -> Array:
-    narrow = value if fmt.precision == 53 else in_float64(value)
-    return np.asarray(narrow.astype(fmt.dtype).astype(value.dtype))
+    return np.asarray(value.astype(fmt.dtype).astype(value.dtype))
 
 
 class Emulation(Rounding):
@@ -32,6 +31,8 @@ class Emulation(Rounding):
     With `sites`, sums also get the noise of being added in any order. `flushes` is for XLA, which has no subnormals
     but those of float16.
     """
+
+    replaces = True
 
     def __init__(
         self, active: Collection[Source] | None = None, widened: Collection[Source] = (),
@@ -61,11 +62,34 @@ class Emulation(Rounding):
         return rounded(value, fmt)
 
 
+class Overflows(Rounding):
+    """Only the ranges of the dtypes, in the calls of `active` or in all. It notes what comes of them."""
+
+    replaces = True
+
+    def __init__(self, active: Collection[Source] | None = None) -> None:
+        self._active = active
+        self.makers: set[Node] = set()
+        self.hiders: set[Node] = set()  # they make a finite value of an infinite one
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        if not may_round(node):
+            return value
+        finite = np.isfinite(value)
+        if node.op in NAMES - STEPS and any((finite & ~np.isfinite(operand)).any() for operand in operands):
+            self.hiders.add(node)
+        is_active = node.rounds and (self._active is None or node.source in self._active)
+        if not is_active or not (beyond := finite & np.isinf(rounded(value, node.fmt))).any():
+            return value
+        self.makers.add(node)
+        return np.where(beyond, value * np.inf, value)
+
+
 class Sampling(Rounding):
     """Keeps some of every float node's values, which are at the same places in every run."""
 
     def __init__(self, inner: Rounding) -> None:
-        self._inner = inner
+        self._inner, self.replaces = inner, inner.replaces
         self._parts: dict[Node, dict[int, Array]] = defaultdict(dict)
 
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:

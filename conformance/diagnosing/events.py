@@ -7,8 +7,8 @@ import numpy as np
 
 from conformance.diagnosing.attempt import Attempt
 from conformance.diagnosing.conditioning import norm
-from conformance.diagnosing.emulation import Sampling, may_round
-from conformance.formats import Array
+from conformance.diagnosing.emulation import Overflows, Sampling, may_round
+from conformance.formats import FLOAT64, Array
 from conformance.program.arrays import elementwise
 from conformance.program.arrays.evaluation import Place, Program, Rounding
 from conformance.program.arrays.node import Node, Source, in_order
@@ -20,6 +20,7 @@ _NOUNS = {
     **dict.fromkeys(("mm", "bmm", "addmm", "matmul", "dot_general"), "matrix product"),
     **dict.fromkeys(("to_copy", "astype", "convert_element_type"), "cast"),
     **dict.fromkeys(("pow", "power", "integer_pow"), "power"),
+    **dict.fromkeys(("clamp", "clamp_min", "clamp_max", "clip"), "clamp"),
     "add": "addition",
     "reduce_sum": "sum",
     "logistic": "sigmoid",
@@ -75,6 +76,19 @@ class Events:
     def _begins_here(self, node: Node) -> bool:
         finite = [np.isfinite(self._exact[each]).all() for each in (node, *node.operands) if each in self._exact]
         return not finite[0] and all(finite[1:])
+
+    def hidden_overflow(self, call: Source) -> Story:
+        """For a call that overflows, though the result is finite."""
+        self._attempt.run(self._program, overflows := Overflows({call}))
+        self._attempt.run(self._program, unharmed := Overflows(()))
+        first = min(overflows.makers, key=lambda node: node.serial)
+        story = self.story(call)
+        story.note = f"{'' if first in self._forward else 'its gradient '}overflows {first.fmt.name}"
+        if hiders := overflows.hiders - unharmed.hiders:
+            story.last = (hider := min(hiders, key=lambda node: node.serial)).source
+            story.note += f"; {self._name(hider, first)} then hides the infinity"
+        story.is_inside = story.is_inside and story.last == call
+        return story
 
     def story(self, call: Source) -> Story:
         values = sampled(self._attempt, self._program, self._attempt.emulation({call}))
@@ -150,7 +164,8 @@ class Events:
     def _add_largest_gain(self, story: Story, first: Node, later: list[Node], values: dict[Node, Array]) -> None:
         errors = {node: relative_error(values[node], self._exact[node]) for node in (first, *later)}
         inherited = {node: max((errors.get(each, 0.0) for each in node.operands), default=0.0) for node in later}
-        gains = {node: errors[node] / size for node, size in inherited.items() if 0 < size < math.inf}
+        # The samples are float64, so they do not show one rounding to that dtype.
+        gains = {node: errors[node] / max(size, FLOAT64.eps / 4) for node, size in inherited.items() if size < math.inf}
         # Other operations also seem to gain, when they only give the small elements more weight.
         ranks = {node: gain * (4 if node.op in _CANCEL else 1) for node, gain in gains.items()}
         if ranks and ranks[node := max(ranks, key=ranks.__getitem__)] >= _LEAST_RANK and gains[node] > 2:

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from conformance.comparing.replay import replay_line
-from conformance.diagnosing.attempt import Attempt
+from conformance.diagnosing.attempt import Attempt, Subject
 from conformance.diagnosing.causes import Cause
 from conformance.diagnosing.conditioning import Verdict, distances
 from conformance.judge.compared.scores import Score
+from conformance.oracle.rounding.allowance import Choices
 from conformance.results import ArrayWitness, Diagnosis, Finding
 
 _SHAPES_SHOWN = 6
@@ -41,39 +42,59 @@ def rough_gradient(verdict: Verdict) -> Finding:
 
 
 def inside_a_call(verdict: Verdict, cause: Cause) -> Finding:
-    message = (
-        f"only about {_bits(verdict.error):.1f} bits are right, but the others are lost in one call's usual formula"
-    )
+    bits = _bits((verdict.small_values or verdict).error)
+    message = f"only about {bits:.1f} bits are right, but the others are lost in one call's usual formula"
     return Finding(
         kind="spread", severity="minor", tolerated=True, message=message, blame=cause.blame,
         diagnosis=Diagnosis("library"),
     )  # fmt: skip
 
 
-def unexplained(is_nonfinite: bool) -> Finding:
-    message = "its cause was not looked for; mend the other failures first"
-    return Finding(kind="nonfinite" if is_nonfinite else "accuracy", severity="wrong", message=message)
+def unexplained(verdict: Verdict, witness: ArrayWitness) -> Finding:
+    message = "its cause was not looked for; mend any other failures first, and run it again"
+    return Finding(
+        kind="nonfinite" if verdict.nonfinite else "accuracy", severity="wrong", message=message, array=witness
+    )
+
+
+def array_witness(subject: Subject, label: str, shape: tuple[int, ...], place: int) -> ArrayWitness:
+    shapes = [list(leaf.values.shape) for leaf in subject.example.leaves if leaf.argument][:_SHAPES_SHOWN]
+    return ArrayWitness(label, shapes, subject.options.seed, [int(each) for each in np.unravel_index(place, shape)])
+
+
+def _what_is_wrong(witness: Attempt, at: int) -> str:
+    verdict, truth = witness.verdicts[at], witness.conditioning.truths[at]
+    size = truth.value.size
+    if verdict.is_undefined and witness.nan_origin:
+        return "it is NaN in exact arithmetic too; guard that step, or rule such inputs out"
+    if verdict.is_undefined:
+        return "the function has no slope at some of its inputs"
+    if verdict.nonfinite:
+        return f"{verdict.nonfinite:,} of {size:,} values are NaN or infinite" if size > 1 else ""
+    if isinstance(truth, Choices):
+        return f"{verdict.failing.size:,} of {size:,} values are wrong, and not because of a near tie"
+    part = verdict.small_values or verdict
+    should = min(_bits(part.allowed), truth.fmt.precision)
+    where = f"in the {part.judged:,} smallest of {size:,} values, " if verdict.small_values else ""
+    return f"{where}about {_bits(part.error):.1f} bits are right, and the inputs allow {should:.1f}"
 
 
 def explained(witness: Attempt, at: int, cause: Cause, cures: list[str]) -> Finding:
     verdict, truth, got = witness.verdicts[at], witness.conditioning.truths[at], witness.got[at]
     with np.errstate(all="ignore"):
         worst = int(verdict.failing[np.argmax(np.nan_to_num(distances(truth, got)[verdict.failing], nan=np.inf))])
-    if verdict.has_no_slope:
-        message = "the function has no slope at some of its inputs"
-    elif verdict.nonfinite:
-        message = f"{verdict.nonfinite:,} of {got.size:,} values are NaN or infinite" * (got.size > 1)
-    else:
-        should = min(_bits(verdict.allowed), truth.fmt.precision)
-        message = f"about {_bits(verdict.error):.1f} bits are right, and the inputs allow {should:.1f}"
-    shapes = [list(leaf.values.shape) for leaf in witness.call.leaves if leaf.argument][:_SHAPES_SHOWN]
-    index = [int(each) for each in np.unravel_index(worst, truth.shape)]
+        want = truth.fmt.array(truth.value[worst])
+    message = _what_is_wrong(witness, at)
+    if np.isfinite(truth.value[worst]) and not np.isfinite(want):
+        message += f"\nthe exact value, {truth.value[worst]:.3g}, is too large for {truth.fmt.name}"
+    if witness.raised:
+        message += f"\n{witness.raised.splitlines()[0][:200]}; what it would have given is emulated"
+    is_wrong = verdict.nonfinite or (verdict.small_values or verdict).error > 0.1
     return Finding(
-        kind="nonfinite" if verdict.nonfinite else "accuracy",
-        severity="wrong" if verdict.nonfinite or verdict.error > 0.1 else "inaccurate",
-        got=truth.fmt.encode(truth.fmt.array(got[worst])), want=truth.fmt.encode(truth.fmt.array(truth.value[worst])),
-        message="\n".join(filter(None, [message, cause.note])),
-        array=ArrayWitness(witness.variant.label, shapes, witness.subject.options.seed, index),
+        kind="nonfinite" if verdict.nonfinite else "accuracy", severity="wrong" if is_wrong else "inaccurate",
+        got=truth.fmt.encode(truth.fmt.array(got[worst])), want=truth.fmt.encode(want),
+        message=f"{message}\n{cause.note}".strip(),
+        array=array_witness(witness.subject, witness.variant.label, truth.shape, worst),
         blame=cause.blame, diagnosis=Diagnosis(cause.kind, cause.condition, cures),
         rerun=_replay_line(witness), reproducer=cause.reproducer,
     )  # fmt: skip

@@ -58,6 +58,8 @@ def _lines(program: Program, forward: set[Node], errors: Mapping[Node, float]) -
 class _FromGivenInputs(Rounding):
     """What one layer reads from another is replaced."""
 
+    replaces = True
+
     def __init__(self, inner: Rounding, layer_of: Mapping[Node, int], given: Mapping[Node, Array]) -> None:
         self._inner, self._layer_of, self._given = inner, layer_of, given
 

@@ -6,6 +6,7 @@ import hypothesis
 from hypothesis import strategies
 
 from conformance.diagnosing.attempt import Attempt
+from conformance.diagnosing.conditioning import Verdict
 from conformance.errors import UsageError
 from conformance.inputs.harder import Variant
 from conformance.program.arrays.operations import NoValue
@@ -40,4 +41,8 @@ def _failing(failed: Attempt, variant: Variant, at: int) -> Attempt | None:
         verdict = attempt.verdicts[at]
     except (UsageError, NoValue):
         return None
-    return attempt if verdict.fails and bool(verdict.nonfinite) == bool(failed.verdicts[at].nonfinite) else None
+    return attempt if verdict.fails and _way(verdict) == _way(failed.verdicts[at]) else None
+
+
+def _way(verdict: Verdict) -> tuple[bool, bool]:
+    return bool(verdict.nonfinite), bool(verdict.small_values)

@@ -1,13 +1,13 @@
 """Well-known unstable expressions, each with a stable one that is the same maths.
 
-Both are written in Python's syntax. `x` and `y` stand for any value, `+` and `*` match in either order, and casts and
-reshapes are ignored. A stable expression may call what `STABLE` lists. Of patterns that match, the first is used.
+Both are written in Python's syntax. `x`, `y` and `z` stand for any value, `+` and `*` match in either order, and casts
+and reshapes are ignored. A stable expression may call what `STABLE` lists. Of patterns that match, the first is used.
 """
 
 from collections.abc import Callable, Sequence
 
 from conformance.program.arrays import formulas
-from conformance.program.arrays.node import Node, apply, cast
+from conformance.program.arrays.node import Node, apply, cast, stop_gradient, where
 from conformance.program.arrays.reducing import reduce
 
 PATTERNS = (
@@ -23,6 +23,7 @@ PATTERNS = (
     ("exp(x) / sum(exp(x))", "softmax(x)"),
     ("exp(x) / (1 + exp(x))", "sigmoid(x)"),
     ("1 / (1 + exp(-x))", "sigmoid(x)"),
+    ("sqrt(square(x) + square(y) + square(z))", "hypot(hypot(x, y), z)"),
     ("sqrt(square(x) + square(y))", "hypot(x, y)"),
     ("log(1 + x)", "log1p(x)"),
     ("log(1 - x)", "log1p(-x)"),
@@ -50,6 +51,12 @@ def _softplus(axes: Axes, x: Node) -> Node:
     return apply("maximum", x, cast(0, x.fmt)) + apply("log1p", apply("exp", -apply("abs", x)))
 
 
+def _hypot(axes: Axes, x: Node, y: Node) -> Node:
+    larger = stop_gradient(apply("maximum", apply("abs", x), apply("abs", y)))
+    scale = where(larger > 0, larger, 1)
+    return scale * apply("sqrt", apply("square", x / scale) + apply("square", y / scale))
+
+
 def _plain(name: str) -> Callable[..., Node]:
     return lambda axes, *operands: apply(name, *operands)
 
@@ -63,7 +70,7 @@ STABLE: dict[str, Callable[..., Node]] = {
     "softplus": _softplus,
     "logaddexp": lambda axes, x, y: formulas.logaddexp(x, y),
     "var": lambda axes, x: formulas.variance(x, axes, 0),
-    "hypot": lambda axes, x, y: formulas.formula("hypot(x, y)", {"x": x, "y": y}),
+    "hypot": _hypot,
     **{name: _plain(name) for name in ("sigmoid", "log1p", "expm1", "erfc", "square", "sin")},
 }
 

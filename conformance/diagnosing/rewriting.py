@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+from conformance.diagnosing.graphs import with_operands
 from conformance.diagnosing.patterns import PATTERNS, SPELLINGS, STABLE, USUAL
 from conformance.program.arrays.formulas import widened
 from conformance.program.arrays.node import Node, Operand, Source, apply, in_order, made_at
@@ -60,6 +61,8 @@ def _readings(node: Node) -> Iterator[tuple[str, Sequence[Node], tuple[int, ...]
         yield node.op, operands[::-1], ()
     if node.op == "*" and _plain(operands[0]) is _plain(operands[1]):
         yield "square", operands[:1], ()
+    if node.op == "pow" and _number(operands[1]) == 0.5:
+        yield "sqrt", operands[:1], ()
     if node.op == "/" and (total := _plain(operands[0])).op == "sum":
         terms, axes = total.operands[0], total.params["axes"]
         if _number(operands[1]) == math.prod(terms.shape[axis] for axis in axes):
@@ -120,9 +123,8 @@ def rewritten(outputs: Sequence[Node], matches: Mapping[Node, Match]) -> list[No
                 stable = _built(_parsed(match.stable), values, match.axes)
                 assert isinstance(stable, Node)
                 new[node] = fitted(stable, node.shape, node.fmt)
-        elif operands != node.operands:
-            with made_at(node.source):
-                new[node] = Node(node.op, operands, node.shape, node.fmt, **node.params)
+        else:
+            new[node] = with_operands(node, operands)
     return [new.get(output, output) for output in outputs]
 
 

@@ -13,6 +13,7 @@ FIGURES_LEGEND = (
 _CAUSES = {
     "formula": "the formula is unstable",
     "library": "a library op is off",
+    "gradient": "a custom gradient is wrong",
     "problem": "ill-conditioned",
     "unknown": "it is off for an unknown reason",
 }

@@ -167,6 +167,7 @@ HARD |= {
     "log(1 - sigmoid(x))": 12,
     "1 - sigmoid(x)": 7,
     "sqrt(square(x) + square(y))": 300,
+    "sqrt(square(x) + square(y) + square(z))": 300,
     "log(exp(x) / sum(exp(x)))": 12,
 }
 HARD |= dict.fromkeys(("log(1 / (1 + exp(-x)))", "log(sigmoid(x))"), -20) | {"1 / (1 + exp(-x))": -11.2}
@@ -175,12 +176,12 @@ HARD |= dict.fromkeys(("log(1 / (1 + exp(-x)))", "log(sigmoid(x))"), -20) | {"1 
 @pytest.mark.parametrize(("unstable", "stable"), PATTERNS, ids=[unstable for unstable, _ in PATTERNS])
 def test_every_pattern_is_advised_and_its_advice_runs_and_passes(unstable, stable):
     x = (HARD.get(unstable, 20) * np.random.default_rng(0).uniform(1, 1.1, (4, 16))).astype(np.float16)
-    function = eval(f"lambda x, y: {unstable}", dict(IN_NUMPY))
-    (finding,) = faults(diagnosed(function, (x, x[::-1].copy()), vary=()))
+    function = eval(f"lambda x, y, z: {unstable}", dict(IN_NUMPY))
+    (finding,) = faults(diagnosed(function, (x, x[::-1].copy(), x[:, ::-1].copy()), vary=()))
     call, _, rest = finding.diagnosis.advice[0].partition(" for ")
     assert rest.startswith(unstable)
-    cured = eval(f"lambda x, y: {call}", {"numpy": np, "scipy": __import__("scipy"), "axis": -1})
-    wide = x.astype(float), x[::-1].astype(float)
+    cured = eval(f"lambda x, y, z: {call}", {"numpy": np, "scipy": __import__("scipy"), "axis": -1})
+    wide = x.astype(float), x[::-1].astype(float), x[:, ::-1].astype(float)
     np.testing.assert_allclose(cured(*wide).ravel(), function(*wide).ravel(), rtol=1e-5)
 
 

@@ -1,5 +1,6 @@
 """`diagnose` on models: one faulty op among many, and a library's own fault."""
 
+import numpy as np
 import pytest
 import torch
 from models import Block, NarrowNorm, OnePassNorm
@@ -35,8 +36,8 @@ def test_the_one_faulty_op_of_a_model_is_blamed_first(norm, ops):
 
 
 def softplus(x: torch.Tensor) -> torch.Tensor:
-    """Right in float64 alone."""
-    return nn.functional.softplus(x) * (1 if x.dtype == torch.float64 else 1.01)
+    """Right in float64 alone. It leaves PyTorch, so that it cannot be traced from within."""
+    return torch.from_numpy(np.logaddexp(0, x.numpy()) * (1 if x.dtype == torch.float64 else 1.01))
 
 
 torch.library.custom_op("conformance_tests::softplus", softplus, mutates_args=())
