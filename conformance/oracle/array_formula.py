@@ -116,7 +116,9 @@ def _columns(node: Node, exact: Array, excess: Array | None, noisy: Array) -> li
     if fmt.kind == "complex":
         lo = join(lo, excess.imag / FLOAT64.ulp(truth.imag))
     spacing = fmt.ulp(size)
-    errors = (noisy - truth - excess) / spacing
+    errors = noisy - truth - excess
+    # NumPy's complex division would take the reciprocal of a subnormal spacing, which is infinite.
+    errors = join(errors.real / spacing, errors.imag / spacing) if fmt.kind == "complex" else errors / spacing
     distances = np.abs(errors)
     # A wide format may flush subnormals on the way, and later steps may enlarge what it lost.
     floor = (size * (fmt.eps / 2) + (fmt.least if fmt.emin > -100 else fmt.tiny * 2**16)) / spacing

@@ -15,6 +15,7 @@ from conformance.program.arrays import formulas, moving, reducing
 from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.node import apply, cast, data, placeholder
 from conformance.program.arrays.wide.doubled import Doubled
+from conformance.results import ERROR_CAP
 
 DTYPES = ["float32", "float64"]
 
@@ -126,6 +127,12 @@ def test_an_array_formula_has_the_same_limits_where_its_squares_leave_the_range(
     (want, _, usual, _), (got, _, limit, _) = (NoiseRuns(model, {node: each}).columns(6) for each in (x, x * scale))
     assert got.tolist() == want.tolist()
     assert np.median(limit / usual) == pytest.approx(1, abs=0.1)
+
+
+def test_an_exact_complex_zero_of_an_array_formula_is_judged():
+    node = placeholder((2,), FORMATS["complex128"])
+    _, _, limit, _ = NoiseRuns(Model([node * 3]), {node: np.array([0, 1j])}).columns(6)
+    assert limit[0] < ERROR_CAP and limit[1] < 100
 
 
 WHERE_LONGDOUBLE_IS_FLOAT64 = """

@@ -274,6 +274,8 @@ class Complex(Wide):
         return self.real * self.real + self.imag * self.imag
 
     def divide(self, other: Self) -> Any:
+        if not other.imag.saturated().any():
+            return Complex(self.real / other.real, self.imag / other.real)
         above, below = self.multiply(other.conj()), other._squared_size()
         is_plain = np.isfinite(self.saturated()) & np.isfinite(below.saturated()) & (below.saturated() != 0)
         return pick(is_plain, Complex(above.real / below, above.imag / below), self.saturated() / other.saturated())
