@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from conformance.formats import Array, Format
+from conformance.oracle.rounding.reach import size_behind_errors
 from conformance.oracle.rounding.sites import ORDERINGS, PRODUCTS, Sites, terms_of_product
 from conformance.program.arrays.evaluation import Place, Rounding
 from conformance.program.arrays.node import Node
@@ -110,7 +111,7 @@ class Noise(Rounding):
         if node.op in SUMS:
             value = self.summed(node, operands, value, place)
         elif node.op in ("fourier", "library") and value.size and not node.params.get("is_elementwise"):
-            value = self.added(value, unit * _spread_over_the_whole(node, value), self._key(node, -5, place))
+            value = self.added(value, unit * _spread_over_the_whole(node, operands, value), self._key(node, -5, place))
         elif not fmt.narrow and node.op not in _CORRECTLY_ROUNDED:
             unit *= 2  # libraries' functions are off by an ULP or two
         value = self.rounded(value, unit, self._key(node, -3, place), fmt)
@@ -154,14 +155,16 @@ def _root_mean_square(value: Array, axes: tuple[int, ...]) -> Array:
     return np.asarray(np.sqrt(np.square(size).mean(axes, keepdims=True))) if axes else size
 
 
-def _spread_over_the_whole(node: Node, value: Array) -> Array:
+def _spread_over_the_whole(node: Node, operands: Sequence[Array], value: Array) -> Array:
     """The errors of a transform or a factorisation go with the size of the whole result, not of each element."""
     squares = np.square(np.nan_to_num(np.abs(value), posinf=0))
     if node.op == "fourier":
         axis = node.params["axis"]
         return np.asarray(np.sqrt(squares.mean(axis, keepdims=True) * math.log2(2 * node.shape[axis])))
     longest = max((size for operand in node.operands for size in operand.shape), default=1)
-    return np.asarray(np.sqrt((squares + squares.mean()) * (1 if node.fmt.narrow else 16 * longest)))
+    # Huge values, as of a mask, widen the allowance only of the elements that their errors reach.
+    shared = np.minimum(squares.mean(), np.square(size_behind_errors(node, operands)))
+    return np.asarray(np.sqrt((squares + shared) * (1 if node.fmt.narrow else 16 * longest)))
 
 
 class WatchedNoise(Noise):
