@@ -45,6 +45,7 @@ def put_first(*folders: str) -> None:
     _own[:] = _own or sys.path
     sys.path[:] = dict.fromkeys([*folders, *callers(), *sys.path])
     if _Guard not in sys.meta_path:
+        _installed_folders()  # the guard needs them, and finding them imports a module, which would ask the guard
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _Guard)
 
 
