@@ -1,10 +1,12 @@
 """`nox` runs all of CI. `nox -s torch -- compile` checks one backend, alone in its environment."""
 
 import platform
+import shutil
+from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "types", "oldest", "tests"]
+nox.options.sessions = ["lint", "types", "oldest", "tests", "oldest_frameworks", "newest_frameworks"]
 nox.options.default_venv_backend = "venv"
 nox.options.reuse_venv = "yes"
 
@@ -36,14 +38,24 @@ OLDEST_SLICE = (
     *("--op", "log1p,atan2,i0,floor_divide,astype,sum,matmul,squeeze"),
     *("--dtype", "bfloat16,float32,complex64,int32", "--conformance-quick"),
 )
+# What depends on the release of PyTorch or JAX: the tracers, and `compare` and `diagnose` on top of them.
+FRAMEWORK_SLICE = (
+    *("tests/tracing", "--ignore-glob=*numpy*"),
+    *("tests/comparing/test_wrong_passes.py", "tests/comparing/test_models.py"),
+    *("tests/diagnosing/test_custom_gradients.py", "tests/diagnosing/test_hidden_faults.py"),
+)
+
+
+def prepare(session: nox.Session) -> None:
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
+    if platform.machine() == "x86_64":
+        session.env.update(AVX2)
 
 
 def install(session: nox.Session, *requirements: str) -> None:
     # Most of a framework's modules are never imported, so compiling them ahead is wasted.
     session.install("--quiet", "--no-compile", "--constraint", "constraints.txt", *requirements)
-    session.env["PYTHONDONTWRITEBYTECODE"] = None
-    if platform.machine() == "x86_64":
-        session.env.update(AVX2)
+    prepare(session)
 
 
 def check_backend(session: nox.Session) -> None:
@@ -107,6 +119,34 @@ def oldest(session: nox.Session) -> None:
     session.run("pytest", "-q", "tests/end_to_end/test_diagnose_command.py", "-m", "not slow")
     hardest = ("--op", "erfinv,k0,zeta,gammainc", "--check", "forward", "--points", "4")
     session.run("conformance", "audit", "--only", "oracle", *hardest)
+
+
+def check_frameworks(session: nox.Session, *options: str) -> None:
+    # CI runs this beside other sessions, and two builds must not share a folder.
+    source = Path(session.create_tmp(), "source")
+    shutil.rmtree(source, ignore_errors=True)
+    for folder in ("conformance", "cases"):
+        shutil.copytree(folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(file, source)
+    # Each PyTorch is gigabytes of CUDA libraries, which are not worth a second copy in pip's cache.
+    session.install("--quiet", "--no-compile", "--no-cache-dir", *options, f"{source.resolve()}[torch,jax,pytest]")
+    prepare(session)
+    session.run("python", "-c", "import jax, torch; print(f'PyTorch {torch.__version__}, JAX {jax.__version__}')")
+    chosen = session.posargs or (*FRAMEWORK_SLICE, "-m", "not slow")
+    session.run("pytest", "-q", "-p", "no:cacheprovider", *chosen, env=ONE_THREAD)
+
+
+@nox.session
+def oldest_frameworks(session: nox.Session) -> None:
+    """A slice of `compare` and `diagnose` on the oldest PyTorch and JAX that we allow."""
+    check_frameworks(session, "--constraint", "constraints-oldest.txt")
+
+
+@nox.session
+def newest_frameworks(session: nox.Session) -> None:
+    """The same on the newest that pip can install."""
+    check_frameworks(session, "--upgrade", "--upgrade-strategy", "eager")
 
 
 @nox.session

@@ -84,7 +84,8 @@ def test_the_oldest_constraints_are_the_lower_bounds():
         required = [Requirement(line) for line in lines if not line.startswith("#")]
         return {r.name: [Version(s.version) for s in r.specifier if s.operator == operator] for r in required}
 
-    allowed = PROJECT["project"]["dependencies"] + PROJECT["project"]["optional-dependencies"]["pytest"]
+    extras = PROJECT["project"]["optional-dependencies"]
+    allowed = [*PROJECT["project"]["dependencies"], *extras["pytest"], *extras["torch"], *extras["jax"]]
     assert versions((CHECKOUT / "constraints-oldest.txt").read_text().splitlines(), "==") == versions(allowed, ">=")
 
 

@@ -206,7 +206,7 @@ def test_each_node_has_the_users_line():
         (lambda v: v.at[np.array([1, 1])].multiply(v[:2]), "unique_indices"),
         (lambda v: v.astype(jnp.int4), "int4"),
         (lambda v: lax.while_loop(lambda c: c[0] < 9, lambda c: 2 * c + 3, v), "no gradient of a while loop"),
-        (lambda v: jnp.nextafter(v, 9.0), "no gradient of nextafter"),
+        (lambda v: lax.linalg.hessenberg(jnp.outer(v, v))[0], "no gradient of hessenberg"),
     ],
 )
 def test_refusals_name_the_line(function, reason):

@@ -93,7 +93,11 @@ def assert_is_a_reference(function, args, factor=1.001, **options):
     results = conformance.compare(function, function, args, vary=(), **options)
     assert {result.status for result in results} == {"pass"}, faults(results)
     assert not any(result.compared.fallbacks for result in results)
-    assert {each.status for each in conformance.compare(spoiled(function, factor), function, args, vary=())} == {"fail"}
+    wrong = statuses(conformance.compare(spoiled(function, factor), function, args, vary=()))
+    # A batch norm's statistics are judged too, and those are not spoiled.
+    assert {status for name, status in wrong.items() if "running_" not in name and "num_batches" not in name} == {
+        "fail"
+    }
     return results
 
 
