@@ -41,8 +41,6 @@ from conformance.program.arrays.strides import Shape
 from conformance.tracing.functions import elementwise
 from conformance.tracing.trace import with_own_gradient
 
-# LAPACK stops iterating at tens of roundings, so its eigenvectors and singular vectors err this many times as much.
-_ITERATIVE = 3
 _EXP_SQUARINGS = 24
 
 # What a library's rule gives: a node for each of the call's first results, or None for one that falls back.
@@ -202,6 +200,11 @@ def _completed(q: Node, theirs: Node) -> Node:
     return moving.concatenate([q, stop_gradient(by_norm(rest))], q.ndim - 1)
 
 
+def _unless_zero(a: Node, vectors: Node, theirs: Node) -> Node:
+    """Any vectors are right for a matrix of zeros, and it has no noise that would show this."""
+    return where(reduce("max", apply("!=", a, 0), [a.ndim - 2, a.ndim - 1]), vectors, theirs)
+
+
 def qr(a: Node, their_q: Node | None, their_r: Node) -> tuple[Node, Node]:
     """Its errors do not depend on how the columns are scaled."""
     k, rows = min(a.shape[-2:]), a.ndim - 2
@@ -211,7 +214,7 @@ def qr(a: Node, their_q: Node | None, their_r: Node) -> tuple[Node, Node]:
     q = orthonormal(scaled) * signs
     r = upper_triangle(by_norm(matmul(adjoint(q), scaled)) * where(apply("==", sizes, 0), 1, sizes))
     r = moving.pad(r, [*[(0, 0)] * rows, (0, their_r.shape[-2] - k), (0, 0)])
-    return _completed(q, their_q) if their_q else q, r
+    return _unless_zero(a, _completed(q, their_q), their_q) if their_q else q, r
 
 
 def reflected(vectors: Node, factors: Node, c: Node, *, is_adjoint: bool = False) -> Node:
@@ -228,6 +231,11 @@ def householder_product(vectors: Node, factors: Node) -> Node:
     return reflected(vectors, factors, cast(_columns(identity(vectors.shape[-2]), 0, vectors.shape[-1]), vectors.fmt))
 
 
+def _iterated(a: Node) -> Node:
+    """LAPACK stops iterating toward eigenvalues at about 10 roundings in float32, and 100 in float64."""
+    return by_norm(a, 12 if a.fmt.precision == 53 else 4)
+
+
 def _turn_toward(theirs: Node, v: Node) -> Node:
     """The factor that gives each column of v the sign, or the phase, of the library's own."""
     return _unit(reduce("sum", apply("conj", v) * _columns(theirs, 0, v.shape[-1]), [v.ndim - 2]))
@@ -235,9 +243,10 @@ def _turn_toward(theirs: Node, v: Node) -> Node:
 
 def eigh(a: Node, theirs: Node | None = None) -> tuple[Node, Node]:
     """The eigenvalues as a row, and the eigenvectors."""
-    a = by_norm(a, _ITERATIVE)
+    a = _iterated(a)
     v = linear_algebra.eigenvectors(a)
-    return linear_algebra.spectrum(a, v, v), by_norm(v * _turn_toward(theirs, v), _ITERATIVE) if theirs else v
+    values = linear_algebra.spectrum(a, v, v)
+    return values, _unless_zero(a, _iterated(v * _turn_toward(theirs, v)), theirs) if theirs else v
 
 
 def _eigenvectors_in_order(a: Array, values: Array) -> Array:
@@ -252,7 +261,7 @@ def _eigenvectors_in_order(a: Array, values: Array) -> Array:
 
 def eig(a: Node, their_values: Node, their_vectors: Node | None = None) -> tuple[Node, Node]:
     """Of any square matrix. Each of Newton's steps doubles the digits of LAPACK's, and the last has the gradient."""
-    a, one = cast(by_norm(a, _ITERATIVE), promoted(a, 1j)), identity(a.shape[-1])
+    a, one = cast(_iterated(a), promoted(a, 1j)), identity(a.shape[-1])
     v = convention(_eigenvectors_in_order, [a, their_values], a.shape, a.fmt)
     for _ in range(2):
         v = stop_gradient(v)
@@ -262,7 +271,7 @@ def eig(a: Node, their_values: Node, their_vectors: Node | None = None) -> tuple
         is_alike = one | apply("==", gaps, 0)
         v = v + matmul(v, where(is_alike, 0, nearly_diagonal / where(is_alike, 1, gaps)))
         v = v / apply("sqrt", _squared_lengths(v))
-    return values, by_norm(v * _turn_toward(their_vectors, v), _ITERATIVE) if their_vectors else v
+    return values, _iterated(v * _turn_toward(their_vectors, v)) if their_vectors else v
 
 
 def _singular_vectors(a: Node) -> tuple[Node, Node]:
@@ -283,16 +292,16 @@ def _singular_vectors(a: Node) -> tuple[Node, Node]:
 
 def singular_values(a: Node) -> Node:
     """As a row."""
-    a = by_norm(a, _ITERATIVE)
+    a = _iterated(a)
     return apply("abs", linear_algebra.spectrum(a, *_singular_vectors(a)))
 
 
 def svd(a: Node, their_u: Node, their_vh: Node) -> tuple[Node, Node, Node]:
-    a, their_v = by_norm(a, _ITERATIVE), adjoint(their_vh)
+    a, their_v = _iterated(a), adjoint(their_vh)
     u, v = _singular_vectors(a)
     values, turn = apply("abs", linear_algebra.spectrum(a, u, v)), _turn_toward(their_v, v)
-    u, v = (by_norm(x * turn, _ITERATIVE) for x in (u, v))
-    return _completed(u, their_u), values, adjoint(_completed(v, their_v))
+    u, v = (_unless_zero(a, _completed(_iterated(x * turn), own), own) for x, own in ((u, their_u), (v, their_v)))
+    return u, values, adjoint(v)
 
 
 def least_squares(a: Node, b: Node | None, cutoff: Callable[[Node], Operand]) -> tuple[Node, Node]:
@@ -304,7 +313,7 @@ def least_squares(a: Node, b: Node | None, cutoff: Callable[[Node], Operand]) ->
     # A cutoff is a few roundings, so with the error of `by_norm` no matrix would have a steady rank.
     values = apply("abs", make("spectrum", [stop_gradient(a), u, v], (*a.shape[:-2], 1, v.shape[-1]), a.fmt))
     largest = _columns(values, 0, 1)
-    kept, a = values > cutoff(largest), by_norm(a, _ITERATIVE)
+    kept, a = values > cutoff(largest), _iterated(a)
     # These are u and v again. They have the gradient of the spaces that they span, which repeated values do not spoil.
     left, right = (x / where(kept, values, math.inf) for x in (matmul(a, v), matmul(adjoint(a), u)))
     core = matmul(adjoint(left), matmul(a, right))

@@ -89,7 +89,9 @@ def in_torch(torch):
     }
 
 
-@pytest.mark.parametrize(("dtype", "error"), [("complex64", 1e-3), ("float64", 1e-11)])
+@pytest.mark.parametrize(
+    ("dtype", "error"), [("complex64", 1e-3), pytest.param("float64", 1e-11, marks=pytest.mark.slow)]
+)
 def test_torch_with_gradients(dtype, error):
     torch = pytest.importorskip("torch")
     tensors = {name: torch.tensor(x, requires_grad=True) for name, x in arrays(dtype).items()}
@@ -149,6 +151,12 @@ def test_cholesky_is_judged_sharply_however_the_variables_are_scaled():
 
     assert statuses(lambda a: scipy.linalg.cholesky(a, lower=True), np.linalg.cholesky, (covariance,)) == {"pass"}
     assert statuses(wrong_in_the_small_row, np.linalg.cholesky, (covariance,)) == {"fail"}
+
+
+@pytest.mark.parametrize("function", [scipy.linalg.qr, scipy.linalg.svd, scipy.linalg.eigh, scipy.linalg.eig])
+def test_vectors_that_are_not_unique_raise_no_alarm(function):
+    for matrix in (np.zeros((3, 3), np.float32), np.ones((3, 3), np.float32), np.eye(3, dtype=np.float32)):
+        assert statuses(function, function, (matrix,)) <= {"pass", "unsupported"}
 
 
 def test_a_function_of_eigenvectors_passes_with_other_signs():

@@ -192,6 +192,20 @@ def test_the_result_names_what_the_library_computed(function, name):
     assert_told_apart(function, fallbacks=[name])
 
 
+@pytest.mark.parametrize("function", [lambda x: np.nanmedian(x, 1), lambda x: scipy.fft.dct(x)])
+def test_huge_values_in_a_fallback_hide_no_error_in_the_other_rows(function):
+    masked = arrays()["x"]
+    masked[0] = -1e9
+
+    def spoiled(x):
+        y = function(x)
+        y[1:] *= 1.01
+        return y
+
+    assert statuses(lambda x: function(x[::-1])[::-1], function, (masked,)) == {"pass"}
+    assert statuses(spoiled, function, (masked,)) == {"fail"}
+
+
 @pytest.mark.parametrize(
     ("dtype", "error"), [("bfloat16", 0.25), ("float16", 0.05), ("float64", 1e-13), ("complex64", 1e-3)]
 )

@@ -28,8 +28,9 @@ def _with_error(a: Node, roundings: float, axes: tuple[int, ...]) -> Node:
 
 
 def by_norm(a: Node, times: float = 1) -> Node:
+    """The bounds on these errors grow with n. In a large matrix, roundings cancel, and they grow with its root."""
     n = max(a.shape[-2:])
-    return _with_error(a, times * max(2 * math.sqrt(n), n), (a.ndim - 2, a.ndim - 1))
+    return _with_error(a, times * min(max(2 * math.sqrt(n), n), 8 * math.sqrt(n)), (a.ndim - 2, a.ndim - 1))
 
 
 def by_element(a: Node) -> Node:

@@ -130,6 +130,12 @@ def _svd(theirs: Theirs, a: Node, full_matrices: bool, compute_uv: bool, driver:
     return shared.svd(a, theirs[0], theirs[2]) if compute_uv else [None, shared.singular_values(a)]
 
 
+def _matrix_exp(theirs: Theirs, a: Node) -> Results:
+    """PyTorch takes the gradient from the exponential of a matrix of twice the size, and of a larger norm."""
+    x = shared.exponential(a)
+    return [with_own_gradient(x, [x], lambda cotangent: [linear_algebra.by_norm(cotangent, 4)])]
+
+
 def _usual_cutoff(a: Node) -> float:
     return a.fmt.eps * max(a.shape[-2:])
 
@@ -186,5 +192,5 @@ RULES: dict[str, Callable[..., Results]] = {
     "_linalg_svd": _svd,
     "linalg_pinv": _pinv,
     "linalg_lstsq": _lstsq,
-    "linalg_matrix_exp": lambda theirs, a: [shared.exponential(a)],
+    "linalg_matrix_exp": _matrix_exp,
 }
