@@ -176,6 +176,13 @@ def test_a_module_may_hold_an_expanded_tensor(register, row):
     assert module.scale.stride() == (0, 1)
 
 
+def test_another_view_of_a_parameter_is_no_tensor_of_its_own():
+    module, args = nn.utils.spectral_norm(nn.Linear(4, 4)), normal((3, 4))
+    assert failing(copy.deepcopy(module), module, args, vary=()) == []
+    turned = (weight := module.weight_orig).T
+    assert failing(lambda x: x @ (weight + weight.T), lambda x: x @ (weight + turned), args, vary=()) == []
+
+
 def test_a_lazy_module_is_refused_and_stays_lazy():
     lazy = nn.LazyLinear(3)
     with pytest.raises(conformance.UsageError, match="lazy module"):

@@ -37,7 +37,7 @@ class TorchState(State):
             for held in used
             if (held in changed or _is_trivial(held.tensor)) and not strides_of(held.tensor).may_overlap
         }
-        self._held = [held for key, held in self._theirs.tensors.items() if key in wanted]
+        self._held = _without_aliases([held for key, held in self._theirs.tensors.items() if key in wanted])
         self._used = {*self._held, *used}
         self._counterparts: list[list[Held]] = [[] for _ in self._held]
         self.arrays = [(held.path, held.tensor) for held in self._held]
@@ -71,6 +71,13 @@ class TorchState(State):
                     for held in side:
                         _fill(held.tensor, to_tensor(values))
             yield sides
+
+
+def _without_aliases(candidates: Sequence[Held]) -> list[Held]:
+    """Another view of a parameter, as `weight.data` or `weight.T` is, follows it. Parameters may share one buffer."""
+    parameters = {held for held in candidates if held.tensor.is_leaf and held.tensor.requires_grad}
+    storages = {held.tensor.untyped_storage() for held in parameters}
+    return [held for held in candidates if held in parameters or held.tensor.untyped_storage() not in storages]
 
 
 def _is_trivial(tensor: Tensor) -> bool:
