@@ -11,14 +11,16 @@ from functools import cached_property
 import numpy as np
 
 from conformance.diagnosing.input_noise import DecisionNoise, InputNoise, disturbed
+from conformance.diagnosing.inverses import inverse_behind, relative_residual
 from conformance.diagnosing.undefined import WithPoles
 from conformance.formats import Array, Format
 from conformance.oracle.rounding.allowance import Allowance, Choices
 from conformance.oracle.rounding.exact_run import exact_run
 from conformance.oracle.rounding.runs import Model, truth_of
 from conformance.oracle.rounding.sites import is_given
-from conformance.program.arrays.evaluation import Rounding
-from conformance.program.arrays.node import Node
+from conformance.program.arrays.evaluation import Program, Rounding
+from conformance.program.arrays.linear_algebra import FACTORISATIONS
+from conformance.program.arrays.node import Node, in_order
 
 # How many times the allowance an error must be, in norm. A 16-bit float has few bits to lose.
 FACTOR_IN_16_BITS, FACTOR = 4, 64
@@ -28,6 +30,8 @@ LEAST_PART, ROOM_FOR_A_PART = 1 / 16, 4
 _TAIL = 8
 # A truth that is this share of the error, on other inputs too, is what its own rounding leaves of zero.
 _NEXT_TO_NOTHING = 2.0**-20
+# Even zero must not be missed by this many times the example's largest value.
+_MOST_BESIDE_ZERO = 2.0**10
 _STAGES = (2, 4, 8, 16, 32)
 
 
@@ -44,6 +48,7 @@ class Verdict:
     allowed: float = 0.0
     is_undefined: bool = False  # it is NaN or infinite only where the truth has no value either
     small_values: "Verdict | None" = None  # on its smallest values alone, if only they fail
+    residual: float = 0.0  # of the equations that it should solve, in roundings, if only that fails
 
     @property
     def fails(self) -> bool:
@@ -149,9 +154,7 @@ class Conditioning:
                 nonfinite |= ~np.isfinite(size) & ~np.isfinite(got)
             whole, allowed, error = norm(size[judged]), norm(deviation[judged]), norm(distance[judged])
             verdict = Verdict(int(np.count_nonzero(judged | nonfinite)))
-            # What is zero for all inputs, as the sum of a norm's outputs is, has no digits to lose.
-            nothing = error * _NEXT_TO_NOTHING
-            if not nonfinite.any() and whole < nothing and not norm(self._at_other_inputs[at][judged]) > nothing:
+            if not nonfinite.any() and self._is_always_zero(at, judged, whole, error):
                 return verdict
             verdict.error, verdict.allowed = error / (max(whole, allowed) or 1), allowed / whole if whole else 0.0
             if nonfinite.any():
@@ -161,13 +164,40 @@ class Conditioning:
                 least = self.scales.get(at, 0.0) * self._unit
                 verdict.excess = norm(distance[over]) / (self._factor * max(allowed, least))
                 verdict.failing = np.flatnonzero(over & (verdict.excess > 1))
-                if not (self.is_hard or verdict.fails) and 2 * np.count_nonzero(over) >= LEAST_PART * verdict.judged:
+                if not verdict.fails and self._may_have_a_small_part(at, np.count_nonzero(over) / verdict.judged):
                     over &= ~(_TAIL * np.abs(self._at_doubled_inputs[at]) < size)
                     counted = np.flatnonzero(judged & ((size > 0) | over))
                     part = _of_small_values(counted, over, size, distance, np.maximum(deviation, least), self._factor)
                     if part.fails:
                         verdict.small_values, verdict.failing, verdict.excess = part, part.failing, part.excess
+            if not verdict.fails and judged.all() and (roundings := self._residual(at, got)) > self._factor:
+                verdict.residual, verdict.failing, verdict.excess = roundings, np.arange(got.size), math.inf
             return verdict
+
+    def _is_always_zero(self, at: int, judged: Array, whole: float, error: float) -> bool:
+        """Then it has no digits to lose, as the sum of a layer norm's outputs has none."""
+        if not whole < (nothing := error * _NEXT_TO_NOTHING) or norm(self._at_other_inputs[at][judged]) > nothing:
+            return False
+        given = (np.abs(node.fmt.widen(self.inputs[node])) for node in self._disturbed if node.op == "input")
+        return not self.is_example or error <= _MOST_BESIDE_ZERO * max([1, *(x.max(initial=0) for x in given)])
+
+    def _may_have_a_small_part(self, at: int, share_over_limit: float) -> bool:
+        """A factorisation or a transform promises a small error in norm only."""
+        if self.is_hard or 2 * share_over_limit < LEAST_PART:
+            return False
+        nodes = in_order([self.model.program.outputs[at]])
+        return not any(
+            node.op in (*FACTORISATIONS, "fourier", "library") and not node.params.get("is_elementwise")
+            for node in nodes
+        )
+
+    def _residual(self, at: int, got: Array) -> float:
+        """In roundings."""
+        truth = self._floats[at].value
+        if not truth.size or not (inverse := inverse_behind(self.model.program.outputs[at])):
+            return 0.0
+        (matrix,) = Program([inverse]).run(self.inputs, None, self.real)
+        return relative_residual(matrix, truth, got.astype(truth.dtype) - truth) / self._unit
 
 
 def _of_small_values(counted: Array, over: Array, size: Array, error: Array, allowed: Array, factor: int) -> Verdict:

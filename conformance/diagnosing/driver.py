@@ -195,7 +195,7 @@ class Diagnosis:
         )
         causes, cause = self._cause_on(chosen, lead[0])
         witness = causes.attempt
-        if cause.is_inside_a_call and (chosen.label != EXAMPLE or verdict.small_values):
+        if cause.is_inside_a_call and not verdict.residual and (chosen.label != EXAMPLE or verdict.small_values):
             self._failures[lead] = [each for each in self._failures[lead] if each[0] is not chosen]
             self._records[lead[0]].add(findings.inside_a_call(verdict, cause), chosen.label, findings.as_score(verdict))
             return []

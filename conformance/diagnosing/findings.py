@@ -73,6 +73,8 @@ def _what_is_wrong(witness: Attempt, at: int) -> str:
         return f"{verdict.nonfinite:,} of {size:,} values are NaN or infinite" if size > 1 else ""
     if isinstance(truth, Choices):
         return f"{verdict.failing.size:,} of {size:,} values are wrong, and not because of a near tie"
+    if verdict.residual:
+        return f"it misses its equations by {verdict.residual:.2g} roundings; use `solve`, and not the inverse"
     part = verdict.small_values or verdict
     should = min(_bits(part.allowed), truth.fmt.precision)
     where = f"in the {part.judged:,} smallest of {size:,} values, " if verdict.small_values else ""

@@ -49,7 +49,7 @@ def origin_of_nan(
     """The first node whose NaN gets to an output. One that is given, as an input or a constant, is meant."""
 
     def count(rounding: Rounding) -> int:
-        return sum(np.count_nonzero(np.isnan(value)) for value in program.run(inputs, rounding, real))
+        return sum(int(np.isnan(value).sum()) for value in program.run(inputs, rounding, real))
 
     nodes = {node for node in program.nodes if node.rounds and (node.op in ("/", "*") or not only_quotients)}
     if not (total := count(Rounding())) or (meant := count(mended := _Mended(nodes))) >= total:

@@ -71,3 +71,18 @@ def test_float64_from_the_librarys_own_float64_is_not_judged():
     )
     assert [result.status for result in results] == ["pass", "unsupported"]
     assert not faults(results)
+
+
+@pytest.mark.parametrize("library", [np, torch], ids=["numpy", "torch"])
+def test_a_product_with_an_inverse_fails_where_it_misses_its_equations(library):
+    hilbert = 1 / (np.arange(1.0, 9) + np.arange(8)[:, None])
+    args = library.asarray(hilbert), library.asarray(hilbert.sum(-1))
+    (finding,) = faults(diagnosed(lambda a, b: library.linalg.inv(a) @ b, args, vary=()))
+    assert "use `solve`" in finding.message
+    assert not faults(diagnosed(lambda a, b: library.linalg.solve(a, b), args, vary=()))
+    assert not faults(diagnosed(lambda a, b: library.linalg.inv(a + library.eye(8)) @ b, args, vary=()))
+
+
+def test_an_enormous_error_is_not_taken_for_the_rounding_of_zero():
+    x = np.linspace(1, 2, 8, dtype=np.float32)
+    assert faults(diagnosed(lambda x: (x * 1e20 + x) - x * 1e10 * 1e10, (x,), vary=()))
