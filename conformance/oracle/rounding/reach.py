@@ -28,4 +28,4 @@ def size_behind_errors(node: Node, operands: Sequence[Array]) -> Array | float:
         )
     except NoValue:
         return math.inf
-    return np.nan_to_num(np.abs((below - at) + (above - at)) * 2.0**53, nan=math.inf, posinf=math.inf)
+    return np.asarray(np.nan_to_num(np.abs((below - at) + (above - at)) * 2.0**53, nan=math.inf, posinf=math.inf))
