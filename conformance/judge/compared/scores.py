@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 
 from conformance.formats import Array, Format
+from conformance.judge.compared.choices import ratios_of_choices, steps_off
 from conformance.judge.compared.fills import fill_threshold
 from conformance.judge.scores import WRONG_ATOL, wrong_rtol
 from conformance.oracle.rounding.allowance import WORST_FACTOR, Allowance, Choices, chunks, least_error
 from conformance.oracle.rounding.noise import unit_of_sums
-from conformance.program.arrays.elementwise import wide_dtype
 from conformance.program.arrays.evaluation import in_parallel
 
 # Fewer errors than this may be larger by chance, so their squares are averaged as if there were this many.
@@ -164,7 +164,7 @@ def still_over(allowance: Allowance, got: Array, index: Array) -> Array:
 def ratios(truth: Allowance | Choices, got: Array) -> Array:
     """Each element's error over its limit, and NaN where it is not judged."""
     if isinstance(truth, Choices):
-        return _ratios_of_choices(truth, got)
+        return ratios_of_choices(truth, got)
     parts = in_parallel(lambda part: _Part(truth, got, part, 0.0).ratios(), chunks(got.size))
     return np.concatenate(parts) if parts else np.zeros(0)
 
@@ -243,26 +243,8 @@ def _dot(a: Array, b: Array) -> float:
     return float(np.einsum("i,i", a, b).real)
 
 
-def _ratios_of_choices(choices: Choices, got: Array) -> Array:
-    got = got.astype(wide_dtype(choices.fmt))
-    ratio = np.where((choices.low <= got) & (got <= choices.high), 0.0, 1 + np.abs(_steps(choices, got)))
-    unjudged = choices.is_open & (ratio > 0) | np.isnan(choices.low)
-    if choices.left_out is not None:
-        unjudged |= choices.left_out
-    return np.where(unjudged, np.nan, np.nan_to_num(ratio, nan=np.inf, posinf=np.inf))
-
-
-def _steps(choices: Choices, got: Array) -> Array:
-    with np.errstate(all="ignore"):
-        distance = got.astype(float) - choices.value.astype(float)
-        if choices.fmt.inexact:
-            return np.asarray(distance / choices.fmt.ulp(choices.value))
-        # float64 cannot tell all integers apart.
-        return np.asarray(np.where(distance == 0, got != choices.value, distance))
-
-
 def _of_choices(choices: Choices, got: Array) -> Score:
-    ratio = _ratios_of_choices(choices, got)
+    ratio = ratios_of_choices(choices, got)
     kept = np.isfinite(ratio)
     truth, values = choices.value[kept].astype(float), got[kept].astype(float)
     with np.errstate(all="ignore"):
@@ -270,6 +252,6 @@ def _of_choices(choices: Choices, got: Array) -> Score:
             int(np.count_nonzero(~np.isnan(ratio))), int(np.count_nonzero(ratio > 1)),
             int(np.count_nonzero(np.isinf(ratio))), error_squares=_dot(values - truth, values - truth),
             truth_squares=_dot(truth, truth), worst=float(np.nanmax(ratio, initial=0)),
-            max_ulp=float(np.nanmax(np.abs(_steps(choices, got))[kept], initial=0)),
+            max_ulp=float(np.nanmax(np.abs(steps_off(choices, got))[kept], initial=0)),
             sharpest=math.inf if ((choices.low > 0) | (choices.high < 0))[~choices.is_open].any() else 0.0,
         )  # fmt: skip
