@@ -113,7 +113,7 @@ def _householder_product(theirs: Theirs, a: Node, factors: Node) -> Results:
         of_a = linear_algebra.lower_triangle(moving.pad(moving.concatenate(of_vectors, last), unused), -1)
         return [of_a, moving.reshape(moving.concatenate(of_factors, last), factors.shape)]
 
-    return [with_own_gradient(q, [a, factors], gradients)]
+    return [with_own_gradient(q, [a, factors], gradients) if count else q]
 
 
 def _ormqr(theirs: Theirs, vectors: Node, factors: Node, c: Node, left: bool, transpose: bool) -> Results:

@@ -54,7 +54,7 @@ def fallback(
     kinds = [(tuple(real.shape), format_in(real)) for real in results]
     nodes = [node(operands, *kind, partial(value, at), partial(gradient, at)) for at, kind in enumerate(kinds)]
     rule = RULES.get(operator.overloadpacket.__name__) if operator.namespace == "aten" else None
-    if not rule or not all(operand.size for operand in operands):
+    if not rule or not operands[0].size:
         return nodes
     theirs = [convention(partial(as_written, at), operands, *kind) for at, kind in enumerate(kinds)]
     rest = [kwargs.get(each.name, each.default_value) for each in operator._schema.arguments[len(args) :]]
