@@ -40,7 +40,7 @@ OLDEST_SLICE = (
 )
 # What depends on the release of PyTorch or JAX: the tracers, and `compare` and `diagnose` on top of them.
 FRAMEWORK_SLICE = (
-    *("tests/tracing", "--ignore-glob=*numpy*"),
+    *("tests/tracing", "--ignore-glob=*numpy*", "--ignore-glob=*factorisations*", "-k", "not algorithm"),
     *("tests/comparing/test_wrong_passes.py", "tests/comparing/test_models.py"),
     *("tests/diagnosing/test_custom_gradients.py", "tests/diagnosing/test_hidden_faults.py"),
 )
@@ -132,7 +132,7 @@ def check_frameworks(session: nox.Session, *options: str) -> None:
     # Each PyTorch is gigabytes of CUDA libraries, which are not worth a second copy in pip's cache.
     session.install("--quiet", "--no-compile", "--no-cache-dir", *options, f"{source.resolve()}[torch,jax,pytest]")
     prepare(session)
-    session.run("python", "-c", "import jax, torch; print(f'PyTorch {torch.__version__}, JAX {jax.__version__}')")
+    session.run("python", "-c", "from importlib.metadata import version as v; print(v('torch'), v('jax'))")
     chosen = session.posargs or (*FRAMEWORK_SLICE, "-m", "not slow")
     session.run("pytest", "-q", "-p", "no:cacheprovider", *chosen, env=ONE_THREAD)
 

@@ -39,6 +39,7 @@ BREAKS = {
     "see values leave": never_entered(TorchFunctionMode),
     "see a gradient hook": hooks_are_hidden,
     "follow a torch.autograd.Function": lambda patch: patch.setattr(torch.Tensor, "grad_fn", None, raising=False),
+    "tell the inside": lambda patch: patch.setattr(torch._C, "_is_fwd_grad_enabled", lambda: True),
     "AttributeError": lambda patch: patch.delattr(torch._C, "_dispatch_has_kernel_for_dispatch_key"),
 }
 

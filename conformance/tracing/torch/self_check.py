@@ -18,7 +18,7 @@ Tracer = Callable[[Callable[[], Any], Sequence[Tensor], Sequence[Node]], Trace]
 class _WithOwnGradient(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, x: Tensor) -> Tensor:
-        return x.floor()
+        return x.exp().floor()
 
     @staticmethod
     def backward(context: Any, cotangent: Tensor) -> Tensor:
@@ -47,6 +47,9 @@ def check_hooks(trace: Tracer) -> None:
     def has(op: str, function: Callable[[Tensor], Tensor]) -> bool:
         return any(node.op == op for node in in_order(_traced(trace, function)))
 
+    def marks_the_inside() -> bool:
+        return any(node.params.get("is_inside_a_function") for node in in_order(_traced(trace, _WithOwnGradient.apply)))
+
     def refuses(function: Callable[[Tensor], Tensor]) -> bool:
         try:
             _traced(trace, function)
@@ -59,6 +62,7 @@ def check_hooks(trace: Tracer) -> None:
         "see a write through a view": partial(has, "sin", _through_a_view),
         "decompose an operator": partial(has, "sigmoid", torch.nn.functional.silu),
         "follow a torch.autograd.Function": partial(has, "tanh", _WithOwnGradient.apply),
+        "tell the inside of such a function": marks_the_inside,
         "see values leave a tensor": partial(refuses, lambda x: x.sin() * len(x.detach().numpy())),
         "see a gradient hook": partial(refuses, _hooked),
         "see a random operator": partial(refuses, lambda x: x + torch.rand(2, device="cpu")),
