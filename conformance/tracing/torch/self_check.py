@@ -57,7 +57,7 @@ def check_hooks(trace: Tracer) -> None:
             return True
         return False
 
-    checks = {
+    checks: dict[str, Callable[[], bool]] = {
         "see an operator": partial(has, "sin", torch.sin),
         "see a write through a view": partial(has, "sin", _through_a_view),
         "decompose an operator": partial(has, "sigmoid", torch.nn.functional.silu),

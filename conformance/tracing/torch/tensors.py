@@ -135,6 +135,13 @@ class Tensors:
         self.bind(tensor, node) if is_whole else self.write(tensor, node)
         self.constants.clear()  # what lies between its elements is none
 
+    def note_literal(self, tensor: Tensor, written: float) -> None:
+        """For a tensor just made of one number. `diagnose` counts the rounding of that number against the formula."""
+        self.buffer(tensor)
+        for each in self.constants:
+            if each.node and each.storage is tensor.untyped_storage():
+                each.node.params = {**each.node.params, "literal": written}
+
     def release(self) -> None:
         """The call is over, and its owner may put a module's state back."""
         for buffer in self._buffers.values():

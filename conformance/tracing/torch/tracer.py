@@ -15,7 +15,7 @@ from conformance.tracing.torch import constants
 from conformance.tracing.torch.dispatch import Dispatch, tensors_in
 from conformance.tracing.torch.gradients import HOOK
 from conformance.tracing.torch.self_check import check_hooks
-from conformance.tracing.torch.tensors import Constant, Tensor, to_array
+from conformance.tracing.torch.tensors import Constant, Tensor, has_memory, to_array
 from conformance.tracing.torch.unordered import Orders, sort_outputs
 from conformance.tracing.trace import LEAVES, Trace, Untraceable, callers_line, outputs_of
 
@@ -50,12 +50,21 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
         if name == "item":
             return self._dispatch.floats.followed(partial(function, *args, **kwargs))
         result = function(*args, **kwargs)
+        if name in ("tensor", "as_tensor", "asarray", "new_tensor"):
+            self._note_literal(args[1:] if name == "new_tensor" else args, result)
         # Only now does a result have its place in autograd's graph, which a custom function may name as its argument.
         for tensor in tensors_in(args[0] if name == "__setitem__" else result):
             if tensor.requires_grad:
                 with self._dispatch.paused(), made_at(callers_line(name)):
                     self._dispatch.gradients.note(tensor)
         return result
+
+    def _note_literal(self, args: Sequence[Any], result: Tensor) -> None:
+        if result.numel() == 1 and result.is_floating_point() and has_memory(result) and args:
+            numbers = [leaf for _, leaf in leaves(args[0])]
+            if len(numbers) == 1 and type(numbers[0]) in (int, float):
+                with self._dispatch.paused(), made_at(callers_line("tensor")):
+                    self._dispatch.tensors.note_literal(result, float(numbers[0]))
 
     def _check(self, name: str, args: Sequence[Any]) -> None:
         at = _READ_DIRECTLY.get(name, 0)
