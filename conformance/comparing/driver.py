@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from conformance.backends.user_code.identity import identity
 from conformance.comparing import remarks, saved_inputs
@@ -17,7 +18,7 @@ from conformance.comparing.trial import Setting, Trial
 from conformance.errors import UsageError
 from conformance.formats import format_of
 from conformance.inputs import harder
-from conformance.inputs.harder import EXAMPLE, ZERO_ROWS, Variant, Varied
+from conformance.inputs.harder import ALL_ZERO, EXAMPLE, OTHER_COTANGENTS, ZERO_ROWS, Variant, Varied
 from conformance.judge.baselines.gate import Gate
 from conformance.judge.compared import patterns
 from conformance.program.arrays.operations import NoValue
@@ -98,11 +99,15 @@ class Comparison:
         if self._replayed:
             return
         has_cotangents = any(leaf.has_gradient for leaf in example.leaves)
-        for variant in harder.variants(example.varied, seed, has_cotangents=has_cotangents):
+        usual = harder.variants(example.varied, seed, has_cotangents=has_cotangents)
+        for variant in chain(usual, harder.all_zero(example.varied, seed)):
             # On a row of zeros all indices tie, and each choice leads to another answer that is as right.
-            if not (first.picks_indices and variant.label == ZERO_ROWS):
+            if not (first.picks_indices and variant.label in (ZERO_ROWS, ALL_ZERO)):
                 yield variant
         yield from harder.all_small(example.varied, seed)
+        yield from harder.truly_complex(example.varied, seed)
+        if first.cotangents and self._options.vary != ():
+            yield Variant(OTHER_COTANGENTS)
         if constant := self._constant_arrays(setting, first):
             yield harder.made_uneven(constant, seed)
 
@@ -113,7 +118,7 @@ class Comparison:
         return [
             example.as_varied(at)
             for at, leaf in enumerate(example.leaves if self._options.vary is None else ())
-            if at not in unpaired and leaf.is_float and not leaf.is_varied and harder.is_trivial(leaf.values)
+            if at not in unpaired and leaf.is_float and not leaf.is_varied and harder.is_constant(leaf.values)
             if reference.reads(at)
         ]
 

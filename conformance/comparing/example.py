@@ -131,7 +131,7 @@ class Example:
 
     def call(self, changed: Mapping[int, Array]) -> Call:
         values = [changed.get(at, leaf.values) for at, leaf in enumerate(self.leaves)]
-        return Call(self.leaves, values, self._arguments, self.state)
+        return Call(self.leaves, values, self._arguments, self.state, self._positional)
 
     def with_saved(self, saved: SavedInputs) -> dict[int, Array]:
         """By leaf. An array that the reference holds may be missing from the file, and then keeps its values."""

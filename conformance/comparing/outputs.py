@@ -1,17 +1,24 @@
-"""Keeps, of a trace's outputs, those that the option `outputs` names."""
+"""Names a trace's outputs, and keeps those that the option `outputs` asks for."""
 
 from collections.abc import Sequence
 
+from conformance.comparing.libraries.base import LEFT_IN
 from conformance.errors import UsageError, unknown
 from conformance.tracing.trace import Trace
+
+
+def names_of_outputs(trace: Trace, names: Sequence[str]) -> list[str]:
+    """As the user knows them. `names` are those of the example's leaves."""
+    paths = list(trace.outputs)[: len(trace.outputs) - len(trace.written)]
+    return [path.removeprefix(LEFT_IN) for path in paths] + [names[at] for at in trace.written]
 
 
 def keep_only(trace: Trace, keys: Sequence[int | str], names: Sequence[str]) -> None:
     """A key is a position or a path in what is returned, or the name of an array that is written into."""
     paths = list(trace.outputs)
     returned = paths[: len(paths) - len(trace.written)]
-    shown = dict(zip(paths, [*returned, *(names[at] for at in trace.written)], strict=True))
-    tops = list(dict.fromkeys(path.partition(".")[0] for path in returned))
+    shown = dict(zip(paths, names_of_outputs(trace, names), strict=True))
+    tops = list(dict.fromkeys(path.partition(".")[0] for path in returned if not path.startswith(LEFT_IN)))
     chosen = set()
     for key in keys:
         name = _top_at(key, tops) if isinstance(key, int) else key

@@ -49,6 +49,11 @@ def joined(path: str, key: object) -> str:
     return f"{path}.{key}" if path and key != "" else path or str(key)
 
 
+def is_record(value: Any) -> bool:
+    """Whether its attributes are the user's, and not the inner workings of a library."""
+    return type(value).__module__ in _RECORDS or not is_library(type(value).__module__)
+
+
 def _contents(path: str, value: Any) -> list[Named]:
     if isinstance(value, dict):
         return [(joined(path, key), member) for key, member in list(value.items())]
@@ -92,7 +97,7 @@ def _attributes(value: Any) -> list[Named]:
         file = vars(home).get("__file__") if home else None
         name = value.__name__ if isinstance(value, ModuleType) else value.__module__
         return [] if is_library(name) or (file and _is_installed(file)) else list(vars(value).items())
-    if is_library(type(value).__module__) and type(value).__module__ not in _RECORDS:
+    if not is_record(value):
         return [("__wrapped__", inspect.getattr_static(value, "__wrapped__", None))]
     slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
     return [*getattr(value, "__dict__", {}).items(), *((name, getattr(value, name, None)) for name in slots)]

@@ -8,8 +8,8 @@ import numpy as np
 
 from conformance.backends.refusals import describe
 from conformance.comparing.example import Example, plain_name
-from conformance.comparing.libraries.base import Call, Function
-from conformance.comparing.outputs import keep_only
+from conformance.comparing.libraries.base import LEFT_IN, Call, Function
+from conformance.comparing.outputs import keep_only, names_of_outputs
 from conformance.comparing.room import OUT_OF_MEMORY, require_room
 from conformance.errors import UsageError
 from conformance.formats import Array, Format, format_of
@@ -18,7 +18,8 @@ from conformance.oracle.rounding.noise import Noise
 from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Model
 from conformance.oracle.rounding.sites import ORDERINGS
 from conformance.program.arrays.moving import full
-from conformance.program.arrays.node import Node, in_order, placeholder
+from conformance.program.arrays.node import Node, in_order, placeholder, stop_gradient
+from conformance.program.arrays.operations import MOVES
 from conformance.program.arrays.reverse import pull_back
 from conformance.tracing.trace import Guard, Trace, first_of_the_users
 
@@ -51,6 +52,10 @@ def _require_traced(trace: Trace) -> None:
             )
 
 
+def _could_have_a_gradient(output: Node) -> bool:
+    return output.is_variable and output.fmt.inexact and output.fmt.bits > 8
+
+
 class Reference:
     def __init__(self, function: Function, example: Example, call: Call, checks: tuple[str, ...], seed: int) -> None:
         self._inputs = [
@@ -68,21 +73,28 @@ class Reference:
             ]
             source = first_of_the_users(lines, "")
             raise UsageError(f"the reference raised{f' at {source}' * bool(source.file)}: {describe(error)}") from error
-        self._returned = list(self.trace.outputs)[: len(self.trace.outputs) - len(self.trace.written)]
+        paths = list(self.trace.outputs)[: len(self.trace.outputs) - len(self.trace.written)]
+        self._returned = [path for path in paths if not path.startswith(LEFT_IN)]
+        if self._returned:  # beside those, state has no gradient of its own
+            self.trace.outputs |= {x: stop_gradient(self.trace.outputs[x]) for x in paths if x not in self._returned}
         if example.outputs:
             keep_only(self.trace, example.outputs, [leaf.name for leaf in call.leaves])
         _require_traced(self.trace)
         outputs = list(self.trace.outputs.values())
         self._seeds = {at: placeholder(y.shape, y.fmt) for at, y in enumerate(outputs) if y.has_gradient}
-        self.cotangents = {at: cotangent(y.shape, y.fmt, seed, at) for at, y in self._seeds.items()}
+        # An output that the reference detaches gets one too, since no gradient may flow back from it.
+        self.cotangents = {
+            at: cotangent(y.shape, y.fmt, seed, at)
+            for at, (path, y) in enumerate(self.trace.outputs.items())
+            if y.has_gradient or (self._seeds and path in self._returned and _could_have_a_gradient(y))
+        }
         self.quantities = [
             Quantity("grad", leaf.name, at, x.fmt)
             for at, (leaf, x) in enumerate(zip(call.leaves, self._inputs, strict=True))
             if x.has_gradient and self._seeds
         ]
         if "forward" in checks or not checks:
-            written = [call.leaves[at].name for at in self.trace.written]
-            names = [*list(self.trace.outputs)[: len(outputs) - len(written)], *written]
+            names = names_of_outputs(self.trace, [leaf.name for leaf in call.leaves])
             pairs = enumerate(zip(names, outputs, strict=True))
             self.quantities[:0] = [Quantity("forward", name and plain_name(name), at, y.fmt) for at, (name, y) in pairs]
         self.model = Model(self.with_outputs(outputs), outputs)
@@ -109,6 +121,14 @@ class Reference:
         if quantity.fmt.inexact and quantity.fmt.precision == 53 and (calls := self.fallbacks(quantity)):
             return f"{calls[0]} can be computed only in float64, so the truth is no wider than the result"
         return ""
+
+    def fills_with_nan(self, quantity: Quantity) -> bool:
+        """Whether an output's last step chooses NaN for some elements, as `masked_fill` may."""
+        node = self.model.program.outputs[self.quantities.index(quantity)]
+        while node.op in (*MOVES, "cast") and len(node.operands) == 1:
+            node = node.operands[0]
+        sides = [source for side in node.operands[1:] if not side.is_variable for source in in_order([side])]
+        return node.op == "where" and any(x.op == "constant" and np.isnan(x.params["value"]).any() for x in sides)
 
     def completed(self, call: Call, *, positive: bool) -> Call:
         """With what the trace has to say of a call. `positive` is for the cotangents."""

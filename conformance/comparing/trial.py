@@ -19,7 +19,7 @@ from conformance.comparing.replay import replay_line
 from conformance.comparing.second_opinion import is_doubtful, objection
 from conformance.comparing.verdict import STEADY, Answer, settle
 from conformance.formats import Array
-from conformance.inputs.harder import EXAMPLE, ONE_SIGN, Variant, slightly_scaled
+from conformance.inputs.harder import EXAMPLE, ONE_SIGN, OTHER_COTANGENTS, Variant, other_cotangent, slightly_scaled
 from conformance.judge.compared.places import error_map
 from conformance.judge.compared.scores import Score, ratios, score, small_part, without_fills
 from conformance.oracle.rounding.allowance import Allowance, Choices
@@ -90,6 +90,8 @@ class Trial:
             else variant.label
         )
         self._call = reference.completed(setting.example.call(variant.changed), positive=variant.label == ONE_SIGN)
+        if variant.label == OTHER_COTANGENTS:
+            self._call.cotangents = {at: other_cotangent(x) for at, x in self._call.cotangents.items()}
         if scaled:
             self.label += ", slightly scaled"
             self._call.cotangents = {at: slightly_scaled(x) for at, x in self._call.cotangents.items()}
@@ -99,9 +101,11 @@ class Trial:
         # What went wrong in the first call is not the fault of a layout, or of a later call.
         self._first_faults: set[tuple[int, str]] = set()
         self._unanswered: set[int] = set()
-        if self._is_example and any(np.isnan(x).any() for x in self._call.values):
+        if self._is_example:
+            has_nan = any(np.isnan(x).any() for x in self._call.values)
             for quantity, truth in zip(reference.quantities, self._runs.truths, strict=True):
-                truth.nan_is_meant = quantity.check == "forward"
+                if quantity.check == "forward":
+                    truth.nan_is_meant = has_nan or reference.fills_with_nan(quantity)
 
     def errors(self) -> list[Array | None]:
         """The kernel's, with nothing judged."""
@@ -118,7 +122,11 @@ class Trial:
         if self._is_example and answers:
             answers += self._other_calls(records, answers)
         changes_nothing = partial(self._changes_nothing, records)
-        settle(self._runs, answers, self._as_written, changes_nothing, fewest=STEADY if self._is_example else 1)
+        values = {at for at, quantity in enumerate(self._reference.quantities) if quantity.check == "forward"}
+        if self._is_example:
+            settle(self._runs, answers, self._as_written, changes_nothing, fewest=STEADY, with_poles=values)
+        else:
+            settle(self._runs, answers, self._as_written, changes_nothing, fewest=1)
         failed = {answer.quantity for answer in answers if answer.score.fault and not answer.call}
         for answer in answers:
             if not answer.call or answer.quantity not in failed:
@@ -173,15 +181,19 @@ class Trial:
                 record.saw(got.tobytes() if self._is_example and not name else b"")
         if not name:
             self._unanswered = set(range(len(records))) - {answer.quantity for answer in answers}
-        written = {call.leaves[at].name for at in call.written}
-        if (
-            isinstance(called, Called)
-            and (changed := [each for each in called.changed if each not in written])
-            and not name
-        ):
-            message = f"the call wrote into {', '.join(changed)}"
-            records[0].add(Finding(kind="mutation", severity="minor", tolerated=True, message=message), self.label)
+        if isinstance(called, Called) and not name:
+            self._note_writes(called, records[0])
         return answers
+
+    def _note_writes(self, called: Called, record: Record) -> None:
+        written = {quantity.name for quantity in self._reference.quantities if quantity.check == "forward"}
+        written |= {self._call.leaves[at].name for at in self._call.written}
+        if changed := [each for each in called.changed if each not in written]:
+            message = f"the call wrote into {', '.join(changed)}"
+            record.add(Finding(kind="mutation", severity="minor", tolerated=True, message=message), self.label)
+        if called.spoiled:
+            message = f"the call changed {', '.join(called.spoiled)}, which the reference only reads"
+            self._add(record, Finding(kind="mutation", severity="wrong", message=message, array=self._witness("")), "")
 
     def _is_outside_the_domain(self, called: Called | Fault) -> bool:
         """A harder input may be one that the op does not take, such as a probability above 1."""

@@ -1,7 +1,7 @@
 """Judges the kernel on one set of inputs, with no more noise runs than it takes to be sure."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from conformance.formats import Array
 from conformance.judge.compared.scores import Score, score, still_over
 from conformance.oracle.rounding.allowance import Allowance
-from conformance.oracle.rounding.probes import Overflowing, ShiftedGrid, WithoutNewInfinities
+from conformance.oracle.rounding.probes import Overflowing, ShiftedGrid, WithExactPoles, WithoutNewInfinities
 from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Runs
 
 # More runs only widen the allowance, so a pass can come early. A failure has to outlast them.
@@ -33,11 +33,12 @@ class Answer:
 
 def settle(
     runs: Runs, answers: Sequence[Answer], as_written: Callable[[], Sequence[Array | None]],
-    changes_nothing: Callable[[Answer], bool], *, fewest: int,
+    changes_nothing: Callable[[Answer], bool], *, fewest: int, with_poles: Collection[int] = (),
 ) -> None:  # fmt: skip
     """Sets each answer's score. `as_written` runs the reference in its own dtypes.
 
     A fault that `changes_nothing` about the result's status is not worth the further runs that might clear it.
+    In the quantities `with_poles`, the infinity of an exact zero, such as its logarithm, is judged.
     """
     waiting = list(answers)
     for stage in (stage for stage in STAGES if stage >= fewest):
@@ -48,7 +49,7 @@ def settle(
             _score(answer, runs, in_full=stage >= STEADY)
         doubts = [answer for answer in waiting if answer.score.fault]
         if stage == STEADY and doubts:
-            _leave_out_overflow(runs, {answer.quantity for answer in doubts}, as_written())
+            _leave_out_overflow(runs, {answer.quantity for answer in doubts}, as_written(), with_poles)
             runs.allow_for_lost_terms()
         elif stage > STEADY:
             _allow_for_equal_values(runs, {answer.quantity for answer in doubts if not answer.score.failing})
@@ -83,10 +84,13 @@ def _is_settled(answer: Answer, stage: int) -> bool:
     return stage >= 2 * INDEPENDENT_RUNS and found.failing >= before
 
 
-def _leave_out_overflow(runs: Runs, quantities: set[int], as_written: Sequence[Array | None]) -> None:
+def _leave_out_overflow(
+    runs: Runs, quantities: set[int], as_written: Sequence[Array | None], with_poles: Collection[int]
+) -> None:
     limited = runs.run(Overflowing())
     has_infinities = any(not np.isfinite(runs.truths[at].value).all() for at in quantities)
     meant = runs.run(WithoutNewInfinities()) if has_infinities else None
+    poles = runs.run(WithExactPoles()) if has_infinities and with_poles else None
     for at in quantities:
         truth = runs.truths[at]
         with np.errstate(all="ignore"):
@@ -98,7 +102,10 @@ def _leave_out_overflow(runs: Runs, quantities: set[int], as_written: Sequence[A
             if (own := as_written[at]) is not None and own.shape == truth.value.shape:
                 spoiled |= ~np.isfinite(own)
         if meant is not None:
-            spoiled = np.where(np.isfinite(truth.value), spoiled, np.isinf(truth.value) & (meant[at] != truth.value))
+            is_accident = np.isinf(truth.value) & (meant[at] != truth.value)
+            if poles is not None and at in with_poles:
+                is_accident &= poles[at] != truth.value
+            spoiled = np.where(np.isfinite(truth.value), spoiled, is_accident)
         truth.left_out = spoiled if spoiled.any() else None
 
 

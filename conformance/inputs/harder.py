@@ -10,7 +10,8 @@ from conformance.formats import Array, Format, format_of
 from conformance.inputs.draws import Draws
 
 EXAMPLE, ONE_SIGN, ZERO_ROWS = "the example", "all of one sign", "some rows zero"
-ALL_SMALL = "every array times 2^-10"
+ALL_SMALL, ALL_ZERO = "every array times 2^-10", "every array zero"
+OTHER_COTANGENTS = "cotangents of the other sign, with some rows zero"
 
 Change = Callable[[Array, Format, Draws], Array]
 
@@ -193,6 +194,25 @@ def all_small(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
         yield Variant(ALL_SMALL, True, changed)
 
 
+def all_zero(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
+    """Where no array has several rows, this is the only way to have a row of zeros."""
+    has_rows = any(x.values.ndim > 1 and x.values.size > x.values.shape[-1] for x in arrays)
+    if not has_rows and (changed := _changed(ALL_ZERO, lambda x, fmt, draws: np.zeros_like(x), arrays, seed)):
+        yield Variant(ALL_ZERO, True, changed)
+
+
+def truly_complex(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
+    """Complex values that are all real would hide a missing conjugate."""
+
+    def turned(x: Array, fmt: Format, draws: Draws) -> Array:
+        if fmt.kind != "complex" or x.imag.any():
+            return x
+        return np.asarray(x * (1 + 1j * draws.uniform(-1, 1, x.size).reshape(x.shape))).astype(x.dtype)
+
+    if changed := _changed(label := "imaginary parts added", turned, arrays, seed):
+        yield Variant(label, changed=changed)
+
+
 def further_shifts(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
     """For `diagnose`: into the tails of functions such as `sigmoid`, and all arrays by the same amount."""
     shifts = [
@@ -215,8 +235,23 @@ def is_trivial(values: Array) -> bool:
     return values.size > 1 and values.flat[0] in (0, 1) and bool((values == values.flat[0]).all())
 
 
+def is_constant(values: Array) -> bool:
+    """Several equal values, which hide a wrong index; or one 0 or 1, which hides whether it is used at all."""
+    return bool((values == values.flat[0]).all()) if values.size > 1 else values.size == 1 and values.flat[0] in (0, 1)
+
+
 def made_uneven(arrays: Sequence[Varied], seed: int) -> Variant:
-    return Variant("constant parameters made uneven", changed=_changed("", _uneven, arrays, seed))
+    def change(x: Array, fmt: Format, draws: Draws) -> Array:
+        # One number may count steps, so it stays whole.
+        return np.asarray(x + 1) if x.size == 1 else _uneven(x, fmt, draws)
+
+    return Variant("constant parameters made uneven", changed=_changed("", change, arrays, seed))
+
+
+def other_cotangent(values: Array) -> Array:
+    """A loss has only one, whose sign is left to chance. A masked token's is zero."""
+    fmt = format_of(values.dtype)
+    return fmt.array(_zero_rows(-fmt.widen(values), fmt, Draws(0))) if values.size else values
 
 
 def slightly_scaled(values: Array, bounds: tuple[float, float] | None = None) -> Array:

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from types import FunctionType, ModuleType
 from typing import Any
 
 from conformance.errors import UsageError
@@ -44,28 +43,3 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     for key, child in new.items():
         changed.__setitem__(key, child) if isinstance(changed, dict | list) else object.__setattr__(changed, key, child)
     return changed
-
-
-def opened(value: Any, depth: int = 0) -> Any:
-    """What a function returned, with any other object, such as a model's cache, as a dict of the arrays in it."""
-    if depth > _DEEPEST:
-        raise UsageError(f"a returned {type(value).__name__} holds itself, or is nested over {_DEEPEST} deep")
-    if (children := _children(value)) is not None:
-        return {key: opened(child, depth + 1) for key, child in children}
-    if isinstance(value, int | float | complex) or _is_array(value):
-        return value
-    return dict(_arrays_in(value, "", set()))
-
-
-def _is_array(value: Any) -> bool:
-    return hasattr(type(value), "__array__") or hasattr(type(value), "shape")
-
-
-def _arrays_in(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    if _is_array(value):
-        yield path, value
-    elif id(value) not in seen and not isinstance(value, type | ModuleType | FunctionType):
-        seen.add(id(value))
-        children = _children(value)
-        for key, child in getattr(value, "__dict__", {}).items() if children is None else children:
-            yield from _arrays_in(child, f"{path}.{key}".removeprefix("."), seen)

@@ -15,7 +15,7 @@ from traceback import walk_stack
 import numpy as np
 
 from conformance.errors import UsageError
-from conformance.formats import Array, Format
+from conformance.formats import FORMATS, Array, Format
 from conformance.program.arrays.moving import broadcast, reshape
 from conformance.program.arrays.node import (
     BOOL,
@@ -35,6 +35,8 @@ _OURS = os.path.join(Path(__file__).parent.parent, "")
 _LIBRARIES = {"torch", "jax", "jaxlib", "numpy", "scipy", "opt_einsum", "einops"}
 RANDOM = "draws random numbers, so there is no one right answer; pass them in as an argument, or turn dropout off"
 LEAVES = "takes the values out of the array, and what is then done with them cannot be seen"
+
+_OF_NUMBERS: dict[type, Format] = {bool: BOOL, int: INDEX, float: FORMATS["float64"], complex: FORMATS["complex128"]}
 
 Unordered = dict[tuple[str, ...], tuple[int, int, int]]
 
@@ -144,9 +146,9 @@ def outputs_of(
     for path, leaf in returned:
         if isinstance(leaf, Node):
             trace.outputs[".".join(path)] = leaf
-        elif isinstance(leaf, int):
-            trace.outputs[".".join(path)] = constant(leaf, BOOL if isinstance(leaf, bool) else INDEX)
-        elif isinstance(leaf, float | complex) or hasattr(leaf, "__array__"):
+        elif fmt := next((fmt for kind, fmt in _OF_NUMBERS.items() if isinstance(leaf, kind)), None):
+            trace.outputs[".".join(path)] = constant(leaf, fmt)
+        elif hasattr(leaf, "__array__"):
             raise UsageError(
                 f"the reference returns a {type(leaf).__name__}; it must return arrays of the arguments' library"
             )

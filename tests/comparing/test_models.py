@@ -100,6 +100,26 @@ def test_running_statistics_that_begin_as_zeros_are_made_uneven():
     assert "" in failing(partial(kernel, share=0), norm, normal((4, 8)))
 
 
+@pytest.mark.parametrize("start", [torch.zeros(1), torch.tensor(1.0), torch.full((8,), 0.25)], ids=str)
+def test_any_constant_parameter_is_tried_with_other_values(start):
+    gate, args = nn.Parameter(start, requires_grad=False), normal((4, 8))
+    fixed = float(start.max())
+    assert failing(lambda x: gate * x.sin() + x, lambda x: x + gate * x.sin(), args) == []
+    assert "" in failing(lambda x: (gate * 0 + fixed) * x.sin() + x, lambda x: x + gate * x.sin(), args)
+
+
+def test_a_kernel_that_updates_frozen_statistics_fails():
+    norm = nn.BatchNorm1d(8).eval()
+
+    def kernel(x):
+        y = norm(x)
+        norm.running_mean.lerp_(x.mean(0), 0.1)
+        return y
+
+    (finding,) = faults(conformance.compare(kernel, norm, normal((4, 8)), check="forward", vary=()))
+    assert "changed running_mean" in finding.message
+
+
 def test_ones_of_which_the_kernel_may_have_a_copy_give_a_warning():
     with pytest.warns(UserWarning, match="all ones or all zeros, and still pass: weight, bias"):
         kernel = partial(functional.layer_norm, normalized_shape=(8,))

@@ -181,6 +181,74 @@ def test_ones_without_a_gradient_are_made_uneven():
     assert verdict(lambda x, y: x.clone(), torch.mul, (*normal(8), torch.ones(8))) == "fail"
 
 
+def test_the_infinity_of_an_exact_zero_is_judged_but_not_one_that_underflow_makes():
+    def reference(x):
+        return x.masked_fill(torch.arange(4)[:, None] == 2, -torch.inf).logsumexp(1)
+
+    args = normal((4, 6), requires_grad=False)
+    assert verdict(lambda x: reference(x), reference, args, vary=()) == "pass"
+    for instead in (0, torch.nan):
+        assert verdict(lambda x, y=instead: reference(x).nan_to_num(neginf=y), reference, args, vary=()) == "fail"
+    far = (torch.tensor([-2000.0, -1, 2]),)
+    assert verdict(torch.nn.functional.logsigmoid, lambda x: x.sigmoid().log(), far, vary=()) == "pass"
+
+
+def test_a_nan_that_the_reference_fills_in_is_judged():
+    def reference(x):
+        return x.masked_fill(x < 0, torch.nan)
+
+    args = normal(9, requires_grad=False)
+    assert verdict(lambda x: x.where(x >= 0, torch.nan), reference, args, vary=()) == "pass"
+    assert verdict(torch.relu, reference, args, vary=()) == "fail"
+
+
+def test_an_output_that_the_kernel_forgets_to_detach_fails():
+    def reference(x):
+        return x * 2, x.mean(0).detach()
+
+    assert verdict(lambda x: (x + x, x.detach().mean(0)), reference, normal((4, 6)), vary=()) == "pass"
+    assert verdict(lambda x: (x + x, x.mean(0)), reference, normal((4, 6)), vary=()) == "fail"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_backward_pass_that_drops_the_sign_of_a_losss_cotangent_fails(seed):
+    class Total(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x.sum())
+        backward = staticmethod(lambda context, gradient: gradient.abs().expand(6))
+
+    assert verdict(Total.apply, torch.sum, normal(6), seed=seed) == "fail"
+
+
+def test_a_vector_is_tried_as_all_zeros():
+    def reference(x):
+        return torch.nn.functional.normalize(x, dim=0)
+
+    args = normal(16, requires_grad=False)
+    assert verdict(lambda x: x / x.norm().clamp(min=1e-12), reference, args) == "pass"
+    assert verdict(lambda x: x / x.norm(), reference, args) == "fail"
+
+
+def test_complex_values_that_are_all_real_get_imaginary_parts():
+    args = (floats(9).astype("c8"),)
+    assert verdict(lambda z: abs(z) ** 2 + 0j, lambda z: z * z.conj(), args) == "pass"
+    assert verdict(lambda z: z * z, lambda z: z * z.conj(), args) == "fail"
+
+
+def test_large_values_beside_exact_zeros_are_no_fill():
+    def reference(x):
+        return (x.abs() + 1000) * (torch.arange(64) > 0)
+
+    assert (
+        verdict(
+            lambda x: torch.fft.ifft(torch.fft.fft(reference(x))).real + 1e-4,
+            reference,
+            normal(64, requires_grad=False),
+            vary=(),
+        )
+        == "pass"
+    )
+
+
 def test_an_output_that_no_traced_operation_leads_to_is_refused():
     table = floats(16, 4)
     ids = (torch.arange(8),)

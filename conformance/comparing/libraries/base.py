@@ -1,13 +1,15 @@
 """What `compare` needs of a library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from conformance.backends.foreign import as_numpy
+from conformance.comparing import objects
 from conformance.comparing.reach import Named
 from conformance.errors import UsageError
 from conformance.formats import FORMATS, Array, format_of
@@ -19,6 +21,9 @@ from conformance.tracing.trace import Trace, Unordered
 
 Function = Callable[..., Any]
 Path = tuple[str, ...]
+Results = Callable[[Any], Iterable[Named]]
+# It begins the name of an output that the reference puts into an argument, as in `cache.keys = ...`.
+LEFT_IN = "left in "
 TRANSPOSED, SLICED = "transposed in memory", "sliced from a wider array"
 _GAP = 64
 
@@ -58,6 +63,15 @@ class State:
         return Pairing()
 
 
+@dataclass(frozen=True)
+class Ran:
+    """Arrays and numbers, by path."""
+
+    returned: dict[str, Any]
+    left: dict[str, Any]  # all that the arguments hold afterwards
+    replaced: dict[str, Any]  # those of them that were not there before
+
+
 @dataclass
 class Call:
     """One call of the kernel or of the reference."""
@@ -67,6 +81,7 @@ class Call:
     # From an array for each leaf that is an argument, to the function's arguments and keyword arguments.
     arguments: Callable[[Sequence[Any]], tuple[Any, Any]] | None
     state: State | None
+    names: Sequence[str]  # of the positional arguments
     outputs: Sequence[str] = ()  # as the trace has them, as is `written`
     written: Sequence[int] = ()
     returned: Sequence[str] = ()  # all that the reference returns, whether it is judged or not
@@ -75,23 +90,41 @@ class Call:
     layout: str = ""
     spoils_memory: bool = False  # memory that is read before it is written should then hold something else
 
-    def apply(self, function: Function, arrays: Sequence[Any]) -> Any:
+    def run(self, function: Function, arrays: Sequence[Any], results: Results = objects.results_in) -> Ran:
+        """The objects among the arguments are left as they were."""
         assert self.arguments
-        return call_users(function, *self.arguments(arrays))
+        args, kwargs = self.arguments(arrays)
+        named = [*zip(self.names, args, strict=True), *kwargs.items()]
+        with objects.put_back(named, arrays):
+            before = objects.values_in(named)
+            returned = dict(results(call_users(function, args, kwargs)))
+            after = objects.values_in(named)
+            # It may be one of the arrays that are about to be put back.
+            returned, left = (
+                {k: x.copy() if type(x) is np.ndarray else x for k, x in each.items()} for each in (returned, after)
+            )
+        return Ran(returned, left, objects.changed(before, after))
 
-    def select(self, returned: Sequence[tuple[Path, Any]], arrays: Sequence[Any]) -> list[Any]:
+    def apply(self, function: Function, arrays: Sequence[Any], results: Results = objects.results_in) -> Any:
+        """For a tracer: what it returns, and what it puts into its arguments, by their names as outputs."""
+        ran = self.run(function, arrays, results)
+        outputs = OrderedDict(ran.returned | {LEFT_IN + path: x for path, x in ran.replaced.items()})
+        return outputs[""] if list(outputs) == [""] else outputs
+
+    def select(self, ran: Ran, arrays: Sequence[Any]) -> list[Any]:
         """The outputs, in the reference's order."""
-        written, wanted = [arrays[at] for at in self.written], self.outputs[: len(self.outputs) - len(self.written)]
-        if written and not wanted:
-            return written
-        named = {".".join(path): leaf for path, leaf in returned if leaf is not None and not isinstance(leaf, str)}
-        others = set(named) - set(self.returned)
+        names = self.outputs[: len(self.outputs) - len(self.written)]
+        wanted, named = [name for name in names if name in self.returned], ran.returned
+        paths = [name.removeprefix(LEFT_IN) for name in names if name not in wanted]
+        rest = [ran.left[path] for path in paths if path in ran.left]
+        rest += [ran.left.get(self.leaves[at].name, arrays[at]) for at in self.written]
         is_chosen = len(wanted) < len(self.returned)
-        if set(wanted) <= set(named) and (is_chosen or all(isinstance(named[key], int) for key in others)):
-            return [named[name] for name in wanted] + written
+        only_adds_numbers = all(isinstance(named[key], int | float) for key in set(named) - set(self.returned))
+        if not wanted or (set(wanted) <= set(named) and (is_chosen or only_adds_numbers)):
+            return [named[name] for name in wanted] + rest
         if len(named) == len(self.returned):
-            return [x for name, x in zip(self.returned, named.values(), strict=True) if name in wanted] + written
-        return [*named.values(), *written]
+            return [x for name, x in zip(self.returned, named.values(), strict=True) if name in wanted] + rest
+        return [*named.values(), *rest]
 
 
 @dataclass
@@ -99,6 +132,7 @@ class Called:
     outputs: list[Any] = field(default_factory=list)  # NumPy's arrays, or Python's numbers
     gradients: dict[int, Array | None] = field(default_factory=dict)  # by leaf
     changed: list[str] = field(default_factory=list)  # what it wrote into
+    spoiled: list[str] = field(default_factory=list)  # the buffers that it changed, and that the reference only reads
     backward_error: str = ""
 
 
@@ -129,8 +163,8 @@ class Library(ABC):
     def wants_gradient(self, array: Any) -> bool:
         return False
 
-    def state(self, reference: Function, objects: Sequence[Named], call: Call) -> State:
-        """`objects` are the arguments that are no arrays, and `call` has those that are."""
+    def state(self, reference: Function, others: Sequence[Named], call: Call) -> State:
+        """`others` are the arguments that are no arrays, and `call` has those that are."""
         return State()
 
     def flatten(self, value: Any) -> tuple[list[tuple[Path, Any]], Callable[[Sequence[Any]], Any]]:

@@ -10,6 +10,7 @@ import numpy as np
 from conformance.backends import cpu
 from conformance.backends.refusals import describe
 from conformance.comparing.libraries.base import Call, Called, Function, Library, Path
+from conformance.comparing.reach import Named
 from conformance.formats import Array
 from conformance.program.arrays.node import Node
 from conformance.results import BackendInfo
@@ -38,9 +39,12 @@ class Jax(Library):
         found, structure = jax.tree_util.tree_flatten_with_path(value)
         return [(path_names(path), leaf) for path, leaf in found], structure.unflatten
 
+    def _results(self, returned: Any) -> list[Named]:
+        return [(".".join(path), leaf) for path, leaf in self.flatten(returned)[0] if not isinstance(leaf, str)]
+
     def trace(self, reference: Function, call: Call, inputs: Sequence[Node]) -> Trace:
         weak = [leaf.original.weak_type for leaf in call.leaves]
-        once = partial(trace, lambda *arrays: call.apply(reference, arrays), call.values, inputs, weak)
+        once = partial(trace, lambda *arrays: call.apply(reference, arrays, self._results), call.values, inputs, weak)
         is_example = all(x is leaf.values for leaf, x in zip(call.leaves, call.values, strict=True))
         return repeatable(once, reference) if is_example else once()
 
@@ -50,7 +54,7 @@ class Jax(Library):
             return [_like(leaf.original, x) for leaf, x in zip(call.leaves, call.values, strict=True)]
 
         def outputs(given: Sequence[Any]) -> list[Any]:
-            return call.select(self.flatten(call.apply(function, given))[0], given)
+            return call.select(call.run(function, given, self._results), given)
 
         called = Called(list(map(self.output, outputs(arrays()))))
         wrt = [at for at, leaf in enumerate(call.leaves) if leaf.has_gradient]

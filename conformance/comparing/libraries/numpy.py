@@ -15,7 +15,6 @@ from conformance.errors import UsageError
 from conformance.formats import Array
 from conformance.program.arrays.node import Node
 from conformance.results import BackendInfo
-from conformance.tracing.containers import leaves, opened
 from conformance.tracing.numpy.tracer import trace
 from conformance.tracing.repeatable import repeatable
 from conformance.tracing.trace import Trace, Untraceable, first_of_the_users
@@ -50,7 +49,7 @@ class NumPy(Library):
         return BackendInfo(version=np.__version__, cpu_path=cpu.numpy_path())
 
     def trace(self, reference: Function, call: Call, inputs: Sequence[Node]) -> Trace:
-        once = partial(trace, reference, lambda *given: opened(call.apply(*given)), call.values, inputs)
+        once = partial(trace, reference, call.apply, call.values, inputs)
         if any(x is not leaf.values for leaf, x in zip(call.leaves, call.values, strict=True)):
             return once()
         for leaf in call.leaves:
@@ -76,7 +75,7 @@ class NumPy(Library):
         if call.spoils_memory:  # freed at once, for the kernel's `np.empty` to get
             [_spoiled(size, array.dtype) for array in arrays * 4 for size in (array.size, *array.shape)]
         with np.errstate(all="ignore"):
-            outputs = call.select(list(leaves(opened(call.apply(function, arrays)))), arrays)
+            outputs = call.select(call.run(function, arrays), arrays)
         changed = [
             leaf.name for (leaf, values), array in zip(pairs, arrays, strict=True) if not same_bits(array, values)
         ]

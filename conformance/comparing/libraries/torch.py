@@ -20,7 +20,6 @@ from conformance.errors import UsageError
 from conformance.formats import Array
 from conformance.program.arrays.node import Node
 from conformance.results import BackendInfo
-from conformance.tracing.containers import leaves, opened
 from conformance.tracing.torch.modules import naming_modules
 from conformance.tracing.torch.tensors import Tensor, is_supported, strides_of, to_array, to_tensor, whole_storage
 from conformance.tracing.torch.tracer import trace
@@ -136,11 +135,11 @@ class Torch(Library):
             cpu_path=cpu.normalise(torch.backends.cpu.get_cpu_capability()),
         )
 
-    def state(self, reference: Function, objects: Sequence[Named], call: Call) -> State:
+    def state(self, reference: Function, others: Sequence[Named], call: Call) -> State:
         call = replace(call, leaves=[replace(leaf, has_gradient=leaf.original.requires_grad) for leaf in call.leaves])
         with _surroundings(call, reference), eagerly():
             given = _arguments(call)
-            return TorchState(reference, objects, lambda: call.apply(reference, given), given)
+            return TorchState(reference, others, lambda: call.apply(reference, given), given)
 
     @contextmanager
     def _sides(self, function: Function, call: Call, reference: Function) -> Iterator[list[list[Held]]]:
@@ -161,7 +160,7 @@ class Torch(Library):
         updated = [first_held + at for at in call.state.updated]
 
         def run() -> Any:
-            returned = opened(call.apply(reference, tensors))
+            returned = call.apply(reference, tensors)
             for at in updated:
                 sides[at][0].write_replacement()
             return returned
@@ -176,7 +175,8 @@ class Torch(Library):
         return found
 
     def call(self, function: Function, call: Call, reference: Function) -> Called:
-        with self._sides(function, call, reference) as sides:
+        assert isinstance(call.state, TorchState)
+        with self._sides(function, call, reference) as sides, call.state.watching_buffers() as spoiled:
             tensors = [side[0].tensor for side in sides]
             given = [
                 (leaf, x, values)
@@ -191,14 +191,15 @@ class Torch(Library):
                 if leaf.has_gradient and held.tensor.requires_grad
             ]
             with _spoiling_new_memory(function, [x for _, x, _ in given]) if call.spoils_memory else nullcontext():
-                returned = list(leaves(opened(call.apply(function, tensors))))
+                ran = call.run(function, tensors)
                 for at in call.written:
                     tensors[at] = _updated(sides[at], call.values[at])
-                outputs = in_the_traced_order(call.select(returned, tensors), call.outputs, call.unordered)
+                outputs = in_the_traced_order(call.select(ran, tensors), call.outputs, call.unordered)
                 called = Called(list(map(self.output, outputs)))
                 if call.cotangents and len(outputs) == len(call.outputs):
                     self._backward(outputs, edges, call, called)
             called.changed += [leaf.name for leaf, x, values in given if not same_bits(to_array(x), values)]
+        called.spoiled = spoiled
         return called
 
     def _backward(self, outputs: Sequence[Any], edges: list[tuple[int, Any]], call: Call, called: Called) -> None:

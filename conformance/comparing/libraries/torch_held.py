@@ -24,6 +24,10 @@ class Held:
         found = self.tensor if self.module is None else getattr(self.module, self._attribute, None)
         return found if isinstance(found, torch.Tensor) and found.shape == self.tensor.shape else self.tensor
 
+    @property
+    def is_buffer(self) -> bool:
+        return self.module is not None and self._attribute in self.module._buffers
+
     def write_replacement(self) -> None:
         """Turns putting another tensor in its place into writing into it."""
         if (replacement := self.current) is not self.tensor:

@@ -12,7 +12,7 @@ from conformance.comparing.libraries.torch_pairing import counterparts
 from conformance.comparing.libraries.torch_saved import kept
 from conformance.comparing.libraries.torch_survey import survey
 from conformance.comparing.reach import Named
-from conformance.inputs.harder import is_trivial
+from conformance.inputs.harder import is_constant
 from conformance.tracing.torch.tensors import Tensor, strides_of, to_array, to_tensor
 
 
@@ -35,10 +35,12 @@ class TorchState(State):
         wanted |= {
             id(held.tensor)
             for held in used
-            if (held in changed or _is_trivial(held.tensor)) and not strides_of(held.tensor).may_overlap
+            if (held in changed or _is_constant(held.tensor)) and not strides_of(held.tensor).may_overlap
         }
         self._held = _without_aliases([held for key, held in self._theirs.tensors.items() if key in wanted])
         self._used = {*self._held, *used}
+        self._only_read = [held for held in used if held not in changed and held.is_buffer]
+        self._buffers: list[Held] = []  # the kernel's that stand for those
         self._counterparts: list[list[Held]] = [[] for _ in self._held]
         self.arrays = [(held.path, held.tensor) for held in self._held]
         self.updated = [at for at, held in enumerate(self._held) if held in changed]
@@ -49,6 +51,7 @@ class TorchState(State):
         found = counterparts(theirs, list(self._own.tensors.values()))
         # It may get at the reference's own tensor in a way that its code does not show.
         self._counterparts = [found[held] or [held] for held in self._held]
+        self._buffers = [each for held in self._only_read for each in found[held]]
         differing = [
             at
             for at, held in enumerate(self._held)
@@ -72,6 +75,13 @@ class TorchState(State):
                         _fill(held.tensor, to_tensor(values))
             yield sides
 
+    @contextmanager
+    def watching_buffers(self) -> Iterator[list[str]]:
+        """The list then names the kernel's buffers that were changed, although the reference only reads its own."""
+        before, spoiled = [held.current.clone() for held in self._buffers], list[str]()
+        yield spoiled
+        spoiled += [x.path for x, old in zip(self._buffers, before, strict=True) if not _holds_the_same(old, x.current)]
+
 
 def _without_aliases(candidates: Sequence[Held]) -> list[Held]:
     """Another view of a parameter, as `weight.data` or `weight.T` is, follows it. Parameters may share one buffer."""
@@ -80,8 +90,8 @@ def _without_aliases(candidates: Sequence[Held]) -> list[Held]:
     return [held for held in candidates if held in parameters or held.tensor.untyped_storage() not in storages]
 
 
-def _is_trivial(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() and is_trivial(to_array(tensor))
+def _is_constant(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() and is_constant(to_array(tensor))
 
 
 def _holds_the_same(a: Tensor, b: Tensor) -> bool:

@@ -4,22 +4,28 @@ import math
 
 import numpy as np
 
-from conformance.formats import Array
+from conformance.oracle.rounding.allowance import Allowance
 
 # In powers of two.
 _LEAST_GAP = 4
 
 
-def fill_threshold(values: Array) -> float:
+def fill_threshold(allowance: Allowance) -> float:
     """The size from which a value is a fill, or infinity if none is.
 
-    Fills are the largest values, if the gap that parts them from the rest is wider than their own range. Gaps below 1
-    do not count, so the ones of a saturated softmax are no fill.
+    Fills are the largest values, if the gap that parts them from the rest is far wider than their own range, or vast. Gaps
+    below 1 do not count, so the ones of a saturated softmax are no fill. Beside mere zeros, only one value can be one.
     """
-    sizes = np.abs(values[np.isfinite(values)])
+    with np.errstate(all="ignore"):
+        sizes = np.abs(allowance.value)
+        sizes = sizes[np.isfinite(sizes) & ~(sizes <= allowance.margins(slice(None), sizes)[1])]
+    if not sizes.size or sizes.max() < 2**_LEAST_GAP:
+        return math.inf
+    if sizes.min() == sizes.max() and sizes.size < allowance.value.size:
+        return float(sizes.max())
     exponents = np.flatnonzero(np.bincount(np.maximum(np.frexp(sizes)[1], 1))).tolist()
-    threshold, top = math.inf, exponents[-1] if exponents else 0
+    threshold, top = math.inf, exponents[-1]
     for upper, lower in zip(exponents[:0:-1], exponents[-2::-1], strict=True):
-        if upper - lower > max(_LEAST_GAP, top - upper):
+        if upper - lower > _LEAST_GAP + min(top - upper, 2 * _LEAST_GAP):
             threshold, top = math.ldexp(0.5, upper), lower
     return threshold

@@ -99,7 +99,7 @@ def wrong_from(fmt: Format, size: float) -> float:
 def small_part(allowance: Allowance) -> float:
     """The absolute error that is small beside the whole output. Huge values, as of a mask, do not raise it."""
     sizes = np.abs(allowance.value[:: allowance.value.size // 2**16 * 2 + 1])
-    sizes = sizes[(sizes > 0) & (sizes < fill_threshold(allowance.value))]
+    sizes = sizes[(sizes > 0) & (sizes < fill_threshold(allowance))]
     if not sizes.size:
         return 0.0
     with np.errstate(all="ignore"):
@@ -131,7 +131,7 @@ def score(truth: Allowance | Choices, got: Array, raised: float = 0.0) -> Score:
 
 def without_fills(allowance: Allowance, got: Array) -> Score | None:
     """The score of the other elements, if the output has fills. They would swamp any error in norm."""
-    is_fill = np.abs(allowance.value) >= (threshold := fill_threshold(allowance.value))
+    is_fill = np.abs(allowance.value) >= (threshold := fill_threshold(allowance))
     if threshold == math.inf:
         return None
     others = copy.copy(allowance)

@@ -1,12 +1,14 @@
 """Runs of a graph that answer one question each, when a kernel is in doubt."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
 from conformance.formats import Array, Format
 from conformance.oracle.rounding.noise import Key, Noise
 from conformance.oracle.rounding.sites import PRODUCTS, Sites, is_given
+from conformance.program.arrays import elementwise
 from conformance.program.arrays.evaluation import Place, Rounding
 from conformance.program.arrays.node import Node
 from conformance.program.arrays.operations import SUMS
@@ -34,6 +36,25 @@ class WithoutNewInfinities(Rounding):
         if not node.rounds or any(np.isinf(operand).any() for operand in operands):
             return value
         return np.where(np.isinf(value), np.nan, value)
+
+
+class WithExactPoles(Rounding):
+    """Keeps the infinities that come from exact zeros and infinities, as in the logarithm of a sum of masked terms.
+
+    A zero from underflow or cancellation, and an infinity from overflow, may be an accident of float64, and become NaN.
+    """
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        if not node.rounds or not (is_extreme := (value == 0) | np.isinf(value)).any():
+            return value
+        if node.op in SUMS:
+            sizes = node.compute([np.abs(x) if x.dtype.kind in "fc" else x for x in operands], node.shape)
+            is_exact = (sizes == 0) | np.isinf(sizes)
+        elif node.op in elementwise.NAMES:
+            is_exact = reduce(np.logical_or, ((x == 0) | np.isinf(x) for x in operands))
+        else:
+            is_exact = np.False_
+        return np.where(is_extreme & ~is_exact, np.nan, value)
 
 
 def _on_a_grid(value: Array, fmt: Format, key: Key) -> Array:
