@@ -9,7 +9,7 @@ from conformance.comparing.second_opinion import Objection
 from conformance.formats import Array
 from conformance.judge.compared.scores import Score, small_part
 from conformance.oracle.rounding.allowance import WORST_FACTOR, Allowance, least_error
-from conformance.oracle.rounding.kinks import Kinks, Slopes
+from conformance.oracle.rounding.kinks import Kinks, Slopes, by_the_chain_rule
 from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Runs
 
 # Values of float64 that differ by less than this share of their size are the same.
@@ -25,10 +25,20 @@ AsWritten = Callable[[], Sequence[Array | None]]
 def objections_at_kinks(runs: Runs, got: Gradients, as_written: AsWritten, *, is_example: bool) -> dict[int, Objection]:
     truths = {at: truth for at in got if isinstance(truth := runs.truths[at], Allowance) and truth.fmt.kind == "float"}
     with np.errstate(all="ignore"):
-        found = _without_a_value(truths, got, as_written) if is_example else {}
+        found = {}
+        if is_example and not any(np.isnan(x).any() for x in runs.inputs.values()):
+            found = _without_a_value(truths, got, as_written)
         if truths and (kinks := Kinks(runs)).met:
             found = _AtKinks(kinks, truths, runs.seed).objections(got, as_written) | found
     return found
+
+
+def excuse_norms_of_zeros(runs: Runs, got: Gradients) -> None:
+    """A norm has no derivative at zero. So a NaN there is left out, if we made the input and the user did not."""
+    undefined = {at: is_nan for at, values in got.items() if (is_nan := np.isnan(values)).any()}
+    if undefined and (plain := by_the_chain_rule(runs)):
+        for at, is_nan in undefined.items():
+            runs.truths[at].value = np.where(is_nan & np.isnan(plain[at]), np.nan, runs.truths[at].value)
 
 
 def _objection(truth: Allowance, got: Array, failing: Array, message: str) -> Objection:
@@ -90,7 +100,10 @@ class _AtKinks:
 
     def _add_run(self, slopes: Slopes, run: int, from_middle: Array | float) -> None:
         """An element with one kink has a value that is known: this far from the middle."""
-        exact, noisy = self._taken(self._kinks.exact(slopes)), self._taken(self._kinks.noisy(slopes, (*self._seed, run)))
+        exact, noisy = (
+            self._taken(self._kinks.exact(slopes)),
+            self._taken(self._kinks.noisy(slopes, (*self._seed, run))),
+        )
         np.maximum(self._farthest, np.abs(noisy - exact), out=self._farthest)
         self._has_one_kink &= np.abs(np.abs(exact - self._middle) - from_middle) <= _SAME * self._gap
 

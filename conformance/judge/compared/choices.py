@@ -9,8 +9,15 @@ from conformance.program.arrays.elementwise import wide_dtype
 
 def ratios_of_choices(choices: Choices, got: Array) -> Array:
     got = got.astype(wide_dtype(choices.fmt))
-    ratio = np.where((choices.low <= got) & (got <= choices.high), 0.0, 1 + np.abs(steps_off(choices, got)))
-    unjudged = choices.is_open & (ratio > 0) | np.isnan(choices.low)
+    is_right = (choices.low <= got) & (got <= choices.high)
+    if choices.is_index:  # one that lies between two that tie points at some other value
+        is_right &= choices.is_open | (got == choices.low) | (got == choices.high)
+    unjudged = choices.is_open & ~is_right | np.isnan(choices.low)
+    if choices.ties and (others := np.flatnonzero(got != choices.value)).size:
+        is_wrong, ties = choices.ties.check(got, others)
+        is_right[others] = (is_right[others] | (ties & choices.is_open[others])) & ~is_wrong
+        unjudged[others] &= ~(is_wrong | ties)
+    ratio = np.where(is_right, 0.0, 1 + np.abs(steps_off(choices, got)))
     if choices.left_out is not None:
         unjudged |= choices.left_out
     return np.where(unjudged, np.nan, np.nan_to_num(ratio, nan=np.inf, posinf=np.inf))

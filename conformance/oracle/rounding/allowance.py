@@ -6,6 +6,7 @@ import numpy as np
 
 from conformance.formats import Array, Format
 from conformance.oracle.rounding.noise import AMPLIFIED
+from conformance.oracle.rounding.ties import Ties
 from conformance.program.arrays.evaluation import in_parallel
 from conformance.program.arrays.schedule import BLOCK
 
@@ -38,6 +39,7 @@ class Choices(Truth):
     """For integers, booleans and floats of up to 8 bits: the range of values that the runs gave."""
 
     is_index: bool = False
+    ties: Ties | None = None  # if its elements are indices as an ordering gave them
 
     def __post_init__(self) -> None:
         self.low, self.high = self.value.copy(), self.value.copy()

@@ -179,8 +179,11 @@ class WatchedNoise(Noise):
         super().__init__(sites, seed, mirrored=mirrored)
         self._exact, self._decisions, self._held = exact, set(sites.decisions), held
         self.jumped = False
+        self.keys: dict[Node, Array] = {}  # what each ordering read, if its exact value is known
 
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
+        if node.op in ORDERINGS and node.operands[0] in self._exact:
+            self.keys[node] = value
         if self.sites.recomputes(node, position):
             error = np.abs(value - place.of(self._exact[node.operands[position]])) * (_RECOMPUTED / AMPLIFIED)
             error = error if np.isfinite(error).all() else np.nan_to_num(error, posinf=0)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from conformance.formats import Array
-from conformance.oracle.rounding.allowance import Allowance, Choices
+from conformance.oracle.rounding.allowance import WORST_FACTOR, Allowance, Choices, least_error
 from conformance.oracle.rounding.exact_run import ExactRun, first_real, narrowest_real, raised, run_in
 from conformance.oracle.rounding.noise import Key, WatchedNoise
 from conformance.oracle.rounding.sites import ORDERINGS, Sites
+from conformance.oracle.rounding.ties import Ties, origin_of
 from conformance.program.arrays.elementwise import wide_dtype
 from conformance.program.arrays.evaluation import Program, Rounding, is_wide
 from conformance.program.arrays.node import Node, in_order
@@ -22,6 +23,8 @@ _QUICK_RUNS = 8
 # Beside decisions, these can turn a small change of their operand into a large one of their result.
 _MAY_JUMP = ("kink", "eigenvectors", "orthonormal", "library")
 
+_Run = tuple[list[Array], dict[Node, Array]]  # the outputs, and the keys of the orderings among them
+
 
 class Model:
     """What is the same for all inputs."""
@@ -30,7 +33,9 @@ class Model:
         """If there are gradients among the outputs, `forward` has the function's own."""
         self.program = Program(outputs)
         self.sites = Sites(self.program, forward or outputs)
-        self.watched = [*self.sites.decisions, *self.sites.recomputed]
+        self.origins = {at: origin for at, output in enumerate(outputs) if (origin := origin_of(output))}
+        keys = [origin.keys for origin in self.origins.values()]
+        self.watched = [*self.sites.decisions, *self.sites.recomputed, *keys]
         self.with_watched = Program([*outputs, *self.watched]) if self.watched else self.program
         self.may_jump = bool(self.sites.decisions) or any(node.op in _MAY_JUMP for node in self.program.nodes)
         self.real, self.quickest = first_real(self.program), narrowest_real(self.program)
@@ -44,6 +49,10 @@ class Runs:
         outputs = model.program.outputs
         exact = run_in(model.real, model.with_watched, inputs)
         self._exact = dict(zip(model.watched, exact.values[len(outputs) :], strict=True))
+        self._ties = {}
+        for at, origin in model.origins.items():
+            floor = least_error(origin.keys.fmt) if origin.keys.fmt.inexact else 0.0
+            self._ties[at] = Ties(origin, self._exact[origin.keys], floor, WORST_FACTOR)
         with np.errstate(all="ignore"):
             for node in model.sites.recomputed:  # they only give a size, so half the digits will do
                 self._exact[node] = self._exact[node].astype(wide_dtype(node.fmt, model.quickest))
@@ -53,6 +62,9 @@ class Runs:
         self.truths = [
             truth_of(*each) for each in zip(outputs, exact.values, model.is_index, exact.excess, strict=False)
         ]
+        for at, truth in enumerate(self.truths):
+            if isinstance(truth, Choices):
+                truth.ties = self._ties.get(at)
 
     def run(self, rounding: Rounding, real: Any = np.float64) -> list[Array]:
         return [value.reshape(-1) for value in self.model.program.run(self.inputs, rounding, real)]
@@ -61,13 +73,15 @@ class Runs:
         """Up to this many noise runs, which only these outputs need."""
         while self.count < count:
             is_quick = self._is_quick and self.count < _QUICK_RUNS
-            noisy, smooth = self._noise_run(np.float32 if is_quick else np.float64)
+            (noisy, keys), (smooth, smooth_keys) = self._noise_run(np.float32 if is_quick else np.float64)
             if is_quick and any(_has_overflowed(noisy[at], self.truths[at].value) for at in outputs):
                 self._is_quick = False
                 continue
             with np.errstate(all="ignore"):
                 for at in outputs:
                     self.truths[at].add(noisy[at], smooth[at])
+                    if ties := self._ties.get(at):
+                        ties.add(keys[ties.origin.ordering], smooth_keys[ties.origin.ordering])
             self.count += 1
 
     def allow_for_lost_terms(self) -> None:
@@ -86,13 +100,14 @@ class Runs:
                     if (is_beyond := gaps.max(axis=0) > limit).any():
                         truth.doubt = np.where(is_beyond, gaps.max(axis=0), 0)
 
-    def _noise_run(self, real: Any) -> tuple[list[Array], list[Array]]:
+    def _noise_run(self, real: Any) -> tuple[_Run, _Run]:
         """The outputs, and what they would be with every decision made as in the exact run."""
         batch, within = divmod(self.count, INDEPENDENT_RUNS)
         seed, mirrored = (*self.seed, batch // 2, within), bool(batch % 2)
         noise = partial(WatchedNoise, self.model.sites, seed, self._exact, mirrored=mirrored)
-        noisy = self.run(free := noise(held=False), real)
-        return noisy, self.run(noise(held=True), real) if free.jumped else noisy
+        free, held = noise(held=False), noise(held=True)
+        noisy = self.run(free, real), free.keys
+        return noisy, (self.run(held, real), held.keys) if free.jumped else noisy
 
 
 def _has_overflowed(noisy: Array, truth: Array) -> bool:

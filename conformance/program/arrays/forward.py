@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce as fold
+from typing import Any
 
 from conformance.program.arrays import linear_algebra, moving
 from conformance.program.arrays.formulas import formula, from_expr
@@ -81,7 +82,8 @@ def _of_arithmetic(node: Node, given: Tangents) -> Node | None:
         case "/":
             return total([dx and dx / y, dy and -(dy / y * node)])
         case "abs" if dx and x.fmt.kind == "float":
-            return dx * apply("+", apply("sign", x), _kink(apply("==", x, 0), 0.0, x), sparse=True)
+            at_zero = _kink(apply("==", x, 0), 0.0, x, sides=(-1, 1), of_a_norm=node.params.get("of_a_norm"))
+            return dx * apply("+", apply("sign", x), at_zero, sparse=True)
         case "abs" if dx:
             return apply("real", apply("conj", x) * dx) / where(apply("==", node, 0), 1.0, node)
         case op if dx and op in _USUAL_SLOPES:
@@ -112,9 +114,13 @@ def _defined_at_zero(node: Node, at: int, slope: Node) -> Node:
     return slope
 
 
-def _kink(at_kink: Node, slope: Operand, like: Node) -> Node:
-    """The slope at a kink, and 0 elsewhere. Noise runs vary it widely, since the slope of either side is right."""
-    return make("kink", [at_kink, cast(slope, like.fmt.part)], at_kink.shape, like.fmt.part)
+def _kink(at_kink: Node, slope: Operand, like: Node, **params: Any) -> Node:
+    """The slope at a kink, and 0 elsewhere. Noise runs vary it widely, since the slope of either side is right.
+
+    `sides` are those two slopes. Along the axes `shared_along`, the slopes of a subgradient add up to 1.
+    A kink `of_a_norm` is that of a vector of zeros.
+    """
+    return make("kink", [at_kink, cast(slope, like.fmt.part)], at_kink.shape, like.fmt.part, **params)
 
 
 def _of_where(node: Node, if_true: Operand, if_false: Operand) -> Node:
@@ -125,15 +131,16 @@ def _of_where(node: Node, if_true: Operand, if_false: Operand) -> Node:
     branches_meet = apply("==", *condition.operands) & apply("==", a, b)
     other = where(condition, if_false, if_true)
     # Away from the kink, the slope of the unused side may be infinite.
-    change = apply("*", _kink(branches_meet, 0.0, node), other - chosen, zero_wins=True)
+    change = apply("*", _kink(branches_meet, 0.0, node, sides=(0, 1)), other - chosen, zero_wins=True)
     return apply("+", chosen, change, sparse=True)
 
 
 def _of_the_larger(node: Node, given: Tangents) -> Node | None:
     a, b = node.operands
-    at_a_tie = _kink(apply("==", a, b), 0.5, node)
+    tie = apply("==", a, b)
+    shares = (_kink(tie, 0.5, node, sides=sides) for sides in ((0, 1), (1, 0)))
     wins = (a > b, b > a) if node.op == "maximum" else (a < b, b < a)
-    return total(d * where(won, 1.0, at_a_tie) for d, won in zip(given, wins, strict=True) if d)
+    return total(d * where(won, 1.0, share) for d, won, share in zip(given, wins, shares, strict=True) if d)
 
 
 def _of_extreme(node: Node, tangent: Node) -> Node:
@@ -149,7 +156,8 @@ def _of_extreme(node: Node, tangent: Node) -> Node:
 
     hit = apply("==", x, spread(node))
     ties = spread(gathered(cast(hit, INDEX)))
-    share = _kink(hit & (ties > 1), 1 / cast(apply("maximum", ties, 1), x.fmt), node)
+    even = 1 / cast(apply("maximum", ties, 1), x.fmt)
+    share = _kink(hit & (ties > 1), even, node, sides=(0, 1), shared_along=node.params.get("axes"))
     return gathered(tangent * where(ties > 1, share, cast(hit, x.fmt)))
 
 

@@ -105,6 +105,17 @@ def _variance(out: Node, x: Node, name: str, dim: Dims = None, correction: float
     return [apply("sqrt", variance) if "std" in name else variance, formulas.mean(x, _axes(x, dim))]
 
 
+@rule("linalg_vector_norm")
+def _length(out: Node, x: Node, ord: float = 2, dim: Dims = None, **_: Any) -> Node | None:
+    """PyTorch gives a vector of zeros a gradient, where the chain rule through its decomposition gives 0/0."""
+    if ord != 2 or x.fmt.kind != "float" or not x.has_gradient:
+        return None
+    x, axes = widened(cast(x, out.fmt)), _axes(x, dim)
+    squares = reduce("sum", apply("square", x), axes)
+    at_zero = reduce("sum", apply("abs", x, of_a_norm=True), axes)
+    return where(apply("==", stop_gradient(squares), 0), at_zero, apply("sqrt", squares))
+
+
 @rule("prod")
 def _product(out: Node, x: Node, dim: Dims = None, **_: Any) -> Node:
     return reducing.fold(Node.__mul__, widened(cast(x, out.fmt)), _axes(x, dim), 1)
