@@ -34,6 +34,17 @@ def is_doubtful(found: Score, size: int) -> bool:
     return found.judged < size or found.zeros_would_pass or found.in_norm(found.error_squares) > LARGE_ERROR
 
 
+def agrees_with_neither(truth: Allowance, got: Array, as_written: Array) -> bool:
+    """Whether, where the reference overflows, the kernel has a finite value that is neither its own nor the truth."""
+    if truth.left_out is None:
+        return False
+    with np.errstate(all="ignore"):
+        exact, given, own = (x[truth.left_out].astype(truth.value.dtype) for x in (truth.value, got, as_written))
+        exact = np.clip(exact.real, -truth.fmt.largest, truth.fmt.largest) if np.isrealobj(exact) else exact
+        limit = truth.margins(truth.left_out, np.abs(exact))[0]
+        return bool((np.isfinite(given) & (np.abs(given - exact) > limit) & ~(np.abs(given - own) <= limit)).any())
+
+
 def objection(runs: Runs, quantity: int, got: Array, as_written: Array) -> Objection | None:
     truth = runs.truths[quantity]
     if not isinstance(truth, Allowance) or not got.size:

@@ -6,6 +6,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from conformance.comparing.answers import Fault, answer_for
+from conformance.comparing.at_kinks import excuse_norms_of_zeros, objections_at_kinks
 from conformance.comparing.example import Example
 from conformance.comparing.explain import Explainer
 from conformance.comparing.kernel import Kernel
@@ -16,20 +17,19 @@ from conformance.comparing.reference import Reference
 from conformance.comparing.remarks import NOT_WRITTEN
 from conformance.comparing.repeats import worst_of_repeats
 from conformance.comparing.replay import replay_line
-from conformance.comparing.second_opinion import is_doubtful, objection
+from conformance.comparing.second_opinion import Objection, is_doubtful, objection
+from conformance.comparing.slight import is_slight
 from conformance.comparing.verdict import STEADY, Answer, settle
 from conformance.formats import Array
 from conformance.inputs.harder import EXAMPLE, ONE_SIGN, OTHER_COTANGENTS, Variant, other_cotangent, slightly_scaled
 from conformance.judge.compared.places import error_map
-from conformance.judge.compared.scores import Score, ratios, score, small_part, without_fills
-from conformance.oracle.rounding.allowance import Allowance, Choices
+from conformance.judge.compared.scores import Score, ratios, score, small_part
+from conformance.oracle.rounding.allowance import Allowance
 from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Runs
 from conformance.results import ArrayWitness, Finding
 from conformance.tracing.trace import Guard
 
 AGAIN = "called again"
-# On a hard input, a failed test counts only if the result is also off by this much in norm, and so far past a limit.
-HARD_TOLERANCE, HARD_FACTOR = 1e-3, 3
 _GROSS = 10
 _SHAPES_SHOWN = 6
 _NOT_EVERY_CALL = "only a later call fails, as after a race, or when memory is read before it is written"
@@ -56,29 +56,6 @@ def _as_written(setting: Setting, reference: Reference, call: Call) -> list[Arra
     except Exception:
         called = Fault("exception", "")
     return [answer_for(quantity, called, reference)[0] for quantity in reference.quantities]
-
-
-def _is_small(found: Score) -> bool:
-    return found.in_norm(found.error_squares) <= max(HARD_TOLERANCE, found.in_norm(found.variances))
-
-
-def _is_slight(truth: Allowance | Choices, answer: Answer) -> bool:
-    found = answer.score
-    if found.nonfinite or not isinstance(truth, Allowance):
-        return False
-    if max(found.worst, found.spread / found.spread_limit) <= HARD_FACTOR:
-        return True
-    return _is_small(found) and _is_small(without_fills(truth, answer.got) or found)
-
-
-def _agrees_with_neither(truth: Allowance, got: Array, as_written: Array) -> bool:
-    if truth.left_out is None:
-        return False
-    with np.errstate(all="ignore"):
-        exact, given, own = (x[truth.left_out].astype(truth.value.dtype) for x in (truth.value, got, as_written))
-        exact = np.clip(exact.real, -truth.fmt.largest, truth.fmt.largest) if np.isrealobj(exact) else exact
-        limit = truth.margins(truth.left_out, np.abs(exact))[0]
-        return bool((np.isfinite(given) & (np.abs(given - exact) > limit) & ~(np.abs(given - own) <= limit)).any())
 
 
 class Trial:
@@ -126,12 +103,22 @@ class Trial:
         if self._is_example:
             settle(self._runs, answers, self._as_written, changes_nothing, fewest=STEADY, with_poles=values)
         else:
+            excuse_norms_of_zeros(self._runs, {each.quantity: each.got for each in answers})
             settle(self._runs, answers, self._as_written, changes_nothing, fewest=1)
         failed = {answer.quantity for answer in answers if answer.score.fault and not answer.call}
         for answer in answers:
             if not answer.call or answer.quantity not in failed:
                 self._put_on_record(answer, records[answer.quantity])
+        if not self._variant.is_hard:
+            self._judge_kinks([each for each in answers if not each.call and each.quantity not in values], records)
         return bool(answers)
+
+    def _judge_kinks(self, gradients: list[Answer], records: list[Record]) -> None:
+        got = {answer.quantity: answer.got for answer in gradients if not answer.score.fault}
+        objections = objections_at_kinks(self._runs, got, self._as_written, is_example=self._is_example)
+        for answer in gradients:
+            if (found := objections.get(answer.quantity)) and not self._unsteady(found.score):
+                self._object(answer, records[answer.quantity], found)
 
     def _other_calls(self, records: list[Record], answers: list[Answer]) -> list[Answer]:
         """Those of their answers that differ from the first call's."""
@@ -153,7 +140,7 @@ class Trial:
             return True
         if not isinstance(truth, Allowance) or truth.runs < INDEPENDENT_RUNS:
             return False
-        return (self._variant.is_hard and _is_slight(truth, answer)) or not score(
+        return (self._variant.is_hard and is_slight(truth, answer)) or not score(
             truth, answer.got, small_part(truth)
         ).fault
 
@@ -192,7 +179,7 @@ class Trial:
             message = f"the call wrote into {', '.join(changed)}"
             record.add(Finding(kind="mutation", severity="minor", tolerated=True, message=message), self.label)
         if called.spoiled:
-            message = f"the call changed {', '.join(called.spoiled)}, which the reference only reads"
+            message = f"the call changed {', '.join(called.spoiled)}, which the reference leaves alone"
             self._add(record, Finding(kind="mutation", severity="wrong", message=message, array=self._witness("")), "")
 
     def _is_outside_the_domain(self, called: Called | Fault) -> bool:
@@ -216,12 +203,12 @@ class Trial:
             if self._is_example:
                 record.cannot_tell = record.cannot_tell or excuse
             return
-        is_slight = (
+        is_excused = (
             bool(found.fault)
             and self._variant.is_hard
-            and (_is_slight(truth, answer) or self._is_no_worse_than_the_reference(answer))
+            and (is_slight(truth, answer) or self._is_no_worse_than_the_reference(answer))
         )
-        tolerated = not raised.fault or (is_slight and isinstance(truth, Allowance))
+        tolerated = not raised.fault or (is_excused and isinstance(truth, Allowance))
         if tolerated and self._is_overruled(answer, record):
             return
         if not answer.call:
@@ -257,7 +244,7 @@ class Trial:
             return False
         if (own := self._as_written()[answer.quantity]) is None:
             return False
-        if self._is_example and _agrees_with_neither(truth, answer.got, own):
+        if self._is_example and agrees_with_neither(truth, answer.got, own):
             record.cannot_tell = (
                 "the reference as written overflows on the example, and there the kernel agrees neither with it nor "
                 "with the exact answer; use smaller values, or a wider dtype in the reference"
@@ -265,12 +252,15 @@ class Trial:
         found = objection(self._runs, answer.quantity, answer.got, own)
         if not found or self._unsteady(found.score):
             return False
-        finding = self._explainer.at(answer, found.score, found.index)
-        finding.message, finding.array.generator = found.message, self._label(answer.call)  # type: ignore[union-attr]
-        self._add(record, finding, answer.call, found.score)
+        self._object(answer, record, found)
         if not answer.call:
             record.count(self.label, found.score)
         return True
+
+    def _object(self, answer: Answer, record: Record, found: Objection) -> None:
+        finding = self._explainer.at(answer, found.score, found.index)
+        finding.message, finding.array.generator = found.message, self._label(answer.call)  # type: ignore[union-attr]
+        self._add(record, finding, answer.call, found.score)
 
     def _is_no_worse_than_the_reference(self, answer: Answer) -> bool:
         if (own := self._as_written()[answer.quantity]) is None:

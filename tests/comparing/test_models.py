@@ -117,7 +117,7 @@ def test_a_kernel_that_updates_frozen_statistics_fails():
         return y
 
     (finding,) = faults(conformance.compare(kernel, norm, normal((4, 8)), check="forward", vary=()))
-    assert "changed running_mean" in finding.message
+    assert "changed norm.running_mean" in finding.message
 
 
 def test_ones_of_which_the_kernel_may_have_a_copy_give_a_warning():

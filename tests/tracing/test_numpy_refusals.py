@@ -63,15 +63,31 @@ def compiled(ids):
         lambda v, i: v + np.array([math.sin(each) for each in (i / 3).tolist()], np.float32),
         lambda v, i: v + np.exp(TABLE[:, 0][(3 * v).astype(int)] / 1000),
         lambda v, i: v + np.array([math.exp(each) - 1 for each in v]),
-        lambda v, i: v / math.sqrt(sum(each * each for each in v.tolist())),
-        lambda v, i: v * (float((v * v).mean()) - float(v.mean()) ** 2),
-        lambda v, i: v * (complex(v[0]) ** 2).real,
-        lambda v, i: scipy.special.boxcox(v + 2, v.max().item() / 3),
-        lambda v, i: (v, np.float32(math.exp(v[1]))),
     ],
 )
 def test_work_on_values_that_left_the_arrays_is_refused(function):
     assert refused_line(function, (*ARGS, IDS), "the result comes back").startswith("lambda v, i: ")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda v: v / math.sqrt(sum(each * each for each in v.tolist())),
+        lambda v: v * (float((v * v).mean()) - float(v.mean()) ** 2),
+        lambda v: v * (complex(v[0]) ** 2).real,
+        lambda v: scipy.special.boxcox(v + 2, v.max().item() / 3),
+    ],
+)
+def test_one_number_that_python_computes_will_do_for_a_reference_but_cannot_be_diagnosed(function):
+    assert statuses(function, function, ARGS) == {"pass"}
+    assert statuses(lambda v: function(v) * np.float32(1.01), function, ARGS) == {"fail"}
+    with pytest.raises(UsageError, match="the result comes back"):
+        conformance.diagnose(function, ARGS)
+
+
+def test_an_output_that_python_computes_is_refused():
+    with pytest.raises(UsageError, match="no traced operation leads from the arguments to output 1"):
+        conformance.compare(np.sin, lambda v: (v, np.float32(math.exp(v[1]))), ARGS)
 
 
 @pytest.mark.parametrize("check", [lambda f, args: conformance.compare(f, f, args), conformance.diagnose])

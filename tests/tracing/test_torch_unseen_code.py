@@ -58,8 +58,6 @@ UNSEEN = {
     "integers in an operator": lambda x, ids: x[:3] + lookup(ids),
     "a list": lambda x, ids: x + torch.tensor(np.exp(x.tolist()), dtype=x.dtype),
     "a list, rounded": lambda x, ids: x[0] + torch.tensor([round(64 * each) for each in x[0].tolist()]),
-    "a sum of a list": lambda x, ids: x / sum(x[0].tolist()),
-    "math": lambda x, ids: x / math.sqrt(x.var().item()),
     "a thread": lambda x, ids: x + in_a_thread(x.exp),
     "NumPy in a thread": lambda x, ids: x + torch.from_numpy(in_a_thread(lambda: np.exp(x.numpy()))),
     "a capsule": lambda x, ids: x + torch.from_dlpack(to_dlpack(x.exp())),
@@ -78,6 +76,18 @@ def test_it_is_refused(name):
 def test_diagnose_refuses_it_too():
     with pytest.raises(conformance.UsageError, match="outside PyTorch's operators"):
         conformance.diagnose(UNSEEN["integers through NumPy"], arguments())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x / sum(x[0].tolist()), lambda x: x / math.sqrt(x.var().item()), lambda x: x * (float(x.max()) / 127)],
+)
+def test_one_number_that_python_computes_will_do_for_a_reference_but_cannot_be_diagnosed(function):
+    args = arguments()[:1]
+    conformance.assert_matches(lambda x: function(x), function, args, vary=())
+    assert statuses(conformance.compare(lambda x: function(x) * 1.01, function, args, vary=()))[""] == "fail"
+    with pytest.raises(conformance.UsageError, match="outside PyTorch's operators"):
+        conformance.diagnose(function, args)
 
 
 def pooled(x, lengths):

@@ -132,7 +132,7 @@ class Called:
     outputs: list[Any] = field(default_factory=list)  # NumPy's arrays, or Python's numbers
     gradients: dict[int, Array | None] = field(default_factory=dict)  # by leaf
     changed: list[str] = field(default_factory=list)  # what it wrote into
-    spoiled: list[str] = field(default_factory=list)  # the buffers that it changed, and that the reference only reads
+    spoiled: list[str] = field(default_factory=list)  # the buffers that it changed, and that the reference leaves alone
     backward_error: str = ""
 
 

@@ -32,15 +32,13 @@ class TorchState(State):
         wanted = {id(x) for x in (module.parameters() if module is not None else ())}
         wanted |= {id(held.tensor) for held in used if held.tensor.requires_grad}
         # Any other tensor is a constant, unless it is updated, or has to be varied to show whether it is used.
-        wanted |= {
-            id(held.tensor)
-            for held in used
-            if (held in changed or _is_constant(held.tensor)) and not strides_of(held.tensor).may_overlap
-        }
+        constant = [held for held in used if _is_constant(held.tensor)]
+        wanted |= {id(held.tensor) for held in (*changed, *constant) if not strides_of(held.tensor).may_overlap}
         self._held = _without_aliases([held for key, held in self._theirs.tensors.items() if key in wanted])
         self._used = {*self._held, *used}
-        self._only_read = [held for held in used if held not in changed and held.is_buffer]
-        self._buffers: list[Held] = []  # the kernel's that stand for those
+        buffers = {held.name for held in self._theirs.tensors.values() if held.is_buffer}
+        self._left_alone = buffers - {held.name for held in changed}
+        self._buffers: list[Held] = []  # the kernel's of those names
         self._counterparts: list[list[Held]] = [[] for _ in self._held]
         self.arrays = [(held.path, held.tensor) for held in self._held]
         self.updated = [at for at, held in enumerate(self._held) if held in changed]
@@ -51,7 +49,7 @@ class TorchState(State):
         found = counterparts(theirs, list(self._own.tensors.values()))
         # It may get at the reference's own tensor in a way that its code does not show.
         self._counterparts = [found[held] or [held] for held in self._held]
-        self._buffers = [each for held in self._only_read for each in found[held]]
+        self._buffers = [x for x in self._own.tensors.values() if x.is_buffer and x.name in self._left_alone]
         differing = [
             at
             for at, held in enumerate(self._held)
@@ -77,7 +75,7 @@ class TorchState(State):
 
     @contextmanager
     def watching_buffers(self) -> Iterator[list[str]]:
-        """The list then names the kernel's buffers that were changed, although the reference only reads its own."""
+        """The list then names the kernel's buffers that were changed, although the reference leaves its own alone."""
         before, spoiled = [held.current.clone() for held in self._buffers], list[str]()
         yield spoiled
         spoiled += [x.path for x, old in zip(self._buffers, before, strict=True) if not _holds_the_same(old, x.current)]

@@ -73,7 +73,7 @@ def survey(call: Callable[[], Any], holdings: Holdings, arguments: list[Tensor])
             call()
         changed = [x for x in holdings.tensors.values() if saved.has_changed(x.tensor) or _is_replaced(x)]
     used = [held for held in holdings.tensors.values() if held.tensor.untyped_storage() in watcher.used]
-    return used, [held for held in changed if held in used]
+    return used, [held for held in changed if held in used or held.is_buffer]
 
 
 def _is_replaced(held: Held) -> bool:

@@ -13,8 +13,8 @@ _LEAST_GAP = 4
 def fill_threshold(allowance: Allowance) -> float:
     """The size from which a value is a fill, or infinity if none is.
 
-    Fills are the largest values, if the gap that parts them from the rest is far wider than their own range, or vast. Gaps
-    below 1 do not count, so the ones of a saturated softmax are no fill. Beside mere zeros, only one value can be one.
+    Fills are the largest values, if the gap that parts them from the rest is far wider than their own range, or vast.
+    Gaps below 1 do not count, so the ones of a saturated softmax are no fill. Beside mere zeros, a fill has one value.
     """
     with np.errstate(all="ignore"):
         sizes = np.abs(allowance.value)

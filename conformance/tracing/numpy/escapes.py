@@ -37,7 +37,9 @@ def refuse_unseen_work(found: Recording, retrace: Retrace, values: Sequence[Arra
     guards = [guard for guard in found.guards if not _is_branch(guard)]
     for node, new, other in changed(_nudged, [guard for guard in guards if guard.node.fmt.inexact]):
         if not _are_held(new, node.fmt, found, other):
-            raise _refusal(guards, node)
+            found.unseen_number = _refusal(guards, node)
+            if node.size > 1:
+                raise found.unseen_number
     for node, new, other in changed(_halved, guards):
         # Whole numbers are exact. So is one that is made from a count, such as `1 / n`, as much as if n were a size.
         if node.ndim and not _are_held(new[new != np.rint(new)], node.fmt, found, other):

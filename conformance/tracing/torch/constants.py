@@ -113,8 +113,12 @@ def _check_all(first: Run, used: list[Constant], run_with: Callable[[int], Run |
         counts_differ = not first.integers == second.integers == third.integers
         for x in changed:
             is_new = x in thirds and not _agree(thirds[x], x) and not _agree(thirds[x], seconds[x])
-            if is_new and (first.is_data(x) or not counts_differ):
+            if not (is_new and (first.is_data(x) or not counts_differ)):
+                continue
+            if x.values.size > 1 or not any(guard.node.fmt.inexact for guard in first.trace.guards):
                 raise _refusal(first, x)
+            first.trace.unseen_number = _refusal(first, x)
+            used = [each for each in used if each is not x]
     return [x for x in used if x not in seconds or x.storage is not seconds[x].storage]
 
 

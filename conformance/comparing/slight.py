@@ -1,0 +1,21 @@
+"""Which failures on a hard input are only tolerated, because the result is still of use."""
+
+from conformance.comparing.verdict import Answer
+from conformance.judge.compared.scores import Score, without_fills
+from conformance.oracle.rounding.allowance import Allowance, Choices
+
+# On a hard input, a failed test counts only if the result is also off by this much in norm, and so far past a limit.
+HARD_TOLERANCE, HARD_FACTOR = 1e-3, 3
+
+
+def _is_small(found: Score) -> bool:
+    return found.in_norm(found.error_squares) <= max(HARD_TOLERANCE, found.in_norm(found.variances))
+
+
+def is_slight(truth: Allowance | Choices, answer: Answer) -> bool:
+    found = answer.score
+    if found.nonfinite or not isinstance(truth, Allowance):
+        return False
+    if max(found.worst, found.spread / found.spread_limit) <= HARD_FACTOR:
+        return True
+    return _is_small(found) and _is_small(without_fills(truth, answer.got) or found)
