@@ -10,7 +10,7 @@ from conformance.program.arrays.elementwise import wide_dtype
 def ratios_of_choices(choices: Choices, got: Array) -> Array:
     got = got.astype(wide_dtype(choices.fmt))
     is_right = (choices.low <= got) & (got <= choices.high)
-    if choices.is_index:  # one that lies between two that tie points at some other value
+    if choices.is_index and not choices.ties:  # one that lies between two that tie points at some other value
         is_right &= choices.is_open | (got == choices.low) | (got == choices.high)
     unjudged = choices.is_open & ~is_right | np.isnan(choices.low)
     if choices.ties and (others := np.flatnonzero(got != choices.value)).size:
