@@ -17,7 +17,7 @@ from conformance.comparing.reference import Reference
 from conformance.comparing.remarks import NOT_WRITTEN
 from conformance.comparing.repeats import worst_of_repeats
 from conformance.comparing.replay import replay_line
-from conformance.comparing.second_opinion import Objection, is_doubtful, objection
+from conformance.comparing.second_opinion import Objection, agrees_with_neither, is_doubtful, objection
 from conformance.comparing.slight import is_slight
 from conformance.comparing.verdict import STEADY, Answer, settle
 from conformance.formats import Array
@@ -105,10 +105,12 @@ class Trial:
         else:
             excuse_norms_of_zeros(self._runs, {each.quantity: each.got for each in answers})
             settle(self._runs, answers, self._as_written, changes_nothing, fewest=1)
-        failed = {answer.quantity for answer in answers if answer.score.fault and not answer.call}
+        failed = set()
         for answer in answers:
-            if not answer.call or answer.quantity not in failed:
-                self._put_on_record(answer, records[answer.quantity])
+            if answer.quantity not in failed:
+                self._put_on_record(answer, record := records[answer.quantity])
+                if answer.score.fault and record.fails and not answer.call:
+                    failed.add(answer.quantity)
         if not self._variant.is_hard:
             self._judge_kinks([each for each in answers if not each.call and each.quantity not in values], records)
         return bool(answers)
@@ -140,9 +142,9 @@ class Trial:
             return True
         if not isinstance(truth, Allowance) or truth.runs < INDEPENDENT_RUNS:
             return False
-        return (self._variant.is_hard and is_slight(truth, answer)) or not score(
-            truth, answer.got, small_part(truth)
-        ).fault
+        if self._variant.is_hard and is_slight(truth, answer):
+            return True
+        return not score(truth, answer.got, small_part(truth)).fault
 
     def _label(self, call: str) -> str:
         return f"{self.label}, {call}" if call else self.label
@@ -160,7 +162,8 @@ class Trial:
             if fault and fault.kind == "exception" and call.layout:
                 record.result.refused = sorted({*record.result.refused, call.layout})
             elif fault and not (name and (at, fault.kind) in self._first_faults):
-                self._first_faults.update([] if name else [(at, fault.kind)])
+                if not name:
+                    self._first_faults.add((at, fault.kind))
                 finding = Finding(kind=fault.kind, severity="wrong", message=fault.message, array=self._witness(name))
                 self._add(record, finding, name)
             if got is not None and not (name and at in self._unanswered):

@@ -67,6 +67,13 @@ def test_any_fault_counts_in_another_layout(other, kind):
     assert (kind, "the example, transposed in memory") in {(f.kind, f.array.generator) for f in faults(results)}
 
 
+def test_a_tolerated_error_on_the_example_hides_no_fault_of_a_layout():
+    def kernel(x):
+        return torch.fft.ifft(torch.fft.fft(x.relu())).real * (1 if x.is_contiguous() else 2)
+
+    assert verdict(kernel, torch.relu, normal((4, 6), requires_grad=False)) == "fail"
+
+
 def test_a_call_that_breaks_the_device_fails_and_nothing_after_it_is_judged():
     broken = []
 
