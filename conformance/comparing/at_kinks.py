@@ -87,7 +87,8 @@ class _AtKinks:
     def _floors(self, size: Array) -> Array:
         counts, truths = [index.size for index in self._index.values()], self._truths.values()
         units = np.repeat([truth.fmt.eps / 2 for truth in truths], counts)
-        return size * units + np.repeat([least_error(truth.fmt) + small_part(truth) for truth in truths], counts)
+        least = np.repeat([least_error(truth.fmt) + small_part(truth) for truth in truths], counts)
+        return np.asarray(size * units + least)
 
     @property
     def _limit(self) -> Array:

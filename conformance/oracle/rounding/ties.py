@@ -38,7 +38,8 @@ class Origin:
 
 
 def origin_of(output: Node) -> Origin | None:
-    node, steps, largest = output, [], np.iinfo(np.int64).max
+    node, largest = output, np.iinfo(np.int64).max
+    steps: list[Node] = []
     while node.fmt.kind == "int" and node.op in (*_REARRANGEMENTS, "cast"):
         largest = min(largest, node.fmt.integer_range[1])
         if node.op != "cast":
