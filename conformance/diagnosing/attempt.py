@@ -18,6 +18,8 @@ from conformance.diagnosing.conditioning import Conditioning, Verdict, norm
 from conformance.diagnosing.custom_gradients import with_derivatives
 from conformance.diagnosing.edge_inputs import Edge
 from conformance.diagnosing.emulation import Emulation
+from conformance.diagnosing.input_noise import disturbed
+from conformance.diagnosing.meaning import with_literals, with_masks_as_fills, without_wrapping
 from conformance.diagnosing.range_guards import without_range_guards
 from conformance.diagnosing.undefined import WithPoles, origin_of_nan
 from conformance.errors import UsageError
@@ -79,6 +81,8 @@ class Attempt:
         try:
             call = subject.example.call(self.variant.changed)
             reference = Reference(subject.function, subject.example, call, options.checks, options.seed)
+            if reference.trace.unseen_number:
+                raise reference.trace.unseen_number
         except UsageError as error:
             if first and error.__cause__ and is_on_the_first_path():
                 return first
@@ -86,14 +90,15 @@ class Attempt:
         turn = first and false_turn(reference.trace.guards, reference.inputs(self._call_of(reference)))
         if first and turn and is_on_the_first_path():
             return first
-        _lift_range_guards(reference)
+        _take_as_meant(reference, subject.example, self._call_of(reference))
         return reference
 
     def _conditioning(self, model: Model) -> Conditioning:
         inputs, seed = self.reference.inputs(self.call), self.subject.options.seed
-        found = Conditioning(model, inputs, seed)
+        held = _held(inputs, self.subject.example)
+        found = Conditioning(model, inputs, held, seed)
         if self.variant.label == EXAMPLE and _undefined(found) and _work(model.program) < _MOST_FOR_WIDE_RANGE:
-            return Conditioning(model, inputs, seed, widest=True)
+            return Conditioning(model, inputs, held, seed, widest=True)
         return found
 
     def _require_values(self) -> None:
@@ -118,8 +123,6 @@ class Attempt:
         conditioning.is_example, conditioning.is_hard = variant.label == EXAMPLE, variant.is_hard
         if isinstance(variant, Edge) and variant.only is not None:
             conditioning.ignored |= conditioning.truths.keys() - variant.only
-        if variant.is_hard:  # sound code then makes choices among values that have underflowed
-            conditioning.ignored |= {at for at, truth in conditioning.truths.items() if isinstance(truth, Choices)}
 
     def held_to_derivatives(self, calls: Collection[Source]) -> "Attempt":
         """The same run, with a truth that takes these calls' gradients from their forward passes."""
@@ -187,9 +190,19 @@ class Attempt:
         return [value.reshape(-1) for value in values]
 
 
-def _lift_range_guards(reference: Reference) -> None:
-    written = reference.trace.outputs
-    if (outputs := without_range_guards(list(written.values()))) != list(written.values()):
+def _held(inputs: Mapping[Node, Array], example: Example) -> set[Node]:
+    """The arrays that the function holds and does not learn. The cotangents come after the leaves."""
+    pairs = zip(inputs, example.leaves, strict=False)
+    return {node for node, leaf in pairs if not (leaf.argument or example.library.wants_gradient(leaf.original))}
+
+
+def _take_as_meant(reference: Reference, example: Example, call: Call) -> None:
+    written, inputs = reference.trace.outputs, reference.inputs(call)
+    outputs = with_masks_as_fills(
+        list(written.values()), inputs, disturbed(reference.model, inputs, _held(inputs, example))
+    )
+    outputs = without_wrapping(with_literals(without_range_guards(outputs)), inputs)
+    if outputs != list(written.values()):
         reference.trace.outputs = dict(zip(written, outputs, strict=True))
         reference.model = Model(reference.with_outputs(outputs), outputs)
 

@@ -52,6 +52,9 @@ class Causes:
         if (origin := self.attempt.nan_origin) and self.attempt.verdicts[at].is_undefined:
             note = _WITHOUT_A_VALUE.get(origin.op, "gets an input outside its domain")
             return _of_formula({origin.source: 1.0}, [Story(note)])
+        for node in self.attempt.program(at).nodes:
+            if step := node.params.get("wraps_at"):
+                return Cause("formula", [blame_of(step.source, 1.0, f"overflows {step.fmt.name}, and wraps around")])
         suspects = Suspects(self.attempt, at)
         if not self.attempt.verdicts[at].nonfinite and (cause := self._hidden_overflow(at, suspects)):
             return cause

@@ -4,7 +4,7 @@ No formula does better than that, so whatever is far outside it is the fault of 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from conformance.diagnosing.input_noise import DecisionNoise, InputNoise, distur
 from conformance.diagnosing.inverses import inverse_behind, relative_residual
 from conformance.diagnosing.undefined import WithPoles
 from conformance.formats import Array, Format
-from conformance.oracle.rounding.allowance import Allowance, Choices
+from conformance.oracle.rounding.allowance import WORST_FACTOR, Allowance, Choices
 from conformance.oracle.rounding.exact_run import exact_run
 from conformance.oracle.rounding.runs import Model, truth_of
 from conformance.oracle.rounding.sites import is_given
@@ -65,8 +65,11 @@ def norm(values: Array) -> float:
 class Conditioning:
     """The truths on one set of inputs, and how far rounding those inputs moves them."""
 
-    def __init__(self, model: Model, inputs: Mapping[Node, Array], seed: int, *, widest: bool = False) -> None:
+    def __init__(
+        self, model: Model, inputs: Mapping[Node, Array], held: Collection[Node], seed: int, *, widest: bool = False
+    ) -> None:
         self.model, self.inputs, self._seed, self._runs = model, inputs, seed, 0
+        self._held = held
         exact = exact_run(model.program, inputs, WithPoles(), wide=widest)
         self.real, self.unsure = exact.real, exact.unsure
         self.truths = dict(enumerate(map(truth_of, model.program.outputs, exact.values, model.is_index, exact.excess)))
@@ -87,7 +90,7 @@ class Conditioning:
 
     @cached_property
     def _disturbed(self) -> set[Node]:
-        return disturbed(self.model, self.inputs)
+        return disturbed(self.model, self.inputs, self._held)
 
     @cached_property
     def _at_doubled_inputs(self) -> list[Array]:
@@ -134,6 +137,7 @@ class Conditioning:
                 break
             noise = kind(self.model, (self._seed, truth.runs), self._disturbed, self._unit, self._factor)
             flat = self._flat(self.inputs, noise)[at]
+            truth.is_open |= np.isnan(flat)  # an 8-bit float without infinities has overflowed
             flat = np.where(np.isnan(flat), truth.value, flat)
             truth.add(flat, flat)
         count, failing = int(np.count_nonzero(judged)), np.flatnonzero(wrong)
@@ -144,6 +148,8 @@ class Conditioning:
         with np.errstate(all="ignore"):
             size, distance = np.abs(truth.value), distances(truth, got)
             limit, deviation = truth.margins(slice(None), size)
+            # Far out in float64, the squares behind a deviation overflow or vanish.
+            deviation = np.where((deviation > 0) & (deviation < np.inf), deviation, limit / WORST_FACTOR)
             # A harder input may make the truth too large for its dtype. Then infinity is right, and hiding it is not.
             fits = size + deviation <= truth.fmt.largest
             judged = (fits | np.isfinite(distance) | self.is_example) & np.isfinite(limit)

@@ -5,13 +5,12 @@ docs/diagnose.md says which custom gradients are meant to be something else, and
 
 from collections.abc import Collection, Sequence
 
-from conformance.diagnosing.graphs import rebuilt, with_operands
+from conformance.diagnosing.graphs import VIEWS, rebuilt, with_operands
 from conformance.program.arrays import elementwise
 from conformance.program.arrays.node import Node, Source, in_order, placeholder, stop_gradient
 from conformance.program.arrays.operations import STEPS
 
 _OF_JAX = ("custom_jvp_call", "custom_vjp_call")
-_VIEWS = ("reshape", "transpose", "broadcast", "strided")
 _NEUTRAL = {"*": 1, "+": 0}
 
 
@@ -64,7 +63,7 @@ def _differentiated(node: Node) -> list[Node]:
 
 
 def _base(node: Node) -> Node:
-    while node.op in _VIEWS:
+    while node.op in VIEWS:
         node = node.operands[0]
     return node
 

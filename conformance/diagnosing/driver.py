@@ -96,6 +96,7 @@ class Diagnosis:
                 yield Edge(saved.label.replace(EXAMPLE, "the saved inputs"), changed=changed, zero_over_zero_fails=True)
             return
         yield from harder.variants(example.varied, seed, has_cotangents=False)
+        yield from harder.all_zero(example.varied, seed)
         yield from harder.further_shifts(example.varied, seed)
         yield from edges(example, self._first.reference)
 

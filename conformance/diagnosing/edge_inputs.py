@@ -16,8 +16,8 @@ from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.node import Node, in_order
 from conformance.program.arrays.operations import NoValue
 
-# Well inside the range of float32 and bfloat16, though its square is well outside.
-_FAR_EXPONENT = 80
+# By a dtype's least exponent: one that is well inside its range, though twice that is well outside.
+_FAR_EXPONENTS = {-126: 80, -1022: 600}
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ def edges(example: Example, reference: Reference) -> Iterator[Edge]:
         if each.check == "forward" and _has_only_plain_roots(outputs[each.position])
     }
     if roots and (exponents := _far_exponents(example.varied)):
-        scaled = [inputs({}), *(inputs(_scaled(example.varied, each, frozenset()).changed) for each in exponents)]
+        # This test is made in float64, so it keeps to the nearer scales.
+        near = (math.copysign(min(abs(each), _FAR_EXPONENTS[-126] * 2), each) for each in exponents)
+        scaled = [inputs({}), *(inputs(_scaled(example.varied, int(each), frozenset()).changed) for each in near)]
         if fair := frozenset(at for at, output in roots.items() if _is_scale_free(Program([output]), scaled)):
             yield from (_scaled(example.varied, each, fair) for each in exponents)
 
@@ -79,12 +81,12 @@ def _has_only_plain_roots(output: Node) -> bool:
 def _far_exponents(arrays: Sequence[Varied]) -> list[int]:
     """The powers of two that take the example far up, and far down."""
     formats = [format_of(x.values.dtype) for x in arrays]
-    if not arrays or any(fmt.emin != -126 for fmt in formats):
+    if not arrays or not (far := min(_FAR_EXPONENTS.get(fmt.emin, 0) for fmt in formats)):
         return []
     peak = max(np.abs(fmt.widen(x.values)).max(initial=0) for fmt, x in zip(formats, arrays, strict=True))
     if any(x.bounds and any(0 < abs(end) < math.inf for end in x.bounds) for x in arrays):  # a range sets the scale
         return []
-    return [end - math.frexp(peak)[1] for end in (_FAR_EXPONENT, -_FAR_EXPONENT)] if 0 < peak < math.inf else []
+    return [end - math.frexp(peak)[1] for end in (far, -far)] if 0 < peak < math.inf else []
 
 
 def _scaled(arrays: Sequence[Varied], exponent: int, only: frozenset[int]) -> Edge:

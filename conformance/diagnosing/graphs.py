@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from conformance.program.arrays.node import Node, in_order, made_at
 from conformance.program.arrays.operations import SUMS
 
+VIEWS = ("reshape", "transpose", "broadcast", "strided")
+
 
 def with_operands(node: Node, operands: Iterable[Node]) -> Node:
     if (operands := tuple(operands)) == node.operands:

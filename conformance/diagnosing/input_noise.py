@@ -1,6 +1,7 @@
 """The noise that no formula avoids: that of rounding its inputs."""
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import permutations
 
 from conformance.formats import Array
 from conformance.inputs.harder import is_mask
@@ -8,20 +9,49 @@ from conformance.oracle.rounding.noise import Key, Noise
 from conformance.oracle.rounding.runs import Model
 from conformance.oracle.rounding.sites import ORDERINGS, is_given
 from conformance.program.arrays.evaluation import Place
-from conformance.program.arrays.node import Node
+from conformance.program.arrays.node import Node, in_order
+from conformance.program.arrays.operations import STEPS
+
+_FLATTENING = (*STEPS, *ORDERINGS, "maximum", "minimum", "where")
 
 
-def disturbed(model: Model, inputs: Mapping[Node, Array]) -> set[Node]:
-    """Arguments and weights. An array that is filled with one number, or that is added as a mask, is exact."""
+def disturbed(model: Model, inputs: Mapping[Node, Array], held: Collection[Node]) -> set[Node]:
+    """Arguments and weights. An additive mask is exact, and so is a constant or a `held` input that has one number.
+
+    The correction in a straight-through estimator counts too, since its rounding is the accepted price of that form.
+    """
 
     def is_exact(node: Node) -> bool:
-        if node.op == "input":
+        if node.op == "input" and node not in held:
             return is_mask(inputs[node]) and bool((inputs[node] < 0).any())
-        filled = (values := node.params["value"])[values != 0]
+        values = inputs[node] if node.op == "input" else node.params["value"]
+        filled = values[values != 0]
         return bool((filled == filled[:1]).all())
 
     given = (node for node in model.program.nodes if is_given(node) and node.fmt.inexact and node.fmt.bits > 8)
-    return {node for node in given if not is_exact(node)}
+    corrections = (found for node in model.program.nodes if (found := _straight_through_correction(node)))
+    return {node for node in given if not is_exact(node)} | set(corrections)
+
+
+def _straight_through_correction(node: Node) -> Node | None:
+    """The `q - x` of `x + (q - x)`, where `q` is `x` quantised or clamped."""
+    if node.op not in ("+", "-") or not node.fmt.inexact:
+        return None
+    for x, difference in permutations(map(_plain, node.operands)):
+        if difference.op == "-" and x.is_variable and x in (terms := list(map(_plain, difference.operands))):
+            reached = {x}
+            for step in in_order(terms):
+                if not reached.isdisjoint(step.operands):
+                    reached.add(step)
+            if any(step.op in _FLATTENING for step in reached - {x}):
+                return difference
+    return None
+
+
+def _plain(node: Node) -> Node:
+    while node.op in ("stop_gradient", "reshape"):
+        node = node.operands[0]
+    return node
 
 
 class InputNoise(Noise):
@@ -45,10 +75,15 @@ class InputNoise(Noise):
 
 
 class DecisionNoise(InputNoise):
-    """Also disturbs the floats that a comparison, an ordering or a rounding reads, since those must be stored."""
+    """Also disturbs the floats that a comparison, an ordering or a rounding reads, since those must be stored.
+
+    What is too small for their dtype may be zero, so any choice among such values is right.
+    """
 
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
         operand = node.operands[position]
         if operand.fmt.inexact and operand.fmt.bits > 8 and node in self.sites.decisions:
             value = self._disturbed(value, operand, self._key(node, 8 + position, place))
+            lost = operand.fmt.tiny if operand.fmt.emin < -100 else operand.fmt.least  # XLA flushes all but float16
+            value = self.added(value, lost, self._key(node, 16 + position, place))
         return super().read(node, position, value, place)

@@ -15,7 +15,7 @@ from conformance.program.arrays.node import Node, apply, make
 from conformance.program.graph import COMPARISONS
 
 # A bound above this power of the dtype's largest value guards its range: 4096 in float16, and 8e28 in float32.
-_TOP_OF_THE_RANGE = 0.75
+TOP_OF_THE_RANGE = 0.75
 _KEEP_AN_INFINITY = ("+", "-", "*", "/", "neg", "cast", "where", "maximum", "minimum")
 _STEPS_BACK = 6
 
@@ -39,7 +39,7 @@ def _lifted(node: Node) -> Node:
         beyond = [
             apply("abs", step) > step.fmt.largest
             for step in dict.fromkeys(_last_steps(value, _STEPS_BACK))
-            if bound >= step.fmt.largest**_TOP_OF_THE_RANGE
+            if bound >= step.fmt.largest**TOP_OF_THE_RANGE
         ]
         if beyond:
             # With real rounding the value is infinite, and is clamped as it was written.
