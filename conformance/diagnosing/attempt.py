@@ -171,8 +171,19 @@ class Attempt:
 
     @cached_property
     def verdicts(self) -> dict[int, Verdict]:
-        failed = self.subject.failed
-        return {at: self.conditioning.judge(at, got, has_failed=at in failed) for at, got in self.got.items()}
+        judge, failed, quantities = self.conditioning.judge, self.subject.failed, self.reference.quantities
+        values = {
+            at: judge(at, got, is_brief=at in failed)
+            for at, got in self.got.items()
+            if quantities[at].check == "forward"
+        }
+        # Beside stable values, a gradient that loses bits on a hard input is only reported.
+        is_stable = bool(values) and not any(each.fails for each in values.values())
+        is_excused = is_stable and self.variant.is_hard and not self.conditioning.is_strict
+        return {
+            at: values[at] if at in values else judge(at, got, is_brief=is_excused or at in failed)
+            for at, got in self.got.items()
+        }
 
     @property
     def is_undefined(self) -> bool:

@@ -104,14 +104,14 @@ class Conditioning:
     def _flat(self, inputs: Mapping[Node, Array], rounding: Rounding | None) -> list[Array]:
         return [value.reshape(-1) for value in self.model.program.run(inputs, rounding, self.real)]
 
-    def judge(self, at: int, got: Array, *, has_failed: bool = False) -> Verdict:
-        """With no more noise runs than it takes to clear a doubt. Two do for a quantity that fails on other inputs."""
+    def judge(self, at: int, got: Array, *, is_brief: bool = False) -> Verdict:
+        """With no more noise runs than it takes to clear a doubt. With `is_brief`, two will do."""
         if at in self.ignored:
             return Verdict()
         if isinstance(truth := self.truths[at], Choices):
             return self._of_choices(at, truth, got)
         verdict = self._verdict(at, got)
-        for stage in _STAGES[: 1 if has_failed else None]:
+        for stage in _STAGES[: 1 if is_brief else None]:
             if not verdict.fails or (self._runs >= 2 and verdict.excess > 64 / self._runs):
                 break
             self.extend(stage)
