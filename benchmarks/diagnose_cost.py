@@ -25,9 +25,9 @@ def measure(layers, is_faulty):
     torch.manual_seed(0)
     parts = [nn.TransformerEncoderLayer(256, 4, 1024, dropout=0, batch_first=True) for _ in range(layers)]
     parts[layers // 2 : layers // 2] = [Narrow()] * is_faulty
-    start = time.perf_counter()
+    start = time.process_time()
     results = conformance.diagnose(nn.Sequential(*parts), (torch.randn(4, 64, 256, requires_grad=True),), quiet=True)
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     failing = [result for result in results if result.status != "pass"]
     blamed = failing and failing[0].findings[0].blame[0].module
     model = "faulty" if is_faulty else "sound"
@@ -38,7 +38,7 @@ def main():
     if sys.argv[1:2] == ["--one"]:
         measure(*map(int, sys.argv[2:]))
         return
-    print(f"{'layers':6}  {'model':8}{'seconds':>8}{'MB':>8}", flush=True)
+    print(f"{'layers':6}  {'model':8}{'CPU s':>8}{'MB':>8}", flush=True)
     for layers in sys.argv[1:] or ["1", "4", "10"]:
         for is_faulty in "01":
             subprocess.run([sys.executable, __file__, "--one", layers, is_faulty], check=True)
