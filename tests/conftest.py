@@ -1,4 +1,4 @@
-"""The helpers that tests import, and the two ways that a backend's process is started."""
+"""The helpers that tests import, and the fixtures that they share."""
 
 import os
 import sys
@@ -24,3 +24,10 @@ def both_ways(request, tmp_path_factory):
             patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
             patch.delattr(os, "fork", raising=False)
         yield request.param
+
+
+@pytest.fixture(autouse=True)
+def few_repeats(request, monkeypatch):
+    """Looking for races takes most of a small comparison's time, and only the tests marked `races` have one."""
+    if not request.node.get_closest_marker("races"):
+        monkeypatch.setattr("conformance.comparing.repeats.MOST_CALLS", 2)

@@ -99,6 +99,7 @@ def test_a_call_that_breaks_the_device_fails_and_nothing_after_it_is_judged():
 @pytest.mark.parametrize(
     "spoil", [lambda y: y * np.float32(1.01), lambda y: y[1:], lambda y: 1 / 0], ids=["value", "shape", "raise"]
 )
+@pytest.mark.races
 def test_a_fault_of_one_call_in_fifty_is_found(spoil):
     calls = itertools.count(1)
     assert verdict(lambda x: np.exp(x) if next(calls) % 50 else spoil(np.exp(x)), np.exp, (floats(9),)) == "fail"
