@@ -11,7 +11,7 @@ nox.options.default_venv_backend = "venv"
 nox.options.reuse_venv = "yes"
 
 BACKENDS = ("numpy", "scipy", "torch", "jax", "tensorflow", "onnxruntime", "mlx")
-# Results depend on the instruction set, so each library is held to that of the shipped baselines.
+# Results depend on the instruction set, so each library is held to the one that most witnesses of known faults are of.
 # ONNX Runtime and MLX have no such switch.
 AVX2 = {
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",

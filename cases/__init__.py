@@ -1,1 +1,1 @@
-"""Case tables, profiles and shipped baselines."""
+"""Case tables, profiles and the libraries' known faults."""

@@ -1,5 +1,6 @@
 """Reading users' files strictly, and writing ours atomically."""
 
+import json
 import os
 import re
 import sys
@@ -7,7 +8,7 @@ import tempfile
 import threading
 import tomllib
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -90,6 +91,23 @@ def toml_comments(text: str) -> list[str]:
     return [found[0].rstrip() for found in _STRING_OR_COMMENT.finditer(text) if found[0].startswith("#")]
 
 
+def toml_key(name: str) -> str:
+    return name if name.isascii() and name.isidentifier() else toml_value(name)
+
+
+def toml_value(value: object, *, exact: bool = False) -> str:
+    """On one line."""
+    value = msgspec.to_builtins(value)
+    if isinstance(value, dict):
+        pairs = (f"{toml_key(key)} = {toml_value(item, exact=exact)}" for key, item in value.items())
+        return "{ " + ", ".join(pairs) + " }"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(toml_value(item, exact=exact) for item in value)}]"
+    if isinstance(value, float):
+        return repr(value) if exact else f"{value:g}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
 def parse_toml(text: str, path: Path) -> dict[str, Any]:
     outline = toml_outline(text)
     if long_key := _LONG_KEY.search(outline):
@@ -128,6 +146,18 @@ def require_format(found: object, supported: int) -> None:
         raise UsageError(f"`format` must be a whole number from 1, not {found!r}")
     if found > supported:
         raise UsageError(f"format {found} is later than format {supported}, which this release reads; upgrade it")
+
+
+def drop_retired_key(data: object, path: Sequence[str]) -> None:
+    """Migrates parsed data that has a key which today's schema lacks. In its path, `*` stands for every member."""
+    step, *rest = path
+    if step == "*" and isinstance(data, dict | list):
+        for member in data.values() if isinstance(data, dict) else data:
+            drop_retired_key(member, rest)
+    elif isinstance(data, dict) and rest:
+        drop_retired_key(data.get(step), rest)
+    elif isinstance(data, dict):
+        data.pop(step, None)
 
 
 def validate(data: object, schema: type[T]) -> T:

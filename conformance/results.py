@@ -8,7 +8,16 @@ import msgspec
 from msgspec import field
 
 from conformance.errors import UsageError
-from conformance.files import FrozenRecord, Record, naming, read_json, require_format, validate, write_atomically
+from conformance.files import (
+    FrozenRecord,
+    Record,
+    drop_retired_key,
+    naming,
+    read_json,
+    require_format,
+    validate,
+    write_atomically,
+)
 
 FORMAT = 1
 # Of the rules and inputs. It rises whenever a release can find what the one before could not.
@@ -71,6 +80,7 @@ class Mildest(Record, kw_only=True, omit_defaults=True):
     """The failing input of a finding that is nearest to ordinary ones. Its fields mean what a finding's do."""
 
     severity: Severity
+    plainly_wrong: bool = False
     cotangent: Scalar | None = None
     inputs: list[Scalar] = []
     got: Scalar | None = None
@@ -108,6 +118,7 @@ class Finding(Record, kw_only=True):
     length: int | None = None
     array: ArrayWitness | None = None
     mildest: Mildest | None = None  # unless it is the witness, or the finding is tolerated
+    gravest_ordinary: Mildest | None = None  # if some ordinary input fails more gravely than the mildest
     remoteness: float | None = None  # of the mildest input; up to 1, it is ordinary
     least_magnitude: str | None = None  # the least M for which a failing input has all its arguments in [-M, M]
     cells: dict[str, tuple[float, float]] = {}  # grid cell -> worst error, worst error over its budget
@@ -117,8 +128,6 @@ class Finding(Record, kw_only=True):
     # Cell -> its points that no seed moves, how many of them fail, and how many by 2, 4, 8... times their budget.
     tails: dict[str, list[int]] = {}
     tails_in: str = ""  # the layout whose points they count, if it is not the usual one
-    # An earlier revision that would have found something else -> its cells: severity, error, error over budget.
-    earlier: dict[str, dict[str, tuple[Severity, float, float]]] = {}
     standing: Literal["new", "known", "unreviewed", "tolerated"] = "new"
     standing_why: str = ""  # how it compares with the baseline
     reason: str = ""  # from its entry in the baseline, as is `url`
@@ -324,7 +333,7 @@ class Run(Record, kw_only=True):
     command: str = ""
     profile: str = "default"
     baseline: str = ""  # a path, "shipped", or empty for none
-    ungated: list[str] = []  # for each backend whose shipped baseline did not gate in full, why
+    ungated: list[str] = []  # for each backend whose baseline did not gate in full, why
     stale: list[str] = []  # baseline entries that no longer occur
     unmet: list[str] = []  # a sentence on each thing that was asked for by name and is judged nowhere
     scope: Scope = field(default_factory=Scope)
@@ -353,4 +362,5 @@ def read_run(path: Path) -> Run:
         if not isinstance(data, dict) or "format" not in data:
             raise UsageError("not a results file: it has no `format`")
         require_format(data["format"], FORMAT)
+        drop_retired_key(data, ("results", "*", "findings", "*", "earlier"))
         return validate(data, Run)

@@ -2,7 +2,7 @@
 
 import click
 
-from conformance.cli import audit, baseline, compare, diagnose, evaluate, listing, reports, run, search, sweep
+from conformance.cli import audit, baseline, compare, diagnose, evaluate, known, listing, reports, run, search, sweep
 
 
 @click.group(
@@ -14,6 +14,7 @@ from conformance.cli import audit, baseline, compare, diagnose, evaluate, listin
         evaluate.evaluate,
         listing.list_ops,
         baseline.baseline,
+        known.known,
         reports.report,
         reports.diff,
         audit.audit,

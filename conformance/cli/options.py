@@ -63,7 +63,7 @@ judging = _group(
 )
 
 running = _group(
-    click.option("--baseline", metavar="FILE", help="Known findings. Default: the shipped ones."),
+    click.option("--baseline", metavar="FILE", help="Known findings. Default: the library's known faults."),
     click.option("--no-baseline", is_flag=True, help="Every finding fails."),
     click.option("--strict", is_flag=True, help="Unreviewed findings fail too."),
     click.option("--seed", type=int, metavar="N", help="Moves the random fill. Default: 0."),

@@ -233,6 +233,6 @@ def gated(outcome: Outcome, gate: Gate, options: Options, command: str = "") -> 
     is_partial = options.replay is not None
     return Run(
         revision=REVISION, seed=options.seed, command=command, baseline=gate.name, environment=found, quick=is_partial,
-        stale=[] if is_partial else gate.stale(outcome.results, found, "default"), results=outcome.results,
+        stale=[] if is_partial else gate.stale(outcome.results, "default"), results=outcome.results,
         unmet=unmet, complete=outcome.complete,
     )  # fmt: skip

@@ -47,7 +47,8 @@ class FormTrial(ElementwiseTrial):
         budgets = settings.profile.budgets(case.op, case.fmt, case.check)
         wrts = [wrt for wrt in self._op.derivatives(case.check) if not set(wrt) & set(self.positions)]
         quantities = (Quantity(self._op, self.judged_in, case.check, wrt) for wrt in wrts)
-        return [ElementwiseJudge(quantity, budgets, settings.mpmath_only, settings.cache) for quantity in quantities]
+        method = settings.mpmath_only, settings.cache, case.trusts_the_filter
+        return [ElementwiseJudge(quantity, budgets, *method) for quantity in quantities]
 
     @property
     def _result_format(self) -> Format:

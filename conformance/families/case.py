@@ -30,6 +30,11 @@ class Case:
     def id(self) -> str:
         return case_id(self.target.backend, self.target.mode, self.op.name, self.fmt.name, self.check, self.params)
 
+    @property
+    def trusts_the_filter(self) -> bool:
+        """The oracle's float64 filter calls SciPy, which must not vouch for itself."""
+        return self.target.backend != "scipy" or bool(self.target.impl)
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -43,7 +43,8 @@ class ElementwiseCalls:
         op, budgets = cast(Elementwise, case.op), settings.profile.budgets(case.op, case.fmt, case.check)
         wrts = op.derivatives(case.check) if self.only is None else [self.only]
         quantities = (Quantity(op, case.fmt, case.check, wrt) for wrt in wrts)
-        return [ElementwiseJudge(quantity, budgets, settings.mpmath_only, settings.cache) for quantity in quantities]
+        method = settings.mpmath_only, settings.cache, case.trusts_the_filter
+        return [ElementwiseJudge(quantity, budgets, *method) for quantity in quantities]
 
     def call(self, arrangement: Arrangement) -> Call:
         wrt = tuple(judge.quantity.wrt for judge in self.judges if judge.quantity.wrt)

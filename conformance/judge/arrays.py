@@ -71,19 +71,18 @@ class Bound:
         own = rule.raw_ulp if rule.summation is None else rule.summation + 1
         return max(own, (self.budget.rtol or 0.0) / self.fmt.eps)
 
-    def in_ulp(self, got: Array, reference: ArrayReference, *, former: bool = False) -> Array:
-        """With `former`, by the rules of revision 1, which counted every rounding in the type's own eps."""
+    def in_ulp(self, got: Array, reference: ArrayReference) -> Array:
         fmt, rule, magnitude = self.fmt, self._rule, np.abs(reference.exact.hi)
         spacing = self._spacing(reference)
         if rule.summation is not None:
-            allowed = self._of_a_sum(rule.summation, reference, former=former)
+            allowed = self._of_a_sum(rule.summation, reference)
             if self.squared:
                 allowed = _through_the_square(allowed, magnitude, got < magnitude)
             ulps = allowed / spacing
         elif rule.conditioned is not None:
             one, walk = 1 + fmt.eps * (reference.scale / spacing), np.sqrt(reference.count)
             ulps = (rule.conditioned + walk) * one
-            if fmt.narrow and not former:
+            if fmt.narrow:
                 shared = fmt.eps * reference.shared / spacing
                 ulps = np.fmin(ulps, (rule.conditioned + walk * FLOAT32_EPS / fmt.eps) * one + shared)
             ulps = np.fmax(ulps, _drift(reference.count, fmt) * self.constant * (magnitude / spacing))
@@ -95,7 +94,7 @@ class Bound:
     def _spacing(self, reference: ArrayReference) -> Array:
         return self.fmt.ulp(np.abs(reference.exact.hi), reference.exact.lo.real * np.sign(reference.exact.hi.real))
 
-    def _of_a_sum(self, c: float, reference: ArrayReference, *, former: bool) -> Array:
+    def _of_a_sum(self, c: float, reference: ArrayReference) -> Array:
         fmt, g = self.fmt, gamma(c, reference.count, self.fmt, constant=self.constant)
         # Below the normal range a rounding is no longer relative to the value.
         scale = np.fmax(reference.scale, fmt.tiny)
@@ -104,7 +103,7 @@ class Bound:
             g = np.fmax(g, gamma(c, reference.count, fmt, constant=False) + 2 * fmt.eps)
             result = np.fmax(np.abs(reference.exact.hi) ** (2 if self.squared else 1), fmt.tiny)
             in_the_type = RESULT_ROUNDINGS * result + np.fmin(scale, TERM_ROUNDINGS * np.fmax(reference.norm, fmt.tiny))
-            allowed = g * scale if former else np.fmin(g * scale, allowed + fmt.eps / 2 * in_the_type)
+            allowed = np.fmin(g * scale, allowed + fmt.eps / 2 * in_the_type)
         return np.asarray(allowed + CENTRING * fmt.eps * reference.centring + (g * reference.drift) ** 2)
 
     def noise(self, reference: ArrayReference) -> Array:
@@ -134,11 +133,6 @@ class Bound:
                 usual = replace(reference, scale=reference.scale + reference.shifted)
                 lost_as_usual = over & (reference.shifted > 0) & (scores.error <= self.in_ulp(wide, usual))
                 scores.label(lost_as_usual, "small_part", MINOR)
-            if self.fmt.narrow and scores.failing.any():
-                # What revision 1 tolerated as a small part is as good as passed.
-                usual = replace(reference, scale=reference.scale + reference.shifted)
-                former, tolerated = (self.in_ulp(wide, each, former=True) for each in (reference, usual))
-                scores.former_budget = np.where(scores.error <= tolerated, tolerated, former)
         if self.is_sum:
             # Whether a partial sum overflows depends on the order, which is the library's choice.
             scores.leave_out((reference.scale > self.fmt.largest) & (reference.exact.origin != Origin.SPECIAL))

@@ -11,10 +11,10 @@ from conformance.formats import Array, hexadecimal
 from conformance.judge.ordinary import least_magnitude, remoteness
 from conformance.judge.regions import Axis, cell_name
 from conformance.judge.scored import Point, Scored
-from conformance.judge.scores import SLACK, WRONG, over_budget
+from conformance.judge.scores import SLACK, WRONG
 from conformance.judge.shares import counts_over
 from conformance.judge.together import Moments
-from conformance.results import ERROR_CAP, KINDS
+from conformance.results import KINDS
 
 Place = tuple[int, ...] | str  # a cell of each axis, or a label
 Worst = tuple[float, float]  # the greatest error, and the greatest error over its budget
@@ -28,6 +28,11 @@ class MildestPoint(Record):
     point: Point
     severity: int
     least_magnitude: str  # over all the points, in hexadecimal
+    plainly_wrong: bool = False
+
+    @property
+    def gravity(self) -> int:
+        return self.severity + self.plainly_wrong
 
     def merged(self, other: "MildestPoint") -> "MildestPoint":
         least = min(self.least_magnitude, other.least_magnitude, key=float.fromhex)
@@ -45,15 +50,17 @@ class Failures(Record, kw_only=True):
     count: int = 1
     worst: Worst = (0.0, 0.0)
     worst_fixed: Worst | None = (0.0, 0.0)  # of the points that no seed moves, if any fails
-    former: tuple[int, float, float] | None = None  # severity and `worst` by the rules of revision 1, if any fails
     counts_over: list[int] | None = None  # see `shares`
     plainly_wrong: bool = False
     span: list[tuple[str, str]] = []  # for each axis, in hexadecimal
     # None for a label or a failed call, and if some of the points were saved by a release that did not keep it.
     mildest: MildestPoint | None = None
+    gravest_ordinary: MildestPoint | None = None  # the mildest of the gravest ordinary points, if any fails
 
     def absorb(self, other: "Failures") -> None:
         self.mildest = self.mildest and other.mildest and self.mildest.merged(other.mildest)
+        ordinary = filter(None, (self.gravest_ordinary, other.gravest_ordinary))
+        self.gravest_ordinary = min(ordinary, key=lambda each: (-each.gravity, each.rank), default=None)
         if other.rank > self.rank:
             self.rank, self.witness = other.rank, other.witness
         self.count += other.count
@@ -61,9 +68,6 @@ class Failures(Record, kw_only=True):
         self.plainly_wrong |= other.plainly_wrong
         if other.worst_fixed:
             self.worst_fixed = _greater(self.worst_fixed or other.worst_fixed, other.worst_fixed)
-        if other.former:
-            ours = self.former or other.former
-            self.former = max(ours[0], other.former[0]), *_greater(ours[1:], other.former[1:])
         if other.counts_over:
             self.counts_over = [a + b for a, b in zip_longest(self.counts_over or (), other.counts_over, fillvalue=0)]
         pairs = zip(self.span, other.span, strict=True)
@@ -90,24 +94,27 @@ def failures_of(scored: Scored, trial: int, index: Array) -> Failures:
     if not isinstance(scored.where, str) and any(axis.of == "float" for axis in scored.where):
         found.span = [span_of(axis.values[index]) for axis in scored.where]
     if scored.where and not isinstance(scored.where, str):
-        found.mildest = _mildest(scored, scored.where, trial, index)
+        found.mildest, found.gravest_ordinary = _mildest(scored, scored.where, trial, index, far_off)
     if sampling := scored.sampling:
         found.counts_over = counts_over(excess[np.broadcast_to(sampling.fixed, len(scored.scores))[index]]).tolist()
-    unbounded = (error == ERROR_CAP) & np.isfinite(scores.former_budget)
-    if (failed := (scores.former_budget == 0) | (error > scores.former_budget) | unbounded).any():
-        excess = over_budget(error, np.fmax(scores.budget, scores.former_budget))
-        found.former = int(scores.severity[failed].max()), float(error[failed].max()), float(excess[failed].max())
     return found
 
 
-def _mildest(scored: Scored, axes: Sequence[Axis], trial: int, index: Array) -> MildestPoint:
+def _mildest(
+    scored: Scored, axes: Sequence[Axis], trial: int, index: Array, far_off: Array
+) -> tuple[MildestPoint, MildestPoint | None]:
+    """Of all the points, and of the gravest ordinary ones."""
     each = remoteness(axes, index)
-    greatest, total = each.max(axis=0), each.sum(axis=0)
+    greatest, total, severity = each.max(axis=0), each.sum(axis=0), scored.scores.severity[index]
     odd = np.zeros(len(index), bool) if scored.plain is None else ~scored.plain[index]
-    first = np.lexsort((total, greatest, odd, greatest > 1))[0]
-    rank, at = (bool(greatest[first] > 1), bool(odd[first]), float(greatest[first]), float(total[first])), index[first]
-    least = hexadecimal(least_magnitude(axes, index))
-    return MildestPoint(rank, scored.point(trial, int(at)), int(scored.scores.severity[at]), least)
+    least, order = hexadecimal(least_magnitude(axes, index)), np.lexsort((total, greatest, odd, greatest > 1))
+
+    def point(at: int) -> MildestPoint:
+        rank = bool(greatest[at] > 1), bool(odd[at]), float(greatest[at]), float(total[at])
+        return MildestPoint(rank, scored.point(trial, int(index[at])), int(severity[at]), least, bool(far_off[at]))
+
+    ordinary = order[greatest[order] <= 1]
+    return point(order[0]), point(ordinary[(severity + far_off)[ordinary].argmax()]) if ordinary.size else None
 
 
 class Cell(Record, kw_only=True):

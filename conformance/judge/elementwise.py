@@ -45,11 +45,11 @@ class Verdict:
 
 @dataclass
 class Allowance:
-    """In raw ULP, as the columns of `Scores`."""
+    """In raw ULP."""
 
     budget: Array
     noise: Array
-    former_budget: Array
+    past_overflow: Array  # the budget for a complex result of which one part has overflowed, if that is wider
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class ElementwiseJudge:
     budgets: Sequence[Budget]
     mpmath_only: bool = False
     cache: bool = False
+    filtered: bool = True
 
     @property
     def fmt(self) -> Format:
@@ -69,7 +70,7 @@ class ElementwiseJudge:
     def effort(self) -> Effort:
         effort = self.quantity.effort
         by_part = self.quantity.is_complex and self.budgets[0].rounding == "correct"
-        return replace(effort, mpmath=self.mpmath_only, signs=effort.signs or by_part)
+        return replace(effort, filtered=self.filtered, mpmath=self.mpmath_only, signs=effort.signs or by_part)
 
     @property
     def _finest_effort(self) -> Effort:
@@ -144,7 +145,7 @@ class ElementwiseJudge:
                     allowed.noise[here] = budget.noise
                 elif conditioned:
                     found = self._conditioned(budget, take(points, here), exact[here], spacing[here])
-                    allowed.budget[here], allowed.noise[here], allowed.former_budget[here] = vars(found).values()
+                    allowed.budget[here], allowed.noise[here], allowed.past_overflow[here] = vars(found).values()
                 if budget.rtol or budget.atol:
                     tolerance = budget.atol + (budget.rtol or 0.0) * np.fmin(size[here], self.fmt.largest)
                     allowed.budget[here] = np.fmax(allowed.budget[here], tolerance / spacing[here])
@@ -155,7 +156,7 @@ class ElementwiseJudge:
         fmt, quantity, size = self.fmt, self.quantity, np.abs(exact.hi)
         sensitivity = quantity.sensitivity(points, spacing, cache=self.cache)
         sensitivity = np.nan_to_num(sensitivity, nan=np.inf)  # more ULP than a float64 can count
-        former = budget.raw_ulp * (1 + sensitivity)
+        past_overflow = budget.raw_ulp * (1 + sensitivity)
         # The error of a value beyond the format is counted from the format's end, so its allowance must be too.
         larger_part = np.fmax(np.abs(exact.hi.real), np.abs(exact.hi.imag))
         nearness = np.fmin(2.0**fmt.emax / larger_part * 2, 1.0) ** 2
@@ -169,7 +170,7 @@ class ElementwiseJudge:
                 steps = np.where(size[wide] > fmt.largest, 0.0, steps)
                 allowed[wide] = np.fmin(allowed[wide], np.fmax(floor[wide], STEPWISE_MARGIN * steps))
         noise = budget.noise * rounding_noise(size / spacing, sensitivity / fmt.eps, fmt, len(quantity.wrt))
-        return Allowance(allowed, noise, np.where(former > allowed, former, 0.0))
+        return Allowance(allowed, noise, past_overflow)
 
     def _score(
         self, points: Points, got: Array, effort: Effort, every_budget: bool = False
@@ -202,10 +203,10 @@ class ElementwiseJudge:
         index = np.flatnonzero(scores.failing & ~beyond & ~np.isfinite(got))
         if index.size:
             *arguments, cotangent = take(points, index)
-            value = replace(self.quantity, check="forward", wrt=())
-            overflows = np.isinf(value.reference(arguments, ROUGH).exact.rounded(value.result_format))
-            scores.former_budget[index[overflows]] = np.inf
-            overflows &= self.quantity.is_complex
+            overflows = np.zeros(index.size, bool)
+            if self.quantity.is_complex:
+                value = replace(self.quantity, check="forward", wrt=())
+                overflows = np.isinf(value.reference(arguments, ROUGH).exact.rounded(value.result_format))
             slope = np.abs(exact.hi[index]) / np.abs(self.quantity.formats[-1].widen(cotangent))
             # A cotangent may be multiplied in before a factor that brings the product back.
             beyond[index] = overflows | ((cotangent != 1) & (slope > self.fmt.largest / 4))
@@ -215,11 +216,10 @@ class ElementwiseJudge:
         budget = allowance.budget
         if self.fmt.kind == "complex":
             # Once one part has overflowed, the other may be off by a share of the true norm, however large.
-            budget = np.where(np.isinf(got), np.fmax(budget, allowance.former_budget), budget)
+            budget = np.where(np.isinf(got), np.fmax(budget, allowance.past_overflow), budget)
         scores = self._against(got, exact, budget)
         # A subnormal may be flushed, and has too few digits to show a trend.
         scores.noise = np.where(scores.magnitude >= self.fmt.tiny, allowance.noise, 0.0)
-        scores.former_budget = np.fmax(scores.former_budget, allowance.former_budget)
         return scores
 
     def _against(self, got: Array, exact: Exact, allowed: Array) -> Scores:

@@ -116,8 +116,6 @@ def _finding(members: Sequence[tuple[Cell, Failures]]) -> tuple[Finding, Failure
     named = {cell.name: found for cell, found in members}
     worst = {name: _rounded(found.worst) for name, found in named.items()}
     worst_fixed = {name: _rounded(found.worst_fixed) for name, found in named.items() if found.worst_fixed}
-    former = {name: (SEVERITIES[f.former[0]], *_rounded(f.former[1:])) for name, f in named.items() if f.former}
-    unchanged = all(found.former == (found.rank[0], *found.worst) for found in named.values())
     span: list[list[Scalar]] = [
         [f"{float.fromhex(end):.0f}" if of == "integer" else end for end in ends]
         for (_, _, of), ends in zip(first.axes, total.span, strict=False)
@@ -137,7 +135,6 @@ def _finding(members: Sequence[tuple[Cell, Failures]]) -> tuple[Finding, Failure
         cells=worst,
         seed_cells={name: worst_fixed.get(name) for name in worst if worst_fixed.get(name) != worst[name]},
         plainly_wrong=total.plainly_wrong,
-        earlier={} if unchanged else {"1": former},
     )
     if total.mildest:
         finding.remoteness = round_up(total.mildest.rank[2], 4)

@@ -1,17 +1,22 @@
-"""Which inputs are ordinary, and how far from that the others lie. No verdict depends on it."""
+"""Which inputs are ordinary, and how far from that the others lie."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from conformance.formats import Array
-from conformance.judge.regions import Axis
+from conformance.judge.regions import Axis, is_of_the_grid, least_in
 
 # An ordinary value is zero, or has a magnitude between these.
 LEAST, MOST = 1e-6, 20.0
 MOST_INTEGER = 2.0**16
 # How the label of a whole array of such values begins.
 LABEL = "ordinary"
+# How the labels of arrays begin whose values are chosen to be hard.
+EXTREME_LABELS = (
+    *("huge", "tiny", "non-finite", "large mean", "cancelling", "mixed magnitudes", "ill-conditioned", "singular"),
+    *("huge arguments", "results that the standards leave open"),
+)
 # Beyond that of any finite number.
 _OF_INFINITY, _OF_NAN = 1e3, 2e3
 
@@ -26,6 +31,11 @@ def is_ordinary(where: Sequence[Axis] | str) -> Array | bool:
         return where.startswith(LABEL)
     sizes = ((np.abs(axis.values), _most(axis)) for axis in where)
     return np.asarray(np.all([(size <= most) & ((size >= LEAST) | (size == 0)) for size, most in sizes], axis=0))
+
+
+def may_be_ordinary(cell: str) -> bool:
+    """Of a cell of the grid, or of a label."""
+    return least_in(cell) <= MOST if is_of_the_grid(cell) else cell.partition(", ")[0] not in EXTREME_LABELS
 
 
 def remoteness(axes: Sequence[Axis], index: Array) -> Array:

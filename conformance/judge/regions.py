@@ -139,8 +139,19 @@ def describe(names: Sequence[str], cells: Iterable[tuple[int, ...]]) -> str:
     return " or ".join(", ".join(box) or ANYWHERE for box in boxes)
 
 
-_CELL = re.compile(r"[\w.]+:\d+( [\w.]+:\d+)*")
+_CELL = re.compile(r"[\w.]+:\d\d?( [\w.]+:\d\d?)*")
 _ARGUMENT = re.compile(r"(?<![\w^.])(?!inf\b|is\b|nan\b)[^\W\d][\w.]*")
+
+
+def is_of_the_grid(cell: str) -> bool:
+    """Any other cell is a label."""
+    return bool(_CELL.fullmatch(cell))
+
+
+def least_in(cell: str) -> float:
+    """Each point in this cell of the grid has an argument at least this large. NaN counts as infinite."""
+    band = max(at - BANDS if at >= BANDS else BANDS - 1 - at for at in _read_cell(cell).values())
+    return (0.0, *EDGES)[min(band, len(EDGES))]
 
 
 def region_of(cells: Iterable[str]) -> str:

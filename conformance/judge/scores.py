@@ -38,7 +38,6 @@ class Scores:
     size: Array  # |exact| in ULP; 0 unless it rounds to a finite value other than zero
     lean: Array  # got less the rounded exact value, counted away from zero
     noise: Array  # the standard deviation that a sound kernel's error may have; 0 keeps a point out of joint tests
-    former_budget: Array  # that of revision 1, where it was wider; else 0
 
     def __len__(self) -> int:
         return len(self.kind)
@@ -112,12 +111,12 @@ def signed_error(got: Array, exact: Exact, fmt: Format, spacing: Array) -> Array
 
 
 def _for_joint_tests(got: Array, want: Array, magnitude: Array, spacing: Array) -> list[Array]:
-    """The last four columns of scores. Equal values all round one way, so the lean is from the rounded value."""
+    """The last three columns of scores. Equal values all round one way, so the lean is from the rounded value."""
     telling = np.isfinite(want) & (want != 0) & np.isfinite(magnitude)
     direction = np.conj(want) / magnitude if np.iscomplexobj(want) else np.sign(want)
     lean = ((got - want) * direction).real / spacing
     size = np.where(telling, magnitude / spacing, 0.0)
-    return [size, np.where(telling & np.isfinite(lean), lean, 0.0), *np.zeros((2, len(got)))]
+    return [size, np.where(telling & np.isfinite(lean), lean, 0.0), np.zeros(len(got))]
 
 
 def score_real(got: Array, exact: Exact, fmt: Format, budget: ArrayLike) -> Scores:
@@ -148,8 +147,6 @@ def score_real(got: Array, exact: Exact, fmt: Format, budget: ArrayLike) -> Scor
     # Where all below 1 is subnormal, as in 4 bits, a flush would excuse zeros for the whole of an op such as tanh.
     if fmt.tiny < 1:
         scores.label(flushed, "flush", MINOR)
-    else:
-        scores.former_budget[flushed] = ERROR_CAP
     scores.leave_out(~exact.known)
     if not fmt.has_infinity:
         scores.leave_out(np.isinf(want) | (np.isnan(want) & (not fmt.has_nan)))
@@ -200,7 +197,7 @@ def score_discrete(got: Array, want: Array, judged: ArrayLike = True) -> Scores:
     distance = np.where(differs, np.maximum(np.abs(got.astype(np.float64) - want.astype(np.float64)), 1.0), 0.0)
     kind = (differs * KIND["accuracy"]).astype(np.uint8)
     everywhere = np.ones(got.shape, bool)
-    budget, *rest = np.zeros((6, *got.shape))
+    budget, *rest = np.zeros((5, *got.shape))
     scores = Scores(everywhere, distance.copy(), budget, kind, np.full(got.shape, WRONG), distance, magnitude, *rest)
     scores.leave_out(~np.broadcast_to(np.ravel(judged), got.shape))
     return scores

@@ -40,8 +40,6 @@ class Tally(Record, kw_only=True, omit_defaults=True):
     marks: dict[int, Mark] = {}  # for a curve that is drawn at the end: the highest point of each stretch of inputs
     histogram: dict[int, int] = {}  # points by a sweep's bins of error
     trial: int = 0  # the number of the call whose points are being added
-    # Whether revision 1 would have given the case up by now.
-    past_former_end: bool = False
 
     @property
     def not_judged(self) -> int:
@@ -73,18 +71,16 @@ class Tally(Record, kw_only=True, omit_defaults=True):
         changes = (np.diff(codes[order]) != 0) | (np.diff(scores.kind[order]) != 0)
         for members in np.split(order, np.flatnonzero(changes) + 1):
             found = failures_of(scored, self.trial, failing[members])
-            found.former = None if self.past_former_end else found.former
             self._cell(scored.wrt, grid, codes[members[0]]).add_failures(found)
 
     def fail_call(
         self, kind: str, where: Sequence[Axis] | str, witness: Point, *, wrt: tuple[int, ...] = (), cause: str = ""
     ) -> None:
         """A failure that is not one of values: a crash, a wrong shape, a changed input."""
-        grid, former = Grid(where), None if self.past_former_end else (WRONG, 0.0, 0.0)
-        witness = structs.replace(witness, trial=self.trial)
+        grid, witness = Grid(where), structs.replace(witness, trial=self.trial)
         codes, counts = np.unique(grid.codes(slice(None), 1), return_counts=True)
         for code, points in zip(codes.tolist(), counts.tolist(), strict=True):
-            found = Failures(kind=kind, cause=cause, rank=(WRONG, True, 0.0), witness=witness, former=former)
+            found = Failures(kind=kind, cause=cause, rank=(WRONG, True, 0.0), witness=witness)
             cell, found.count = self._cell(wrt, grid, code), int(code == codes[0])
             if grid.axes and cause:
                 found.counts_over = [points]
@@ -132,7 +128,8 @@ class Tally(Record, kw_only=True, omit_defaults=True):
     def witnesses(self) -> Iterator[Point]:
         """Every point that may yet have to be explained."""
         yield from (found.witness for _, found in self.failures())
-        yield from (found.mildest.point for _, found in self.failures() if found.mildest)
+        for _, found in self.failures():
+            yield from (each.point for each in (found.mildest, found.gravest_ordinary) if each)
         yield from (cell.moments.witness for cell in self.cells.values() if cell.moments)
 
     @property

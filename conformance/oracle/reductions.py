@@ -366,7 +366,8 @@ def overflows(function: str, x: Array, fmt: Format) -> Array:
     least, greatest = map(float, fmt.integer_range)
     with np.errstate(all="ignore"):
         estimate = _MODULAR[function](x.astype(np.float64), axis=1)
-    return np.asarray((estimate >= greatest) | (estimate < least))
+    # In float64, a total just below the least int64 rounds onto it.
+    return np.asarray((estimate >= greatest) | (estimate < least) | (estimate == -(2.0**63)))
 
 
 def reference(

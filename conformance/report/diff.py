@@ -3,14 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Literal, get_args
 
 from conformance.catalog.tables import load_catalog
 from conformance.inputs.elementwise import QUICK_SHARE
 from conformance.judge.baselines.entries import CAP_OVER_WORST, entry_for, in_budgets
 from conformance.judge.baselines.regression import BY_SIZE, Leniency, Regression, regression
-from conformance.judge.baselines.revisions import result_as_of
 from conformance.judge.scores import SLACK
 from conformance.report import compared, ordinary, overview
 from conformance.report.findings import beyond_measure, extent, gist, gravity, region_text, standing
@@ -43,7 +41,7 @@ class Diff:
     changes: list[Change]
     differences: list[tuple[str, str, str]]  # of the set-up: what, old, new
     compared: int  # cases that both runs have
-    loose: bool = False  # some were compared across seeds, CPUs or ranges
+    loose: bool = False  # some were compared across seeds, CPUs, ranges or revisions
     own_code: tuple[str, ...] = ()  # what `--impl` named in the new run
     environment: Environment | None = None  # of the new run
     runs: tuple[str, str] = ("", "")  # what each run checked, and its file where that is known
@@ -67,19 +65,17 @@ def compare(old: Run, new: Run, files: tuple[str, str] = ("", "")) -> Diff:
             continue
         same_inputs = _inputs(old, before[key]) == _inputs(new, result)
         loose = not same_inputs or _machine(old, result.backend) != _machine(new, result.backend)
+        loose |= old.revision != new.revision
         was_sound = (result.backend, result.op, result.dtype) not in inaccurate
         any_loose |= loose and not (result.compared and was_sound)
-        between = partial(
-            compare_results, same_inputs=same_inputs, loose=loose, thinned=old.quick != new.quick, was_sound=was_sound
-        )
-        change = between(before[key], result)
-        if old.revision != new.revision:
-            common = min(old.revision, new.revision)
-            alike = between(*(result_as_of(common, each) for each in (before[key], result)))
-            if not (change and change.category == "worse"):
-                change = alike and replace(alike, result=result)
-            elif not (alike and alike.category == "worse"):
-                change = replace(change, category="unreviewed")
+        change = compare_results(
+            before[key], result, same_inputs=same_inputs, loose=loose, thinned=old.quick != new.quick,
+            was_sound=was_sound,
+        )  # fmt: skip
+        # With the same answers, only the rules can have changed.
+        same_answers = bool(result.digest) and result.digest == before[key].digest
+        if change and change.category == "worse" and old.revision != new.revision and same_answers:
+            change = replace(change, category="unreviewed")
         if change:
             changes.append(change)
     for key, result in before.items():

@@ -9,7 +9,7 @@ from conformance.report.text import columns, counted, markdown, markdown_code, m
 
 TITLES: dict[Category, str] = {
     "worse": "Worse",
-    "unreviewed": "Unreviewed: the older release could not find it, so run the old code with this one to compare",
+    "unreviewed": "Unreviewed: the answers are the same, and only the rules of conformance have changed",
     "better": "Better",
     "drifted": "Drifted, but not enough to fail",
     "appeared": "Appeared",

@@ -8,12 +8,11 @@ from functools import lru_cache
 
 from conformance.formats import FORMATS
 from conformance.judge.ordinary import LABEL, LEAST, MOST, MOST_INTEGER
-from conformance.judge.regions import BANDS, EDGES
+from conformance.judge.regions import is_of_the_grid, least_in
 from conformance.report import words
 from conformance.report.text import amount, number
 from conformance.results import Finding, Result, Scope
 
-_CELL = re.compile(r"[\w.]+:\d\d?( [\w.]+:\d\d?)*")
 RANGE = f"--range -{MOST:g} {MOST:g}"
 
 
@@ -54,7 +53,7 @@ def needs(result: Result, finding: Finding) -> tuple[Need, ...]:
     # "spread" is labelled as of mixed magnitudes, but stays among the ordinary ones.
     if result.compared or (finding.array and finding.array.generator == "spread"):
         return ()
-    if finding.remoteness is None and not any(map(_CELL.fullmatch, finding.cells)) and not finding.span:
+    if finding.remoteness is None and not any(map(is_of_the_grid, finding.cells)) and not finding.span:
         return _each(map(_of_label, finding.region.split(" or ")))
     layouts = (_of_layout(each.layout or "") for each in (finding, finding.mildest or finding))
     return _each(layouts) or _each([_of_values(result, finding)])
@@ -122,12 +121,10 @@ def spans(finding: Finding) -> list[tuple[float, float] | None]:
 
 @lru_cache(maxsize=2**12)
 def _least_in(cell: str) -> float:
-    if not _CELL.fullmatch(cell):
+    if not is_of_the_grid(cell):
         need = _of_label(cell)
         return math.inf if need is NON_FINITE else math.nextafter(MOST, math.inf) * (need in _BEYOND)
-    places = (int(axis.partition(":")[2]) for axis in cell.split())
-    band = max(at - BANDS if at >= BANDS else BANDS - 1 - at for at in places)
-    return (0.0, *EDGES)[min(band, len(EDGES))]
+    return least_in(cell)
 
 
 def options_for(needed: Iterable[Need]) -> list[str]:

@@ -130,7 +130,9 @@ def backends(run: Run) -> list[str]:
 
 
 def settings(run: Run) -> str:
-    baseline = {"": "no baseline", "shipped": "shipped baseline"}.get(run.baseline, f"baseline {run.baseline}")
+    baseline = {"": "no baseline", "shipped": "the library's known faults"}.get(
+        run.baseline, f"baseline {run.baseline}"
+    )
     if compared.is_comparison(run):  # It has no profile, and only a replay has fewer inputs.
         return f"{baseline}, seed {run.seed}" + ", only the replayed inputs" * run.quick
     # A search and a sweep have inputs of their own, not fewer.

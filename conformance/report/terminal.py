@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from conformance.judge.baselines.gate import NEWER, WITHIN_SLACK
+from conformance.judge.baselines.gate import NEWER, SHIPPED, WITHIN_SLACK
 from conformance.report import compared, diagnosed, overview, words
 from conformance.report.causes import Cause, also
 from conformance.report.findings import (
@@ -102,10 +102,11 @@ def _resolutions(run: Run) -> list[str]:
 
 def _newer(run: Run, saved: str) -> list[str]:
     count = sum(f.standing == "unreviewed" and NEWER in f.standing_why for r in run.results for f in r.findings)
-    file = "FILE" if run.baseline in ("", "shipped") else shlex.quote(run.baseline)
+    if not count:
+        return []
     what = counted(count, "finding is", "findings are")
-    how = f"`conformance baseline {saved} --out {file}`"
-    return [f"{what} beyond what the baseline's release could find; review, then record with {how}."] * bool(count)
+    how = f"`conformance baseline {saved} --out {shlex.quote(run.baseline)}`"
+    return [f"{what} in cases that the baseline's release did not try; review, then record with {how}."]
 
 
 def _labelled(rows: Sequence[Row]) -> list[str]:
@@ -225,9 +226,9 @@ def _notes(run: Run) -> list[str]:
 
 def _spared(run: Run) -> list[str]:
     count = sum(f.standing == "known" and WITHIN_SLACK in f.standing_why for r in run.results for f in r.findings)
-    return [f"The baseline is of another seed or CPU, and only that lets {counted(count, 'finding')} pass."] * bool(
-        count
-    )
+    if not count:
+        return []
+    return [f"The baseline is of another seed, CPU or release, and only that lets {counted(count, 'finding')} pass."]
 
 
 def _what_was_compared(run: Run) -> list[str]:
@@ -311,5 +312,5 @@ def _stale(run: Run, saved: str) -> list[str]:
     if not run.stale:
         return []
     title = counted(len(run.stale), "baseline entry no longer occurs", "baseline entries no longer occur")
-    file = "FILE" if run.baseline in ("", "shipped") else shlex.quote(run.baseline)
+    file = "FILE" if run.baseline == SHIPPED else shlex.quote(run.baseline)
     return [f"{title}; drop with `conformance baseline {saved} --prune {file}`:", *_some(run.stale, len(run.stale))]

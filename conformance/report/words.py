@@ -8,8 +8,8 @@ from conformance.report.text import amount
 MEANINGS = {
     "pass": "no finding, or only tolerated ones",
     "fail": "a finding that neither the baseline nor the profile accepts",
-    "known": "a real fault that the baseline already lists, so it does not fail the run",
-    "unreviewed": "a fault that the baseline cannot rule on, as after an upgrade; it fails only under --strict",
+    "known": "a real fault that is already listed, so it does not fail the run",
+    "unreviewed": "a fault that is not listed, but may not be new; it fails only under --strict",
     "tolerated": "a departure that the profile accepts, such as flushing tiny values to zero",
     "unsupported": "the code does not offer this case, so nothing was judged",
     "error": "the case could not be judged",

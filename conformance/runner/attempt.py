@@ -11,7 +11,7 @@ from conformance.backends.protocol import Failure, NoGradient, Outcome, Values
 from conformance.families.case import Case, Context, Explainer, Outputs, Trial
 from conformance.judge.scored import Point, Scored
 from conformance.judge.tally import Tally
-from conformance.runner.outcome import as_expected, cause_of, faults_of, spoil_the_values
+from conformance.runner.outcome import as_expected, cause_of, faults_of
 
 # How many calls may go into telling the inputs on which a kernel raises from the rest.
 MAX_PARTS = 128
@@ -61,7 +61,6 @@ class Attempt:
         outcome, tally = self._call(trial), self.tally
         if isinstance(outcome, Values):
             had_values = self.take(trial, outcome)
-            tally.past_former_end = spoil_the_values(faults_of(trial.call, outcome, trial.expect))
             if had_values and self.case.target.impl and tally.missing:
                 self._require_gradients(trial, outcome)
             return had_values
@@ -94,7 +93,6 @@ class Attempt:
         for trial, outcome in narrowed or [(whole, failure)]:
             self.take(trial, outcome)
         self._failed_parts = [trial for trial, _ in narrowed]
-        self.tally.past_former_end = True
         for trial, outcome in done:
             if not any(trial is other for other, _ in alike):
                 self.take(trial, outcome)
@@ -120,19 +118,16 @@ class Attempt:
             elif arrays is None:
                 tally.leave_out(_points(trial), "the call gave no values that can be compared")
             else:
-                self._score(trial, outcome, arrays, spoilt=spoil_the_values(faults))
+                self._score(trial, outcome, arrays)
                 self._score_second(trial, outcome)
         known = self.explainers | {tally.trial: trial.explain}
         self.explainers = {point.trial: known[point.trial] for point in tally.witnesses()}
         return arrays is not None
 
-    def _score(self, trial: Trial, outcome: Values, arrays: Outputs, *, spoilt: bool) -> None:
-        tally, before = self.tally, self.tally.past_former_end
-        tally.past_former_end |= spoilt
-        for scored in trial.score(arrays, tally):
-            tally.add(scored)
+    def _score(self, trial: Trial, outcome: Values, arrays: Outputs) -> None:
+        for scored in trial.score(arrays, self.tally):
+            self.tally.add(scored)
             self.on_scored(scored)
-        tally.past_former_end = before
         self.result_dtype = self.result_dtype or outcome.declared_dtype or trial.expect[0][0].name
         for array in outcome.arrays:
             self.digest.update(b"" if isinstance(array, NoGradient) else array.tobytes())
@@ -143,7 +138,7 @@ class Attempt:
             return
         second = replace(outcome, arrays=outcome.second)
         if (arrays := as_expected(second, trial.expect)) is not None:
-            self._score(trial, second, arrays, spoilt=False)
+            self._score(trial, second, arrays)
 
     def _require_gradients(self, trial: Trial, outcome: Values) -> None:
         """Code that silently leaves a gradient out trains wrongly. Code with none has none to offer, unless asked."""
@@ -151,13 +146,11 @@ class Attempt:
         gives_some = case.check == "grad" and not all(isinstance(value, NoGradient) for value in outcome.arrays)
         if not gives_some and case.check not in self.context.settings.asked.checks:
             return
-        before, tally.past_former_end = tally.past_former_end, tally.past_former_end or not gives_some
         for wrt, value in zip(trial.call.wrt, outcome.arrays, strict=True):
             if isinstance(value, NoGradient) and not value.refused and f"wrt {list(wrt)}" in tally.refused:
                 message = f"gave no derivative for {case.op.argument_names[wrt[-1]]}, on which the result depends"
                 tally.fail_call("no_gradient", trial.label, Point(message=message), wrt=wrt)
                 self.explainers[tally.trial] = trial.explain
-        tally.past_former_end = before
 
 
 def _points(trial: Trial) -> int:

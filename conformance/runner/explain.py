@@ -29,8 +29,9 @@ def explained_findings(
     def at_its_mildest(finding: Finding, mildest: MildestPoint) -> Mildest | None:
         point, severity = mildest.point, SEVERITIES[mildest.severity]
         there = structs.replace(
-            finding, severity=severity, error=point.error, budget=point.budget, message=point.message
-        )
+            finding, severity=severity, plainly_wrong=mildest.plainly_wrong, error=point.error, budget=point.budget,
+            message=point.message,
+        )  # fmt: skip
         try:
             there = filled(there, explain(there, point))
         except OracleError:  # The verdict rests on the worst point, so this one is only left unshown.
@@ -45,6 +46,8 @@ def explained_findings(
             witness.why, witness.eval_arguments = "on average, for a sound kernel", None
         if (mildest := failures.mildest) and mildest.point.values != failures.witness.values and not finding.tolerated:
             finding.mildest = at_its_mildest(finding, mildest)
+        if mildest and (gravest := failures.gravest_ordinary) and gravest.gravity > mildest.gravity:
+            finding.gravest_ordinary = at_its_mildest(finding, gravest)
         explained.append(filled(finding, witness))
     return explained
 

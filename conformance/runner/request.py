@@ -131,7 +131,10 @@ class Request:
         options = self.options
         own = Path(options.baseline) if options.baseline else SHIPPED
         with options.blaming("baseline"):
-            gate = Gate(None if options.no_baseline else own, strict=options.strict, scope=self.settings.scope)
+            gate = Gate(
+                None if options.no_baseline else own, strict=options.strict, scope=self.settings.scope,
+                own_budgets=options.profile != "default" or options.max_ulp is not None,
+            )  # fmt: skip
         gate.check_modes({t.backend: registry.modes(t.backend) for t in self.selection.targets})
         return gate
 

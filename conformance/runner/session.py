@@ -95,9 +95,9 @@ class Session:
             command=self.command,
             profile=profile,
             baseline=self.gate.name if self.gate.applies(results, self.environment) else "",
-            ungated=self.gate.ungated(results, self.environment),
-            stale=[] if quick else self.gate.stale(results, self.environment, profile),
-            notes=[*self.notes, *self._unused_ranges(results), *self.gate.notes(results, self.environment)],
+            ungated=self.gate.ungated(results),
+            stale=[] if quick else self.gate.stale(results, profile),
+            notes=[*self.notes, *self._unused_ranges(results), *self.gate.notes(results)],
             environment=self.environment,
             results=results,
         )

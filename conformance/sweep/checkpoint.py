@@ -6,7 +6,7 @@ import msgspec
 
 from conformance.backends.protocol import Target
 from conformance.errors import UsageError
-from conformance.files import Record, naming, read_text, require_format, validate, write_atomically
+from conformance.files import Record, drop_retired_key, naming, read_text, require_format, validate, write_atomically
 from conformance.judge.tally import Tally
 from conformance.results import MAX_RESULTS_BYTES, Result
 from conformance.sweep.conditions import Conditions
@@ -18,6 +18,13 @@ NAME = "sweep-checkpoint.json"
 # Another release's checkpoint stays under this name until the sweep ends, if not all of it was kept.
 OLD_NAME = "sweep-checkpoint.old.json"
 CODE = "the code of conformance"
+# Up to revision 3, these said what the rules of revision 1 would have found.
+_RETIRED = (
+    ("results", "*", "findings", "*", "earlier"),
+    ("progress", "ledgers", "*", "broken_calls", "*", "earlier"),
+    ("progress", "tallies", "*", "past_former_end"),
+    ("progress", "tallies", "*", "cells", "*", "failures", "*", "former"),
+)
 
 
 class Progress(Record):
@@ -77,6 +84,8 @@ def load(path: Path, settings: dict[str, str]) -> Checkpoint | None:
         data = msgspec.json.decode(read_text(path, MAX_RESULTS_BYTES))
         with naming("it is no checkpoint that this release reads"):
             require_format(data.get("format") if isinstance(data, dict) else None, FORMAT)
+            for key in _RETIRED:
+                drop_retired_key(data, key)
             checkpoint = validate(data, Checkpoint)
     except (msgspec.DecodeError, RecursionError) as error:
         raise refusal(path, f"it is damaged ({error})") from None

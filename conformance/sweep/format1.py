@@ -4,13 +4,14 @@ Today's settings are printed in that way. Where a digest matches, it is known wh
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
 from conformance.catalog.op import Op
 from conformance.families.case import Case
-from conformance.files import read_toml, shipped
+from conformance.files import read_toml
 from conformance.formats import expand_dtypes
 from conformance.judge.profile import Profile
 from conformance.sweep.conditions import Conditions, given_keys, judged_format, limits, tolerated
@@ -73,7 +74,7 @@ def _printed(op: Op) -> str:
 
 def _profiles(profile: Profile) -> Iterator[tuple[tuple[str, ...], list[Rule]]]:
     """What it may have been then: a shipped profile, followed by the user's own rules and that of --max-ulp."""
-    released = read_toml(shipped("released") / "profiles-revision1.toml")
+    released = read_toml(Path(__file__).with_name("format1_profiles.toml"))
     today = [{key: value for key, value in given_keys(rule).items() if key in _BUDGET} for rule in profile.rules]
     for name, base in released.items():
         written = base["budget"] if name == "default" else released["default"]["budget"] + base["budget"]

@@ -126,7 +126,8 @@ class ElementwiseSubject(Subject):
         super().__init__(case, context)
         self.op = cast(Elementwise, case.op)
         self._sample = self._trial([np.ones(1, case.fmt.dtype)] * len(self.op.argument_names))
-        self.judges = judge, *_ = self._sample.judges
+        # Without the filter, billions of points would take days.
+        self.judges = judge, *_ = [replace(each, filtered=True) for each in self._sample.judges]
         self.quantity, self.fmt, self.budgets = judge.quantity, judge.fmt, judge.budgets
         self.wrts = [each.quantity.wrt for each in self.judges]
         self.limits, self.direction = properties.result_limits(judge), properties.direction(judge)

@@ -37,17 +37,13 @@ def test_zeros_a_doubled_result_and_an_error_of_the_resolution_all_fail(dtype):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("added", [(12, 160), (160,)], ids=["residual", "bias"])
-def test_a_wrong_epsilon_after_a_sum_fails_and_is_unreviewed_by_an_older_baseline(dtype, added, tmp_path):
+def test_a_wrong_epsilon_after_a_sum_fails(dtype, added):
     def with_epsilon(epsilon):
         return lambda x, y: functional.layer_norm(x.float() + y.float(), (160,), eps=epsilon).to(dtype)
 
-    def status(epsilon, revision):
-        (path := tmp_path / "known.toml").write_text(f"format = 2\n[recorded.torch]\nrevision = {revision}\n")
-        (result,) = conformance.compare(with_epsilon(epsilon), with_epsilon(1e-5), args, baseline=path)
-        return result.status
-
     args = normal((12, 160), added, dtype=dtype, requires_grad=False)
-    assert [status(1e-5, 3), status(1e-6, 3), status(1e-6, 2)] == ["pass", "fail", "unreviewed"]
+    results = [conformance.compare(with_epsilon(epsilon), with_epsilon(1e-5), args) for epsilon in (1e-5, 1e-6)]
+    assert [result.status for (result,) in results] == ["pass", "fail"]
 
 
 def test_a_pass_ranks_the_kernel_the_reference_and_correct_rounding():

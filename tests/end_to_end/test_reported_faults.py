@@ -1,4 +1,4 @@
-"""Faults from public bug reports, which a default run must flag, and the shipped baselines must know."""
+"""Faults from public bug reports, which a default run must flag, and the known faults must list."""
 
 from fractions import Fraction
 

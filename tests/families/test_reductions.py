@@ -13,6 +13,7 @@ from conformance.judge.arrays import nearest_shares
 from conformance.judge.baselines.baseline import record
 from conformance.judge.baselines.regression import Leniency, regression
 from conformance.oracle import reductions
+from conformance.oracle.reductions import overflows
 from conformance.oracle.wide import Method
 from conformance.results import REVISION, Run
 from conformance.runner.plan import plan
@@ -186,3 +187,8 @@ def test_a_quick_run_has_every_op_but_few_of_the_cases():
 
     assert {case.op.name for case in cases(True)} == {case.op.name for case in cases(False)}
     assert len(cases(True)) < len(cases(False)) / 5
+
+
+def test_an_int64_total_just_past_either_end_counts_as_an_overflow():
+    lanes = np.array([[-(2**63), -2], [2**63 - 1, 2], [-(2**62), -2]])
+    assert overflows("sum", lanes, FORMATS["int64"]).tolist() == [True, True, False]

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from shell import conformance, saved
 
 from conformance.errors import UsageError
-from conformance.files import shipped
 from conformance.judge import regions
 from conformance.judge.baselines.baseline import record
 from conformance.judge.baselines.file import load_baseline, write_baseline
@@ -63,7 +62,7 @@ def run_with(error=100.0, severity="inaccurate", kind="accuracy", cell=9, mode="
         findings=[finding],
     )  # fmt: skip
     backends = {"numpy": BackendInfo(**{"version": "1", "cpu_path": "AVX2"} | info)}
-    return Run(environment=Environment(cpu="one", backends=backends), results=[result])
+    return Run(revision=REVISION, environment=Environment(cpu="one", backends=backends), results=[result])
 
 
 def status(gate, run, seed=0):
@@ -95,41 +94,6 @@ def known(tmp_path):
 )
 def test_a_users_baseline_always_gates(known, change, seed, expected):
     assert status(Gate(known), run_with(**change), seed) == expected
-
-
-@pytest.mark.parametrize(
-    ("change", "expected"),
-    [
-        ({}, "fail"),
-        ({"version": "2", "severity": "wrong"}, "unreviewed"),
-        ({"version": "1+cu130"}, "unreviewed"),
-        ({"version": "1+cu130", "severity": "wrong"}, "fail"),
-        ({"cpu_path": "AVX512"}, "unreviewed"),
-        ({"cpu_path": "AVX512", "severity": "wrong"}, "fail"),
-    ],
-)
-def test_a_shipped_baseline_gates_where_it_was_recorded(known, monkeypatch, change, expected):
-    monkeypatch.setattr("conformance.judge.baselines.gate.shipped", lambda folder: known.parent)
-    run = run_with(cell=10, **change)
-    assert status(Gate(), run) == expected
-    assert bool(Gate().ungated(run.results, run.environment)) == bool(change)
-    assert status(Gate(strict=True), run_with(cell=10, **change)) == "fail"
-
-
-def test_a_fault_of_one_instruction_set_is_known_on_that_one_only(known, monkeypatch):
-    monkeypatch.setattr("conformance.judge.baselines.gate.shipped", lambda folder: known.parent)
-    fault = {"cell": 10, "severity": "wrong"}
-    write_baseline(
-        record([run_with(cpu_path="AVX512", **fault)], (known, load_baseline(known))),
-        known.with_name("numpy.AVX512.toml"),
-    )
-    wide = run_with(cpu_path="AVX512", **fault)
-    assert status(Gate(), wide) == "known"
-    assert status(Gate(), run_with(cpu_path="AVX512", mode="jit", **fault)) == "known"
-    assert status(Gate(), run_with(**fault)) == "fail"
-    assert status(Gate(known), run_with(cpu_path="AVX512", **fault)) == "fail"
-    assert not Gate().stale(wide.results, wide.environment, "default")
-    assert Gate(known).stale(wide.results, wide.environment, "default")
 
 
 @pytest.mark.parametrize(
@@ -210,14 +174,6 @@ def test_a_users_op_is_declared_and_a_misspelt_mode_is_refused(tmp_path):
     assert "did you mean eager" in conformance(tmp_path, "run --backend numpy --op abs --baseline known.toml", 2)
 
 
-def test_a_shipped_baseline_does_not_gate_a_check_that_it_lacks(known, monkeypatch):
-    monkeypatch.setattr("conformance.judge.baselines.gate.shipped", lambda folder: known.parent)
-    run = run_with()
-    run.results[0].check = "jvp"
-    assert status(Gate(), run) == "unreviewed"
-    assert Gate().ungated(run.results, run.environment) == ["numpy:eager's baseline lacks jvp"]
-
-
 def test_a_mode_keeps_only_what_differs_from_eager(known):
     assert not record([run_with(mode="jit")], (known, load_baseline(known))).entries
     assert list(record([run_with(mode="jit", cell=10)], (known, load_baseline(known))).entries) == [
@@ -274,12 +230,3 @@ def test_a_region_reads_back_as_its_cells(cells):
     region = regions.Region(regions.describe(["x", "y"], cells))
     grid = [(x, y) for x in regions.EVERYTHING for y in regions.EVERYTHING]
     assert {cell for cell in grid if regions.cell_name(["x", "y"], cell) in region} == cells
-
-
-@pytest.mark.parametrize("path", sorted(shipped("known").glob("*.toml")), ids=lambda path: path.stem)
-def test_shipped_baselines_are_as_the_command_writes_them(path, tmp_path):
-    baseline = load_baseline(path)
-    if baseline.base:
-        baseline.base = tmp_path / baseline.base[0].name, baseline.base[1]
-    write_baseline(baseline, tmp_path / path.name)
-    assert (tmp_path / path.name).read_text() == path.read_text()

@@ -84,6 +84,22 @@ def test_the_first_releases_checkpoint_gives_the_result_of_a_new_sweep(workplace
     assert upgraded == verdicts()
 
 
+def test_the_last_releases_checkpoint_keeps_the_failures_so_far(workplace, tmp_path):
+    """Commit 36f4cb9 wrote it, after `exp`, and after the inputs at which `sqrt` is off."""
+    last = RELEASED.parents[1] / "revision3/sweep"
+    shutil.copy(last / "kernel.py", tmp_path)
+    data, here = json.loads((last / checkpoint.NAME).read_text()), workplace[2]
+    then = data["provenance"]["numpy:eager"]
+    then |= {key: here[key] for key in ("environment", "cpu_features", "ml_dtypes")}
+    then["backend"] |= {key: here["backend"][key] for key in ("version", "cpu_path", "imports")}
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / checkpoint.NAME).write_text(json.dumps(data))
+    assert "swept again" not in conformance(tmp_path, SWEEP, status=1)
+    assert min(map(float, (tmp_path / "calls").read_text().split())) > 1.9999
+    found = {r["op"]: (r["points"], r["findings"][0]["count"]) for r in saved(tmp_path, "out")["results"]}
+    assert found == {"exp": (1259, 1), "sqrt": (1259, 82)}
+
+
 def test_with_the_same_max_ulp_all_of_it_holds(workplace, place):
     place("sweep-checkpoint-max-ulp-9.json")
     assert resumed(workplace, max_ulp=9.0)[0] == {"exp", "softplus", "sqrt"}

@@ -12,7 +12,6 @@ from conformance.errors import UsageError
 from conformance.files import FrozenRecord
 from conformance.judge.baselines.entries import Entry, entries_for, in_order, with_notes_of
 from conformance.judge.baselines.regression import BY_SIZE, regression
-from conformance.judge.baselines.revisions import first_revision
 from conformance.judge.baselines.scopes import covers, in_words, same_points
 from conformance.results import CHECKS, REVISION, Result, Run, Scope, params_text
 
@@ -80,6 +79,7 @@ class Baseline:
     base: "tuple[Path, Baseline] | None" = None
     judged: dict[Key, Judged] = field(default_factory=dict)
     revision: int = REVISION  # of the backends that have no recording
+    over_known_faults: bool = False  # it leaves out what the library's known faults list
     comments: list[str] = field(default_factory=list)  # that people wrote in its file
 
     def _keys(self) -> set[Key]:
@@ -98,14 +98,26 @@ class Baseline:
         ops = {_op_of(key) for key in self._keys()} if result.compared else set()
         return _op_of(self.key_for(result)) not in ops and any(op.startswith(f"{result.op}{MARK}") for op in ops)
 
-    def could_not_list(self, result: Result) -> bool:
-        """Whether it has this comparison from before identities, without an output or gradient that is judged now."""
-        if not result.compared or self.key_for(result) in (listed := self._keys()):
+    def is_older(self, backend: str) -> bool:
+        """Whether an earlier revision of the rules recorded it."""
+        recording = self.recording(backend)
+        return (recording.revision if recording else self.revision) < REVISION
+
+    def may_predate(self, result: Result) -> bool:
+        """Whether the case may be missing only because the release that recorded the file did not have it."""
+        if not self.is_older(result.backend) or self.key_for(result) in (listed := self._keys()):
             return False
-        case = [result.op, result.dtype, result.check]
-        recording = self.recording(result.backend)
-        is_older = recording is not None and recording.revision < REVISION
-        return is_older and any(key[0] == result.backend and key[2].split(" ")[:3] == case for key in listed)
+        if result.compared:  # A reference that is new is the user's doing. A further output of an old one may be ours.
+            case = [result.op, result.dtype, result.check]
+            return any(key[0] == result.backend and key[2].split(" ")[:3] == case for key in listed)
+        return not self._was_tried_unlisted(result)
+
+    def _was_tried_unlisted(self, result: Result) -> bool:
+        """Format 1 lists no cases. It tried the plain call of each op of its day, in the checks that it names."""
+        recording = self.recording(result.backend) or Recording(revision=self.revision)
+        op = load_catalog().ops.get(result.op)
+        is_plain = result.params.keys() <= {"dtype"} and (op is None or op.since == 1)
+        return recording.revision < LISTS_JUDGED and result.check in recording.checks and is_plain
 
     def applying_to(self, result: Result) -> list[Entry]:
         """A mode has its own entries and those of eager."""
@@ -136,11 +148,6 @@ class Baseline:
 
     def judged_as(self, key: Key) -> Judged | None:
         return self.judged.get(key) or (self.base[1].judged_as(key) if self.base else None)
-
-    def revision_for(self, result: Result) -> int:
-        recording = self.recording(result.backend)
-        oldest = recording.revision if recording else self.revision
-        return max(oldest, LISTS_JUDGED, first_revision(result)) if self.judged_as(self.key_for(result)) else oldest
 
     def _modules(self, backend: str) -> set[tuple[str, str]]:
         """Each op that a whole module had, with that module."""

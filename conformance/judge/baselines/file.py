@@ -1,6 +1,5 @@
 """Reads and writes baselines as TOML. Format 1 lacks `judged`, `refused`, `revision` and some keys of an entry."""
 
-import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,8 +15,11 @@ from conformance.files import (
     naming,
     read_extending,
     read_text,
+    read_toml,
     toml_comments,
+    toml_key,
     toml_outline,
+    toml_value,
     validate,
     write_atomically,
 )
@@ -66,8 +68,10 @@ def load_baseline(path: Path, *, _extending: tuple[Path, ...] = ()) -> Baseline:
     with naming(path):
         baseline = Baseline(file.recorded, revision=1 if file.format == 1 else LISTS_JUDGED)
         ops = {*load_catalog().ops, *file.own_ops}
-        if file.extends:
-            base = path.parent / file.extends
+        base = path.parent / file.extends
+        if file.extends and _was_shipped(base):
+            baseline.over_known_faults = True
+        elif file.extends:
             baseline.base = base, load_baseline(base, _extending=(*_extending, path.resolve()))
         for backend, recording in file.recorded.items():
             require_known(f"check in recorded.{backend}:", recording.checks, CHECKS)
@@ -82,6 +86,11 @@ def load_baseline(path: Path, *, _extending: tuple[Path, ...] = ()) -> Baseline:
                         baseline.judged |= _judged_cases((backend, mode, name), value, file)
                     require_known("op, neither shipped nor in own_ops:", name.split(" ")[0], ops)
     return baseline
+
+
+def _was_shipped(path: Path) -> bool:
+    """Up to revision 3, `cases/known` held baselines, which a user's could extend."""
+    return path.resolve().parent.parts[-2:] == ("cases", "known") and (not path.exists() or "cause" in read_toml(path))
 
 
 def load_to_rewrite(path: Path) -> Baseline:
@@ -123,19 +132,23 @@ def write_baseline(baseline: Baseline, path: Path) -> None:
             _verified(key[2], baseline.entries.get(key, []))
     lines = [_HEADING, *baseline.comments, f"format = {FORMAT}"]
     if baseline.base:
-        lines.append(f"extends = {_toml(os.path.relpath(baseline.base[0], path.parent))}")
+        lines.append(f"extends = {toml_value(os.path.relpath(baseline.base[0], path.parent))}")
     cases = [*baseline.entries, *baseline.judged]
     if own_ops := sorted({case.split(" ")[0] for _, _, case in cases} - set(load_catalog().ops)):
-        lines.append(f"own_ops = {_toml(own_ops)}")
+        lines.append(f"own_ops = {toml_value(own_ops)}")
     for backend, recording in sorted((_unrecorded(baseline) | baseline.recorded).items()):
         facts = to_builtins(recording)
         scope = facts.pop("scope")
-        lines += ["", f"[recorded.{_key(backend)}]", *(f"{key} = {_toml(value)}" for key, value in facts.items())]
-        lines += [f"scope = {_toml(scope, exact=True)}"] * bool(scope)
+        lines += [
+            "",
+            f"[recorded.{toml_key(backend)}]",
+            *(f"{key} = {toml_value(value)}" for key, value in facts.items()),
+        ]
+        lines += [f"scope = {toml_value(scope, exact=True)}"] * bool(scope)
     lines += _section("known", {key: _listed(entries) for key, entries in baseline.entries.items()})
-    lines += _section("refused", {key: _toml(j.refused) for key, j in baseline.judged.items() if j.refused})
+    lines += _section("refused", {key: toml_value(j.refused) for key, j in baseline.judged.items() if j.refused})
     rows = _judged_rows(baseline.judged)
-    lines += _section("judged", {key: _listed(row) if row[1:] else _toml(row[0]) for key, row in rows.items()})
+    lines += _section("judged", {key: _listed(row) if row[1:] else toml_value(row[0]) for key, row in rows.items()})
     write_atomically(path, "\n".join([*lines, ""]).encode())
 
 
@@ -165,26 +178,11 @@ def _section(name: str, values: Mapping[Key, str]) -> list[str]:
     for (backend, mode, key), value in sorted(values.items()):
         if target != (backend, mode):
             target = backend, mode
-            lines += ["", f"[{name}.{_key(backend)}.{_key(mode)}]"]
-        lines.append(f"{_toml(key)} = {value}")
+            lines += ["", f"[{name}.{toml_key(backend)}.{toml_key(mode)}]"]
+        lines.append(f"{toml_value(key)} = {value}")
     return lines
 
 
 def _listed(records: list[Entry] | list[_JudgedOp]) -> str:
-    written = list(map(_toml, records))
+    written = list(map(toml_value, records))
     return f"[{written[0]}]" if len(written) == 1 else "\n".join(["[", *(f"  {each}," for each in written), "]"])
-
-
-def _key(name: str) -> str:
-    return name if name.isascii() and name.isidentifier() else _toml(name)
-
-
-def _toml(value: object, *, exact: bool = False) -> str:
-    value = to_builtins(value)
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_key(key)} = {_toml(item, exact=exact)}" for key, item in value.items()) + " }"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(_toml(item, exact=exact) for item in value)}]"
-    if isinstance(value, float):
-        return repr(value) if exact else f"{value:g}"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -45,10 +45,10 @@ def lacks_inputs(result: Result) -> bool:
     return result.reason in _FOR_WANT_OF_INPUTS
 
 
-def at_shared_inputs(finding: Finding, recorded: Scope, now: Scope) -> Finding | None:
+def at_shared_inputs(finding: Finding) -> Finding | None:
     """The finding as it is at the inputs that every scope tries. None if it is not known to show at any of them."""
     by_point = finding.error is not None and finding.array is None and finding.kind not in (*TOGETHER, "property")
     cells = {cell: worst for cell, worst in (finding.cells | finding.seed_cells).items() if worst}
-    if not (by_point and cells and recorded.shapes == now.shapes):
+    if not (by_point and cells):
         return None
     return replace(finding, cells=cells, severity="wrong" if finding.plainly_wrong else "minor")

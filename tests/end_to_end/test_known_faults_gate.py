@@ -1,0 +1,36 @@
+"""The shipped known faults gate a real library, whatever its version."""
+
+import os
+
+from shell import conformance, saved
+
+# SciPy as a later release might be. The oracle's processes get it too.
+FAULTY = """
+import numpy as np, scipy, scipy.special
+
+scipy.__version__ = "9.9.9"
+right = scipy.special.erf
+scipy.special.erf = lambda x, **keywords: np.multiply(right(x), ({factor}).astype(x.dtype), **keywords)
+"""
+RUN = "run --backend scipy --op erf --dtype float32,float64 --check forward --no-cache"
+
+
+def install(folder, monkeypatch, factor):
+    (folder / "sitecustomize.py").write_text(FAULTY.format(factor=factor))
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+
+def test_another_version_with_a_wrong_erf_fails(tmp_path, monkeypatch):
+    # Near 1 it is only inaccurate, and its worst errors are at extreme inputs.
+    install(tmp_path, monkeypatch, "1 + np.fmin(abs(x), 1e3) / 2e3")
+    output = conformance(tmp_path, RUN, 1)
+    assert "scipy 9.9.9" in output and "not among the library's known faults" in output
+    wrong = {r["dtype"] for r in saved(tmp_path)["results"] for f in r["findings"] if f["severity"] == "wrong"}
+    assert wrong == {"float32", "float64"}
+
+
+def test_a_fault_at_extreme_inputs_is_counted_and_fails_only_if_strict(tmp_path, monkeypatch):
+    install(tmp_path, monkeypatch, "np.where(x > 1e6, 1.01, 1)")
+    first_line = conformance(tmp_path, RUN).splitlines()[0]
+    assert first_line.startswith("PASS") and "unreviewed findings" in first_line
+    conformance(tmp_path, f"{RUN} --strict", 1)
