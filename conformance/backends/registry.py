@@ -25,13 +25,13 @@ _TRACED = Traits(compile_seconds=10)
 _INDUCTOR = Traits(compiles_each_shape=True, has_strides=True, batches=True, compile_seconds=180)
 
 _BUILTIN = {
-    "numpy": Adapter("conformance.backends.libraries.numpy:NumPy", ("numpy",), {"eager": _STRIDED}),
-    "scipy": Adapter("conformance.backends.libraries.scipy:SciPy", ("scipy",), {"eager": _STRIDED}),
+    "numpy": Adapter("conformance.libraries.numpy.adapter:NumPy", ("numpy",), {"eager": _STRIDED}),
+    "scipy": Adapter("conformance.libraries.scipy.adapter:SciPy", ("scipy",), {"eager": _STRIDED}),
     "torch": Adapter(
         {
-            "eager": "conformance.backends.libraries.torch.eager:Torch",
-            "compile": "conformance.backends.libraries.torch.compile:TorchCompile",
-            "vmap": "conformance.backends.libraries.torch.vmap:TorchVmap",
+            "eager": "conformance.libraries.torch.adapter.eager:Torch",
+            "compile": "conformance.libraries.torch.adapter.compile:TorchCompile",
+            "vmap": "conformance.libraries.torch.adapter.vmap:TorchVmap",
         },
         ("torch",),
         {"eager": _STRIDED, "compile": _INDUCTOR, "vmap": replace(_STRIDED, maps_batch=True)},
@@ -41,23 +41,23 @@ _BUILTIN = {
         records=("PYTORCH_MPS_FAST_MATH", "NVIDIA_TF32_OVERRIDE", "TRITON_F32_DEFAULT"),
     ),
     "jax": Adapter(
-        "conformance.backends.libraries.jax:Jax",
+        "conformance.libraries.jax.adapter:Jax",
         ("jax",),
         {"eager": _XLA, "jit": _XLA, "vmap": replace(_XLA, maps_batch=True)},
         {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_CPP_MIN_LOG_LEVEL": "3"},
         records=("XLA_FLAGS", "NVIDIA_TF32_OVERRIDE"),
     ),
     "tensorflow": Adapter(
-        "conformance.backends.libraries.tensorflow.backend:TensorFlow",
+        "conformance.libraries.tensorflow.adapter:TensorFlow",
         ("tensorflow",),
         {"eager": Traits(), "function": _TRACED, "xla": _XLA, "vmap": replace(_TRACED, maps_batch=True)},
         {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "TF_CPP_MIN_LOG_LEVEL": "3"},
         hides=("jax",),
         records=("XLA_FLAGS", "NVIDIA_TF32_OVERRIDE", "TF_ENABLE_ONEDNN_OPTS"),
     ),
-    "onnxruntime": Adapter("conformance.backends.libraries.onnxruntime.backend:OnnxRuntime", ("onnxruntime", "onnx")),
+    "onnxruntime": Adapter("conformance.libraries.onnxruntime.adapter:OnnxRuntime", ("onnxruntime", "onnx")),
     "mlx": Adapter(
-        "conformance.backends.libraries.mlx:Mlx", ("mlx",), {"eager": _STRIDED}, records=("MLX_ENABLE_TF32",)
+        "conformance.libraries.mlx.adapter:Mlx", ("mlx",), {"eager": _STRIDED}, records=("MLX_ENABLE_TF32",)
     ),
 }
 BUILTIN = tuple(_BUILTIN)
@@ -171,7 +171,7 @@ def _adapter(name: str) -> Adapter:
     # Looking for a submodule would import its parent, so that is left to `preload`.
     package = name.partition(".")[0]
     if all(part.isidentifier() for part in name.split(".")) and _importable(package):
-        return Adapter("conformance.backends.libraries.array_api:ArrayApi", (name,), {"eager": _STRIDED})
+        return Adapter("conformance.libraries.array_api.adapter:ArrayApi", (name,), {"eager": _STRIDED})
     raise unknown("backend", name, names())
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformance.comparing.libraries.base import Called
 from conformance.comparing.reference import Quantity, Reference
 from conformance.formats import FORMATS, Array
+from conformance.libraries.caller import Called
 
 _FORWARD_ONLY = "; if the kernel is not meant to have gradients, check only `forward`"
 ONLY_SOME = "if the kernel is not meant to give them all, name the outputs to judge with --outputs"

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from conformance.comparing.libraries import library_for
-from conformance.comparing.libraries.base import Call, Function, Leaf, Library, State, require_dtype, same_bits
 from conformance.comparing.options import Options, Subject
 from conformance.comparing.saved_inputs import SavedInputs
 from conformance.errors import UsageError, unknown
 from conformance.formats import Array, format_of
 from conformance.inputs.harder import Varied, is_mask
+from conformance.libraries.caller import Call, Function, Leaf, Library, State, require_dtype, same_bits
+from conformance.libraries.choice import library_for
 
 
 def plain_name(text: str) -> str:

@@ -16,11 +16,11 @@ import numpy as np
 from conformance.backends.refusals import describe
 from conformance.comparing.example import plain_name
 from conformance.comparing.importing import import_libraries, imported, keep_apart
-from conformance.comparing.libraries import library_for
 from conformance.comparing.options import Subject
 from conformance.comparing.sameness import SAME_CODE, is_same_code
 from conformance.errors import UsageError, unknown
 from conformance.formats import FORMATS, format_of
+from conformance.libraries.choice import library_for
 from conformance.tracing.trace import first_of_the_users
 
 _KERNEL_NAMES, _REFERENCE_NAMES = ("ModelNew", "kernel"), ("Model", "reference")

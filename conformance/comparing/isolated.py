@@ -11,12 +11,12 @@ from conformance.backends.user_code import search_path
 from conformance.comparing.answers import Fault
 from conformance.comparing.example import Example
 from conformance.comparing.kernel import KernelFacts
-from conformance.comparing.libraries.base import Call, Called
 from conformance.comparing.options import DEFAULT_TIMEOUT, Options, Subject
 from conformance.errors import UsageError
 from conformance.formats import Array
 from conformance.isolation.child import Child, describe_exit
 from conformance.isolation.messages import Refusal
+from conformance.libraries.caller import Call, Called
 
 # Each costs a new start. After this many, the kernel is not called any more.
 MOST_RESTARTS = 3

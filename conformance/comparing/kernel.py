@@ -8,10 +8,10 @@ from typing import Protocol
 from conformance.backends.refusals import describe
 from conformance.comparing.answers import Fault
 from conformance.comparing.example import Example, name_of
-from conformance.comparing.libraries import guarding
-from conformance.comparing.libraries.base import Call, Called, Pairing
 from conformance.comparing.options import Subject
 from conformance.comparing.sameness import is_same_code
+from conformance.libraries.caller import Call, Called, Pairing
+from conformance.libraries.choice import guarding
 
 
 @dataclass(frozen=True)

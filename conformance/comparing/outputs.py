@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from conformance.comparing.libraries.base import LEFT_IN
 from conformance.errors import UsageError, unknown
+from conformance.libraries.caller import LEFT_IN
 from conformance.tracing.trace import Trace
 
 

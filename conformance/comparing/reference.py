@@ -8,12 +8,12 @@ import numpy as np
 
 from conformance.backends.refusals import describe
 from conformance.comparing.example import Example, plain_name
-from conformance.comparing.libraries.base import LEFT_IN, Call, Function
 from conformance.comparing.outputs import keep_only, names_of_outputs
 from conformance.comparing.room import OUT_OF_MEMORY, require_room
 from conformance.errors import UsageError
 from conformance.formats import Array, Format, format_of
 from conformance.inputs.harder import cotangent
+from conformance.libraries.caller import LEFT_IN, Call, Function
 from conformance.oracle.rounding.noise import Noise
 from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Model
 from conformance.oracle.rounding.sites import ORDERINGS

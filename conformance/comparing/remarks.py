@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from conformance.comparing.answers import ONLY_SOME
 from conformance.comparing.example import Example
-from conformance.comparing.libraries.base import Pairing
 from conformance.comparing.record import Record
 from conformance.comparing.reference import Reference
 from conformance.inputs.harder import EXAMPLE, is_trivial
+from conformance.libraries.caller import Pairing
 
 NOT_WRITTEN = (
     f"the reference writes into this array, and the kernel leaves it as it was; {ONLY_SOME}, "

@@ -1,10 +1,10 @@
 """The line that judges a failure's inputs again."""
 
 from conformance.comparing import saved_inputs
-from conformance.comparing.libraries.base import Call
 from conformance.comparing.options import Options
 from conformance.errors import UsageError
 from conformance.inputs.harder import Variant
+from conformance.libraries.caller import Call
 
 
 def replay_line(call: Call, variant: Variant, example: int, name: str, options: Options, in_python: str) -> str:

@@ -10,7 +10,6 @@ from conformance.comparing.at_kinks import excuse_norms_of_zeros, objections_at_
 from conformance.comparing.example import Example
 from conformance.comparing.explain import Explainer
 from conformance.comparing.kernel import Kernel
-from conformance.comparing.libraries.base import Call, Called, Function
 from conformance.comparing.options import Options
 from conformance.comparing.record import BLIND, Record, finite
 from conformance.comparing.reference import Reference
@@ -24,6 +23,7 @@ from conformance.formats import Array
 from conformance.inputs.harder import EXAMPLE, ONE_SIGN, OTHER_COTANGENTS, Variant, other_cotangent, slightly_scaled
 from conformance.judge.compared.places import error_map
 from conformance.judge.compared.scores import Score, ratios, score, small_part
+from conformance.libraries.caller import Call, Called, Function
 from conformance.oracle.rounding.allowance import Allowance
 from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Runs
 from conformance.results import ArrayWitness, Finding

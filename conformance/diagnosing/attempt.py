@@ -10,7 +10,6 @@ import numpy as np
 
 from conformance.comparing.answers import Fault, answer_for
 from conformance.comparing.example import Example
-from conformance.comparing.libraries.base import Call, Called, Function
 from conformance.comparing.options import Options
 from conformance.comparing.reference import Reference
 from conformance.diagnosing.branches import false_turn, hold_exactly
@@ -25,6 +24,7 @@ from conformance.diagnosing.undefined import WithPoles, origin_of_nan
 from conformance.errors import UsageError
 from conformance.formats import Array
 from conformance.inputs.harder import EXAMPLE, ONE_SIGN, Variant
+from conformance.libraries.caller import Call, Called, Function
 from conformance.oracle.rounding.allowance import Choices
 from conformance.oracle.rounding.runs import Model
 from conformance.program.arrays.evaluation import Program, Rounding

@@ -10,8 +10,6 @@ from conformance.backends.user_code.identity import identity
 from conformance.comparing import saved_inputs
 from conformance.comparing.driver import Outcome, new_record
 from conformance.comparing.example import Example, name_of
-from conformance.comparing.libraries import library_for
-from conformance.comparing.libraries.base import Function, same_bits
 from conformance.comparing.options import Options
 from conformance.comparing.record import Record, finite
 from conformance.diagnosing import findings, wrong_gradients
@@ -26,6 +24,8 @@ from conformance.diagnosing.mildest import mildest
 from conformance.errors import UsageError
 from conformance.inputs import harder
 from conformance.inputs.harder import EXAMPLE, Variant
+from conformance.libraries.caller import Function, same_bits
+from conformance.libraries.choice import library_for
 from conformance.program.arrays.operations import NoValue
 from conformance.results import Diagnosed, Finding
 

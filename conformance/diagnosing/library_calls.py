@@ -9,9 +9,9 @@ from conformance.comparing.driver import Comparison
 from conformance.comparing.example import Example
 from conformance.comparing.options import Options, Subject
 from conformance.diagnosing.attempt import Attempt
-from conformance.diagnosing.recording.base import LibraryCall
 from conformance.errors import UsageError
 from conformance.inputs.harder import EXAMPLE
+from conformance.libraries.recording import LibraryCall
 from conformance.results import Finding, Result
 
 
@@ -36,7 +36,7 @@ class FaultyCall:
 
 def faulty_calls(attempt: Attempt) -> list[FaultyCall]:
     subject = attempt.subject
-    recording = import_module(f"conformance.diagnosing.recording.{subject.example.library.name}")
+    recording = import_module(f"conformance.libraries.{subject.example.library.name}.recording")
     checks = () if attempt.call.cotangents else ("forward",)
     found = []
     for call in recording.calls_of(subject.function, attempt.call):

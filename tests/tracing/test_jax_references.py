@@ -178,7 +178,7 @@ def test_the_verdict_on_a_long_vmapped_product_agrees_with_integers():
 
 
 def test_each_node_has_the_users_line():
-    from conformance.tracing.jax.tracer import trace
+    from conformance.libraries.jax.tracing.tracer import trace
 
     def step(row):
         return jnp.sin(row)

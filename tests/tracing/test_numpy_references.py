@@ -17,8 +17,8 @@ from traced_references import arguments_for, cases, lines_of, statuses
 
 import conformance
 from conformance.formats import FORMATS
+from conformance.libraries.numpy.tracing.tracer import trace
 from conformance.program.arrays.node import placeholder
-from conformance.tracing.numpy.tracer import trace
 
 SHAPES = {"x": (4, 6), "y": (4, 6), "w": (6, 5), "v": (6,), "m": (4, 4)}
 ERFC = np.vectorize(math.erfc)

@@ -13,7 +13,7 @@ from torch.utils.hooks import RemovableHandle
 from torch_comparisons import normal
 
 import conformance
-from conformance.tracing.torch import tracer
+from conformance.libraries.torch.tracing import tracer
 
 
 def never_entered(mode):
@@ -57,14 +57,14 @@ def test_a_broken_hook_of_pytorch(failure, monkeypatch):
 
 def test_a_private_module_that_has_gone(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch._decomp", None)
-    monkeypatch.delitem(sys.modules, "conformance.tracing.torch.private")
+    monkeypatch.delitem(sys.modules, "conformance.libraries.torch.tracing.private")
     with pytest.raises(conformance.UsageError, match=r"cannot trace code with torch .*torch\._decomp"):
-        importlib.import_module("conformance.tracing.torch.private")
+        importlib.import_module("conformance.libraries.torch.tracing.private")
 
 
 def test_a_jax_that_leaves_custom_gradients_out_of_its_jaxprs(monkeypatch):
     jax = pytest.importorskip("jax")
-    from conformance.tracing.jax import tracer
+    from conformance.libraries.jax.tracing import tracer
 
     tracer._check_once.cache_clear()
     monkeypatch.setattr(jax.custom_vjp, "__call__", lambda self, *args: self.fun(*args))

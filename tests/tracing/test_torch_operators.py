@@ -12,9 +12,9 @@ from torch.nn import functional
 
 import conformance
 from conformance.formats import FORMATS
+from conformance.libraries.torch.tracing.tracer import trace
 from conformance.oracle.rounding.runs import Model
 from conformance.program.arrays.node import FLOAT32, placeholder
-from conformance.tracing.torch.tracer import trace
 
 aten = torch.ops.aten
 

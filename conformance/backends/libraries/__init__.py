@@ -1,1 +1,0 @@
-"""The built-in adapters: a file or a folder for each library."""

@@ -1,1 +1,0 @@
-"""PyTorch, with a file for each mode."""

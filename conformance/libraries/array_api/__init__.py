@@ -1,0 +1,1 @@
+"""Any module that follows the Array API."""

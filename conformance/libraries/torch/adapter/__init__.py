@@ -1,0 +1,1 @@
+"""PyTorch as a backend of `run`, with a file for each mode."""

@@ -1,0 +1,1 @@
+"""The modules, parameters and compiled code that a PyTorch function holds."""
