@@ -24,7 +24,8 @@ def measure(layers, is_faulty):
 
     torch.manual_seed(0)
     parts = [nn.TransformerEncoderLayer(256, 4, 1024, dropout=0, batch_first=True) for _ in range(layers)]
-    parts[layers // 2 : layers // 2] = [Narrow()] * is_faulty
+    if is_faulty:
+        parts.insert(layers // 2, Narrow())
     start = time.process_time()
     results = conformance.diagnose(nn.Sequential(*parts), (torch.randn(4, 64, 256, requires_grad=True),), quiet=True)
     seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

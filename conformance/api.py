@@ -65,7 +65,9 @@ def reference(
         if fmt.kind not in ("float", "complex", "bool") and not np.array_equal(fmt.array(arg), arg):
             raise UsageError(f"{entry.name}: {name} must hold values of {fmt.name}")
     _require_exact_integers(entry, quantity.formats, given)
-    points = [array.ravel() for array in arrays] + [np.ones(arrays[0].size)] * bool(order)
+    points = [array.ravel() for array in arrays]
+    if order:
+        points.append(np.ones(arrays[0].size))
     fmt = quantity.result_format
     if not fmt.inexact:
         values, specified = quantity.discrete(points)

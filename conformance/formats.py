@@ -237,8 +237,8 @@ def _complex_parts(text: str) -> tuple[str, str]:
     for at in range(len(body) - 1, 0, -1):
         exponent_mark = "p" if "x" in body[:at].rsplit("+", 1)[-1].rsplit("-", 1)[-1] else "e"
         if body[at] in "+-" and body[at - 1] != exponent_mark:
-            return body[:at], body[at:] + "1" * (at == len(body) - 1)
-    return "0", body + "1" * (body in ("", "+", "-"))
+            return body[:at], f"{body[at:]}1" if at == len(body) - 1 else body[at:]
+    return "0", f"{body}1" if body in ("", "+", "-") else body
 
 
 def hexadecimal(value: float) -> str:

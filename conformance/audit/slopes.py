@@ -29,7 +29,7 @@ def derivatives_against_differences(quantity: Quantity, points: Sequence[Array],
     usable = np.flatnonzero(reference.exact.known & np.isfinite(reference.exact.rounded(quantity.fmt)))
     points, reference = take(points, usable), reference[usable]
     # A real slope is held to each side. A complex one is judged only where it has no sides.
-    sides = [(1.0, reference.other)] + [(-1.0, reference.exact)] * (not quantity.is_complex)
+    sides = [(1.0, reference.other)] if quantity.is_complex else [(1.0, reference.other), (-1.0, reference.exact)]
     judged, agrees = np.zeros(len(usable), bool), np.ones(len(usable), bool)
     ours, theirs = np.zeros((2, len(usable)), np.complex128 if quantity.is_complex else np.float64)
     for side, slope in sides:

@@ -129,7 +129,8 @@ def spoil(case: Case, settings: Settings, uniform_by: float = 0.0) -> Iterator[C
             regions.show(trial, spoiled, must_fail=exact.tally.telling > telling and _differ(answer, spoiled))
         if (fmt := trial.expect[0][0]).inexact:
             step = uniform_by or uniform_error(fmt)
-            estimated += [(trial, answer)] * isinstance(case.op, ArrayFormula)
+            if isinstance(case.op, ArrayFormula):
+                estimated.append((trial, answer))
             for sign, verdict in uniform.items():
                 if not verdict.has_failing_point:
                     verdict.show(trial, [_scaled(value, 1 + sign * step) for value in answer])

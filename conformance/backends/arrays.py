@@ -77,4 +77,5 @@ def refuse_promotion(kind: ResultKind, args: Sequence[Array], result: Array) -> 
 def accumulator(dtype: str, bits: int) -> str | None:
     """The Array API's result dtype for a sum of integers: no narrower than the default integer."""
     fmt = FORMATS[dtype]
-    return None if fmt.inexact else f"{'u' * dtype.startswith('u')}int{max(bits, fmt.bits)}"
+    kind = "uint" if dtype.startswith("u") else "int"
+    return None if fmt.inexact else f"{kind}{max(bits, fmt.bits)}"

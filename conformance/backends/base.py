@@ -302,7 +302,8 @@ class Backend(ABC):
                     reason = gist(self.refusals.derivatives, error)
                 elif (failure := self.classify(error)).kind == "unsupported":
                     reason = failure.message
-                    failures += [failure] * (len(wrt) == 1)
+                    if len(wrt) == 1:
+                        failures.append(failure)
                 else:
                     raise
                 # A refusal for one argument must not lose the derivatives for the others.

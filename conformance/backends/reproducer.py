@@ -53,12 +53,16 @@ def write(replay: Replay, script: Script, builder: CallBuilder, target: Target, 
         if strided:
             source = f"np.repeat({source}, 2, axis=-1)"
         transposed = call.transposed and name == args[0]
-        tensor = script.put(source + ".swapaxes(-1, -2).copy()" * transposed, value.dtype.name) + "[..., ::2]" * strided
+        if transposed:
+            source += ".swapaxes(-1, -2).copy()"
+        tensor = script.put(source, value.dtype.name)
+        if strided:
+            tensor += "[..., ::2]"
         lines.append(f"{name} = {builder.vocabulary.transpose.format(tensor) if transposed else tensor}")
 
     function = builder.source(call)
     several = call.op.signature.several_outputs
-    lines.append(f"f = {function}{'[0]' * (several and call.check != 'forward')}")
+    lines.append(f"f = {function}[0]" if several and call.check != "forward" else f"f = {function}")
 
     listed = ", ".join(inputs)
     if call.check == "forward":
@@ -74,7 +78,7 @@ def write(replay: Replay, script: Script, builder: CallBuilder, target: Target, 
     got = "got"
     if several and call.check == "forward":
         got += "[0]"
-    if position := (0,) * mapped + index:
+    if position := (0, *index) if mapped else index:
         got += f"[{', '.join(map(str, position))}]"
     got = script.item.format(got)
     if conjugate and np.iscomplexobj(values[call.wrt[0][-1]]):
@@ -124,5 +128,5 @@ def _with_set_up(lines: list[str], script: Script, builder: CallBuilder, target:
     # Before the imports, which is when libraries read them.
     environment = f"import os\nos.environ.update({variables!r})" if variables else ""
     body = "\n".join(filter(None, [script.setup, builder.impl.loader if builder.impl else "", *lines]))
-    imports = ["import ml_dtypes" * ("ml_dtypes" in body), "import numpy as np", builder.vocabulary.imports]
+    imports = ["import ml_dtypes" if "ml_dtypes" in body else "", "import numpy as np", builder.vocabulary.imports]
     return "\n".join(filter(None, [environment, *imports, body])) + "\n"

@@ -101,7 +101,8 @@ def literal(value: Any) -> str:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, list | tuple):
-        return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
+        items = ", ".join(map(literal, value))
+        return f"({items},)" if len(value) == 1 else f"({items})"
     return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)
 
 
@@ -136,7 +137,8 @@ def reinterpret(template: str) -> Spelling:
         source, target = format_of(site.arrays[0].dtype), format_of(site["dtype"])
         if min(source.bits, target.bits) < 8:
             raise Unsupported("the library stores a 4-bit value in a whole byte")
-        widened = site.args[0] + "[..., None]" * (target.bits < source.bits)
-        return site.fill(template.replace("{0}", widened)) + "[..., 0]" * (target.bits > source.bits)
+        widened = f"{site.args[0]}[..., None]" if target.bits < source.bits else site.args[0]
+        viewed = site.fill(template.replace("{0}", widened))
+        return f"{viewed}[..., 0]" if target.bits > source.bits else viewed
 
     return spell

@@ -33,7 +33,7 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
         if prune and run.quick:
             raise UsageError(f"{path} is of a run on part of the inputs, so it cannot show that an entry is stale")
     if out is not None:
-        if out.resolve() in [path.resolve() for path in (*results, *[over] * bool(over)) if path]:
+        if out.resolve() in [path.resolve() for path in (*results, over) if path]:
             raise UsageError(f"{out} is also an input; write the baseline to another file")
         with taking_turns(out.parent):
             earlier = load_to_rewrite(out) if out.is_file() else Baseline()
@@ -41,7 +41,7 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
             with naming(out):
                 kept = recorded.keep_the_rest_of(earlier, runs)
             write_baseline(recorded, out)
-        rest = f"; {kept} are of cases that these results lack or tried in part, and were kept" * bool(kept)
+        rest = f"; {kept} are of cases that these results lack or tried in part, and were kept" if kept else ""
         click.echo(f"{sum(map(len, recorded.entries.values()))} known finding(s) written to {out}{rest}")
         if empty := [r.id for run in runs for r in run.results if r.was_judged and not r.points]:
             click.echo(f"{len(empty)} case(s) gave no value to compare, and may fail all the same, such as {empty[0]}")

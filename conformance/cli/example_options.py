@@ -64,12 +64,12 @@ def chosen_from(command: str, targets: Sequence[str], given: dict[str, Any]) -> 
     seed, vary = saved_inputs.load(replay).seed if replay else given["seed"], given["vary"]
     kept = {key: given.get(key) for key in ("dtype", "device")} | {"check": ",".join(given["check"]), "seed": seed}
     again = [
-        *("conformance", command, *("./" * file.startswith("-") + file for file in targets)),
+        *("conformance", command, *(f"./{file}" if file.startswith("-") else file for file in targets)),
         *(f"--{key}={value}" for key, value in (kept | {"timeout": given.get("timeout")}).items() if value),
-        *[f"--vary={','.join(vary)}"] * bool(vary),
+        *([f"--vary={','.join(vary)}"] if vary else []),
         *(str(word) for bounds in given["ranges"] for word in ("--range", *bounds)),
         *(f"--outputs={names}" for names in given.get("outputs", ())),
-        *["--no-layouts"] * given.get("no_layouts", False),
+        *(["--no-layouts"] if given.get("no_layouts") else []),
     ]
     folder, gate = out_folder(given["out"]), Gate(baseline, strict=given["strict"])
     chosen = Options(

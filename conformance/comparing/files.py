@@ -167,5 +167,5 @@ def _default(module: ModuleType, path: Path, usual: tuple[str, ...], but: str = 
     own = [name for name in _own_names(module) if name != but]
     if name := next((name for name in usual if callable(getattr(module, name, None))), own[0] if len(own) == 1 else ""):
         return name
-    found = f"; it has {', '.join(own)}" * bool(own)
+    found = f"; it has {', '.join(own)}" if own else ""
     raise UsageError(f"{path} has no {' or '.join(usual[:2])}, so name the function, as in {path}:NAME{found}")

@@ -72,7 +72,8 @@ class Reference:
                 (frame.filename, frame.lineno or 0) for frame in reversed(traceback.extract_tb(error.__traceback__))
             ]
             source = first_of_the_users(lines, "")
-            raise UsageError(f"the reference raised{f' at {source}' * bool(source.file)}: {describe(error)}") from error
+            place = f" at {source}" if source.file else ""
+            raise UsageError(f"the reference raised{place}: {describe(error)}") from error
         paths = list(self.trace.outputs)[: len(self.trace.outputs) - len(self.trace.written)]
         self._returned = [path for path in paths if not path.startswith(LEFT_IN)]
         if self._returned:  # beside those, state has no gradient of its own

@@ -106,7 +106,7 @@ def _wider_dtypes(witness: Attempt, blamed: Collection[Source], harmed: Collecti
     numbers = list(dict.fromkeys(str(call.line) for call in on_lines if call.file))
     choices = {
         **({_listed(f"the {noun(call)} {place(call)}" for call in calls): calls} if numbers else {}),
-        **({f"all of line{'s' * (len(numbers) > 1)} {_listed(numbers)}": on_lines} if numbers else {}),
+        **({f"all of {'lines' if len(numbers) > 1 else 'line'} {_listed(numbers)}": on_lines} if numbers else {}),
         **(
             {
                 f"all of module {_listed(sorted(modules))}": [

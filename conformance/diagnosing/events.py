@@ -147,7 +147,10 @@ class Events:
 
     def _name(self, node: Node, first: Node) -> str:
         source = node.source
-        place = f" on line {source.line}" * bool(source.file) if source.file == first.source.file else f" at {source}"
+        if source.file == first.source.file:
+            place = f" on line {source.line}" if source.file else ""
+        else:
+            place = f" at {source}"
         return f"the {'' if node in self._forward else 'gradient of the '}{noun(source)}{place}"
 
     def _add_first_nonfinite(self, story: Story, first: Node, later: list[Node], values: dict[Node, Array]) -> None:

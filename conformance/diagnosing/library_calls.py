@@ -30,7 +30,9 @@ class FaultyCall:
     @property
     def note(self) -> str:
         whose = "its value" if self.result.check == "forward" else f"its gradient by {self.result.params['wrt']}"
-        said = ["it is NaN or infinite"] * (self.finding.kind == "nonfinite") + self.finding.message.splitlines()
+        said = self.finding.message.splitlines()
+        if self.finding.kind == "nonfinite":
+            said.insert(0, "it is NaN or infinite")
         return f"{whose} is off on the inputs that it got: {'; '.join(said)}".replace("by arg", "by argument ")
 
 

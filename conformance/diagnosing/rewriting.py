@@ -71,7 +71,8 @@ def _readings(node: Node) -> Iterator[tuple[str, Sequence[Node], tuple[int, ...]
 
 def _matches(pattern: ast.expr, node: Node, found: Match) -> Iterator[Match]:
     if isinstance(pattern, ast.Constant):
-        yield from [found] * (_number(node) == pattern.value)
+        if _number(node) == pattern.value:
+            yield found
     elif isinstance(pattern, ast.Name):
         if _plain(found.values.get(pattern.id, node)) is _plain(node):
             yield replace(found, values={pattern.id: node, **found.values})

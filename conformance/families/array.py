@@ -64,7 +64,7 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
     for number, form in enumerate(_forms(op, variant, case, context)):
         traced = op.trace(form, case.fmt)
         questions = list(Question.all_of(op, case, form, traced))
-        fills = [(USUAL, str(context.settings.seed))] * (number == 0)
+        fills = [(USUAL, str(context.settings.seed))] if number == 0 else []
         for fill, key in [*fills, *((fill, "") for fill in _fills(op, case, form, context))]:
             names = {name: _fill_of(op, name, fill, case.fmt) for name in traced.inputs}
             if sources := _sources(op, case.fmt, form, names, key, scope):
@@ -106,8 +106,8 @@ def in_own_shape(op: ArrayFormula, params: Params, shape: Sequence[int], fmt: Fo
     for usual in op.call_forms(params):
         form = replace(usual, name=f"{usual.name} in {'x'.join(map(str, shape))}", values=usual.values | values)
         with suppress(UsageError):
-            fits = not form.long and op.trace(form, fmt).inputs[name].shape == tuple(shape)
-            yield from [form] * fits
+            if not form.long and op.trace(form, fmt).inputs[name].shape == tuple(shape):
+                yield form
 
 
 def _fills(op: ArrayFormula, case: Case, form: ArrayCallForm, context: Context) -> list[str]:

@@ -96,7 +96,8 @@ class Question:
             arguments[self.wrt[0]] = f"({arguments[self.wrt[0]]} + {{{len(given)}}} * {{{len(given) + 1}}})"
         signature = self.case.name.signature
         if self.wrt and (check == "grad2" or self.op.outputs[0] in self.op.up_to_sign):
-            result += "[0]" * signature.several_outputs
+            if signature.several_outputs:
+                result += "[0]"
             result = f"abs({result})" if self.op.outputs[0] in self.op.up_to_sign else result
             result = f"({result}) * {{{len(given)}}}" if check == "grad2" else result
             signature = replace(signature, several_outputs=False)

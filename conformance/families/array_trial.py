@@ -202,7 +202,8 @@ class _Run:
             note(tally.conventions, f"where the formula has no value ({self.fill})", choice)
         want = exact.rounded(fmt) if fmt.inexact else self._rough[at].hi.astype(got.dtype)
         message = "" if wrt or len(question.op.outputs) == 1 else f"output {name}"
-        message += ", in magnitude" * (name in question.op.up_to_sign)
+        if name in question.op.up_to_sign:
+            message += ", in magnitude"
         sampling = Sampling(not self.is_seeded, f"all values, {question.form.name}")
         return Scored(
             scores, self.label, (want, got), wrt, at, messages=message, sampling=sampling,

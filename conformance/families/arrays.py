@@ -127,7 +127,10 @@ class ArrayCall:
             fmt, index = format_of(got.dtype), locate(point.output, point.index)
             right = fmt.widen(want).item()
             witness.got, witness.want = fmt.encode(got[0]), fmt.encode(right)
-            witness.why = self.budget.why + ", in TensorFloat-32" * self.in_tf32 if fmt.inexact else "exact"
+            if fmt.inexact:
+                witness.why = f"{self.budget.why}, in TensorFloat-32" if self.in_tf32 else self.budget.why
+            else:
+                witness.why = "exact"
         shapes = [list(shape) for shape in self.shapes]
         witness.array = ArrayWitness(self.generator, shapes, self.context.settings.seed, list(index), self.params)
         sources = tuple(recipe.source for recipe in (*self.sources, self.cotangent) if recipe)

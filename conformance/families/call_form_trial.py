@@ -72,7 +72,7 @@ class FormTrial(ElementwiseTrial):
     def _wrapping(self, arrays: list[int]) -> Wrapping:
         """Several scalars share one function, so that a compiler is started once for them all."""
         several, names = len(self.scalars) > 1, "st"[: len(self.positions)]
-        texts = {at: f"{{{index}}}" + "[i]" * several for index, at in enumerate(arrays)}
+        texts = {at: f"{{{index}}}[i]" if several else f"{{{index}}}" for index, at in enumerate(arrays)}
         texts.update(zip(self.positions, names if several else map(repr, self.scalars[0]), strict=True))
         if self.omitted is not None:
             texts[self.omitted] = "None"
@@ -144,7 +144,7 @@ class FormTrial(ElementwiseTrial):
         *inputs, got = point.arrays()
         row, place = divmod(point.index or 0, LENGTH)
         can_split = len(self.scalars) > 1 and not self.context.traits.compile_seconds
-        for shown in [replace(self, scalars=(self.scalars[row],))] * can_split + [self]:
+        for shown in [replace(self, scalars=(self.scalars[row],)), self] if can_split else [self]:
             values = shown.values_in(arrangement := shown._filled_with(inputs), point.output)
             if values is not None and same_values(values.reshape(-1, LENGTH)[row * (shown is self), place], got[0]):
                 break

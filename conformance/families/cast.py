@@ -202,7 +202,7 @@ class _Conversion:
 
 def _bitcast(case: Case, context: Context) -> Iterator[Trial]:
     source, target = case.fmt, format_of(case.params["dtype"])
-    packed = (target.bits // source.bits,) * (target.bits > source.bits)
+    packed = (target.bits // source.bits,) if target.bits > source.bits else ()
     rare = shapes_for(case, context) >= Shapes.LONGEST
     scope, ours = context.settings.scope, [(64, *packed), *((*shape, *packed) for shape in inputs.SHAPES if rare)]
     for shape in [each for each in scope.shapes if not packed or each[-1:] == packed] if scope.shapes else ours:
@@ -219,7 +219,7 @@ def _bitcast(case: Case, context: Context) -> Iterator[Trial]:
 
 def _to_bool(case: Case, context: Context) -> Iterator[Trial]:
     fmt, scope = case.fmt, context.settings.scope
-    shapes = scope.shapes or [(), *((1,), *inputs.SHAPES[1:]) * (shapes_for(case, context) >= Shapes.COMMON)]
+    shapes = scope.shapes or ([(), (1,), *inputs.SHAPES[1:]] if shapes_for(case, context) >= Shapes.COMMON else [()])
     zero = into_scope(scope, "x", np.zeros(1, fmt.dtype))
     sources = [literal(np.asarray(value)) for value in into_scope(scope, "x", inputs.edges(fmt)) if () in shapes]
     sources += [apply(np.resize, literal(zero), shape) for shape in shapes if shape]

@@ -170,8 +170,11 @@ def _with_cotangents(
 
 def _layouts(case: Case, context: Context) -> list[str]:
     scope, takes_buffers = context.settings.scope, bool(case.target.signature)
-    left_out = ["scalar-operand", *BROADCASTS] * (scope.no_broadcasting or takes_buffers)
-    left_out += ["strided", "transposed"] * (scope.contiguous_only or takes_buffers)
+    left_out = []
+    if scope.no_broadcasting or takes_buffers:
+        left_out += ["scalar-operand", *BROADCASTS]
+    if scope.contiguous_only or takes_buffers:
+        left_out += ["strided", "transposed"]
     return [] if scope.shapes else [layout for layout in _usual_layouts(case, context) if layout not in left_out]
 
 
@@ -186,7 +189,9 @@ def _usual_layouts(case: Case, context: Context) -> list[str]:
     cheap, own_code = not context.traits.compiles_each_shape, bool(case.target.impl)
     # A library has one mechanism for shapes and strides. A user's kernels may each have their own.
     every_shape = own_code or (cheap and typical)
-    broadcasts = list(BROADCASTS)[: None if every_shape else 2] * (several and case.check in ("forward", "grad"))
+    broadcasts = []
+    if several and case.check in ("forward", "grad"):
+        broadcasts = list(BROADCASTS)[: None if every_shape else 2]
     wanted = {
         "short": forward or cheap,
         "odd": forward or own_code or (cheap and case.check == "grad"),

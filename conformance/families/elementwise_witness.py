@@ -108,9 +108,14 @@ def _locate(
     written = [fmt.encode(column[0]) for fmt, column in zip(calls.judges[0].quantity.formats, point, strict=True)]
     length = length or (VECTOR_LENGTH if layout in ("vector", "strided") else calls.arrangement.length)
     arguments = [*map(typed, written[:arity])]
-    arguments += ["--wrt", ",".join(map(str, wrt))] * (bool(wrt) and arity > 1)
-    arguments += ["--cotangent", typed(written[-1])] * (len(point) > arity and bool(point[-1][0] != 1))
-    arguments += ["--layout", layout] * (layout != "vector") + ["--length", str(length)] * needs_length
+    if wrt and arity > 1:
+        arguments += ["--wrt", ",".join(map(str, wrt))]
+    if len(point) > arity and point[-1][0] != 1:
+        arguments += ["--cotangent", typed(written[-1])]
+    if layout != "vector":
+        arguments += ["--layout", layout]
+    if needs_length:
+        arguments += ["--length", str(length)]
     again, named = calls.rearranged(point, layout, length), layout != "vector" or needs_length
     return Witness(
         inputs=written[:arity], cotangent=next(iter(written[arity:]), None), layout=layout if named else None,

@@ -85,9 +85,8 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
                 cotangent = cotangent_form.stored_source(
                     shaped(kind, fmt, cotangent_form.shape, pair if number else key)
                 )
-            named = replace(
-                array_call, wrt=wrt, cotangent=cotangent, generator=pair + " with a one-hot seed" * (kind == "one-hot")
-            )
+            generator = f"{pair} with a one-hot seed" if kind == "one-hot" else pair
+            named = replace(array_call, wrt=wrt, cotangent=cotangent, generator=generator)
             run = _Run(named, named.call(repeat=number == 0), sizes, (a, b), result, cotangent_form)
             yield named.trial(
                 run.call, [(fmt, output.stored_shape) for output in run.outputs], run.score, run.answer, run.locate

@@ -113,7 +113,7 @@ def _cotangents(op: Reduction, case: Case, layout: Layout, name: str, key: str) 
             cotangent = layout.source(kind, case.fmt, f"{name} {key}")
         else:
             cotangent = shaped(kind, case.fmt, (layout.lanes,), f"{name} {key}").then("reshape", layout.result_shape)
-        yield " with a one-hot seed" * (kind == "one-hot"), cotangent
+        yield " with a one-hot seed" if kind == "one-hot" else "", cotangent
 
 
 @dataclass

@@ -34,7 +34,10 @@ def edges(fmt: Format) -> Array:
         return fmt.array([1, 0, greatest, least, greatest - 1, least + 1, greatest // 2 + 1, max(least, -1)])
     part = fmt.part
     values = [1.5, 0.0, part.largest, -part.largest, -0.0, -1.0, part.tiny, part.least, -part.least, 0.1]
-    values += [np.inf, -np.inf] * part.has_infinity + [np.nan] * part.has_nan
+    if part.has_infinity:
+        values += [np.inf, -np.inf]
+    if part.has_nan:
+        values.append(np.nan)
     if fmt.kind == "complex":
         return fmt.array(np.concatenate([join(values, 0.0), join(0.0, values), join(values, values[::-1])]))
     return fmt.array(values)

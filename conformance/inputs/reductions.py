@@ -158,7 +158,8 @@ def _fills(op: Reduction, fmt: Format, check: str) -> tuple[str, ...]:
 def _further_fills(op: Reduction, fmt: Format) -> tuple[str, ...]:
     if not fmt.inexact:
         return ONE_SIGNED_INTEGERS
-    return ("uneven mean",) * ("large mean" in op.fills) + PAST_THE_SQUARE * op.signature.judged_squared
+    uneven = ("uneven mean",) if "large mean" in op.fills else ()
+    return uneven + PAST_THE_SQUARE if op.signature.judged_squared else uneven
 
 
 def _own_layouts(op: Reduction, shapes: Sequence[tuple[int, ...]]) -> list[Layout]:
@@ -188,14 +189,18 @@ def samples(
     if op.term:
         layouts = layouts[:2]
     elif op.over != "batch" and not quick:
-        layouts += EVERY_FILL + FUSED * fused
+        layouts += EVERY_FILL
+        if fused:
+            layouts += FUSED
     if fmt.name == "float32" and not op.term:
         layouts.append(replace(LONGEST, fills=op.longest))
     for layout in _own_layouts(op, shapes) if shapes else layouts:
         needs = layout.values if check == "forward" else layout.derivatives
         if needs is not None and needs <= extent:
             fitted = _fitted(layout, op, fmt)
-            names = _fills(op, fmt, check) + _further_fills(op, fmt) * (layout in EVERY_FILL)
+            names = _fills(op, fmt, check)
+            if layout in EVERY_FILL:
+                names += _further_fills(op, fmt)
             yield from ((fitted, name) for name in names if layout.fills is None or name in layout.fills)
 
 
@@ -203,8 +208,15 @@ def formula_samples(
     op: Reduction, fmt: Format, check: str, extent: Shapes, shapes: Sequence[tuple[int, ...]] = ()
 ) -> Iterator[tuple[Layout, str]]:
     """For second derivatives, and for a norm's other orders."""
-    layouts = [BATCH_LAYOUTS[0]] if op.over == "batch" else [SHORT, *[LAYOUTS[1]] * (extent >= Shapes.LONGEST)]
-    names = _fills(op, fmt, check) + ("spread",) * bool(op.orders)
+    if op.over == "batch":
+        layouts = [BATCH_LAYOUTS[0]]
+    elif extent >= Shapes.LONGEST:
+        layouts = [SHORT, LAYOUTS[1]]
+    else:
+        layouts = [SHORT]
+    names = _fills(op, fmt, check)
+    if op.orders:
+        names += ("spread",)
     # A norm has no derivative at zero.
     names = tuple(name for name in names if check == "forward" or name != "zeros")
     for number, layout in enumerate(_own_layouts(op, shapes) if shapes else layouts):

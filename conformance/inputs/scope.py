@@ -78,8 +78,12 @@ def as_options(scope: Scope) -> list[str]:
     words = ["--range", *written(scope.range)] if scope.range else []
     for argument, ends in scope.argument_ranges.items():
         words += ["--range-of", argument, *written(ends)]
-    words += ["--no-broadcasting"] * scope.no_broadcasting + ["--contiguous-only"] * scope.contiguous_only
-    words += ["--finite-only"] * scope.finite_only
+    if scope.no_broadcasting:
+        words.append("--no-broadcasting")
+    if scope.contiguous_only:
+        words.append("--contiguous-only")
+    if scope.finite_only:
+        words.append("--finite-only")
     return words + [word for shape in scope.shapes for word in ("--shape", ",".join(map(str, shape)) or "()")]
 
 

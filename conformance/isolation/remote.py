@@ -132,7 +132,8 @@ class RemoteBackend(AbstractContextManager["RemoteBackend"]):
             # The pipe closes just before the process ends, and its own exit status is the one to report.
             self._processes.has_ended(5)
             last_line, status = self._processes.host.last_error_line(), self._stop()
-            return Failure("crash", describe_exit(status) + f": {last_line}" * bool(last_line), row)
+            said = f": {last_line}" if last_line else ""
+            return Failure("crash", describe_exit(status) + said, row)
         self._stop()
         return Failure("hang", hang, row)
 

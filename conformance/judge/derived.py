@@ -39,7 +39,9 @@ def why(budget: Budget, fmt: Format) -> str:
     if is_raw(budget):
         return budget.why
     times = multiple(budget, fmt)
-    derived = f"{times:g} times " * (times != 1) + "what rounding each step of the op's formula can do"
+    derived = "what rounding each step of the op's formula can do"
+    if times != 1:
+        derived = f"{times:g} times {derived}"
     return derived if budget.rtol is None else f"{budget.limit}, or {derived}"
 
 

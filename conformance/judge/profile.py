@@ -70,7 +70,9 @@ class Budget(FrozenRecord, kw_only=True, frozen=True):
             text = f"({self.summation:g} + sqrt(n)) eps of the terms' magnitudes"
         else:
             text = f"rtol {self.rtol:g}"
-        return text + f", atol {self.atol:g}" * bool(self.atol) + f" where {self.when}" * bool(self.when)
+        if self.atol:
+            text += f", atol {self.atol:g}"
+        return f"{text} where {self.when}" if self.when else text
 
     @property
     def why(self) -> str:

@@ -104,7 +104,7 @@ def _phrases() -> dict[frozenset[int], str]:
 
 def _interval(first: int, last: int, name: str) -> str:
     if first == last and first in (0, NAN - 1):
-        return f"{name} = {'-' * (first == 0)}inf"
+        return f"{name} = -inf" if first == 0 else f"{name} = inf"
     if first < BANDS:
         lower = "-inf <=" if first == 0 else f"-{EDGE_NAMES[BANDS - first]} <"
     else:

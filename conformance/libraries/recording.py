@@ -25,8 +25,10 @@ def taken_apart(
     arrays: list[Any] = []
 
     def slot(leaf: Any) -> Any:
-        arrays.extend([leaf] * is_array(leaf))
-        return Name(f"x{len(arrays) - 1}") if is_array(leaf) else leaf
+        if not is_array(leaf):
+            return leaf
+        arrays.append(leaf)
+        return Name(f"x{len(arrays) - 1}")
 
     template = mapped(slot, (tuple(args), dict(kwargs)))
 

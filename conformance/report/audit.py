@@ -23,7 +23,8 @@ def audit_text(found: Mapping[str, Sequence[Comparison]]) -> str:
                 f"FAIL {name} {comparison.subject}: {KINDS[comparison.kind]}",
                 f"  {share}; {printable(comparison.example)}",
             ]
-    lines += [""] * bool(failed)
+    if failed:
+        lines.append("")
     lines += _shortfalls(audited)
     if exact := [name for name in found if name not in audited]:
         lines.append(f"No float to audit: {', '.join(exact)}.")
@@ -37,8 +38,11 @@ def audit_text(found: Mapping[str, Sequence[Comparison]]) -> str:
     if failed:
         lines.append(f"FAIL: the oracle or the judge is at fault on {len(failed)} of {counted(len(audited), 'op')}.")
     elif audited:
-        claims = [f"the oracle agrees with itself at {total:,} points"] * bool(total)
-        claims += [f"the judge catches all of {copies:,} spoiled copies"] * bool(copies)
+        claims = []
+        if total:
+            claims.append(f"the oracle agrees with itself at {total:,} points")
+        if copies:
+            claims.append(f"the judge catches all of {copies:,} spoiled copies")
         lines.append(f"PASS: on {counted(len(audited), 'op')}, {', and '.join(claims)}.")
     return "\n".join(lines)
 

@@ -92,7 +92,8 @@ def _title(result: Result, finding: Finding, environment: Environment) -> str:
     where = f" at {point_text(result, shown.inputs)}" if shown.inputs else ""
     if finding.kind in _OF_ONE_VALUE and shown.got is not None and shown.want is not None:
         got, want = (decimal(value, sizes.output_dtype(result)) for value in (shown.got, shown.want))
-        return f"{owner}: {subject} gives {got}, not {want}{',' * bool(where)}{where}"
+        claim = f"{owner}: {subject} gives {got}, not {want}"
+        return f"{claim},{where}" if where else claim
     return f"{owner}: {subject}: {fault_name(finding)}{where}"
 
 

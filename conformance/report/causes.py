@@ -51,7 +51,7 @@ def also(cause: Cause) -> list[Row]:
     cases = (
         "other regions of this case"
         if result is first
-        else variant_name(result) + f" in {result.mode} mode" * (result.mode != first.mode)
+        else variant_name(result) + (f" in {result.mode} mode" if result.mode != first.mode else "")
         for result, _ in others
     )
     places = listed(list(dict.fromkeys(cases)), CASES_LISTED, ", ")

@@ -52,7 +52,8 @@ def _input(finding: Finding) -> str:
     first = "".join(kinds_of_input(finding)[:1])
     if not (array := finding.array) or not array.shapes:
         return first
-    return f"{first} (shape{'s' * (len(array.shapes) > 1)} {', '.join(map(str, array.shapes))}; seed {array.seed})"
+    noun = "shapes" if len(array.shapes) > 1 else "shape"
+    return f"{first} ({noun} {', '.join(map(str, array.shapes))}; seed {array.seed})"
 
 
 def _also(finding: Finding) -> str:
@@ -97,11 +98,13 @@ def finding_rows(result: Result, finding: Finding) -> list[Row]:
 def gist(result: Result, finding: Finding) -> str:
     """What follows the fault's name on one line."""
     first, *others = kinds_of_input(finding) or [""]
-    where = f" on {first}" * bool(first) + f" and {counted(len(others), 'more kind')} of input" * bool(others)
+    where = f" on {first}" if first else ""
+    if others:
+        where += f" and {counted(len(others), 'more kind')} of input"
     said = shorten("; ".join(finding.message.splitlines()), 240)
     if not said and _has_witness(finding):
         said = sizes.error_text(result, finding)
-    return where + f": {said}" * bool(said) + diagnosed.gist(finding)
+    return where + (f": {said}" if said else "") + diagnosed.gist(finding)
 
 
 def in_reading_order(pairs: Sequence[tuple[Result, Finding]], run: Run) -> list[tuple[Result, Finding]]:
@@ -175,7 +178,7 @@ def caveats(results: Sequence[Result]) -> list[str]:
     sentences = []
     for (word, text), some in concerned.items():
         names = listed([label(result, results) for result in some[:KINDS_LISTED]], KINDS_LISTED, total=len(some))
-        sentences.append(word + f" ({names})" * (len(some) < len(results)) + f": {text}.")
+        sentences.append(f"{word} ({names}): {text}." if len(some) < len(results) else f"{word}: {text}.")
     return sentences
 
 
@@ -185,10 +188,11 @@ def result_rows(result: Result) -> list[Row]:
     sources = {"kernel": "the kernel", "reference": "the reference as written", "rounding": "correct rounding"}
     sources |= {"error": "the function", "conditioning": "rounding the inputs alone"}
     errors = ", ".join(f"{found[name]} for {source}" for name, source in sources.items() if name in found)
+    resolution = f"a uniform relative error of {found['resolution']} would fail" if "resolution" in found else ""
     rows = [
         ("error", errors and f"{errors} (relative, in norm, on the example)"),
-        ("resolution", f"a uniform relative error of {found.get('resolution')} would fail" * ("resolution" in found)),
-        ("judged", f"{counted(result.points, 'value')}, on {counted(len(kinds), 'kind')} of input" * bool(kinds)),
+        ("resolution", resolution),
+        ("judged", f"{counted(result.points, 'value')}, on {counted(len(kinds), 'kind')} of input" if kinds else ""),
         *(("not judged", f"{counted(count, 'value')}: {why}") for why, count in result.not_judged_why.items()),
         *(("note", sentence) for sentence in caveats([result])),
     ]

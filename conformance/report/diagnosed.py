@@ -25,15 +25,16 @@ def cause(diagnosis: Diagnosis) -> str:
 
 def place(blame: Blame) -> str:
     """`losses.py:8 in module blocks.2.norm`"""
-    line, module = f"{PurePath(blame.file).name}:{blame.line}" * bool(blame.file), f"module {blame.module}"
-    return " in ".join(filter(None, [line, module * bool(blame.module)]))
+    line = f"{PurePath(blame.file).name}:{blame.line}" if blame.file else ""
+    module = f"module {blame.module}" if blame.module else ""
+    return " in ".join(filter(None, [line, module]))
 
 
 def blame_rows(finding: Finding) -> list[tuple[str, str]]:
     rows: list[tuple[str, str]] = []
     last = ""
     for blame in finding.blame:
-        share = f" ({blame.share:.0%} of the error)" * (len(finding.blame) > 1 or blame.share < 0.95)
+        share = f" ({blame.share:.0%} of the error)" if len(finding.blame) > 1 or blame.share < 0.95 else ""
         said = f"{blame.op}{share}: {blame.note}"
         heading = "   ".join(filter(None, [place(blame), shorten(blame.code, 100)]))
         if heading and heading == last:

@@ -304,7 +304,7 @@ def _set_up(run: Run, backends: list[str], recorded: bool) -> dict[str, str]:
             f"{name} device": f"{info.device} {info.device_name}".strip(),
             f"{name} CPU path": info.cpu_path,
             f"{name} code under test": info.impl,
-            f"{name} TensorFloat-32": "on" * info.tf32,
+            f"{name} TensorFloat-32": "on" if info.tf32 else "",
             **{f"{name} setting {key}": value for key, value in info.settings.items() if recorded},
             **{package: version for package, version in info.imports.items() if recorded},
         }

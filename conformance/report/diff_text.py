@@ -31,7 +31,9 @@ def render(diff: Diff, format: Literal["text", "markdown", "html"] = "text") -> 
 
 def _verdict(diff: Diff) -> tuple[str, str]:
     counts = [f"{len(diff.of(name)):,} {_COUNTED[name]}" for name in CATEGORIES if diff.of(name)]
-    cases = counted(diff.compared, "case") + f" of {', '.join(diff.own_code)}" * bool(diff.own_code)
+    cases = counted(diff.compared, "case")
+    if diff.own_code:
+        cases += f" of {', '.join(diff.own_code)}"
     sentence = f"{cases} in both runs; {', '.join(counts) or 'no result changed'}"
     if diff.worse:
         return "WORSE", sentence
@@ -39,12 +41,17 @@ def _verdict(diff: Diff) -> tuple[str, str]:
 
 
 def _caveat(diff: Diff) -> str:
-    scopes = "The runs were limited to different inputs, so a finding may have come or gone for that reason alone."
-    slack = (
-        "The inputs or the CPU differ, so an accuracy finding counts only above "
-        f"{LOOSE_CAP:g} times both its budget and the earlier error."
-    )
-    return " ".join([scopes] * diff.scopes_differ + [slack] * diff.loose)
+    sentences = []
+    if diff.scopes_differ:
+        sentences.append(
+            "The runs were limited to different inputs, so a finding may have come or gone for that reason alone."
+        )
+    if diff.loose:
+        sentences.append(
+            "The inputs or the CPU differ, so an accuracy finding counts only above "
+            f"{LOOSE_CAP:g} times both its budget and the earlier error."
+        )
+    return " ".join(sentences)
 
 
 def _runs(diff: Diff) -> list[str]:
@@ -63,7 +70,7 @@ def _sections(diff: Diff) -> list[tuple[str, list[Change], int]]:
 
 def _reasons(change: Change) -> list[str]:
     rest = len(change.reasons) - REASONS
-    return [*change.reasons[:REASONS], *[f"and {rest} more"] * (rest > 0)]
+    return [*change.reasons[:REASONS], f"and {rest} more"] if rest > 0 else list(change.reasons)
 
 
 def _rerun(change: Change) -> str:
@@ -80,11 +87,14 @@ def _text(diff: Diff) -> str:
         for change in changes:
             name, details = case_on_target(change.result, diff.environment), _reasons(change)
             if change.category == "worse" or len(details) > 1:
-                details += [f"rerun: {_rerun(change)}"] * bool(_rerun(change))
+                if rerun := _rerun(change):
+                    details.append(f"rerun: {rerun}")
                 lines += [f"  {name}", *(f"    {detail}" for detail in details)]
             else:
                 lines.append(f"  {': '.join([name, *details])}")
-        blocks.append(lines + [f"  and {rest:,} more"] * bool(rest))
+        if rest:
+            lines.append(f"  and {rest:,} more")
+        blocks.append(lines)
     return "\n\n".join("\n".join(map(printable, lines)) for lines in blocks)
 
 
@@ -101,8 +111,11 @@ def _markdown(diff: Diff) -> str:
         for change in changes:
             lines.append(f"- **{markdown(case_on_target(change.result, diff.environment).strip())}**")
             lines += [f"  - {markdown(reason)}" for reason in _reasons(change)]
-            lines += [f"  - {markdown_code(_rerun(change))}"] * bool(_rerun(change))
-        blocks += [f"### {title}", "\n".join(lines + [f"- and {rest:,} more"] * bool(rest))]
+            if rerun := _rerun(change):
+                lines.append(f"  - {markdown_code(rerun)}")
+        if rest:
+            lines.append(f"- and {rest:,} more")
+        blocks += [f"### {title}", "\n".join(lines)]
     return "\n\n".join(blocks)
 
 

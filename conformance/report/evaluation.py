@@ -29,7 +29,9 @@ def _verdict(answer: Evaluation) -> str:
         word = "tolerated" if finding.tolerated else "FAIL"
         return " ".join(filter(None, [f"{word}: {finding.kind}, {finding.severity}", finding.message]))
     if answer.got is not None:
-        return "pass" if result.points else "not judged" + f": {BLIND}" * answer.is_blind
+        if result.points:
+            return "pass"
+        return f"not judged: {BLIND}" if answer.is_blind else "not judged"
     return f"{result.status}: {result.reason}"
 
 
@@ -48,9 +50,8 @@ def evaluation_text(answers: Sequence[Evaluation], argument_names: Sequence[str]
         for answer in members:
             parts = [] if answer.got is None else [f"got {_value(answer.got)}"]
             if answer.error is not None:
-                parts.append(
-                    f"error {answer.error:.3g} ULP" + f", budget {answer.budget or 0:.3g}" * bool(answer.budget)
-                )
+                budget = f", budget {answer.budget:.3g}" if answer.budget else ""
+                parts.append(f"error {answer.error:.3g} ULP{budget}")
             result = answer.result
             name = result.backend if result.mode == "eager" else f"{result.backend}:{result.mode}"
             rows.append((name, "  ".join([*parts, _verdict(answer)])))

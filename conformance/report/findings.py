@@ -120,7 +120,7 @@ def fault_name(finding: Finding) -> str:
     if finding.diagnosis and finding.tolerated and finding.diagnosis.cause != "problem":
         return "bits are lost"
     if finding.diagnosis:
-        return diagnosed.cause(finding.diagnosis) + " (NaN or infinity)" * (finding.kind == "nonfinite")
+        return diagnosed.cause(finding.diagnosis) + (" (NaN or infinity)" if finding.kind == "nonfinite" else "")
     if finding.kind == "accuracy":
         return finding.severity
     return f"{finding.severity} ({_KINDS.get(finding.kind, finding.kind)})"
@@ -275,15 +275,15 @@ def point_text(result: Result, inputs: list[Scalar]) -> str:
 def gist(result: Result, finding: Finding) -> str:
     """`inaccurate at x = 10.0: got 0.0, want 8.244614e-09 (relative error 1)`"""
     noted = " ".join(filter(None, [shorten(finding.reason, 100), finding.url]))
-    return _gist(result, finding) + f" [{noted}]" * bool(noted)
+    return _gist(result, finding) + (f" [{noted}]" if noted else "")
 
 
 def _gist(result: Result, finding: Finding) -> str:
     text, shown = fault_name(finding), at_mildest(finding)
     if result.compared:
         return text + compared.gist(result, finding)
-    if variables := _variables(result, finding):
-        text += f" wrt {variables}" * (len(finding.inputs) != 1)
+    if (variables := _variables(result, finding)) and len(finding.inputs) != 1:
+        text += f" wrt {variables}"
     if finding.kind in TOGETHER:
         return f"{text} for {region_text(finding, 80) or 'any input'}: {shorten(finding.message, 160)}"
     if shown.inputs:
@@ -303,7 +303,7 @@ def _outcome(result: Result, finding: Finding) -> str:
     if finding.kind == "property" and finding.message:
         return f": got {got}; {shorten(finding.message, 100)}"
     size = sizes.brief_error(result, finding)
-    return f": got {got}, want {want}" + f" ({size})" * bool(size)
+    return f": got {got}, want {want}" + (f" ({size})" if size else "")
 
 
 def place(result: Result, inputs: list[Scalar]) -> str:

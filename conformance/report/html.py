@@ -57,7 +57,7 @@ def report_html(run: Run) -> str:
         for cause in overview.leading(run, ["new", "unreviewed", "known"], WORST)
     ]
     statuses = [status for status in overview.STATUSES if any(row[status] for row in counts.values())]
-    terms = [*(shown["severity"] for _, shown in worst), *["ULP", "budget"] * bool(worst)]
+    terms = [*(shown["severity"] for _, shown in worst), "ULP", "budget"] if worst else []
     errors = [result for result in run.results if result.status == "error"]
     return render_page(
         "report.html",

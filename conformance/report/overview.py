@@ -41,7 +41,7 @@ def verdict(run: Run) -> tuple[str, str]:
     if run.unmet and any(result.was_judged for result in run.results):
         return "ERROR", f"{shorten(run.unmet[0], 200)}; {sentence}"
     if run.exit_status == 2:
-        cause = f" ({counted(counts['unsupported'], 'case')} unsupported)" * bool(counts["unsupported"])
+        cause = f" ({counted(counts['unsupported'], 'case')} unsupported)" if counts["unsupported"] else ""
         return "NOTHING COMPARED", f"no point was judged{cause}, so this is not a pass"
     if counts["fail"]:
         return "FAIL", sentence
@@ -51,7 +51,7 @@ def verdict(run: Run) -> tuple[str, str]:
 def limits(run: Run) -> list[str]:
     """Sentences on what the run did not try."""
     restrictions = ordinary.restrictions(run.scope)
-    return [*[f"Limited to: {'; '.join(restrictions)}."] * bool(restrictions), *run.notes]
+    return [f"Limited to: {'; '.join(restrictions)}.", *run.notes] if restrictions else list(run.notes)
 
 
 def outside_ordinary_use(run: Run) -> list[str]:
@@ -64,7 +64,7 @@ def outside_ordinary_use(run: Run) -> list[str]:
     needed = list(dict.fromkeys(need for needs in failures for need in needs))
     accepted = any(not ordinary.needs(*pair) for pair in findings_of(run, ["known", "unreviewed"]))
     sentences = [
-        "Nothing fails at ordinary inputs" + ", but for known or unreviewed findings" * accepted + ".",
+        "Nothing fails at ordinary inputs" + (", but for known or unreviewed findings." if accepted else "."),
         f"Every failure needs {', or '.join(need.words for need in needed)}.",
     ]
     if any(result.exhaustive for result in run.results):
@@ -117,7 +117,8 @@ def resolutions(run: Run) -> dict[str, Result]:
 
 def backend_text(name: str, info: BackendInfo) -> str:
     """`torch 2.13.0 (cpu, AVX2)`"""
-    details = ", ".join(filter(None, [info.device, info.device_name, info.cpu_path, "TensorFloat-32" * info.tf32]))
+    tf32 = "TensorFloat-32" if info.tf32 else ""
+    details = ", ".join(filter(None, [info.device, info.device_name, info.cpu_path, tf32]))
     words = [info.impl and f"{info.impl} with", name, info.version, details and f"({details})"]
     return " ".join(filter(None, words))
 
@@ -134,10 +135,10 @@ def settings(run: Run) -> str:
         run.baseline, f"baseline {run.baseline}"
     )
     if compared.is_comparison(run):  # It has no profile, and only a replay has fewer inputs.
-        return f"{baseline}, seed {run.seed}" + ", only the replayed inputs" * run.quick
+        return f"{baseline}, seed {run.seed}" + (", only the replayed inputs" if run.quick else "")
     # A search and a sweep have inputs of their own, not fewer.
     quick = run.quick and not run.command.startswith(("conformance search", "conformance sweep"))
-    return f"profile {run.profile}, {baseline}, seed {run.seed}" + ", quick (fewer inputs)" * quick
+    return f"profile {run.profile}, {baseline}, seed {run.seed}" + (", quick (fewer inputs)" if quick else "")
 
 
 def status_counts(run: Run) -> dict[tuple[str, str], Counter[str]]:

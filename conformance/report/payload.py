@@ -167,7 +167,7 @@ def _left_out(result: Result) -> list[tuple[str, int]]:
     """Points by reason, which add up to all that were not judged."""
     reasons = [(printable(shorten(why, 400)), count) for why, count in result.not_judged_why.items()]
     rest = result.not_judged - sum(result.not_judged_why.values())
-    return [*reasons, *[("no reason was recorded", rest)] * (rest > 0)]
+    return [*reasons, ("no reason was recorded", rest)] if rest > 0 else reasons
 
 
 def card(result: Result, finding: Finding, environment: Environment, more: Sequence[Row] = ()) -> dict[str, Any]:

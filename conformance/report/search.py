@@ -18,7 +18,8 @@ def search_text(outcomes: Sequence[SearchOutcome], saved: int, path: str) -> str
         f"{worst_error(c.result)} at {place(c.result, c.worst_inputs)}"
         for c in ranked[:LISTED]
     ]
-    lines += [f"  and {len(ranked) - LISTED:,} more"] * (len(ranked) > LISTED)
+    if len(ranked) > LISTED:
+        lines.append(f"  and {len(ranked) - LISTED:,} more")
     lines = ["Largest finite errors found:", *lines] if lines else []
     lines.append(f"Saved {counted(saved, 'input')}; to try them in later runs, add --replay {path}")
     return "\n".join(map(printable, lines))

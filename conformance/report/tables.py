@@ -41,10 +41,11 @@ def _leading_faults(run: Run) -> list[str]:
     causes = overview.causes_of(run, ["new", "unreviewed", "known"])
     lines = [
         f"- {markdown(case_on_target(cause[0][0], run.environment))}: {markdown(gist(*cause[0]))}"
-        + f" (and {len(cause) - 1:,} more like it)" * (len(cause) > 1)
+        + (f" (and {len(cause) - 1:,} more like it)" if len(cause) > 1 else "")
         for cause in overview.varied(causes, FAULTS_LISTED)
     ]
-    lines += [f"- and {counted(len(causes) - len(lines), 'more fault')}"] * (len(causes) > len(lines))
+    if len(causes) > len(lines):
+        lines.append(f"- and {counted(len(causes) - len(lines), 'more fault')}")
     parts = " ".join(overview.outside_ordinary_use(run)).split("`")
     remarks = "".join(markdown_code(part) if at % 2 else markdown(part) for at, part in enumerate(parts))
     return list(filter(None, ["## What matters most", remarks, "\n".join(lines)])) if causes else []
@@ -99,7 +100,7 @@ def _group_order(target: str, check: str, swept: bool) -> tuple[str, int, bool]:
 
 def _provenance(run: Run) -> str:
     environment = run.environment
-    settings = f"profile {run.profile}, seed {run.seed}" + ", quick" * run.quick
+    settings = f"profile {run.profile}, seed {run.seed}" + (", quick" if run.quick else "")
     facts = {
         "Command": markdown_code(run.command) if run.command else "",
         "Libraries": markdown(", ".join(overview.backends(run))),

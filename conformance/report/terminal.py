@@ -123,7 +123,7 @@ def _labelled(rows: Sequence[Row]) -> list[str]:
 
 def _some(lines: Sequence[str], total: int) -> list[str]:
     shown = [f"  {line}" for line in lines[:LISTED]]
-    return shown + [f"  and {total - len(shown):,} more"] * (total > len(shown))
+    return [*shown, f"  and {total - len(shown):,} more"] if total > len(shown) else shown
 
 
 def _what_ran(run: Run) -> list[str]:
@@ -137,7 +137,7 @@ def _what_ran(run: Run) -> list[str]:
 
 
 def _ran_on(run: Run) -> str:
-    return f"Ran {', '.join(overview.backends(run))}" + (f" on {run.environment.cpu}" * bool(run.environment.cpu))
+    return f"Ran {', '.join(overview.backends(run))}" + (f" on {run.environment.cpu}" if run.environment.cpu else "")
 
 
 def _counts(run: Run) -> list[str]:
@@ -180,7 +180,9 @@ def _in_brief(run: Run, noun: str, shown: list[Cause], every: list[Cause], told:
     """One line for each of `shown`, and a count of the findings that are neither there nor `told` before."""
     total = sum(map(len, every)) - sum(map(len, told))
     rest = total - sum(map(len, shown))
-    lines = [*(_cause_line(cause, run.environment) for cause in shown), *[f"  and {rest:,} more"] * bool(rest)]
+    lines = [_cause_line(cause, run.environment) for cause in shown]
+    if rest:
+        lines.append(f"  and {rest:,} more")
     return [f"{counted(total, noun)}:", *lines] if shown else []
 
 
@@ -208,7 +210,8 @@ def _notes(run: Run) -> list[str]:
     if flushing := overview.flushing(run):
         own = {name: info.impl for name, info in run.environment.backends.items() if info.impl}
         names = (
-            f"{own.get(name, name)}{f':{mode}' * (mode != 'eager')} {often}" for (name, mode), often in flushing.items()
+            own.get(name, name) + ("" if mode == "eager" else f":{mode}") + f" {often}"
+            for (name, mode), often in flushing.items()
         )
         lines.append(f"Subnormals are flushed to zero by {', '.join(names)}.")
     if tolerated := sum(standing(r, f) == "tolerated" for r in run.results for f in r.findings):
@@ -247,18 +250,17 @@ def _figures(run: Run) -> list[str]:
     telling = sorted(run.results, key=lambda r: (r.check != "forward", r.status == "pass", -(r.resolution or 1)))
     kept = {id(result) for result in telling[:RESULTS_LISTED]}
     rows = [[compared.label(r, run.results), r.status, *compared.figure_cells(r)] for r in run.results if id(r) in kept]
-    rest = len(run.results) - len(rows)
-    lines = [
-        *columns([["", "status", *compared.figure_names(run.results)], *rows], left=2),
-        *[f"and {rest:,} more"] * bool(rest),
-    ]
+    lines = [*columns([["", "status", *compared.figure_names(run.results)], *rows], left=2)]
+    if rest := len(run.results) - len(rows):
+        lines.append(f"and {rest:,} more")
     return [f"  {line}" for line in (*lines, *compared.figures_legend(run.results))]
 
 
 def _one_line_each(run: Run, title: str, pairs: Sequence[tuple[Result, Finding]]) -> list[str]:
     lines = [f"  {compared.label(r, run.results)}: {gist(r, f)}" for r, f in pairs[:RESULTS_LISTED]]
-    rest = len(pairs) - len(lines)
-    return [f"{counted(len(pairs), title)}:", *lines, *[f"  and {rest:,} more"] * bool(rest)] if pairs else []
+    if rest := len(pairs) - len(lines):
+        lines.append(f"  and {rest:,} more")
+    return [f"{counted(len(pairs), title)}:", *lines] if pairs else []
 
 
 def _failures_compared(run: Run) -> list[list[str]]:
@@ -282,7 +284,9 @@ def _by_cause(run: Run, name: str) -> list[list[str]]:
             lines = finding_text(result, finding, run.environment).split("\n")
         else:
             lines = [f"{name.capitalize()}, in {compared.quantity(result)}: {gist(result, finding)}"]
-        sections.append(lines + [f"  The same shows in: {listed(names, LISTED, ', ')}."] * bool(names))
+        if names:
+            lines.append(f"  The same shows in: {listed(names, LISTED, ', ')}.")
+        sections.append(lines)
     return sections
 
 
@@ -298,14 +302,13 @@ def _findings_compared(run: Run) -> list[list[str]]:
 def _notes_compared(run: Run) -> list[str]:
     reasons = overview.not_judged_reasons(result for result in run.results if result.status != "unsupported")
     left_out = [f"{counted(count, 'value')}: {shorten(reason, 200)}" for reason, count in reasons.most_common(LISTED)]
-    return [
-        *compared.caveats(run.results),
-        *["No gradient was checked; `requires_grad` or `--check grad` asks for them."]
-        * all(result.backend == "torch" and result.check == "forward" for result in run.results),
-        *_spared(run),
-        *["Not judged:"] * bool(reasons),
-        *_some(left_out, len(reasons)),
-    ]
+    notes = [*compared.caveats(run.results)]
+    if all(result.backend == "torch" and result.check == "forward" for result in run.results):
+        notes.append("No gradient was checked; `requires_grad` or `--check grad` asks for them.")
+    notes += _spared(run)
+    if reasons:
+        notes += ["Not judged:", *_some(left_out, len(reasons))]
+    return notes
 
 
 def _stale(run: Run, saved: str) -> list[str]:

@@ -37,7 +37,7 @@ def markdown(text: str) -> str:
 
 def markdown_code(text: str) -> str:
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    padding = " " * (len(fence) > 1)
+    padding = " " if len(fence) > 1 else ""
     return f"{fence}{padding}{printable(text)}{padding}{fence}"
 
 
@@ -71,7 +71,8 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 def listed(names: Sequence[str], limit: int, between: str = "; ", total: int = 0) -> str:
     """`a; b; and 3 more`. `total` is for names that are only the first of more."""
     rest = max(total, len(names)) - limit
-    return between.join([*(shorten(name, 80) for name in names[:limit]), *[f"and {rest:,} more"] * (rest > 0)])
+    shown = [shorten(name, 80) for name in names[:limit]]
+    return between.join([*shown, f"and {rest:,} more"] if rest > 0 else shown)
 
 
 def amount(value: float) -> str:

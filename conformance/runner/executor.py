@@ -126,7 +126,7 @@ def recording_errors(tallies: Sequence[Tally]) -> Iterator[None]:
 def result_of(case: Case, tally: Tally, findings: list[Finding]) -> Result:
     """What the results of a run, a sweep and a search have in common."""
     if not findings and not tally.points:
-        raised = "the library raises for this call" * ("raises" in tally.conventions.values())
+        raised = "the library raises for this call" if "raises" in tally.conventions.values() else ""
         return blank_result(case, "unsupported", tally.missing or raised or "no input could be judged")
     return structs.replace(
         blank_result(case, "pass" if all(finding.tolerated for finding in findings) else "fail", tally.missing),

@@ -59,15 +59,23 @@ def rerun_command(case: Case, settings: Settings, eval_arguments: Sequence[str] 
         return ""
     if eval_arguments is None:
         words = ["run", "--op", case.op.name, *_params(case.params)]
-        words += ["--seed", str(settings.seed)] * bool(settings.seed) + ["--no-baseline"] * (not target.impl)
-        # Not over the report that gave this command.
-        words += ["--quick"] * settings.quick + ["--out", "reports/rerun"]
+        if settings.seed:
+            words += ["--seed", str(settings.seed)]
+        if not target.impl:
+            words.append("--no-baseline")
+        if settings.quick:
+            words.append("--quick")
+        words += ["--out", "reports/rerun"]  # not over the report that gave this command
     else:
         words = ["eval", case.op.name, *eval_arguments]
     backend = target.backend if target.mode == "eager" else f"{target.backend}:{target.mode}"
     words += ["--dtype", case.fmt.name, "--check", case.check, "--backend", backend]
-    words += ["--device", target.device] * (target.device != "cpu") + ["--tf32"] * target.tf32
-    words += ["--impl", target.impl] * bool(target.impl)
+    if target.device != "cpu":
+        words += ["--device", target.device]
+    if target.tf32:
+        words.append("--tf32")
+    if target.impl:
+        words += ["--impl", target.impl]
     return shlex.join(["conformance", *words, *settings.rerun_options])
 
 

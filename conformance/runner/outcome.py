@@ -34,9 +34,8 @@ def faults_of(call: Call, outcome: Outcome, expect: Expected) -> list[Fault]:
         return [Fault(outcome.kind, outcome.message, cause_of(outcome), outcome.row)]
     found = []
     if outcome.mutated:
-        found.append(
-            Fault("mutation", "the call changed its input" + " or its cotangent" * (call.cotangent is not None))
-        )
+        changed = "its input" if call.cotangent is None else "its input or its cotangent"
+        found.append(Fault("mutation", f"the call changed {changed}"))
     if outcome.nondeterministic:
         found.append(Fault("nondeterminism", "the same call gave another result the second time"))
     return [*found, *islice(_mismatches(call, outcome, expect), 1)]

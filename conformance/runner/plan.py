@@ -119,7 +119,9 @@ def _checks_that_do_not_apply(selection: Selection, cases: Sequence[Case]) -> It
     had, ops = {(case.op.name, case.check) for case in cases}, sorted({case.op.name for case in cases})
     for check in () if selection.quick else selection.checks:
         if lacking := [op for op in ops if (op, check) not in had]:
-            listed = ", ".join(lacking[:LISTED]) + f" and {len(lacking) - LISTED} more" * (len(lacking) > LISTED)
+            listed = ", ".join(lacking[:LISTED])
+            if len(lacking) > LISTED:
+                listed += f" and {len(lacking) - LISTED} more"
             yield f"The check {check} does not apply to {listed}: there is no such derivative in the selected dtypes."
 
 

@@ -221,13 +221,16 @@ def resolve(options: Options, function: bytes | None = None) -> Request:
     with options.blaming("profile"):
         profile = load_profile(options.profile, catalog)
     rerun = [word for path in _listed(options.cases) for word in ("--cases", path)]
-    rerun += ["--profile", options.profile] * (options.profile != "default")
+    if options.profile != "default":
+        rerun += ["--profile", options.profile]
     if options.max_ulp is not None:
         with options.blaming("max_ulp"):
             profile = profile.with_max_ulp(options.max_ulp)
         rerun += ["--max-ulp", f"{options.max_ulp:g}"]
     selection, scope = _selection(options, catalog, function), _scope(options, catalog)
-    rerun += ["--signature", options.signature] * bool(options.signature) + as_options(scope)
+    if options.signature:
+        rerun += ["--signature", options.signature]
+    rerun += as_options(scope)
     asked = Asked(
         tuple(dict.fromkeys(catalog.find(name).name for name in selection.ops)),
         expand_dtypes(selection.dtypes),

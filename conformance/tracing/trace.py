@@ -50,7 +50,7 @@ class Untraceable(UsageError):
     def __init__(self, reason: str, source: Source | None = None) -> None:
         source = source or current_source()
         code = linecache.getline(source.file, source.line).strip()
-        super().__init__(f"the reference cannot be traced: {source}: {reason}" + f"\n  {code}" * bool(code))
+        super().__init__(f"the reference cannot be traced: {source}: {reason}" + (f"\n  {code}" if code else ""))
 
 
 @dataclass(frozen=True)

@@ -144,7 +144,8 @@ def write_baseline(baseline: Baseline, path: Path) -> None:
             f"[recorded.{toml_key(backend)}]",
             *(f"{key} = {toml_value(value)}" for key, value in facts.items()),
         ]
-        lines += [f"scope = {toml_value(scope, exact=True)}"] * bool(scope)
+        if scope:
+            lines.append(f"scope = {toml_value(scope, exact=True)}")
     lines += _section("known", {key: _listed(entries) for key, entries in baseline.entries.items()})
     lines += _section("refused", {key: toml_value(j.refused) for key, j in baseline.judged.items() if j.refused})
     rows = _judged_rows(baseline.judged)

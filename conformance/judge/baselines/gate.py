@@ -32,7 +32,7 @@ def _in_words(worse: Regression, finding: Finding, entries: Sequence[Entry]) -> 
         return f"its error of {worse.size:.3g} {unit} is over the baseline's cap of {worse.entries[0].cap:.3g}"
     causes = sorted({entry.cause for entry in entries if entry.kind == finding.kind and entry.cause})
     return {
-        "new": "not in the baseline" + f", which has only {', '.join(causes)}" * bool(causes),
+        "new": f"not in the baseline, which has only {', '.join(causes)}" if causes else "not in the baseline",
         "spread": "in a region that the baseline does not list",
         "severity": f"now {finding.severity}, which is worse than in the baseline",
         "share": worse.words,

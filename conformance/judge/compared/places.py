@@ -57,7 +57,9 @@ def _along(hit: Array, size: int, count: int, nouns: tuple[str, str, str]) -> st
         return f"the last {size - first:,} {many}{suffix} ({many} from {first:,} on)"
     if 2 * len(hit) > min(size, count):
         return ""
-    listed = ", ".join(f"{index:,}" for index in hit[:_LISTED]) + ", ..." * (len(hit) > _LISTED)
+    listed = ", ".join(f"{index:,}" for index in hit[:_LISTED])
+    if len(hit) > _LISTED:
+        listed += ", ..."
     return f"{len(hit):,} of the {size:,} {many}{suffix} ({listed})"
 
 

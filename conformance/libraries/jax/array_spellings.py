@@ -19,7 +19,9 @@ def _layer_norm(site: Site) -> str:
 
 def _attention(site: Site) -> str:
     require(site.arrays[0].itemsize < 8, "JAX's attention computes its softmax in float32, as it says")
-    masks = ", mask={3}[None, None]" * has(site, 3) + ", bias={4}[None, None]" * has(site, 4)
+    masks = ", mask={3}[None, None]" if has(site, 3) else ""
+    if has(site, 4):
+        masks += ", bias={4}[None, None]"
     operands = ", ".join(f"{{{at}}}.swapaxes(1, 2)" for at in range(3))
     options = "scale={scale}, is_causal={causal}"
     return site.fill(f"jax.nn.dot_product_attention({operands}{masks}, {options}).swapaxes(1, 2)")

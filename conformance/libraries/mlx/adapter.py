@@ -35,7 +35,7 @@ VOCABULARY = Vocabulary(
         "bitcast": reinterpret("mx.view({0}, {dtype})"),
         **{name: f"mx.{name}({{0}}, {{axis}}, {{keepdims}}, ddof={{correction}})" for name in ("var", "std")},
         "vector_norm": lambda site: site.fill(
-            "mx.linalg.norm({0}" + ", {ord}" * ("ord" in site.given) + ", axis={axis}, keepdims={keepdims})"
+            "mx.linalg.norm({0}" + (", {ord}" if "ord" in site.given else "") + ", axis={axis}, keepdims={keepdims})"
         ),
         "vecdot": _vecdot,
         "cumulative_sum": "mx.cumsum({0}, {axis})",

@@ -41,7 +41,7 @@ def _convolution(function: str, filters: str) -> Spelling:
             ends = tuple(map(list, zip(*padding_pairs(site), strict=True)))
             name, options = "conv_general", f"{each(site, 'stride')}, {ends}, {each(site, 'dilation')}"
         source = f"mx.{name}(IMAGE, {weight}, {options}, groups={{groups}})"
-        return _on_image(site, source + " + {2}" * has(site, 2))
+        return _on_image(site, source + " + {2}" if has(site, 2) else source)
 
     return spell
 
@@ -59,9 +59,8 @@ def _pool(layer: str) -> Spelling:
 
 def _normalised(layer: str) -> Spelling:
     def spell(site: Site) -> str:
-        return _on_image(
-            site, f"nn.{layer.replace('CHANNELS', str(site.shape[1]))}(IMAGE)" + " * {1} + {2}" * has(site, 1)
-        )
+        source = f"nn.{layer.replace('CHANNELS', str(site.shape[1]))}(IMAGE)"
+        return _on_image(site, source + " * {1} + {2}" if has(site, 1) else source)
 
     return spell
 

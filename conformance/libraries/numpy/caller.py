@@ -71,7 +71,7 @@ class NumPy(Library):
 
     def call(self, function: Function, call: Call, reference: Function) -> Called:
         pairs = list(zip(call.leaves, call.values, strict=True))
-        arrays = [_placed(values, leaf.original, call.layout * leaf.is_varied) for leaf, values in pairs]
+        arrays = [_placed(values, leaf.original, call.layout if leaf.is_varied else "") for leaf, values in pairs]
         if call.spoils_memory:  # freed at once, for the kernel's `np.empty` to get
             [_spoiled(size, array.dtype) for array in arrays * 4 for size in (array.size, *array.shape)]
         with np.errstate(all="ignore"):

@@ -78,7 +78,7 @@ def _index(operator: str) -> Spelling:
         if site["axis"] is not None:
             return f"node({operator!r}, {site.args[0]}, axis={site['axis']}, keepdims={int(site['keepdims'])})"
         flat = f"node({operator!r}, {site.args[0]}.ravel(), keepdims=0)"
-        return flat + f".reshape({site.kept_shape})" * bool(site["keepdims"])
+        return f"{flat}.reshape({site.kept_shape})" if site["keepdims"] else flat
 
     return spell
 

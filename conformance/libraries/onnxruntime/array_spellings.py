@@ -39,7 +39,7 @@ def _window(site: Site) -> str:
 
 def _convolution(operator: str) -> Spelling:
     return lambda site: site.fill(
-        f"node({operator!r}, {{0}}, {{1}}{', {2}' * has(site, 2)}, {_window(site)}, group={{groups}})"
+        f"node({operator!r}, {{0}}, {{1}}{', {2}' if has(site, 2) else ''}, {_window(site)}, group={{groups}})"
     )
 
 
@@ -52,7 +52,7 @@ def _pool(operator: str, more: str = "") -> Spelling:
 
 def _attention(site: Site) -> str:
     require(site["scale"] > 0, "the operator takes the square root of its scale")
-    mask = ", {3}" * has(site, 3) + ", {4}" * has(site, 4)
+    mask = "".join(f", {{{at}}}" for at in (3, 4) if has(site, at))
     return site.fill(
         f"node('Attention', {{0}}, {{1}}, {{2}}{mask}, is_causal=int({{causal}}), scale={{scale}}, opset=23)"
     )
@@ -73,8 +73,10 @@ def _resize(site: Site) -> str:
     require(method in ("nearest", "linear") or dimensions(site) == 2, "the runtime's cubic is for two dimensions")
     sizes = f"np.array({[*site.shape[:2], *site['size']]}, np.int64)"
     options = f"mode={'cubic' if method == 'keys' else method!r}"
-    options += ", cubic_coeff_a=-0.5, exclude_outside=1" * (method == "keys")
-    options += ", coordinate_transformation_mode='align_corners'" * has_aligned_corners(site)
+    if method == "keys":
+        options += ", cubic_coeff_a=-0.5, exclude_outside=1"
+    if has_aligned_corners(site):
+        options += ", coordinate_transformation_mode='align_corners'"
     return site.fill(f"node('Resize', {{0}}, None, None, {sizes}, {options})")
 
 

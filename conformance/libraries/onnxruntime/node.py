@@ -15,7 +15,7 @@ def node(operator: str, *arrays: Any, opset: int = 22, outputs: int = 1, **attri
         inputs.append(helper.make_tensor_value_info(f"x{number}", kind, array.shape))
         bits = array.view(f"u{min(array.itemsize, 8)}")
         feeds[f"x{number}"] = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, kind)
-    given = [f"x{number}" * (each is not None) for number, each in enumerate(arrays)]
+    given = ["" if each is None else f"x{number}" for number, each in enumerate(arrays)]
     nodes = [helper.make_node(operator, given, names, **attributes)]
     graph = helper.make_graph(nodes, operator, inputs, list(map(helper.make_empty_tensor_value_info, names)))
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)

@@ -17,7 +17,7 @@ def _by_dimensions(name: str, arguments: str) -> Spelling:
 
 
 def _attention(site: Site) -> str:
-    grouped = ", enable_gqa=True" * (site.arrays[0].shape[1] != site.arrays[1].shape[1])
+    grouped = ", enable_gqa=True" if site.arrays[0].shape[1] != site.arrays[1].shape[1] else ""
     mask = "{3}" if has(site, 3) else "{4}"
     options = f"{mask}, is_causal={{causal}}, scale={{scale}}{grouped}"
     return site.fill(f"{_F}scaled_dot_product_attention({{0}}, {{1}}, {{2}}, {options})")
@@ -37,7 +37,8 @@ def _cross_entropy(site: Site) -> str:
 
 def _kl_div(site: Site) -> str:
     reduction = "batchmean" if site["reduction"] == "mean" else site["reduction"]
-    return site.fill(f"{_F}kl_div({{0}}, {{1}}, reduction={reduction!r})") + ".sum(-1)" * (reduction == "none")
+    source = site.fill(f"{_F}kl_div({{0}}, {{1}}, reduction={reduction!r})")
+    return f"{source}.sum(-1)" if reduction == "none" else source
 
 
 def _resize(site: Site) -> str:

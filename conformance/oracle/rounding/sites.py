@@ -70,7 +70,9 @@ class Sites:
                 self.decisions.append(node)
                 self._noisy.add(node)
             return
-        grains = [self.grain[x] for x in floats if x in self.grain] + [node.fmt.part] * (rounds or is_given(node))
+        grains = [self.grain[x] for x in floats if x in self.grain]
+        if rounds or is_given(node):
+            grains.append(node.fmt.part)
         if grains:
             self.grain[node] = min(grains, key=lambda fmt: fmt.precision)
             for shared, readings in (

@@ -65,10 +65,9 @@ def _reduce_precision(out: Node, x: Node, *, mantissa_bits: int, exponent_bits: 
 
 
 def _running(combine: reducing.Combine | None, out: Node, x: Node, *, axis: int, reverse: bool, **_: Any) -> Node:
-    x = moving.flip(x, [axis] * reverse)
-    return moving.flip(
-        reducing.scan(combine, widened(x), axis) if combine else reducing.cumsum(x, axis), [axis] * reverse
-    )
+    flipped = [axis] if reverse else []
+    x = moving.flip(x, flipped)
+    return moving.flip(reducing.scan(combine, widened(x), axis) if combine else reducing.cumsum(x, axis), flipped)
 
 
 def _sort(out: Node, key: Node, *others: Node, dimension: int, num_keys: int, **_: Any) -> list[Node] | None:

@@ -44,12 +44,13 @@ def _reduction(function: str, more: str = "", *, needs_axes: bool = False) -> Ca
 
 
 def _vector_norm(site: Site) -> str:
-    return _reduction("linalg.vector_norm", ", ord={ord}" * ("ord" in site.given))(site)
+    return _reduction("linalg.vector_norm", ", ord={ord}" if "ord" in site.given else "")(site)
 
 
 def _prod(site: Site) -> str:
     if site["axis"] is None or (site.shape and len(site.axes) == len(site.shape) > 1):
-        return site.fill("torch.prod({0})") + f".reshape({site.kept_shape})" * bool(site["keepdims"])
+        flat = site.fill("torch.prod({0})")
+        return f"{flat}.reshape({site.kept_shape})" if site["keepdims"] else flat
     if len(site.axes) != 1:
         raise Unsupported("torch.prod takes one axis, or all")
     return site.fill(f"torch.prod({{0}}, dim={site.axes[0]}, keepdim={{keepdims}})")
@@ -113,7 +114,9 @@ VOCABULARY = Vocabulary(
         "stop_gradient": "torch.detach",
         "diag": of_rank(1, "torch.diag"),
         "diag_part": of_rank(2, "torch.diagonal"),
-        "squeeze": lambda site: site.fill("torch.squeeze({0}" + ", {axis}" * (site["axis"] is not None) + ")"),
+        "squeeze": lambda site: site.fill(
+            "torch.squeeze({0})" if site["axis"] is None else "torch.squeeze({0}, {axis})"
+        ),
         "unstack": "torch.unbind({0}, dim={axis})",
         "rank": "torch.tensor({0}.dim(), device={0}.device)",
         "shape": "torch.tensor({0}.shape, dtype=torch.int64, device={0}.device)",
@@ -301,7 +304,7 @@ class Torch(Backend):
         return Script(self.put_source, STEPS, setup=self.setup_source)
 
     def put_source(self, source: str, dtype: str) -> str:
-        move = f".to({self.target.device!r})" * (self.target.device != "cpu")
+        move = "" if self.target.device == "cpu" else f".to({self.target.device!r})"
         if dtype in _BY_BITS:
             bits = f"({source}).view('u{FORMATS[dtype].dtype.itemsize}')"
             return f"torch.from_numpy({bits}).view(torch.{dtype}){move}"
