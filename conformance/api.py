@@ -19,7 +19,7 @@ from conformance.catalog.tables import load_catalog
 from conformance.comparing import options as comparison
 from conformance.comparing.driver import Comparison, gated
 from conformance.comparing.isolated import isolated_kernel, unpacked
-from conformance.diagnosing.driver import Diagnosis
+from conformance.diagnosing.driver import Diagnoser
 from conformance.errors import UsageError
 from conformance.formats import FORMATS, Array, Format, format_of
 from conformance.judge.baselines.gate import Gate
@@ -233,7 +233,7 @@ def _compare(
 ) -> Run:  # fmt: skip
     if out:
         set_aside(Path(out))
-    subject = comparison.Subject(kernel, reference, [args, *examples], {} if kwargs is None else kwargs)
+    subject = comparison.FunctionPair(kernel, reference, [args, *examples], {} if kwargs is None else kwargs)
     options = replace(_example_options(check, vary, seed, ranges, out, replay), layouts=layouts, outputs=_keys(outputs))
     gate = Gate(Path(baseline) if baseline else None)
     # Only a kernel in another process can be stopped.
@@ -265,8 +265,8 @@ def _keys(given: Any) -> tuple[int | str, ...] | None:
 
 def _example_options(
     check: Names | None, vary: Any, seed: int, ranges: Any, out: File | None, replay: File | None
-) -> comparison.Options:
-    return comparison.Options(
+) -> comparison.CompareOptions:
+    return comparison.CompareOptions(
         tuple(check.split(",") if isinstance(check, str) else check or ()),
         _keys(vary),
         ranges or {}, True, seed, Path(replay) if replay else None, Path(out, "inputs") if out else None,
@@ -326,9 +326,9 @@ def diagnose(
         set_aside(Path(out))
     if not callable(fn):
         raise UsageError(f"fn must be a function, not {type(fn).__name__}")
-    subject = comparison.Subject(fn, fn, [args], {} if kwargs is None else kwargs)
+    subject = comparison.FunctionPair(fn, fn, [args], {} if kwargs is None else kwargs)
     options, gate = _example_options(check, vary, seed, ranges, out, replay), Gate(Path(baseline) if baseline else None)
-    run = _published(gated(Diagnosis(fn, args, subject.kwargs, options).run(), gate, options), out, stacklevel=3)
+    run = _published(gated(Diagnoser(fn, args, subject.kwargs, options).run(), gate, options), out, stacklevel=3)
     if not quiet:
         print(summary(run, Path(out, "index.html") if out else None))
     return run.results

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from conformance.audit.comparison import Comparison, compared, difference
+from conformance.audit.comparison import AuditComparison, compared, difference
 from conformance.catalog.array_ops import Product, Reduction
 from conformance.formats import FORMATS, Array, Format, join
 from conformance.inputs.draws import Draws
@@ -22,7 +22,7 @@ ARB, MPMATH = Method(cache=False), Method(mpmath_only=True, cache=False)
 Oracle = Callable[[Array, Format, Method, str, Array | None], ArrayReference]
 
 
-def comparisons(op: Reduction | Product, fmt: Format, checks: Sequence[str], seed: int) -> Iterator[Comparison]:
+def comparisons(op: Reduction | Product, fmt: Format, checks: Sequence[str], seed: int) -> Iterator[AuditComparison]:
     draws = Draws(seed, 1)
 
     def draw(shape: tuple[int, ...]) -> Array:
@@ -49,7 +49,7 @@ def comparisons(op: Reduction | Product, fmt: Format, checks: Sequence[str], see
                 yield _compared("derivatives", subject, truth.exact.hi, slopes, close)
 
 
-def _compared(kind: str, subject: str, ours: Array, theirs: Array, agrees: Array) -> Comparison:
+def _compared(kind: str, subject: str, ours: Array, theirs: Array, agrees: Array) -> AuditComparison:
     def explain(at: int) -> str:
         return f"element {at} of the result is {ours[at].item()!r} against {theirs[at].item()!r}"
 

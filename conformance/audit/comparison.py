@@ -20,7 +20,7 @@ GRAPH_KINDS = {name: f"the graph in {name} against mpmath" for name in ("float64
 
 
 @dataclass(frozen=True)
-class Comparison:
+class AuditComparison:
     kind: str  # of KINDS or GRAPH_KINDS
     subject: str  # the dtype and the check
     points: int
@@ -31,9 +31,9 @@ class Comparison:
     worst: float = 0.0  # the graph's largest error, in eps
 
 
-def compared(kind: str, subject: str, judged: Array, agrees: Array, explain: Callable[[int], str]) -> Comparison:
+def compared(kind: str, subject: str, judged: Array, agrees: Array, explain: Callable[[int], str]) -> AuditComparison:
     wrong = np.flatnonzero(judged & ~agrees)
-    return Comparison(kind, subject, int(judged.sum()), wrong.size, explain(wrong[0]) if wrong.size else "")
+    return AuditComparison(kind, subject, int(judged.sum()), wrong.size, explain(wrong[0]) if wrong.size else "")
 
 
 def place(names: Sequence[str], formats: Sequence[Format], points: Sequence[Array], index: int) -> str:

@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from conformance.audit import arrays
-from conformance.audit.comparison import Comparison
+from conformance.audit.comparison import AuditComparison
 from conformance.audit.graph.task import GraphAudit
 from conformance.audit.slopes import derivatives_against_differences
 from conformance.audit.special import special_values_against_limits
@@ -58,19 +58,19 @@ class Audit:
     def name(self) -> str:
         return self.op.name
 
-    def __call__(self, executor: object = None) -> Iterator[list[Comparison]]:
+    def __call__(self, executor: object = None) -> Iterator[list[AuditComparison]]:
         with np.errstate(all="ignore"):
             found = [comparison for fmt in self.formats if fmt.inexact for comparison in self._of(fmt)]
         yield found
 
-    def _of(self, fmt: Format) -> Iterator[Comparison]:
+    def _of(self, fmt: Format) -> Iterator[AuditComparison]:
         op = self.op
         if isinstance(op, Elementwise) and op.result_format(fmt).inexact:
             yield from self._elementwise(op, fmt)
         elif isinstance(op, Product) or (isinstance(op, Reduction) and not op.signature.selects):
             yield from arrays.comparisons(op, fmt, self.checks, self.seed) if fmt.precision >= 24 else ()
 
-    def _elementwise(self, op: Elementwise, fmt: Format) -> Iterator[Comparison]:
+    def _elementwise(self, op: Elementwise, fmt: Format) -> Iterator[AuditComparison]:
         # Arb and mpmath treat all dtypes of a kind alike, so the widest one stands for the rest.
         widest = fmt.bits == max(other.bits for other in self.formats if other.kind == fmt.kind)
         has_filter = fmt.kind == "float" and fmt.bits < 64
@@ -121,11 +121,11 @@ class Spoiling:
     def name(self) -> str:
         return self.op.name
 
-    def __call__(self, executor: Executor) -> Iterator[list[Comparison]]:
+    def __call__(self, executor: Executor) -> Iterator[list[AuditComparison]]:
         with np.errstate(all="ignore"):
             yield [comparison for case in self.cases for comparison in self._of(case, executor.settings)]
 
-    def _of(self, case: Case, settings: Settings) -> list[Comparison]:
+    def _of(self, case: Case, settings: Settings) -> list[AuditComparison]:
         # What fails on a part of the points fails on all, so only a survivor needs them all.
         if self.op.family == "elementwise":
             found = list(spoil(case, replace(settings, quick=True)))
@@ -164,8 +164,8 @@ def audits(cases: Sequence[Case], settings: Settings, points: int) -> list[Audit
 
 def run_audits(
     tasks: Sequence[Task], settings: Settings, jobs: int, on_done: Callable[[str], None]
-) -> dict[str, list[Comparison]]:
-    found: dict[str, list[Comparison]] = {task.name: [] for task in tasks}
+) -> dict[str, list[AuditComparison]]:
+    found: dict[str, list[AuditComparison]] = {task.name: [] for task in tasks}
     with Pool(executors(settings), jobs) as pool:
         for task, item in pool.run(tasks):
             assert isinstance(task, Task)

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from conformance.audit.comparison import Comparison, compared, place
+from conformance.audit.comparison import AuditComparison, compared, place
 from conformance.formats import Array
 from conformance.judge.elementwise import take
 from conformance.oracle.elementwise import COTANGENT, Quantity
@@ -24,7 +24,7 @@ _ONE_ORDER_LESS = {"grad": "forward", "jvp": "forward", "grad2": "grad", "jvp2":
 _SIZE, _DIRECTION = "_size", "_direction"
 
 
-def derivatives_against_differences(quantity: Quantity, points: Sequence[Array], subject: str) -> Comparison:
+def derivatives_against_differences(quantity: Quantity, points: Sequence[Array], subject: str) -> AuditComparison:
     reference = quantity.reference(points)
     usable = np.flatnonzero(reference.exact.known & np.isfinite(reference.exact.rounded(quantity.fmt)))
     points, reference = take(points, usable), reference[usable]

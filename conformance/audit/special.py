@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from flint import acb, arb
 
-from conformance.audit.comparison import Comparison, compared, place
+from conformance.audit.comparison import AuditComparison, compared, place
 from conformance.formats import Array, join
 from conformance.inputs.draws import Draws
 from conformance.inputs.edges import both_signs
@@ -53,7 +53,7 @@ class Limit:
     signed: bool = True
 
 
-def special_values_against_limits(quantity: Quantity, subject: str) -> Comparison:
+def special_values_against_limits(quantity: Quantity, subject: str) -> AuditComparison:
     points = _points(quantity)
     table = quantity.reference(points).exact
     index = np.flatnonzero(table.origin == Origin.SPECIAL)

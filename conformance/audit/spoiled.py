@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.audit.comparison import Comparison
+from conformance.audit.comparison import AuditComparison
 from conformance.backends.protocol import Failure, NoGradient, Target, Traits
 from conformance.catalog.array_formula import ArrayFormula
 from conformance.families import family_of
@@ -105,7 +105,7 @@ class _Regions:
             self.survived.append(f"{region} ({label})")
 
 
-def spoil(case: Case, settings: Settings, uniform_by: float = 0.0) -> Iterator[Comparison]:
+def spoil(case: Case, settings: Settings, uniform_by: float = 0.0) -> Iterator[AuditComparison]:
     """A comparison for each way of spoiling the exact answer, which must itself pass.
 
     `uniform_by` replaces the usual uniform error.
@@ -135,22 +135,22 @@ def spoil(case: Case, settings: Settings, uniform_by: float = 0.0) -> Iterator[C
                 if not verdict.has_failing_point:
                     verdict.show(trial, [_scaled(value, 1 + sign * step) for value in answer])
     if exact.fails:
-        yield Comparison("spoiled", subject, 1, 1, "the exact answer itself fails")
+        yield AuditComparison("spoiled", subject, 1, 1, "the exact answer itself fails")
     for name, regions in gross.items():
         survived = regions.survived
         example = f"passes with the values {name} at {survived[0]}" if survived else ""
-        yield Comparison("spoiled", subject, regions.caught + len(survived), len(survived), example, regions.blind)
+        yield AuditComparison("spoiled", subject, regions.caught + len(survived), len(survived), example, regions.blind)
     if step and (resolution := exact.tally.resolution(exact.tolerated)) is not None:
         if estimated and resolution < 1:
             yield _at_the_stated_resolution(estimated, resolution, subject, exact.tolerated)
         passing = [f"{1 + sign * step:.9g}" for sign, verdict in uniform.items() if not verdict.fails]
         example = f"passes with every value times {' or '.join(passing)}; resolution {resolution:g}"
-        yield Comparison("spoiled", subject, 2, len(passing), example, resolution=resolution if passing else 0.0)
+        yield AuditComparison("spoiled", subject, 2, len(passing), example, resolution=resolution if passing else 0.0)
 
 
 def _at_the_stated_resolution(
     answers: Sequence[tuple[Trial, Outputs]], resolution: float, subject: str, tolerated: Collection[str]
-) -> Comparison:
+) -> AuditComparison:
     """A formula's resolution is itself an estimate, from fewer noise runs than such an error brings."""
     passing = 0
     for factor in (1 + resolution, 1 - resolution):
@@ -159,7 +159,9 @@ def _at_the_stated_resolution(
             if not verdict.has_failing_point:
                 verdict.show(trial, [_scaled(value, factor) for value in answer])
         passing += not verdict.fails
-    return Comparison("spoiled", subject, 2, passing, f"passes with an error of its stated resolution, {resolution:g}")
+    return AuditComparison(
+        "spoiled", subject, 2, passing, f"passes with an error of its stated resolution, {resolution:g}"
+    )
 
 
 def _differ(answer: Sequence[Array | NoGradient], spoiled: Sequence[Array | NoGradient]) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.audit.comparison import Comparison, compared, difference, place
+from conformance.audit.comparison import AuditComparison, compared, difference, place
 from conformance.errors import OracleError
 from conformance.formats import FLOAT64, Array
 from conformance.judge.elementwise import take
@@ -16,16 +16,16 @@ from conformance.oracle.settle import PRECISIONS, Effort, settle
 from conformance.oracle.special_values import Inputs, subset
 
 
-def mpmath_against_arb(quantity: Quantity, points: Sequence[Array], subject: str) -> Comparison:
+def mpmath_against_arb(quantity: Quantity, points: Sequence[Array], subject: str) -> AuditComparison:
     """The oracle refuses a value of mpmath's that Arb does not bear out, so asking for one is the check."""
     try:
         exact = quantity.reference(points, replace(quantity.effort, mpmath=True)).exact
     except OracleError as error:
-        return Comparison("mpmath", subject, len(points[0]), 1, str(error))
-    return Comparison("mpmath", subject, int(np.sum(exact.origin == Origin.FORMULA)))
+        return AuditComparison("mpmath", subject, len(points[0]), 1, str(error))
+    return AuditComparison("mpmath", subject, int(np.sum(exact.origin == Origin.FORMULA)))
 
 
-def filter_against_mpmath(quantity: Quantity, points: Sequence[Array], subject: str, confirmed: int) -> Comparison:
+def filter_against_mpmath(quantity: Quantity, points: Sequence[Array], subject: str, confirmed: int) -> AuditComparison:
     """Wherever the filter settles a point, the truth must lie within its bound and round the same way.
 
     Arb screens every point. mpmath then decides the `confirmed` ones that come closest to the bound.
@@ -48,7 +48,7 @@ def filter_against_mpmath(quantity: Quantity, points: Sequence[Array], subject: 
     try:
         truth[closest] = _to_every_digit(quantity, subset(inputs, closest), mpmath=True)
     except OracleError as error:
-        return Comparison("mpmath", subject, len(closest), 1, str(error))
+        return AuditComparison("mpmath", subject, len(closest), 1, str(error))
     agrees = (share_of_the_bound() <= 1) & (quick.rounded(fmt) == truth.rounded(fmt))
     agrees &= (quick.signed & truth.signed == 0) | (np.signbit(quick.hi) == np.signbit(truth.hi))
 

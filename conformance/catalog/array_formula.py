@@ -46,7 +46,7 @@ class ArrayCallForm:
 
 
 @dataclass(frozen=True)
-class Traced:
+class CallGraph:
     """The graph of one call."""
 
     inputs: dict[str, Node]
@@ -139,7 +139,7 @@ class ArrayFormula(Op, kw_only=True, frozen=True):
         own = self.format_of_argument(name, fmt)
         return self.arguments[name].differentiable and own.inexact and own.bits >= 16
 
-    def trace(self, form: ArrayCallForm, fmt: Format) -> Traced:
+    def trace(self, form: ArrayCallForm, fmt: Format) -> CallGraph:
         inputs = {
             name: placeholder(
                 shape, self.format_of_argument(name, fmt), differentiated=self.is_differentiated(name, fmt),
@@ -156,7 +156,7 @@ class ArrayFormula(Op, kw_only=True, frozen=True):
             values = value if isinstance(value, tuple) else (value,)
             if len(values) != len(self.outputs) or not all(isinstance(each, Node) for each in values):
                 raise UsageError(f"must give {len(self.outputs)} array(s), one for each name in `outputs`")
-        return Traced(inputs, [cast(each, self._format_of_output(each, fmt)) for each in values], names)
+        return CallGraph(inputs, [cast(each, self._format_of_output(each, fmt)) for each in values], names)
 
     def _format_of_output(self, node: Node, fmt: Format) -> Format:
         if self.result:

@@ -19,9 +19,9 @@ def diagnose(function: str, **given: Any) -> int:
     """
     from conformance.comparing.driver import gated
     from conformance.comparing.files import Files
-    from conformance.diagnosing.driver import Diagnosis
+    from conformance.diagnosing.driver import Diagnoser
 
     chosen, gate, folder = chosen_from("diagnose", [function], given)
     found = Files("", function, given["dtype"] or "", given["device"] or "", chosen.seed)()
-    outcome = Diagnosis(found.reference, found.examples[0], {}, chosen, found.reference_name).run()
+    outcome = Diagnoser(found.reference, found.examples[0], {}, chosen, found.reference_name).run()
     return publish(gated(outcome, gate, chosen, options.command_line()), folder)

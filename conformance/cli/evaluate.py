@@ -47,14 +47,16 @@ def evaluate(
         # The backend starts while the oracle is imported.
         executor.backend(request.selection.targets[0])
         from conformance.report.evaluation import evaluation_text
-        from conformance.runner.evaluate import Question, answers, default_dtype
+        from conformance.runner.evaluate import PointQuestion, answers, default_dtype
         from conformance.runner.plan import default_dtypes, plan
 
         op = request.catalog.find(name)
         if not (selection := request.selection).dtypes:
             offered = default_dtypes([op], selection, request.catalog, request.settings.timeout)[op.name]
             selection = replace(selection, dtypes=[default_dtype(values, offered)])
-        question = Question(values, None if wrt is None else tuple(map(int, wrt.split(","))), cotangent, length, layout)
+        question = PointQuestion(
+            values, None if wrt is None else tuple(map(int, wrt.split(","))), cotangent, length, layout
+        )
         cases = [c for c in plan(selection, request.catalog) if c.check == "forward" or op.family != "cast"]
         found = [answer for case in cases for answer in answers(case, question, executor)]
     click.echo(evaluation_text(found, op.argument_names))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from conformance.comparing.options import Options
+    from conformance.comparing.options import CompareOptions
     from conformance.judge.baselines.gate import Gate
 
 _OPTIONS = (
@@ -45,11 +45,11 @@ def example_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def chosen_from(command: str, targets: Sequence[str], given: dict[str, Any]) -> "tuple[Options, Gate, Path]":
+def chosen_from(command: str, targets: Sequence[str], given: dict[str, Any]) -> "tuple[CompareOptions, Gate, Path]":
     """The options, the gate, and the folder for the reports."""
     from conformance.comparing import saved_inputs
     from conformance.comparing.files import split
-    from conformance.comparing.options import Options
+    from conformance.comparing.options import CompareOptions
     from conformance.errors import require_known
     from conformance.files import require_writable
     from conformance.formats import GROUPS
@@ -72,7 +72,7 @@ def chosen_from(command: str, targets: Sequence[str], given: dict[str, Any]) -> 
         *(["--no-layouts"] if given.get("no_layouts") else []),
     ]
     folder, gate = out_folder(given["out"]), Gate(baseline, strict=given["strict"])
-    chosen = Options(
+    chosen = CompareOptions(
         tuple(_names(given["check"])), tuple(map(_key, _names(vary))) if vary else None,
         {_key(name): (low, high) for name, low, high in given["ranges"]}, not given.get("no_layouts"), seed, replay,
         folder / "inputs", " ".join(map(saved_inputs.shell_word, again)),

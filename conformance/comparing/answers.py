@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformance.comparing.reference import Quantity, Reference
+from conformance.comparing.reference import ComparedQuantity, TracedReference
 from conformance.formats import FORMATS, Array
 from conformance.libraries.caller import Called
 
@@ -13,41 +13,43 @@ ONLY_SOME = "if the kernel is not meant to give them all, name the outputs to ju
 
 
 @dataclass(frozen=True)
-class Fault:
+class AnswerFault:
     kind: str
     message: str
 
 
-def answer_for(quantity: Quantity, called: Called | Fault, reference: Reference) -> tuple[Array | None, Fault | None]:
+def answer_for(
+    quantity: ComparedQuantity, called: Called | AnswerFault, reference: TracedReference
+) -> tuple[Array | None, AnswerFault | None]:
     """The flat values, if they can be judged, and what else is wrong."""
-    if isinstance(called, Fault):
+    if isinstance(called, AnswerFault):
         return None, called
     outputs = list(reference.trace.outputs.values())
     if len(called.outputs) != len(outputs):
         count, wanted_count = (len(each) - len(reference.trace.written) for each in (called.outputs, outputs))
         advice = f"; {ONLY_SOME}" if 0 < count < wanted_count else ""
-        return None, Fault("shape", f"gave {count} output(s), not {wanted_count}{advice}")
+        return None, AnswerFault("shape", f"gave {count} output(s), not {wanted_count}{advice}")
     wanted = reference.model.program.outputs[reference.quantities.index(quantity)]
     if quantity.check == "forward":
         got = called.outputs[quantity.position]
     elif called.backward_error:
-        return None, Fault("exception", f"{called.backward_error} (in the backward pass{_FORWARD_ONLY})")
+        return None, AnswerFault("exception", f"{called.backward_error} (in the backward pass{_FORWARD_ONLY})")
     elif misshapen := [at for at in reference.cotangents if np.shape(called.outputs[at]) != outputs[at].shape]:
-        return None, Fault("shape", f"output {misshapen[0]} has the wrong shape, so no gradient was taken")
+        return None, AnswerFault("shape", f"output {misshapen[0]} has the wrong shape, so no gradient was taken")
     elif (got := called.gradients.get(quantity.position)) is None:
         if wanted.exact_value is None:
             advice = "" if any(x is not None for x in called.gradients.values()) else _FORWARD_ONLY
-            return None, Fault(
+            return None, AnswerFault(
                 "no_gradient", f"the reference has a gradient for {quantity.name}, and the kernel has none{advice}"
             )
         got = np.zeros(wanted.shape, wanted.fmt.dtype)
     if not isinstance(got, np.ndarray):  # a Python number has no dtype to get wrong
         got = wanted.fmt.array(got) if wanted.fmt.inexact or not isinstance(got, float) else np.asarray(got)
     if got.shape != wanted.shape:
-        return None, Fault("shape", f"gave the shape {got.shape}, not {wanted.shape}")
+        return None, AnswerFault("shape", f"gave the shape {got.shape}, not {wanted.shape}")
     if got.dtype == wanted.fmt.dtype:
         return got.reshape(-1), None
-    fault, given = Fault("dtype", f"gave {got.dtype.name}, not {wanted.fmt.name}"), FORMATS.get(got.dtype.name)
+    fault, given = AnswerFault("dtype", f"gave {got.dtype.name}, not {wanted.fmt.name}"), FORMATS.get(got.dtype.name)
     if given and given.kind == wanted.fmt.kind and given.inexact and given.bits > wanted.fmt.bits:
         return wanted.fmt.array(given.widen(got)).reshape(-1), fault
     return None, fault

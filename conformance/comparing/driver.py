@@ -6,15 +6,15 @@ from itertools import chain
 
 from conformance.backends.user_code.identity import identity
 from conformance.comparing import remarks, saved_inputs
-from conformance.comparing.example import Example, examples_of, name_of
+from conformance.comparing.example import UserExample, examples_of, name_of
 from conformance.comparing.isolated import IsolatedKernel
 from conformance.comparing.kernel import Kernel, local_kernel
-from conformance.comparing.options import Options, Subject
-from conformance.comparing.record import Record
-from conformance.comparing.reference import Quantity, Reference
+from conformance.comparing.options import CompareOptions, FunctionPair
+from conformance.comparing.record import ResultDraft
+from conformance.comparing.reference import ComparedQuantity, TracedReference
 from conformance.comparing.room import OUT_OF_MEMORY
 from conformance.comparing.sameness import SAME_CODE
-from conformance.comparing.trial import Setting, Trial
+from conformance.comparing.trial import KernelTrial, Setting
 from conformance.errors import UsageError
 from conformance.formats import format_of
 from conformance.inputs import harder
@@ -36,13 +36,13 @@ class Outcome:
 
 
 class Comparison:
-    def __init__(self, subject: Subject, options: Options) -> None:
+    def __init__(self, subject: FunctionPair, options: CompareOptions) -> None:
         self._replayed = saved_inputs.load(options.replay) if options.replay else None
         self._options = replace(options, seed=self._replayed.seed) if self._replayed else options
         self._subject, self._name = subject, subject.reference_name or name_of(subject.reference)
         self._identity = identity(subject.reference, [subject.examples[0], dict(subject.kwargs)], "compare")
         self._examples = examples_of(subject, options)
-        self._records: dict[tuple[str, str, str], Record] = {}
+        self._records: dict[tuple[str, str, str], ResultDraft] = {}
         self._untried: list[str] = []
         if self._replayed and self._replayed.example >= len(self._examples):
             raise UsageError(f"the saved inputs are from example {self._replayed.example + 1}, which was not given")
@@ -81,7 +81,7 @@ class Comparison:
         results = [record.finish(beside_others=is_judged) for record in records]
         return Outcome(results, first.library.name, info, is_complete, self._untried)
 
-    def _add_remarks(self, kernel: Kernel, records: Sequence[Record]) -> None:
+    def _add_remarks(self, kernel: Kernel, records: Sequence[ResultDraft]) -> None:
         failing = [record for record in records if record.fails]
         for sentence in remarks.on_failures(self._examples[0], kernel.facts.pairings[0], failing) if failing else ():
             for record in failing:
@@ -93,7 +93,7 @@ class Comparison:
             if kernel.facts.is_the_reference:
                 record.compared.warnings.append(f"{SAME_CODE}, so only the library's rounding is judged")
 
-    def _variants(self, setting: Setting, first: Reference) -> Iterator[Variant]:
+    def _variants(self, setting: Setting, first: TracedReference) -> Iterator[Variant]:
         """Those after the first."""
         example, seed = setting.example, self._options.seed
         if self._replayed:
@@ -111,7 +111,7 @@ class Comparison:
         if constant := self._constant_arrays(setting, first):
             yield harder.made_uneven(constant, seed)
 
-    def _constant_arrays(self, setting: Setting, reference: Reference) -> list[Varied]:
+    def _constant_arrays(self, setting: Setting, reference: TracedReference) -> list[Varied]:
         """Those that no other input varies. A kernel with copies that we cannot find would not see a change."""
         example = setting.example
         unpaired = {example.first_held + at for at in setting.kernel.facts.pairings[setting.number].unpaired}
@@ -122,16 +122,20 @@ class Comparison:
             if reference.reads(at)
         ]
 
-    def _traced(self, example: Example, variant: Variant, earlier: Reference | None = None) -> Reference:
+    def _traced(
+        self, example: UserExample, variant: Variant, earlier: TracedReference | None = None
+    ) -> TracedReference:
         if earlier and not earlier.trace.depends_on_values:
             return earlier
         options = self._options
-        return Reference(self._subject.reference, example, example.call(variant.changed), options.checks, options.seed)
+        return TracedReference(
+            self._subject.reference, example, example.call(variant.changed), options.checks, options.seed
+        )
 
-    def _try(self, setting: Setting, reference: Reference, variant: Variant) -> bool:
+    def _try(self, setting: Setting, reference: TracedReference, variant: Variant) -> bool:
         """Says whether there was anything to judge."""
         records = [self._record(setting.example, quantity, reference) for quantity in reference.quantities]
-        return bool(records) and Trial(setting, reference, variant).run(records)
+        return bool(records) and KernelTrial(setting, reference, variant).run(records)
 
     def _run_example(self, setting: Setting) -> None:
         example, saved = setting.example, self._replayed
@@ -160,17 +164,17 @@ class Comparison:
                 record.compared.warnings += remarks.blind_spots(example, first, varied)
             self._recognise_narrow_parts(setting, first)
 
-    def _leave_out(self, example: Example, reference: Reference, error: Exception) -> None:
+    def _leave_out(self, example: UserExample, reference: TracedReference, error: Exception) -> None:
         for quantity, node in zip(reference.quantities, reference.model.program.outputs, strict=True):
             self._record(example, quantity, reference).left_out[str(error).partition("\n")[0]] += node.size
 
-    def _record(self, example: Example, quantity: Quantity, reference: Reference) -> Record:
+    def _record(self, example: UserExample, quantity: ComparedQuantity, reference: TracedReference) -> ResultDraft:
         record = new_record(example, self._name, quantity)
         if (key := (record.result.dtype, quantity.check, quantity.name)) not in self._records:
             record.compared.identity, record.no_pass = self._identity, reference.why_not_judged(quantity)
         return self._records.setdefault(key, record)
 
-    def _recognise_narrow_parts(self, setting: Setting, reference: Reference) -> None:
+    def _recognise_narrow_parts(self, setting: Setting, reference: TracedReference) -> None:
         """One more call, on slightly scaled inputs, tells rounding errors from those of a wrong formula."""
         records = [self._record(setting.example, quantity, reference) for quantity in reference.quantities]
         for label, variant in {r.studied.label: r.studied for r in records if r.errors and r.studied}.items():
@@ -181,7 +185,7 @@ class Comparison:
             if reference.trace.depends_on_values or not (changed or reference.cotangents):
                 return
             try:
-                others = Trial(
+                others = KernelTrial(
                     setting, reference, Variant(label, changed={**variant.changed, **changed}), scaled=True
                 ).errors()
             except NoValue:
@@ -198,7 +202,7 @@ class Comparison:
                     record.remark(patterns.narrow_part(of_sums, of_operands, quantity.fmt.precision))
 
 
-def new_record(example: Example, op: str, quantity: Quantity) -> Record:
+def new_record(example: UserExample, op: str, quantity: ComparedQuantity) -> ResultDraft:
     floats = [x.values.dtype.name for x in example.leaves if format_of(x.values.dtype).inexact]
     is_gradient = quantity.check == "grad"
     result = Result(
@@ -206,7 +210,7 @@ def new_record(example: Example, op: str, quantity: Quantity) -> Record:
         check=quantity.check, params={"wrt" if is_gradient else "output": quantity.name} if quantity.name else {},
         status="pass", result_dtype=quantity.fmt.name, arguments=example.names,
     )  # fmt: skip
-    return Record(result, example.place_of(quantity.position) if is_gradient else None)
+    return ResultDraft(result, example.place_of(quantity.position) if is_gradient else None)
 
 
 def _described(result: Result) -> str:
@@ -215,7 +219,7 @@ def _described(result: Result) -> str:
     return f"output {result.params['output']}" if result.params else "the output"
 
 
-def gated(outcome: Outcome, gate: Gate, options: Options, command: str = "") -> Run:
+def gated(outcome: Outcome, gate: Gate, options: CompareOptions, command: str = "") -> Run:
     found = environment()
     found.backends[outcome.backend] = outcome.info
     for result in outcome.results:

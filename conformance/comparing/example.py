@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from conformance.comparing.options import Options, Subject
+from conformance.comparing.options import CompareOptions, FunctionPair
 from conformance.comparing.saved_inputs import SavedInputs
 from conformance.errors import UsageError, unknown
 from conformance.formats import Array, format_of
 from conformance.inputs.harder import Varied, is_mask
-from conformance.libraries.caller import Call, Function, Leaf, Library, State, require_dtype, same_bits
+from conformance.libraries.caller import Function, FunctionCall, Leaf, Library, State, require_dtype, same_bits
 from conformance.libraries.choice import library_for
 
 
@@ -36,9 +36,14 @@ def _argument_names(reference: Function, count: int) -> list[str]:
     return [names[at] if at < len(names) else f"arg{at}" for at in range(count)]
 
 
-class Example:
+class UserExample:
     def __init__(
-        self, library: Library, reference: Function, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options
+        self,
+        library: Library,
+        reference: Function,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        options: CompareOptions,
     ) -> None:
         self.library, self._positional = library, _argument_names(reference, len(args))
         self._found, self._rebuild = library.flatten((tuple(args), dict(kwargs)))
@@ -129,9 +134,9 @@ class Example:
         leaf = self.leaves[at]
         return Varied(at, leaf.name, leaf.values, self._bounds.get(leaf.name))
 
-    def call(self, changed: Mapping[int, Array]) -> Call:
+    def call(self, changed: Mapping[int, Array]) -> FunctionCall:
         values = [changed.get(at, leaf.values) for at, leaf in enumerate(self.leaves)]
-        return Call(self.leaves, values, self._arguments, self.state, self._positional)
+        return FunctionCall(self.leaves, values, self._arguments, self.state, self._positional)
 
     def with_saved(self, saved: SavedInputs) -> dict[int, Array]:
         """By leaf. An array that the reference holds may be missing from the file, and then keeps its values."""
@@ -163,6 +168,6 @@ def _summary(arrays: Mapping[str, Array]) -> str:
     return ", ".join(f"{name} {x.dtype.name}{list(x.shape)}" for name, x in arrays.items())
 
 
-def examples_of(subject: Subject, options: Options) -> list[Example]:
+def examples_of(subject: FunctionPair, options: CompareOptions) -> list[UserExample]:
     library = library_for((subject.examples[0], subject.kwargs))
-    return [Example(library, subject.reference, args, subject.kwargs, options) for args in subject.examples]
+    return [UserExample(library, subject.reference, args, subject.kwargs, options) for args in subject.examples]

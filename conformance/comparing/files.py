@@ -16,7 +16,7 @@ import numpy as np
 from conformance.backends.refusals import describe
 from conformance.comparing.example import plain_name
 from conformance.comparing.importing import import_libraries, imported, keep_apart
-from conformance.comparing.options import Subject
+from conformance.comparing.options import FunctionPair
 from conformance.comparing.sameness import SAME_CODE, is_same_code
 from conformance.errors import UsageError, unknown
 from conformance.formats import FORMATS, format_of
@@ -47,11 +47,11 @@ class Files:
     device: str = ""
     seed: int = 0
 
-    def __call__(self) -> Subject:
+    def __call__(self) -> FunctionPair:
         """The reference and the example. The kernel's file is not imported, and the reference stands in for it."""
         return self.in_two_steps()[0]
 
-    def in_two_steps(self) -> tuple[Subject, Callable[[], Subject]]:
+    def in_two_steps(self) -> tuple[FunctionPair, Callable[[], FunctionPair]]:
         """The function adds the kernel, whose file may change whatever is imported or made after it."""
         path, name = split(self.reference)
         import_libraries([path])
@@ -65,10 +65,10 @@ class Files:
         reference = self._built(module, name, module)
         example = self._converted(args if isinstance(args, tuple | list) else (args,))
         op = plain_name(path.stem if name in _REFERENCE_NAMES else name)
-        subject = Subject(reference, reference, [example], {}, _shown(path, name), op)
+        subject = FunctionPair(reference, reference, [example], {}, _shown(path, name), op)
         return subject, partial(self._with_kernel, subject, module)
 
-    def _with_kernel(self, subject: Subject, theirs: ModuleType) -> Subject:
+    def _with_kernel(self, subject: FunctionPair, theirs: ModuleType) -> FunctionPair:
         (path, given), (reference_path, reference_name) = split(self.kernel), split(self.reference)
         module, reference_name = theirs, reference_name or _default(theirs, reference_path, _REFERENCE_NAMES)
         if not path.samefile(reference_path):

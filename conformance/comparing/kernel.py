@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from conformance.backends.refusals import describe
-from conformance.comparing.answers import Fault
-from conformance.comparing.example import Example, name_of
-from conformance.comparing.options import Subject
+from conformance.comparing.answers import AnswerFault
+from conformance.comparing.example import UserExample, name_of
+from conformance.comparing.options import FunctionPair
 from conformance.comparing.sameness import is_same_code
-from conformance.libraries.caller import Call, Called, Pairing
+from conformance.libraries.caller import Called, FunctionCall, Pairing
 from conformance.libraries.choice import guarding
 
 
@@ -25,35 +25,39 @@ class Kernel(Protocol):
     facts: KernelFacts
     given_up: str  # why it is not called any more
 
-    def call(self, example: int, call: Call) -> Called | Fault: ...
+    def call(self, example: int, call: FunctionCall) -> Called | AnswerFault: ...
 
 
 class LocalKernel:
     """In this process, which it may leave broken."""
 
-    def __init__(self, subject: Subject, examples: Sequence[Example]) -> None:
+    def __init__(self, subject: FunctionPair, examples: Sequence[UserExample]) -> None:
         self._subject, self._examples, self.given_up = subject, examples, ""
-        self._worked: tuple[int, Call, str] | None = None  # the first call that returned, and its backward error
+        self._worked: tuple[int, FunctionCall, str] | None = (
+            None  # the first call that returned, and its backward error
+        )
         self.facts = KernelFacts(
             subject.kernel_name or name_of(subject.kernel),
             is_same_code(subject.kernel, subject.reference),
             [example.state.pair(subject.kernel) for example in examples],
         )
 
-    def call(self, example: int, call: Call) -> Called | Fault:
+    def call(self, example: int, call: FunctionCall) -> Called | AnswerFault:
         called = self._try(example, call)
         if (error := _error_of(called)) and self._is_broken():
             self.given_up = "a call left the device or the process broken"
-            return Fault("crash", f"{error}\nafter this call the example raises too, as after an illegal memory access")
+            return AnswerFault(
+                "crash", f"{error}\nafter this call the example raises too, as after an illegal memory access"
+            )
         if isinstance(called, Called) and not self._worked:
             self._worked = example, call, called.backward_error
         return called
 
-    def _try(self, example: int, call: Call) -> Called | Fault:
+    def _try(self, example: int, call: FunctionCall) -> Called | AnswerFault:
         try:
             return self._examples[example].library.call(self._subject.kernel, call, self._subject.reference)
         except Exception as error:
-            return Fault("exception", describe(error))
+            return AnswerFault("exception", describe(error))
 
     def _is_broken(self) -> bool:
         """An exception is taken for a refusal only if the kernel still works afterwards."""
@@ -61,14 +65,14 @@ class LocalKernel:
             return False
         example, call, backward_error = self._worked
         again = self._try(example, call)
-        return isinstance(again, Fault) or bool(again.backward_error and not backward_error)
+        return isinstance(again, AnswerFault) or bool(again.backward_error and not backward_error)
 
 
-def _error_of(called: Called | Fault) -> str:
-    return called.message if isinstance(called, Fault) else called.backward_error
+def _error_of(called: Called | AnswerFault) -> str:
+    return called.message if isinstance(called, AnswerFault) else called.backward_error
 
 
 @contextmanager
-def local_kernel(subject: Subject, examples: Sequence[Example]) -> Iterator[LocalKernel]:
+def local_kernel(subject: FunctionPair, examples: Sequence[UserExample]) -> Iterator[LocalKernel]:
     with guarding([("", subject.kernel), *(named for example in examples for named in example.objects)]):
         yield LocalKernel(subject, examples)

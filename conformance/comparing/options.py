@@ -13,7 +13,7 @@ DEFAULT_TIMEOUT = 600.0
 
 
 @dataclass(frozen=True)
-class Subject:
+class FunctionPair:
     """The user's side: two functions, and the examples to call them with."""
 
     kernel: Callable[..., Any]
@@ -37,7 +37,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Options:
+class CompareOptions:
     checks: tuple[str, ...] = ()
     vary: tuple[int | str, ...] | None = None
     ranges: Mapping[int | str, tuple[float, float]] = field(default_factory=dict)

@@ -14,7 +14,7 @@ BLIND = "zeros would pass"
 
 
 @dataclass
-class Record:
+class ResultDraft:
     result: Result
     wrt: int | None = None
     compared: Compared = field(default_factory=Compared)

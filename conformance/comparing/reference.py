@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conformance.backends.refusals import describe
-from conformance.comparing.example import Example, plain_name
+from conformance.comparing.example import UserExample, plain_name
 from conformance.comparing.outputs import keep_only, names_of_outputs
 from conformance.comparing.room import OUT_OF_MEMORY, require_room
 from conformance.errors import UsageError
 from conformance.formats import Array, Format, format_of
 from conformance.inputs.harder import cotangent
-from conformance.libraries.caller import LEFT_IN, Call, Function
+from conformance.libraries.caller import LEFT_IN, Function, FunctionCall
 from conformance.oracle.rounding.noise import Noise
 from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Model
 from conformance.oracle.rounding.sites import ORDERINGS
@@ -25,7 +25,7 @@ from conformance.tracing.trace import Guard, Trace, first_of_the_users
 
 
 @dataclass(frozen=True)
-class Quantity:
+class ComparedQuantity:
     """What one result is about: an output, or the gradient of an array."""
 
     check: str
@@ -56,8 +56,10 @@ def _could_have_a_gradient(output: Node) -> bool:
     return output.is_variable and output.fmt.inexact and output.fmt.bits > 8
 
 
-class Reference:
-    def __init__(self, function: Function, example: Example, call: Call, checks: tuple[str, ...], seed: int) -> None:
+class TracedReference:
+    def __init__(
+        self, function: Function, example: UserExample, call: FunctionCall, checks: tuple[str, ...], seed: int
+    ) -> None:
         self._inputs = [
             placeholder(x.values.shape, format_of(x.values.dtype), differentiated=x.has_gradient) for x in call.leaves
         ]
@@ -90,14 +92,16 @@ class Reference:
             if y.has_gradient or (self._seeds and path in self._returned and _could_have_a_gradient(y))
         }
         self.quantities = [
-            Quantity("grad", leaf.name, at, x.fmt)
+            ComparedQuantity("grad", leaf.name, at, x.fmt)
             for at, (leaf, x) in enumerate(zip(call.leaves, self._inputs, strict=True))
             if x.has_gradient and self._seeds
         ]
         if "forward" in checks or not checks:
             names = names_of_outputs(self.trace, [leaf.name for leaf in call.leaves])
             pairs = enumerate(zip(names, outputs, strict=True))
-            self.quantities[:0] = [Quantity("forward", name and plain_name(name), at, y.fmt) for at, (name, y) in pairs]
+            self.quantities[:0] = [
+                ComparedQuantity("forward", name and plain_name(name), at, y.fmt) for at, (name, y) in pairs
+            ]
         self.model = Model(self.with_outputs(outputs), outputs)
         require_room(self.model.program)
         self.picks_indices = any(node.op in ORDERINGS and node.is_variable for node in in_order(outputs))
@@ -112,18 +116,18 @@ class Reference:
     def reads(self, leaf: int) -> bool:
         return self._inputs[leaf] in self.model.program.readings
 
-    def fallbacks(self, quantity: Quantity) -> list[str]:
+    def fallbacks(self, quantity: ComparedQuantity) -> list[str]:
         output = self.model.program.outputs[self.quantities.index(quantity)]
         calls = (node for node in in_order([output]) if node.op == "library" and not node.params.get("is_convention"))
         return sorted({node.params["name"] for node in calls if node.fmt.inexact})
 
-    def why_not_judged(self, quantity: Quantity) -> str:
+    def why_not_judged(self, quantity: ComparedQuantity) -> str:
         """Empty if the truth is wider than the quantity's dtype. If not, a failure counts, but a pass does not."""
         if quantity.fmt.inexact and quantity.fmt.precision == 53 and (calls := self.fallbacks(quantity)):
             return f"{calls[0]} can be computed only in float64, so the truth is no wider than the result"
         return ""
 
-    def fills_with_nan(self, quantity: Quantity) -> bool:
+    def fills_with_nan(self, quantity: ComparedQuantity) -> bool:
         """Whether an output's last step chooses NaN for some elements, as `masked_fill` may."""
         node = self.model.program.outputs[self.quantities.index(quantity)]
         while node.op in (*MOVES, "cast") and len(node.operands) == 1:
@@ -131,7 +135,7 @@ class Reference:
         sides = [source for side in node.operands[1:] if not side.is_variable for source in in_order([side])]
         return node.op == "where" and any(x.op == "constant" and np.isnan(x.params["value"]).any() for x in sides)
 
-    def completed(self, call: Call, *, positive: bool) -> Call:
+    def completed(self, call: FunctionCall, *, positive: bool) -> FunctionCall:
         """With what the trace has to say of a call. `positive` is for the cotangents."""
         cotangents = {at: np.abs(x).astype(x.dtype) if positive else x for at, x in self.cotangents.items()}
         return replace(
@@ -143,11 +147,11 @@ class Reference:
             cotangents=cotangents,
         )
 
-    def inputs(self, call: Call) -> dict[Node, Array]:
+    def inputs(self, call: FunctionCall) -> dict[Node, Array]:
         given = dict(zip(self._inputs, call.values, strict=True))
         return given | {node: call.cotangents[at] for at, node in self._seeds.items()}
 
-    def unsteady_guard(self, call: Call) -> Guard | None:
+    def unsteady_guard(self, call: FunctionCall) -> Guard | None:
         """One whose value depends on rounding, so that a sound kernel may have gone another way than the trace."""
         if not (guards := self.trace.guards):
             return None

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from conformance.comparing.answers import ONLY_SOME
-from conformance.comparing.example import Example
-from conformance.comparing.record import Record
-from conformance.comparing.reference import Reference
+from conformance.comparing.example import UserExample
+from conformance.comparing.record import ResultDraft
+from conformance.comparing.reference import TracedReference
 from conformance.inputs.harder import EXAMPLE, is_trivial
 from conformance.libraries.caller import Pairing
 
@@ -21,7 +21,7 @@ def _listed(names: Sequence[str]) -> str:
     return f"{shown} and {len(names) - _LISTED} more" if len(names) > _LISTED else shown
 
 
-def blind_spots(example: Example, reference: Reference, varied: Sequence[int]) -> list[str]:
+def blind_spots(example: UserExample, reference: TracedReference, varied: Sequence[int]) -> list[str]:
     """Warnings. `varied` are the leaves that some harder input changes."""
     trivial = [
         leaf.name
@@ -37,7 +37,7 @@ def blind_spots(example: Example, reference: Reference, varied: Sequence[int]) -
     )
 
 
-def on_failures(example: Example, pairing: Pairing, records: Sequence[Record]) -> list[str]:
+def on_failures(example: UserExample, pairing: Pairing, records: Sequence[ResultDraft]) -> list[str]:
     """Causes that may lie outside the kernel's code."""
     held, found = example.leaves[example.first_held :], []
     if pairing.differing:

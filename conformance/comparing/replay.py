@@ -1,13 +1,15 @@
 """The line that judges a failure's inputs again."""
 
 from conformance.comparing import saved_inputs
-from conformance.comparing.options import Options
+from conformance.comparing.options import CompareOptions
 from conformance.errors import UsageError
 from conformance.inputs.harder import Variant
-from conformance.libraries.caller import Call
+from conformance.libraries.caller import FunctionCall
 
 
-def replay_line(call: Call, variant: Variant, example: int, name: str, options: Options, in_python: str) -> str:
+def replay_line(
+    call: FunctionCall, variant: Variant, example: int, name: str, options: CompareOptions, in_python: str
+) -> str:
     """It saves the inputs. `in_python` begins the call that the line is, unless the options came from a command."""
     arrays = {leaf.name: x for leaf, x in zip(call.leaves, call.values, strict=True)}
     inputs = saved_inputs.SavedInputs(variant.label, variant.is_hard, example, options.seed, arrays)

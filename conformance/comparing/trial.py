@@ -5,14 +5,14 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
-from conformance.comparing.answers import Fault, answer_for
+from conformance.comparing.answers import AnswerFault, answer_for
 from conformance.comparing.at_kinks import excuse_norms_of_zeros, objections_at_kinks
-from conformance.comparing.example import Example
+from conformance.comparing.example import UserExample
 from conformance.comparing.explain import Explainer
 from conformance.comparing.kernel import Kernel
-from conformance.comparing.options import Options
-from conformance.comparing.record import BLIND, Record, finite
-from conformance.comparing.reference import Reference
+from conformance.comparing.options import CompareOptions
+from conformance.comparing.record import BLIND, ResultDraft, finite
+from conformance.comparing.reference import TracedReference
 from conformance.comparing.remarks import NOT_WRITTEN
 from conformance.comparing.repeats import worst_of_repeats
 from conformance.comparing.replay import replay_line
@@ -23,7 +23,7 @@ from conformance.formats import Array
 from conformance.inputs.harder import EXAMPLE, ONE_SIGN, OTHER_COTANGENTS, Variant, other_cotangent, slightly_scaled
 from conformance.judge.compared.places import error_map
 from conformance.judge.compared.scores import Score, ratios, score, small_part
-from conformance.libraries.caller import Call, Called, Function
+from conformance.libraries.caller import Called, Function, FunctionCall
 from conformance.oracle.rounding.allowance import Allowance
 from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Runs
 from conformance.results import ArrayWitness, Finding
@@ -41,25 +41,25 @@ class Setting:
 
     function: Function  # the reference
     name: str
-    example: Example
+    example: UserExample
     number: int  # of the example, from 0
-    options: Options
+    options: CompareOptions
     kernel: Kernel
 
 
-def _as_written(setting: Setting, reference: Reference, call: Call) -> list[Array | None]:
+def _as_written(setting: Setting, reference: TracedReference, call: FunctionCall) -> list[Array | None]:
     """What the reference itself gives for each quantity, in its own dtypes."""
     if setting.options.is_one_call:
         return [None] * len(reference.quantities)
     try:
-        called: Called | Fault = setting.example.library.call(setting.function, call, setting.function)
+        called: Called | AnswerFault = setting.example.library.call(setting.function, call, setting.function)
     except Exception:
-        called = Fault("exception", "")
+        called = AnswerFault("exception", "")
     return [answer_for(quantity, called, reference)[0] for quantity in reference.quantities]
 
 
-class Trial:
-    def __init__(self, setting: Setting, reference: Reference, variant: Variant, *, scaled: bool = False) -> None:
+class KernelTrial:
+    def __init__(self, setting: Setting, reference: TracedReference, variant: Variant, *, scaled: bool = False) -> None:
         self._setting, self._reference, self._variant = setting, reference, variant
         self.label = (
             f"example {setting.number + 1}, {variant.label}".removesuffix(f", {EXAMPLE}")
@@ -93,7 +93,7 @@ class Trial:
             None if got is None or not truth.fmt.inexact else truth.fmt.widen(got) - truth.value for got, truth in pairs
         ]
 
-    def run(self, records: list[Record]) -> bool:
+    def run(self, records: list[ResultDraft]) -> bool:
         """`records` has one for each of the reference's quantities. Says whether there was anything to judge."""
         answers = self._answers(records, "", self._call)
         if self._is_example and answers:
@@ -115,14 +115,14 @@ class Trial:
             self._judge_kinks([each for each in answers if not each.call and each.quantity not in values], records)
         return bool(answers)
 
-    def _judge_kinks(self, gradients: list[Answer], records: list[Record]) -> None:
+    def _judge_kinks(self, gradients: list[Answer], records: list[ResultDraft]) -> None:
         got = {answer.quantity: answer.got for answer in gradients if not answer.score.fault}
         objections = objections_at_kinks(self._runs, got, self._as_written, is_example=self._is_example)
         for answer in gradients:
             if (found := objections.get(answer.quantity)) and not self._unsteady(found.score):
                 self._object(answer, records[answer.quantity], found)
 
-    def _other_calls(self, records: list[Record], answers: list[Answer]) -> list[Answer]:
+    def _other_calls(self, records: list[ResultDraft], answers: list[Answer]) -> list[Answer]:
         """Those of their answers that differ from the first call's."""
         setting, first = self._setting, {answer.quantity: answer.got.tobytes() for answer in answers}
         calls = {AGAIN: replace(self._call, spoils_memory=True)}
@@ -135,7 +135,7 @@ class Trial:
         self._runs.extend(STEADY, {answer.quantity for answer in (*answers, *others)})
         return others + worst_of_repeats(partial(self._answers, records, AGAIN, self._call), self._runs, first)
 
-    def _changes_nothing(self, records: list[Record], answer: Answer) -> bool:
+    def _changes_nothing(self, records: list[ResultDraft], answer: Answer) -> bool:
         """It would be tolerated, or it is gross and its quantity fails already."""
         truth, found = self._runs.truths[answer.quantity], answer.score
         if records[answer.quantity].fails and found.worst > _GROSS:
@@ -149,7 +149,7 @@ class Trial:
     def _label(self, call: str) -> str:
         return f"{self.label}, {call}" if call else self.label
 
-    def _answers(self, records: list[Record], name: str, call: Call) -> list[Answer]:
+    def _answers(self, records: list[ResultDraft], name: str, call: FunctionCall) -> list[Answer]:
         if self._setting.kernel.given_up:
             return []
         called, answers = self._setting.kernel.call(self._setting.number, call), []
@@ -175,7 +175,7 @@ class Trial:
             self._note_writes(called, records[0])
         return answers
 
-    def _note_writes(self, called: Called, record: Record) -> None:
+    def _note_writes(self, called: Called, record: ResultDraft) -> None:
         written = {quantity.name for quantity in self._reference.quantities if quantity.check == "forward"}
         written |= {self._call.leaves[at].name for at in self._call.written}
         if changed := [each for each in called.changed if each not in written]:
@@ -185,16 +185,16 @@ class Trial:
             message = f"the call changed {', '.join(called.spoiled)}, which the reference leaves alone"
             self._add(record, Finding(kind="mutation", severity="wrong", message=message, array=self._witness("")), "")
 
-    def _is_outside_the_domain(self, called: Called | Fault) -> bool:
+    def _is_outside_the_domain(self, called: Called | AnswerFault) -> bool:
         """A harder input may be one that the op does not take, such as a probability above 1."""
-        has_raised = isinstance(called, Fault) and called.kind == "exception"
+        has_raised = isinstance(called, AnswerFault) and called.kind == "exception"
         return has_raised and not self._is_example and all(own is None for own in self._as_written())
 
     def _witness(self, call: str) -> ArrayWitness:
         shapes = [list(leaf.values.shape) for leaf in self._call.leaves if leaf.argument]
         return ArrayWitness(self._label(call), shapes[:_SHAPES_SHOWN], self._setting.options.seed)
 
-    def _put_on_record(self, answer: Answer, record: Record) -> None:
+    def _put_on_record(self, answer: Answer, record: ResultDraft) -> None:
         truth, found = self._runs.truths[answer.quantity], answer.score
         raised = (
             score(truth, answer.got, small_part(truth))
@@ -239,7 +239,7 @@ class Trial:
             return False
         return bool(answer.got.tobytes() == call.values[call.written[among_the_written]].tobytes())
 
-    def _is_overruled(self, answer: Answer, record: Record) -> bool:
+    def _is_overruled(self, answer: Answer, record: ResultDraft) -> bool:
         """Whether values that the allowance lets through fail all the same. If so, that goes on record."""
         truth = self._runs.truths[answer.quantity]
         is_value = self._reference.quantities[answer.quantity].check == "forward"
@@ -260,7 +260,7 @@ class Trial:
             record.count(self.label, found.score)
         return True
 
-    def _object(self, answer: Answer, record: Record, found: Objection) -> None:
+    def _object(self, answer: Answer, record: ResultDraft, found: Objection) -> None:
         finding = self._explainer.at(answer, found.score, found.index)
         finding.message, finding.array.generator = found.message, self._label(answer.call)  # type: ignore[union-attr]
         self._add(record, finding, answer.call, found.score)
@@ -271,7 +271,7 @@ class Trial:
         theirs, found = score(self._runs.truths[answer.quantity], own), answer.score
         return bool(theirs.fault) and found.nonfinite <= theirs.nonfinite and found.worst <= 2 * theirs.worst
 
-    def _study(self, answer: Answer, record: Record) -> None:
+    def _study(self, answer: Answer, record: ResultDraft) -> None:
         if not record.fails:
             self._draw(answer, record)
         if (
@@ -284,12 +284,12 @@ class Trial:
             record.errors = studied[0] if not record.fails else record.errors
             record.studied = record.studied or self._variant
 
-    def _draw(self, answer: Answer, record: Record) -> None:
+    def _draw(self, answer: Answer, record: ResultDraft) -> None:
         truth = self._runs.truths[answer.quantity]
         if answer.got.size:
             record.compared.map = error_map(ratios(truth, answer.got), truth.shape, self._label(answer.call))
 
-    def _count(self, answer: Answer, found: Score, record: Record) -> None:
+    def _count(self, answer: Answer, found: Score, record: ResultDraft) -> None:
         truth, compared = self._runs.truths[answer.quantity], record.compared
         overflowed = 0 if truth.left_out is None else int(truth.left_out.sum())
         record.left_out["the reference is at fault: as written, it overflows or gives NaN"] += overflowed
@@ -337,7 +337,7 @@ class Trial:
     def _explainer(self) -> Explainer:
         return Explainer(self._runs, self._as_written, self._witness(""))
 
-    def _add(self, record: Record, finding: Finding, call: str, found: Score | None = None) -> None:
+    def _add(self, record: ResultDraft, finding: Finding, call: str, found: Score | None = None) -> None:
         if (
             not self._setting.options.is_one_call
             and not finding.tolerated

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from conformance.comparing.answers import Fault, answer_for
-from conformance.comparing.example import Example
-from conformance.comparing.options import Options
-from conformance.comparing.reference import Reference
+from conformance.comparing.answers import AnswerFault, answer_for
+from conformance.comparing.example import UserExample
+from conformance.comparing.options import CompareOptions
+from conformance.comparing.reference import TracedReference
 from conformance.diagnosing.branches import false_turn, hold_exactly
-from conformance.diagnosing.conditioning import Conditioning, Verdict, norm
+from conformance.diagnosing.conditioning import Conditioning, ConditioningVerdict, norm
 from conformance.diagnosing.custom_gradients import with_derivatives
 from conformance.diagnosing.edge_inputs import Edge
 from conformance.diagnosing.emulation import Emulation
@@ -24,7 +24,7 @@ from conformance.diagnosing.undefined import WithPoles, origin_of_nan
 from conformance.errors import UsageError
 from conformance.formats import Array
 from conformance.inputs.harder import EXAMPLE, ONE_SIGN, Variant
-from conformance.libraries.caller import Call, Called, Function
+from conformance.libraries.caller import Called, Function, FunctionCall
 from conformance.oracle.rounding.allowance import Choices
 from conformance.oracle.rounding.runs import Model
 from conformance.program.arrays.evaluation import Program, Rounding
@@ -35,14 +35,14 @@ _MOST_FOR_WIDE_RANGE = 10**6
 
 
 @dataclass
-class Subject:
+class DiagnosisSubject:
     """What all attempts share."""
 
     function: Function
     name: str
-    example: Example
-    options: Options
-    first: Reference | None = None
+    example: UserExample
+    options: CompareOptions
+    first: TracedReference | None = None
     failed: set[int] = field(default_factory=set)  # the quantities that fail on the example
     scales: Mapping[int, float] = field(default_factory=dict)
 
@@ -50,7 +50,7 @@ class Subject:
 class Attempt:
     """It raises `UsageError` or `NoValue` if the function has no value on these inputs."""
 
-    def __init__(self, subject: Subject, variant: Variant) -> None:
+    def __init__(self, subject: DiagnosisSubject, variant: Variant) -> None:
         self.subject, self.variant = subject, variant
         self.raised = ""  # what the function raised, if its values here are emulated for that reason
         self.reference = reference = self._traced()
@@ -65,11 +65,11 @@ class Attempt:
             subject.first, subject.scales = reference, self._scales()
         self._set_rules(self.conditioning)
 
-    def _call_of(self, reference: Reference) -> Call:
+    def _call_of(self, reference: TracedReference) -> FunctionCall:
         call = self.subject.example.call(self.variant.changed)
         return reference.completed(call, positive=self.variant.label == ONE_SIGN)
 
-    def _traced(self) -> Reference:
+    def _traced(self) -> TracedReference:
         """If only rounding makes the function leave the example's path, the truth stays on that path."""
         subject, first, options = self.subject, self.subject.first, self.subject.options
         if first and not first.trace.depends_on_values:
@@ -80,7 +80,7 @@ class Attempt:
 
         try:
             call = subject.example.call(self.variant.changed)
-            reference = Reference(subject.function, subject.example, call, options.checks, options.seed)
+            reference = TracedReference(subject.function, subject.example, call, options.checks, options.seed)
             if reference.trace.unseen_number:
                 raise reference.trace.unseen_number
         except UsageError as error:
@@ -158,7 +158,7 @@ class Attempt:
         found = {}
         for at in self.conditioning.truths:
             values, fault = answer_for(self.reference.quantities[at], called, self.reference)
-            if values is None and (fault or Fault("", "")).kind != "no_gradient":
+            if values is None and (fault or AnswerFault("", "")).kind != "no_gradient":
                 raise UsageError(f"the function does not run as it was traced: {fault and fault.message}")
             found[at] = np.zeros_like(self.conditioning.truths[at].value) if values is None else values
         return found
@@ -170,7 +170,7 @@ class Attempt:
         return values if any(each.nonfinite and not each.is_undefined for each in verdicts) else {}
 
     @cached_property
-    def verdicts(self) -> dict[int, Verdict]:
+    def verdicts(self) -> dict[int, ConditioningVerdict]:
         judge, failed, quantities = self.conditioning.judge, self.subject.failed, self.reference.quantities
         values = {
             at: judge(at, got, is_brief=at in failed)
@@ -201,13 +201,13 @@ class Attempt:
         return [value.reshape(-1) for value in values]
 
 
-def _held(inputs: Mapping[Node, Array], example: Example) -> set[Node]:
+def _held(inputs: Mapping[Node, Array], example: UserExample) -> set[Node]:
     """The arrays that the function holds and does not learn. The cotangents come after the leaves."""
     pairs = zip(inputs, example.leaves, strict=False)
     return {node for node, leaf in pairs if not (leaf.argument or example.library.wants_gradient(leaf.original))}
 
 
-def _take_as_meant(reference: Reference, example: Example, call: Call) -> None:
+def _take_as_meant(reference: TracedReference, example: UserExample, call: FunctionCall) -> None:
     written, inputs = reference.trace.outputs, reference.inputs(call)
     outputs = with_masks_as_fills(
         list(written.values()), inputs, disturbed(reference.model, inputs, _held(inputs, example))

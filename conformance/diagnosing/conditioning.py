@@ -36,7 +36,7 @@ _STAGES = (2, 4, 8, 16, 32)
 
 
 @dataclass
-class Verdict:
+class ConditioningVerdict:
     """On one output or gradient."""
 
     judged: int = 0
@@ -47,7 +47,7 @@ class Verdict:
     error: float = 0.0
     allowed: float = 0.0
     is_undefined: bool = False  # it is NaN or infinite only where the truth has no value either
-    small_values: "Verdict | None" = None  # on its smallest values alone, if only they fail
+    small_values: "ConditioningVerdict | None" = None  # on its smallest values alone, if only they fail
     residual: float = 0.0  # of the equations that it should solve, in roundings, if only that fails
 
     @property
@@ -104,10 +104,10 @@ class Conditioning:
     def _flat(self, inputs: Mapping[Node, Array], rounding: Rounding | None) -> list[Array]:
         return [value.reshape(-1) for value in self.model.program.run(inputs, rounding, self.real)]
 
-    def judge(self, at: int, got: Array, *, is_brief: bool = False) -> Verdict:
+    def judge(self, at: int, got: Array, *, is_brief: bool = False) -> ConditioningVerdict:
         """With no more noise runs than it takes to clear a doubt. With `is_brief`, two will do."""
         if at in self.ignored:
-            return Verdict()
+            return ConditioningVerdict()
         if isinstance(truth := self.truths[at], Choices):
             return self._of_choices(at, truth, got)
         verdict = self._verdict(at, got)
@@ -127,7 +127,7 @@ class Conditioning:
                     truth.add(values[at], values[at])
             self._runs += 1
 
-    def _of_choices(self, at: int, truth: Choices, got: Array) -> Verdict:
+    def _of_choices(self, at: int, truth: Choices, got: Array) -> ConditioningVerdict:
         """An integer, a boolean or an 8-bit float fails if no error that a float may have would give it."""
         got, judged = got.astype(truth.value.dtype), np.isfinite(truth.value)
         # Floats that round to a tie excuse a choice, but not most of those on the user's own example.
@@ -141,9 +141,11 @@ class Conditioning:
             flat = np.where(np.isnan(flat), truth.value, flat)
             truth.add(flat, flat)
         count, failing = int(np.count_nonzero(judged)), np.flatnonzero(wrong)
-        return Verdict(count, failing, excess=math.inf if failing.size else 0.0, error=failing.size / max(count, 1))
+        return ConditioningVerdict(
+            count, failing, excess=math.inf if failing.size else 0.0, error=failing.size / max(count, 1)
+        )
 
-    def _verdict(self, at: int, got: Array) -> Verdict:
+    def _verdict(self, at: int, got: Array) -> ConditioningVerdict:
         truth = self._floats[at]
         with np.errstate(all="ignore"):
             size, distance = np.abs(truth.value), distances(truth, got)
@@ -159,7 +161,7 @@ class Conditioning:
             if at in self.must_be_defined:
                 nonfinite |= ~np.isfinite(size) & ~np.isfinite(got)
             whole, allowed, error = norm(size[judged]), norm(deviation[judged]), norm(distance[judged])
-            verdict = Verdict(int(np.count_nonzero(judged | nonfinite)))
+            verdict = ConditioningVerdict(int(np.count_nonzero(judged | nonfinite)))
             if not nonfinite.any() and self._is_always_zero(at, judged, whole, error):
                 return verdict
             verdict.error, verdict.allowed = error / (max(whole, allowed) or 1), allowed / whole if whole else 0.0
@@ -206,20 +208,22 @@ class Conditioning:
         return relative_residual(matrix, truth, got.astype(truth.dtype) - truth) / self._unit
 
 
-def _of_small_values(counted: Array, over: Array, size: Array, error: Array, allowed: Array, factor: int) -> Verdict:
+def _of_small_values(
+    counted: Array, over: Array, size: Array, error: Array, allowed: Array, factor: int
+) -> ConditioningVerdict:
     """Finds the run of smallest values, mostly over their own limits, that is worst in norm."""
     if not over.any():
-        return Verdict()
+        return ConditioningVerdict()
     order = counted[np.argsort(size[counted], kind="stable")]
     errors, allowances = np.hypot.accumulate(np.where(over, error, 0)[order]), np.hypot.accumulate(allowed[order])
     counts = np.arange(1, order.size + 1)
     excesses = errors / (factor * ROOM_FOR_A_PART * allowances)
     excesses[(counts < LEAST_PART * order.size) | (2 * over[order].cumsum() < counts)] = 0
     if not excesses[last := int(excesses.argmax())] > 1:
-        return Verdict()
+        return ConditioningVerdict()
     part = order[: last + 1]
     whole = max(norm(size[part]), allowances[last])
-    return Verdict(
+    return ConditioningVerdict(
         part.size, np.sort(part[over[part]]), 0, float(excesses[last]), float(errors[last] / whole),
         float(allowances[last] / whole),
     )  # fmt: skip
@@ -232,6 +236,6 @@ def distances(truth: Allowance | Choices, got: Array) -> Array:
     return np.asarray(np.abs(error if truth.excess is None else error - truth.excess), float)
 
 
-def is_ill_conditioned(verdict: Verdict, fmt: Format) -> bool:
+def is_ill_conditioned(verdict: ConditioningVerdict, fmt: Format) -> bool:
     """Half of the bits are lost, and no formula would keep them."""
     return fmt.inexact and not verdict.fails and min(verdict.error, verdict.allowed) > math.sqrt(fmt.eps)

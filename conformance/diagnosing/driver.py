@@ -9,15 +9,15 @@ from typing import Any
 from conformance.backends.user_code.identity import identity
 from conformance.comparing import saved_inputs
 from conformance.comparing.driver import Outcome, new_record
-from conformance.comparing.example import Example, name_of
-from conformance.comparing.options import Options
-from conformance.comparing.record import Record, finite
+from conformance.comparing.example import UserExample, name_of
+from conformance.comparing.options import CompareOptions
+from conformance.comparing.record import ResultDraft, finite
 from conformance.diagnosing import findings, wrong_gradients
 from conformance.diagnosing.advice import advice
-from conformance.diagnosing.attempt import Attempt, Subject
+from conformance.diagnosing.attempt import Attempt, DiagnosisSubject
 from conformance.diagnosing.branches import false_turn
 from conformance.diagnosing.causes import Cause, Causes
-from conformance.diagnosing.conditioning import Verdict, is_ill_conditioned
+from conformance.diagnosing.conditioning import ConditioningVerdict, is_ill_conditioned
 from conformance.diagnosing.edge_inputs import Edge, edges
 from conformance.diagnosing.losses import losses
 from conformance.diagnosing.mildest import mildest
@@ -38,18 +38,23 @@ _MILDER = (0.85, 0.7, 0.55)
 Failure = tuple[int, bool]
 
 
-class Diagnosis:
+class Diagnoser:
     def __init__(
-        self, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options, name: str = ""
+        self,
+        function: Function,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        options: CompareOptions,
+        name: str = "",
     ) -> None:
         self._replayed = saved_inputs.load(options.replay) if options.replay else None
         options = replace(options, seed=self._replayed.seed) if self._replayed else options
         self._identity = identity(function, [args, dict(kwargs)], "diagnose")
-        example = Example(library_for((args, kwargs)), function, args, kwargs, options)
-        self._subject = Subject(function, name or name_of(function), example, options)
-        self._records: dict[int, Record] = {}
+        example = UserExample(library_for((args, kwargs)), function, args, kwargs, options)
+        self._subject = DiagnosisSubject(function, name or name_of(function), example, options)
+        self._records: dict[int, ResultDraft] = {}
         self._sizes: dict[int, int] = {}
-        self._failures: dict[Failure, list[tuple[Variant, Verdict]]] = defaultdict(list)
+        self._failures: dict[Failure, list[tuple[Variant, ConditioningVerdict]]] = defaultdict(list)
 
     def run(self) -> Outcome:
         subject = self._subject

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformance.comparing.example import Example
-from conformance.comparing.reference import Reference
+from conformance.comparing.example import UserExample
+from conformance.comparing.reference import TracedReference
 from conformance.diagnosing.graphs import is_norm, is_root
 from conformance.diagnosing.undefined import origin_of_nan
 from conformance.formats import Array, format_of
@@ -26,7 +26,7 @@ class Edge(Variant):
     only: frozenset[int] | None = None  # the quantities that it is fair to, if not all
 
 
-def edges(example: Example, reference: Reference) -> Iterator[Edge]:
+def edges(example: UserExample, reference: TracedReference) -> Iterator[Edge]:
     def inputs(changed: Mapping[int, Array]) -> dict[Node, Array]:
         return reference.inputs(reference.completed(example.call(changed), positive=False))
 

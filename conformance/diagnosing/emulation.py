@@ -85,7 +85,7 @@ class Overflows(Rounding):
         return np.where(beyond, value * np.inf, value)
 
 
-class Sampling(Rounding):
+class ValueSampler(Rounding):
     """Keeps some of every float node's values, which are at the same places in every run."""
 
     def __init__(self, inner: Rounding) -> None:

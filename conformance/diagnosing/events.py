@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.diagnosing.attempt import Attempt
 from conformance.diagnosing.conditioning import norm
-from conformance.diagnosing.emulation import Overflows, Sampling, may_round
+from conformance.diagnosing.emulation import Overflows, ValueSampler, may_round
 from conformance.formats import FLOAT64, Array
 from conformance.program.arrays import elementwise
 from conformance.program.arrays.evaluation import Place, Program, Rounding
@@ -39,7 +39,7 @@ def noun(source: Source) -> str:
 
 
 def sampled(attempt: Attempt, program: Program, rounding: Rounding) -> dict[Node, Array]:
-    attempt.run(program, sampling := Sampling(rounding))
+    attempt.run(program, sampling := ValueSampler(rounding))
     return sampling.samples()
 
 

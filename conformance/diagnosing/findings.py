@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from conformance.comparing.replay import replay_line
-from conformance.diagnosing.attempt import Attempt, Subject
+from conformance.diagnosing.attempt import Attempt, DiagnosisSubject
 from conformance.diagnosing.causes import Cause
-from conformance.diagnosing.conditioning import Verdict, distances
+from conformance.diagnosing.conditioning import ConditioningVerdict, distances
 from conformance.judge.compared.scores import Score
 from conformance.oracle.rounding.allowance import Choices
 from conformance.results import ArrayWitness, Diagnosis, Finding
@@ -15,7 +15,7 @@ from conformance.results import ArrayWitness, Diagnosis, Finding
 _SHAPES_SHOWN = 6
 
 
-def as_score(verdict: Verdict) -> Score:
+def as_score(verdict: ConditioningVerdict) -> Score:
     return Score(verdict.judged, verdict.failing.size, verdict.nonfinite, worst=verdict.excess)
 
 
@@ -23,7 +23,7 @@ def _bits(error: float) -> float:
     return 0.0 if error >= 1 else -math.log2(error) if error else math.inf
 
 
-def ill_conditioned(verdict: Verdict) -> Finding:
+def ill_conditioned(verdict: ConditioningVerdict) -> Finding:
     message = (
         f"only about {_bits(verdict.error):.1f} bits are right, but rounding the inputs alone would lose as many, "
         "so no formula does better in this dtype"
@@ -36,12 +36,12 @@ def without_a_slope() -> Finding:
     return Finding(kind="nonfinite", severity="minor", tolerated=True, message=message, diagnosis=Diagnosis("problem"))
 
 
-def rough_gradient(verdict: Verdict) -> Finding:
+def rough_gradient(verdict: ConditioningVerdict) -> Finding:
     message = f"only about {_bits(verdict.error):.1f} bits are right, though the values are stable there"
     return Finding(kind="small_part", severity="minor", tolerated=True, message=message, diagnosis=Diagnosis("formula"))
 
 
-def inside_a_call(verdict: Verdict, cause: Cause) -> Finding:
+def inside_a_call(verdict: ConditioningVerdict, cause: Cause) -> Finding:
     bits = _bits((verdict.small_values or verdict).error)
     message = f"only about {bits:.1f} bits are right, but the others are lost in one call's usual formula"
     return Finding(
@@ -50,14 +50,14 @@ def inside_a_call(verdict: Verdict, cause: Cause) -> Finding:
     )  # fmt: skip
 
 
-def unexplained(verdict: Verdict, witness: ArrayWitness) -> Finding:
+def unexplained(verdict: ConditioningVerdict, witness: ArrayWitness) -> Finding:
     message = "its cause was not looked for; mend any other failures first, and run it again"
     return Finding(
         kind="nonfinite" if verdict.nonfinite else "accuracy", severity="wrong", message=message, array=witness
     )
 
 
-def array_witness(subject: Subject, label: str, shape: tuple[int, ...], place: int) -> ArrayWitness:
+def array_witness(subject: DiagnosisSubject, label: str, shape: tuple[int, ...], place: int) -> ArrayWitness:
     shapes = [list(leaf.values.shape) for leaf in subject.example.leaves if leaf.argument][:_SHAPES_SHOWN]
     return ArrayWitness(label, shapes, subject.options.seed, [int(each) for each in np.unravel_index(place, shape)])
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from conformance.comparing import saved_inputs
 from conformance.comparing.driver import Comparison
-from conformance.comparing.example import Example
-from conformance.comparing.options import Options, Subject
+from conformance.comparing.example import UserExample
+from conformance.comparing.options import CompareOptions, FunctionPair
 from conformance.diagnosing.attempt import Attempt
 from conformance.errors import UsageError
 from conformance.inputs.harder import EXAMPLE
@@ -42,9 +42,9 @@ def faulty_calls(attempt: Attempt) -> list[FaultyCall]:
     checks = () if attempt.call.cotangents else ("forward",)
     found = []
     for call in recording.calls_of(subject.function, attempt.call):
-        options = Options(checks, (), layouts=False, seed=subject.options.seed, is_one_call=True)
+        options = CompareOptions(checks, (), layouts=False, seed=subject.options.seed, is_one_call=True)
         try:
-            results = Comparison(Subject(call.function, call.function, [call.arrays], {}), options).run().results
+            results = Comparison(FunctionPair(call.function, call.function, [call.arrays], {}), options).run().results
         except UsageError:  # it cannot be traced alone, so nothing can be said of it
             continue
         for result in results:
@@ -66,7 +66,7 @@ def reproducer(faulty: FaultyCall, attempt: Attempt) -> str:
     try:
         exec(setup, scope)
         scope["op"](*scope["args"])
-        leaves = Example(subject.example.library, scope["op"], call.arrays, {}, Options()).leaves
+        leaves = UserExample(subject.example.library, scope["op"], call.arrays, {}, CompareOptions()).leaves
         inputs = saved_inputs.SavedInputs(EXAMPLE, False, 0, subject.options.seed, {x.name: x.values for x in leaves})
         path = saved_inputs.save(inputs, subject.name, subject.options.inputs_folder)
     except Exception:

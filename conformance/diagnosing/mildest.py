@@ -6,7 +6,7 @@ import hypothesis
 from hypothesis import strategies
 
 from conformance.diagnosing.attempt import Attempt
-from conformance.diagnosing.conditioning import Verdict
+from conformance.diagnosing.conditioning import ConditioningVerdict
 from conformance.errors import UsageError
 from conformance.inputs.harder import Variant
 from conformance.program.arrays.operations import NoValue
@@ -44,5 +44,5 @@ def _failing(failed: Attempt, variant: Variant, at: int) -> Attempt | None:
     return attempt if verdict.fails and _way(verdict) == _way(failed.verdicts[at]) else None
 
 
-def _way(verdict: Verdict) -> tuple[bool, bool]:
+def _way(verdict: ConditioningVerdict) -> tuple[bool, bool]:
     return bool(verdict.nonfinite), bool(verdict.small_values)

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from conformance.backends.protocol import Call, OpName
-from conformance.catalog.array_formula import ArrayCallForm, ArrayFormula, Traced
+from conformance.catalog.array_formula import ArrayCallForm, ArrayFormula, CallGraph
 from conformance.catalog.op import Wrapping
 from conformance.families.case import Case
 from conformance.oracle.array_formula import derivatives
@@ -29,11 +29,11 @@ class Question:
     op: ArrayFormula
     case: Case
     form: ArrayCallForm
-    traced: Traced
+    traced: CallGraph
     wrt: tuple[str, ...] = ()  # for `grad` all at once; for a second derivative the first and the second
 
     @classmethod
-    def all_of(cls, op: ArrayFormula, case: Case, form: ArrayCallForm, traced: Traced) -> Iterator["Question"]:
+    def all_of(cls, op: ArrayFormula, case: Case, form: ArrayCallForm, traced: CallGraph) -> Iterator["Question"]:
         free = tuple(name for name in traced.inputs if op.is_differentiated(name, case.fmt))
         if case.check != "forward" and not free:
             return

@@ -55,14 +55,14 @@ def trial_of(
             argument(seed_fill, node.fmt, node.shape, f"{at} {fill} {key}" + "+" * direction, hermitian=hermitian)
             for at, (node, hermitian) in enumerate(question.extra_inputs)
         ]
-        run = _Run(question, context, [*sources.values(), *extra], fill, label, is_seeded=bool(key))
+        run = _ArrayRun(question, context, [*sources.values(), *extra], fill, label, is_seeded=bool(key))
         expect = [(node.fmt, node.shape) for node in question.results]
         is_open = fill in (*question.op.undefined, *question.op.invalid)
         yield Trial(run.call, expect, run.score, label, run.explain, is_open, run.answer)
 
 
 @dataclass
-class _Run:
+class _ArrayRun:
     question: Question
     context: Context
     sources: list[Recipe]  # of the arguments, and then of the question's extra inputs

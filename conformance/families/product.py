@@ -87,7 +87,7 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
                 )
             generator = f"{pair} with a one-hot seed" if kind == "one-hot" else pair
             named = replace(array_call, wrt=wrt, cotangent=cotangent, generator=generator)
-            run = _Run(named, named.call(repeat=number == 0), sizes, (a, b), result, cotangent_form)
+            run = _ProductRun(named, named.call(repeat=number == 0), sizes, (a, b), result, cotangent_form)
             yield named.trial(
                 run.call, [(fmt, output.stored_shape) for output in run.outputs], run.score, run.answer, run.locate
             )
@@ -108,7 +108,7 @@ def _cotangents(
 
 
 @dataclass
-class _Run:
+class _ProductRun:
     array_call: ArrayCall
     call: Call
     sizes: Sizes

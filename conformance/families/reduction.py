@@ -94,7 +94,7 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
                 size_class=layout.size_class,
                 wrapping=Wrapping(("({adjoint}({0}) * 1)",)) if layout.fused else None,
             )
-            run = _Run(op, layout, name, array_call, array_call.call(repeat=number == 0))
+            run = _ReductionRun(op, layout, name, array_call, array_call.call(repeat=number == 0))
             fmt = FORMATS["int64"] if _gives_index(op) else case.fmt
             is_open = layout.n == 0 and op.empty_may_raise
             yield array_call.trial(run.call, [(fmt, run.shape)], run.score, run.answer, run.locate, may_raise=is_open)
@@ -117,7 +117,7 @@ def _cotangents(op: Reduction, case: Case, layout: Layout, name: str, key: str) 
 
 
 @dataclass
-class _Run:
+class _ReductionRun:
     """Scores one trial. Inputs, cotangents and outputs are all seen as lanes."""
 
     op: Reduction

@@ -29,7 +29,7 @@ def set_variables(variables: Variables) -> None:
 
 
 @dataclass(frozen=True)
-class Request(Generic[T]):
+class BackendRequest(Generic[T]):
     """A method of `Backend`, or a function that takes one. It gets one answer, which notices may come ahead of."""
 
     function: Callable[..., T]
@@ -43,8 +43,8 @@ class Request(Generic[T]):
         return cast(T, function(backend, *self.arguments))
 
 
-def request(function: Callable[Concatenate[Backend, P], T], *arguments: P.args, **_: P.kwargs) -> Request[T]:
-    return Request(function, arguments)
+def request(function: Callable[Concatenate[Backend, P], T], *arguments: P.args, **_: P.kwargs) -> BackendRequest[T]:
+    return BackendRequest(function, arguments)
 
 
 @dataclass(frozen=True)

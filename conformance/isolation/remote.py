@@ -14,7 +14,7 @@ from conformance.errors import UsageError
 from conformance.isolation.channel import Channel
 from conformance.isolation.child import describe_exit
 from conformance.isolation.kept_hosts import HOSTS
-from conformance.isolation.messages import Imported, Open, Refusal, Request, RowStarted, passed_on, request
+from conformance.isolation.messages import BackendRequest, Imported, Open, Refusal, RowStarted, passed_on, request
 from conformance.isolation.recovery import Recovery
 from conformance.results import BackendInfo
 
@@ -64,7 +64,7 @@ class RemoteBackend(AbstractContextManager["RemoteBackend"]):
     def run(self, call: Call) -> Outcome:
         return self._recovery.run(call) if self._recovery else self._run(call)
 
-    def ask(self, asked: Request[T]) -> T | Failure:
+    def ask(self, asked: BackendRequest[T]) -> T | Failure:
         """Any other work in the backend's process."""
         if self._recovery:
             self._recovery.stop_if_suspect()
@@ -105,7 +105,7 @@ class RemoteBackend(AbstractContextManager["RemoteBackend"]):
         self._info = answer
         return channel
 
-    def _send(self, asked: Request[T], seconds: float) -> T | Failure:
+    def _send(self, asked: BackendRequest[T], seconds: float) -> T | Failure:
         channel = self._channel or self._start()
         self._processes.host.forget_output()
         with suppress(OSError):

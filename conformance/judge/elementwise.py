@@ -44,7 +44,7 @@ class Verdict:
 
 
 @dataclass
-class Allowance:
+class UlpAllowance:
     """In raw ULP."""
 
     budget: Array
@@ -132,10 +132,12 @@ class ElementwiseJudge:
             chosen[self.quantity.holds(budget.when, points)] = index
         return chosen
 
-    def allowance(self, points: Points, exact: Exact, *, conditioned: bool) -> Allowance:
+    def allowance(self, points: Points, exact: Exact, *, conditioned: bool) -> UlpAllowance:
         """Unless `conditioned`, it is only the least that the budgets allow, and gives them no noise."""
         chosen = self.budget_at(points)
-        allowed = Allowance(np.array([budget.raw_ulp for budget in self.budgets])[chosen], *np.zeros((2, len(chosen))))
+        allowed = UlpAllowance(
+            np.array([budget.raw_ulp for budget in self.budgets])[chosen], *np.zeros((2, len(chosen)))
+        )
         with np.errstate(all="ignore"):
             size = np.abs(exact.hi)
             spacing = self.fmt.ulp(size) if self.fmt.kind == "complex" else self.fmt.ulp(exact.hi, exact.lo)
@@ -152,7 +154,7 @@ class ElementwiseJudge:
                     allowed.noise[here] = np.fmax(allowed.noise[here], tolerance / spacing[here]) * bool(budget.noise)
         return allowed
 
-    def _conditioned(self, budget: Budget, points: Points, exact: Exact, spacing: Array) -> Allowance:
+    def _conditioned(self, budget: Budget, points: Points, exact: Exact, spacing: Array) -> UlpAllowance:
         fmt, quantity, size = self.fmt, self.quantity, np.abs(exact.hi)
         sensitivity = quantity.sensitivity(points, spacing, cache=self.cache)
         sensitivity = np.nan_to_num(sensitivity, nan=np.inf)  # more ULP than a float64 can count
@@ -170,7 +172,7 @@ class ElementwiseJudge:
                 steps = np.where(size[wide] > fmt.largest, 0.0, steps)
                 allowed[wide] = np.fmin(allowed[wide], np.fmax(floor[wide], STEPWISE_MARGIN * steps))
         noise = budget.noise * rounding_noise(size / spacing, sensitivity / fmt.eps, fmt, len(quantity.wrt))
-        return Allowance(allowed, noise, past_overflow)
+        return UlpAllowance(allowed, noise, past_overflow)
 
     def _score(
         self, points: Points, got: Array, effort: Effort, every_budget: bool = False
@@ -212,7 +214,7 @@ class ElementwiseJudge:
             beyond[index] = overflows | ((cotangent != 1) & (slope > self.fmt.largest / 4))
         return np.asarray(beyond)
 
-    def _compare(self, got: Array, exact: Exact, allowance: Allowance) -> Scores:
+    def _compare(self, got: Array, exact: Exact, allowance: UlpAllowance) -> Scores:
         budget = allowance.budget
         if self.fmt.kind == "complex":
             # Once one part has overflowed, the other may be off by a share of the true norm, however large.

@@ -73,7 +73,7 @@ class Ran:
 
 
 @dataclass
-class Call:
+class FunctionCall:
     """One call of the kernel or of the reference."""
 
     leaves: Sequence[Leaf]
@@ -148,10 +148,10 @@ class Library(ABC):
     def info(self, array: Any) -> BackendInfo: ...
 
     @abstractmethod
-    def trace(self, reference: Function, call: Call, inputs: Sequence[Node]) -> Trace: ...
+    def trace(self, reference: Function, call: FunctionCall, inputs: Sequence[Node]) -> Trace: ...
 
     @abstractmethod
-    def call(self, function: Function, call: Call, reference: Function) -> Called: ...
+    def call(self, function: Function, call: FunctionCall, reference: Function) -> Called: ...
 
     def to_numpy(self, value: Any) -> Array:
         """A copy."""
@@ -163,7 +163,7 @@ class Library(ABC):
     def wants_gradient(self, array: Any) -> bool:
         return False
 
-    def state(self, reference: Function, others: Sequence[Named], call: Call) -> State:
+    def state(self, reference: Function, others: Sequence[Named], call: FunctionCall) -> State:
         """`others` are the arguments that are no arrays, and `call` has those that are."""
         return State()
 

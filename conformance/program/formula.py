@@ -76,10 +76,10 @@ def _parse(text: str, arguments: tuple[str, ...]) -> Expr:
 def substitute(text: str, bound: Mapping[str, Expr]) -> Expr:
     """The formula, with its names standing for these expressions."""
     text = " ".join(text.split())
-    return _Reader(text, bound).read(syntax_tree(text))
+    return _FormulaReader(text, bound).read(syntax_tree(text))
 
 
-class _Reader:
+class _FormulaReader:
     def __init__(self, text: str, bound: Mapping[str, Expr]) -> None:
         # The text is one line, and the tree's offsets count its bytes.
         self.utf8, self.bound = text.encode(), bound

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from conformance.audit.comparison import GRAPH_KINDS, KINDS, Comparison
+from conformance.audit.comparison import GRAPH_KINDS, KINDS, AuditComparison
 from conformance.report.text import amount, columns, counted, printable
 
 
-def audit_text(found: Mapping[str, Sequence[Comparison]]) -> str:
+def audit_text(found: Mapping[str, Sequence[AuditComparison]]) -> str:
     """A row of points compared for each op, each disagreement, then the verdict."""
     audited = {name: made for name, made in found.items() if any(comparison.points for comparison in made)}
     failed = [name for name, made in audited.items() if any(comparison.disagreements for comparison in made)]
@@ -47,7 +47,7 @@ def audit_text(found: Mapping[str, Sequence[Comparison]]) -> str:
     return "\n".join(lines)
 
 
-def graph_text(found: Mapping[str, Sequence[Comparison]]) -> str:
+def graph_text(found: Mapping[str, Sequence[AuditComparison]]) -> str:
     """A row for each group of the graph's operations, each disagreement, then the verdict."""
     every = [comparison for made in found.values() for comparison in made]
     failed = [comparison for comparison in every if comparison.disagreements]
@@ -75,7 +75,7 @@ def graph_text(found: Mapping[str, Sequence[Comparison]]) -> str:
     return "\n".join(lines)
 
 
-def _shortfalls(audited: Mapping[str, Sequence[Comparison]]) -> list[str]:
+def _shortfalls(audited: Mapping[str, Sequence[AuditComparison]]) -> list[str]:
     rows = [
         [f"{name} {comparison.subject}", f"{comparison.resolution:g}"]
         for name, made in audited.items()
@@ -86,11 +86,11 @@ def _shortfalls(audited: Mapping[str, Sequence[Comparison]]) -> list[str]:
     return [title, *(f"  {line}" for line in columns(rows, left=1)), ""] if rows else []
 
 
-def _blind(made: Sequence[Comparison]) -> str:
+def _blind(made: Sequence[AuditComparison]) -> str:
     count = sum(comparison.not_judged for comparison in made)
     return f"{count:,}" if count else "-"
 
 
-def _points(made: Sequence[Comparison], kind: str) -> str:
+def _points(made: Sequence[AuditComparison], kind: str) -> str:
     count = sum(comparison.points for comparison in made if comparison.kind == kind)
     return f"{count:,}" if count else "-"

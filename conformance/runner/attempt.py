@@ -17,7 +17,7 @@ from conformance.runner.outcome import as_expected, cause_of, faults_of
 MAX_PARTS = 128
 
 
-class Attempt:
+class CaseAttempt:
     """`on_scored` sees the scores of each output, once they are in the tally."""
 
     def __init__(self, case: Case, context: Context, on_scored: Callable[[Scored], None] = lambda scored: None) -> None:

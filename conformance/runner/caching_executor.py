@@ -36,7 +36,7 @@ class CachingExecutor(Executor):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._recorder: _Recorder | None = None
+        self._recorder: _ExchangeRecorder | None = None
 
     @cached_property
     def _store(self) -> cache.ByteStore:
@@ -62,7 +62,7 @@ class CachingExecutor(Executor):
             return super().run(case, trials)
         # The user's function counts through its answers alone, as a library does.
         target = replace(case.target, function=case.target.function and b"a function")
-        key, recorder = digest_of((replace(case, target=target), backend.traits)).hex(), _Recorder(backend)
+        key, recorder = digest_of((replace(case, target=target), backend.traits)).hex(), _ExchangeRecorder(backend)
         if (earlier := self._read(key)) and self._answers_as_before(case, earlier, recorder):
             return earlier.result
         self._recorder = recorder
@@ -81,7 +81,7 @@ class CachingExecutor(Executor):
                 return transcript
         return None
 
-    def _answers_as_before(self, case: Case, earlier: Transcript, recorder: "_Recorder") -> bool:
+    def _answers_as_before(self, case: Case, earlier: Transcript, recorder: "_ExchangeRecorder") -> bool:
         context = replace(self.context(case.target), call=_refuse_to_call)
         planned: dict[bytes, Call] = {}
         try:
@@ -105,7 +105,7 @@ def _refuse_to_call(call: Call) -> NoReturn:
     raise LookupError("these trials depend on an answer")
 
 
-class _Recorder:
+class _ExchangeRecorder:
     """Stands between one case and its backend."""
 
     def __init__(self, backend: RemoteBackend) -> None:

@@ -15,14 +15,14 @@ from conformance.judge.scored import Scored
 from conformance.judge.tally import BLIND
 from conformance.oracle.elementwise import Quantity
 from conformance.results import Result
-from conformance.runner.attempt import Attempt
+from conformance.runner.attempt import CaseAttempt
 from conformance.runner.executor import Executor
 
 MAX_LENGTH = 2**24
 
 
 @dataclass(frozen=True)
-class Question:
+class PointQuestion:
     values: Sequence[str]
     wrt: tuple[int, ...] | None = None
     cotangent: str = "1"
@@ -53,7 +53,7 @@ def default_dtype(values: Sequence[str], offered: Sequence[str]) -> str:
     return next((name for name in (wanted, "int64") if name in offered), offered[-1])
 
 
-def answers(case: Case, question: Question, executor: Executor) -> Iterator[Evaluation]:
+def answers(case: Case, question: PointQuestion, executor: Executor) -> Iterator[Evaluation]:
     names = case.op.argument_names
     if not case.op.signature.by_element:
         raise UsageError(f"{case.op.name} works on whole arrays; use `conformance run --op {case.op.name}`")
@@ -78,7 +78,7 @@ def answers(case: Case, question: Question, executor: Executor) -> Iterator[Eval
         yield _elementwise(case, Quantity(case.op, case.fmt, case.check, wrt), question, executor)
 
 
-def _elementwise(case: Case, quantity: Quantity, question: Question, executor: Executor) -> Evaluation:
+def _elementwise(case: Case, quantity: Quantity, question: PointQuestion, executor: Executor) -> Evaluation:
     texts = [*question.values, question.cotangent]
     point = [fmt.parse(text).reshape(1) for fmt, text in zip(quantity.formats, texts, strict=False)]
     for arrangement in _arrangements(point, question, executor.settings.scope.shapes):
@@ -98,7 +98,7 @@ def _elementwise(case: Case, quantity: Quantity, question: Question, executor: E
     return answer
 
 
-def _arrangements(point: list[Array], question: Question, shapes: Sequence[tuple[int, ...]]) -> list[Arrangement]:
+def _arrangements(point: list[Array], question: PointQuestion, shapes: Sequence[tuple[int, ...]]) -> list[Arrangement]:
     """One for each of the user's shapes that can have the layout, unless a length is asked for."""
     layout, arity = question.layout, len(question.values)
     args, cotangent = point[:arity], next(iter(point[arity:]), None)
@@ -108,7 +108,7 @@ def _arrangements(point: list[Array], question: Question, shapes: Sequence[tuple
     return [replace(in_shape(layout, args, cotangent, shape), every_copy=True) for shape in fitting]
 
 
-def _cast(case: Case, question: Question, executor: Executor) -> Evaluation:
+def _cast(case: Case, question: PointQuestion, executor: Executor) -> Evaluation:
     from conformance.families.cast import point_trial
     from conformance.oracle.casts import reference
 
@@ -122,10 +122,10 @@ def _cast(case: Case, question: Question, executor: Executor) -> Evaluation:
     return answer
 
 
-def _evaluate(case: Case, trial: Trial, executor: Executor, question: Question, point: list[Array]) -> Evaluation:
+def _evaluate(case: Case, trial: Trial, executor: Executor, question: PointQuestion, point: list[Array]) -> Evaluation:
     seen: list[Scored] = []
 
-    def make_the_call(attempt: Attempt) -> None:
+    def make_the_call(attempt: CaseAttempt) -> None:
         attempt.on_scored = seen.append
         attempt.make([trial])
 

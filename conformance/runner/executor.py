@@ -17,7 +17,7 @@ from conformance.families.case import Case, Context, Explainer, Settings, Trial
 from conformance.isolation.remote import RemoteBackend
 from conformance.judge.tally import BLIND, Tally
 from conformance.results import Finding, Result, Status
-from conformance.runner.attempt import Attempt
+from conformance.runner.attempt import CaseAttempt
 from conformance.runner.explain import explained_findings
 
 # Larger calls are not sent ahead to be compiled.
@@ -68,10 +68,10 @@ class Executor(AbstractContextManager["Executor"]):
         """The case's own trials, or these."""
         return self.attempt(case, lambda attempt: attempt.make(self._trials(case) if trials is None else trials))
 
-    def attempt(self, case: Case, make_calls: Callable[[Attempt], None]) -> Result:
+    def attempt(self, case: Case, make_calls: Callable[[CaseAttempt], None]) -> Result:
         if reason := self.backend(case.target).missing(case.name, case.check):
             return blank_result(case, "unsupported", reason)
-        attempt = Attempt(case, self.context(case.target))
+        attempt = CaseAttempt(case, self.context(case.target))
         with recording_errors([attempt.tally]):
             make_calls(attempt)
             if not attempt.tally.ended:
@@ -81,7 +81,7 @@ class Executor(AbstractContextManager["Executor"]):
     def findings(self, case: Case, tally: Tally, explain: Explainer) -> list[Finding]:
         return explained_findings(case, tally, explain, self.settings, self.backend(case.target).reproducer)
 
-    def _conclude(self, attempt: Attempt) -> Result:
+    def _conclude(self, attempt: CaseAttempt) -> Result:
         case, tally = attempt.case, attempt.tally
         findings = self.findings(case, tally, lambda finding, point: attempt.explainers[point.trial](finding, point))
         blind = tally.left_out.get(BLIND, 0)

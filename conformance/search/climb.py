@@ -26,7 +26,7 @@ from conformance.judge.scores import CORRECTLY_ROUNDED, KIND
 from conformance.judge.tally import Tally
 from conformance.oracle.elementwise import Quantity
 from conformance.results import SEVERITIES, Finding
-from conformance.runner.attempt import Attempt
+from conformance.runner.attempt import CaseAttempt
 from conformance.runner.outcome import faults_of
 from conformance.search.scan import POINTS, Scanner, can_scan
 from conformance.search.space import Space
@@ -92,7 +92,7 @@ class Climber:
     def seconds_spent(self) -> float:
         return 0.0 if self._start is None else time.monotonic() - self._start
 
-    def make_calls(self, attempt: Attempt) -> None:
+    def make_calls(self, attempt: CaseAttempt) -> None:
         """A run's trials, however long they take. Then climbs, which start from the peaks among their points."""
         self.tally = tally = attempt.tally
         attempt.on_scored = self._note_peaks
@@ -117,7 +117,7 @@ class Climber:
                 set_hypothesis_home_dir(None)
         attempt.digest = digest
 
-    def _steer(self, attempt: Attempt) -> None:
+    def _steer(self, attempt: CaseAttempt) -> None:
         """Hypothesis chooses neighbourhoods, and moves towards those that hold the largest errors."""
 
         @hypothesis.seed(int(self._draws.integers(0, 2**32, 1)[0]))
@@ -146,7 +146,7 @@ class Climber:
         if errors:
             raise errors[0]
 
-    def _climb(self, attempt: Attempt) -> None:
+    def _climb(self, attempt: CaseAttempt) -> None:
         for turn in range(CLIMBS_A_ROUND):
             peaks = sorted(self._peaks.values(), key=lambda peak: -peak.height)
             if not peaks or not self._before(self._searching_share):
@@ -168,7 +168,7 @@ class Climber:
         quantities = [Quantity(op, fmt, check, wrt) for wrt in op.derivatives(check)]
         return Scanner(self.space, quantities, self._draws) if can_scan(quantities[0]) else None
 
-    def _scan(self, scanner: Scanner, attempt: Attempt, round_seconds: float) -> bool:
+    def _scan(self, scanner: Scanner, attempt: CaseAttempt, round_seconds: float) -> bool:
         """Scans for a while, and has the worst points judged. Says whether scans can go on."""
         worst, peaks = self.worst, sorted(self._peaks.values(), key=lambda peak: -peak.height)
         # A call that fails must be narrowed down, which takes calls of the usual length.
@@ -191,7 +191,7 @@ class Climber:
         self._try(np.vstack(rows)[np.argsort(-np.concatenate(errors), kind="stable")[:PROPOSALS]], attempt)
         return works
 
-    def _scan_once(self, scanner: Scanner, attempt: Attempt, starts: Array) -> tuple[Array, Array] | None:
+    def _scan_once(self, scanner: Scanner, attempt: CaseAttempt, starts: Array) -> tuple[Array, Array] | None:
         """The worst point of some windows, and about their errors. None if the call gave nothing to scan."""
         with np.errstate(all="ignore"):
             if not len(windows := scanner.choose(starts, self._windows, self.seconds_spent / self._seconds)):
@@ -207,7 +207,7 @@ class Climber:
             tops, errors = scanner.worst(windows, got[: len(rows)])
         return rows[tops], errors
 
-    def _try(self, rows: Array, attempt: Attempt) -> float:
+    def _try(self, rows: Array, attempt: CaseAttempt) -> float:
         """Judges and counts the points that are new, and gives their largest error over its budget."""
         began, rows, self._highest = time.monotonic(), self._unseen(self.space.admitted(rows)), 0.0
         if len(rows):
@@ -271,7 +271,7 @@ class Climber:
     def _fail_alike(self, rows: Array, finding: Finding) -> Array:
         seen: list[Scored] = []
         if len(rows):
-            Attempt(self.case, self.context, seen.append).make_another(self._trial(rows))
+            CaseAttempt(self.case, self.context, seen.append).make_another(self._trial(rows))
         for scored in seen:
             if scored.wrt == finding.derivative:
                 scores, grid = scored.scores, Grid(scored.where)

@@ -11,7 +11,7 @@ from conformance.formats import Array, Format
 from conformance.judge.scores import CORRECTLY_ROUNDED
 from conformance.oracle.settle import FILTER_ULP
 from conformance.sweep import loops
-from conformance.sweep.estimate import Estimate
+from conformance.sweep.estimate import QuickEstimate
 from conformance.sweep.histogram import EDGES
 from conformance.sweep.loops import EXPONENT, NOISE, UNSURE
 from conformance.sweep.machine_code import MachineCode
@@ -19,7 +19,7 @@ from conformance.sweep.screen import bits_of
 from conformance.sweep.tiles import Tiles
 
 
-def scale_of(estimate: Estimate, fmt: Format, tiles: Tiles) -> "Equal | Rounded | CompiledRounded":
+def scale_of(estimate: QuickEstimate, fmt: Format, tiles: Tiles) -> "Equal | Rounded | CompiledRounded":
     if estimate.radius is None:
         return Equal(estimate, fmt)
     if tiles.code and fmt.kind == "float" and fmt.bits <= 32:
@@ -31,7 +31,7 @@ def scale_of(estimate: Estimate, fmt: Format, tiles: Tiles) -> "Equal | Rounded 
 class Equal:
     """Only the very bits will do."""
 
-    estimate: Estimate
+    estimate: QuickEstimate
     fmt: Format
 
     def bins(self, got: Array, passing: float) -> tuple[Array, Array]:
@@ -49,7 +49,7 @@ class Equal:
 class Rounded:
     """The right values in ULP of their format, and their roundings."""
 
-    def __init__(self, estimate: Estimate, fmt: Format) -> None:
+    def __init__(self, estimate: QuickEstimate, fmt: Format) -> None:
         value, radius, self.estimate, self.fmt = estimate.value, estimate.radius, estimate, fmt
         assert radius is not None
         binade = (value.view(np.uint64) & EXPONENT).view(np.float64)
@@ -92,7 +92,7 @@ class Rounded:
 
 @dataclass
 class CompiledRounded:
-    estimate: Estimate
+    estimate: QuickEstimate
     fmt: Format
     tiles: Tiles
     code: MachineCode

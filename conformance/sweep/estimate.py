@@ -6,7 +6,7 @@ from conformance.formats import Array
 
 
 @dataclass
-class Estimate:
+class QuickEstimate:
     """One output's right values, as far as they are quickly had."""
 
     value: Array  # float64, or without a radius the very result

@@ -16,7 +16,7 @@ from conformance.program.formula import substitute
 from conformance.program.graph import COMPARISONS, Expr, argument, node, number
 from conformance.program.primitives import Trait, has
 from conformance.sweep.domain import Domain
-from conformance.sweep.estimate import Estimate
+from conformance.sweep.estimate import QuickEstimate
 from conformance.sweep.static_bound import static_bound
 
 _NAN = node("constant", value="nan")
@@ -114,12 +114,12 @@ class QuickValues:
         self._table = np.zeros(0)
         self._kept: dict[Expr, Array] = {}
 
-    def estimate(self, domain: Domain, start: int, stop: int) -> Estimate:
+    def estimate(self, domain: Domain, start: int, stop: int) -> QuickEstimate:
         tile, part = self._tile(domain, start, stop)
         ignored = None if self._barred is None else np.broadcast_to(tile[self._barred], tile.shape).copy()
         if not self._result.inexact:
             want = np.broadcast_to(tile[self._formula], tile.shape).astype(self._result.dtype)
-            return Estimate(want.ravel()[part], None, None if ignored is None else ignored.ravel()[part])
+            return QuickEstimate(want.ravel()[part], None, None if ignored is None else ignored.ravel()[part])
         rules = [rule for rule in self._rules if tile[rule.condition].any()]
         listed = np.zeros(tile.shape, bool)
         for rule in rules:
@@ -128,7 +128,7 @@ class QuickValues:
         left_open = self._apply(rules, tile, listed, value, radius)
         if left_open is not None:
             ignored = left_open if ignored is None else ignored | left_open
-        return Estimate(
+        return QuickEstimate(
             value.ravel()[part],
             radius.ravel()[part],
             None if ignored is None else ignored.ravel()[part],

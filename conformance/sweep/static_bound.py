@@ -19,7 +19,7 @@ _TO_INTEGERS = ("floor", "ceil", "trunc", "rint")
 
 
 @dataclass(frozen=True)
-class Bound:
+class NodeBound:
     """Of one node's value. Unless it is zero, its size is at least 2**low and under 2**high."""
 
     relative: float  # error; if it is 0, the value is also a multiple of 2**low and has at most `bits` digits
@@ -38,7 +38,7 @@ class Bound:
         return not self.relative and not self.is_last
 
 
-def static_bound(formula: Expr, fmt: Format) -> Bound | None:
+def static_bound(formula: Expr, fmt: Format) -> NodeBound | None:
     """None if the formula has no such bound. An infinite or NaN value is not covered."""
     return _Bounds(fmt).of(formula)
 
@@ -46,18 +46,18 @@ def static_bound(formula: Expr, fmt: Format) -> Bound | None:
 class _Bounds:
     def __init__(self, fmt: Format) -> None:
         self.fmt = fmt
-        self._known: dict[Expr, Bound | None] = {}
+        self._known: dict[Expr, NodeBound | None] = {}
 
-    def of(self, formula: Expr) -> Bound | None:
+    def of(self, formula: Expr) -> NodeBound | None:
         if formula not in self._known:
             found = self._find(formula)
             self._known[formula] = found if found and max(-found.low, found.high) < _MAX_EXPONENT else None
         return self._known[formula]
 
-    def _find(self, formula: Expr) -> Bound | None:
+    def _find(self, formula: Expr) -> NodeBound | None:
         op, fmt = formula.op, self.fmt
         if op == "argument":
-            return Bound(0.0, fmt.precision, fmt.emin - fmt.precision + 1, fmt.emax + 1)
+            return NodeBound(0.0, fmt.precision, fmt.emin - fmt.precision + 1, fmt.emax + 1)
         if formula.value is not None:
             value = format_constant(str(formula.value), fmt) if formula.value in FORMAT_CONSTANTS else formula.value
             return _of_number(value) if isinstance(value, Fraction) else None
@@ -75,7 +75,7 @@ class _Bounds:
         if has(op, Trait.STEP):
             return self._of_step(formula, bounds[0])
         if op == "sqrt":
-            root = Bound(bounds[0].relative + ROUNDOFF, 0, bounds[0].low // 2, bounds[0].high // 2 + 1, True)
+            root = NodeBound(bounds[0].relative + ROUNDOFF, 0, bounds[0].low // 2, bounds[0].high // 2 + 1, True)
             return replace(root, is_last=not bounds[0].nonnegative, rounds_right=self._fit_the_format(*bounds))
         # What follows may have rules of its own at a zero.
         if not all(_is_never_zero(operand) and b.is_exact for operand, b in zip(formula.operands, bounds, strict=True)):
@@ -83,9 +83,9 @@ class _Bounds:
         if has(op, Trait.COPIES_SIGN):
             return replace(bounds[0], nonnegative=False)
         is_elementary = not is_series(op) and not has(op, Trait.EXACT | Trait.BACKWARD_STABLE | Trait.SQUARES_ARGUMENT)
-        return Bound(ELEMENTARY_ERROR, 0, 0, 0, is_last=True) if is_elementary else None
+        return NodeBound(ELEMENTARY_ERROR, 0, 0, 0, is_last=True) if is_elementary else None
 
-    def _fit_the_format(self, *bounds: Bound) -> bool:
+    def _fit_the_format(self, *bounds: NodeBound) -> bool:
         precision = self.fmt.precision
         return 2 * precision + 2 <= FLOAT64.precision and all(b.is_exact and b.bits <= precision for b in bounds)
 
@@ -97,23 +97,23 @@ class _Bounds:
             return all(operand.op == "argument" for operand in condition.operands)
         return all((bound := self.of(operand)) is not None and bound.is_exact for operand in condition.operands)
 
-    def _of_choice(self, condition: Expr, if_true: Expr, if_false: Expr) -> Bound | None:
+    def _of_choice(self, condition: Expr, if_true: Expr, if_false: Expr) -> NodeBound | None:
         a, b = self.of(if_true), self.of(if_false)
         if a is None or b is None or not self._is_decided(condition):
             return None
-        return Bound(
+        return NodeBound(
             max(a.relative, b.relative), max(a.bits, b.bits), min(a.low, b.low), max(a.high, b.high),
             a.nonnegative and b.nonnegative, a.is_last or b.is_last,
             all(each.rounds_right or not each.relative for each in (a, b)),
         )  # fmt: skip
 
-    def _of_operator(self, formula: Expr, a: Bound, b: Bound) -> Bound | None:
+    def _of_operator(self, formula: Expr, a: NodeBound, b: NodeBound) -> NodeBound | None:
         op, exact, nonnegative = formula.op, a.is_exact and b.is_exact, a.nonnegative and b.nonnegative
         # The factor covers products of errors.
         inexact, rounds_right = (a.relative + b.relative) * (1 + 2**-20) + ROUNDOFF, self._fit_the_format(a, b)
         if op == "/":
             is_last = not _is_never_zero(formula.operands[1])
-            return Bound(inexact, 0, a.low - b.high, a.high - b.low, nonnegative, is_last, rounds_right)
+            return NodeBound(inexact, 0, a.low - b.high, a.high - b.low, nonnegative, is_last, rounds_right)
         if op == "*":
             bits, low, high = a.bits + b.bits, a.low + b.low, a.high + b.high
             nonnegative |= formula.operands[0] is formula.operands[1]
@@ -123,19 +123,19 @@ class _Bounds:
         else:
             return None
         relative = 0.0 if exact and bits <= FLOAT64.precision else inexact
-        return Bound(relative, bits, low, high, nonnegative, rounds_right=rounds_right)
+        return NodeBound(relative, bits, low, high, nonnegative, rounds_right=rounds_right)
 
-    def _of_step(self, formula: Expr, inner: Bound) -> Bound | None:
+    def _of_step(self, formula: Expr, inner: NodeBound) -> NodeBound | None:
         (operand,), high = formula.operands, max(inner.high, 0) + 1
         if inner.is_exact:
             low = 0 if formula.op in _TO_INTEGERS else min(inner.low, 0)
-            return Bound(0.0, max(inner.bits, 1), low, high, inner.nonnegative)
+            return NodeBound(0.0, max(inner.bits, 1), low, high, inner.nonnegative)
         if formula.op not in _TO_INTEGERS or operand.op != "/":
             return None
         # A quotient of short numbers that is no multiple of a half is further from one than float64 can move it.
         a, b = map(self.of, operand.operands)
         if a and b and a.is_exact and b.is_exact and max(inner.high, a.bits) + b.bits < FLOAT64.precision:
-            return Bound(0.0, high, 0, high, inner.nonnegative)
+            return NodeBound(0.0, high, 0, high, inner.nonnegative)
         return None
 
 
@@ -143,12 +143,12 @@ def _is_never_zero(formula: Expr) -> bool:
     return formula.op == "argument" or (formula.op == "number" and formula.value != 0)
 
 
-def _of_number(value: Fraction) -> Bound | None:
+def _of_number(value: Fraction) -> NodeBound | None:
     if not value:
-        return Bound(0.0, 0, 0, 0, nonnegative=True)
+        return NodeBound(0.0, 0, 0, 0, nonnegative=True)
     if not 2**-_MAX_EXPONENT < abs(value) < 2**_MAX_EXPONENT:
         return None
     nearest = Fraction(float(value))
     high, digits = math.frexp(nearest)[1], abs(nearest.numerator)
     bits = (digits // (digits & -digits)).bit_length()
-    return Bound(0.0 if nearest == value else ROUNDOFF, bits, high - bits, high, nonnegative=value > 0)
+    return NodeBound(0.0 if nearest == value else ROUNDOFF, bits, high - bits, high, nonnegative=value > 0)

@@ -36,7 +36,7 @@ from conformance.program.formula import substitute
 from conformance.program.graph import Expr, argument, node, number
 from conformance.runner.outcome import faults_of, spoil_the_values
 from conformance.sweep.domain import Domain, can_sweep
-from conformance.sweep.estimate import Estimate
+from conformance.sweep.estimate import QuickEstimate
 from conformance.sweep.quick_values import QuickValues
 
 # One array per output of the call. None is a derivative that the backend does not have.
@@ -85,7 +85,7 @@ class Subject(ABC):
         """The right value as float64, to 44 bits, and where it is judged."""
 
     @abstractmethod
-    def estimates(self, domain: Domain, start: int, stop: int) -> list[Estimate]: ...
+    def estimates(self, domain: Domain, start: int, stop: int) -> list[QuickEstimate]: ...
 
     def readable(self, output: int, value: Array | NoGradient, length: int, tally: Tally) -> Array | None:
         """None for a derivative that is missing."""
@@ -209,7 +209,7 @@ class ElementwiseSubject(Subject):
             values, judged = self.quantity.discrete(points)
         return values.astype(np.float64), judged if barred is None else judged & ~barred
 
-    def estimates(self, domain: Domain, start: int, stop: int) -> list[Estimate]:
+    def estimates(self, domain: Domain, start: int, stop: int) -> list[QuickEstimate]:
         if self._quick:
             return [self._quick.estimate(domain, start, stop)]
         args = domain.between(start, stop)
@@ -217,7 +217,7 @@ class ElementwiseSubject(Subject):
         ignored = np.zeros(len(args[0]), bool) if barred is None else barred
         if not self.fmt.inexact:
             want, specified = self.quantity.discrete(points)
-            return [Estimate(want.astype(self.fmt.dtype), None, ignored | ~specified)]
+            return [QuickEstimate(want.astype(self.fmt.dtype), None, ignored | ~specified)]
         inputs = self.quantity.inputs(points)
         special = special_values(self.op, fmt, {name: inputs[name] for name in self.op.argument_names})
         listed, finite = special.origin != Origin.UNKNOWN, all_finite(inputs)
@@ -230,7 +230,9 @@ class ElementwiseSubject(Subject):
             smooth &= np.abs(inputs[self.op.argument_names[0]] - at) > 2 * fmt.ulp(at)
         found = [bounded(judge.quantity.formula, inputs, fmt) for judge in self.judges]
         return [
-            Estimate(np.array(value), np.where(smooth, radius, np.nan), ignored, signs_matter=False, finite_only=True)
+            QuickEstimate(
+                np.array(value), np.where(smooth, radius, np.nan), ignored, signs_matter=False, finite_only=True
+            )
             for value, radius in found
         ]
 
@@ -279,11 +281,11 @@ class CastSubject(Subject):
         values = given if self.fmt.inexact else casts.reference(given, self.fmt.name)
         return values.real.astype(np.float64), ~casts.is_open(given, self.fmt)
 
-    def estimates(self, domain: Domain, start: int, stop: int) -> list[Estimate]:
+    def estimates(self, domain: Domain, start: int, stop: int) -> list[QuickEstimate]:
         given = self._given(domain.between(start, stop)[0])
         source, ignored = format_of(given.dtype), casts.is_open(given, self.fmt)
         if self.fmt.kind == "float" and self.fmt.bits <= 16:
-            return [Estimate(source.widen(given).astype(np.float64), np.zeros(len(given)), ignored)]
+            return [QuickEstimate(source.widen(given).astype(np.float64), np.zeros(len(given)), ignored)]
         # A float of 32 bits or more holds every value that can be swept.
         want = given.astype(self.fmt.dtype) if self.fmt.inexact else casts.reference(given, self.fmt.name)
-        return [Estimate(want, None, ignored)]
+        return [QuickEstimate(want, None, ignored)]

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from conformance.audit import driver
 from conformance.audit.graph import definitions
-from conformance.audit.graph.check import EVALUATIONS, Sample
+from conformance.audit.graph.check import EVALUATIONS, EntrySample
 from conformance.audit.graph.definitions import mp
 from conformance.audit.graph.task import GROUPS, GraphAudit
 from conformance.catalog.tables import load_catalog
@@ -63,7 +63,7 @@ def test_the_graph_agrees_with_mpmath(group):
 def test_every_operation_and_every_builder_has_an_entry():
     assert len(ENTRIES) == sum(map(len, GROUPS.values())), "two entries have one name"
     assert not GROUPS.keys() & load_catalog().ops.keys(), "results are kept by the name of the group or the op"
-    samples = [Sample(entry, entry.kinds[-1], (), 2, 0) for entry in ENTRIES.values()]
+    samples = [EntrySample(entry, entry.kinds[-1], (), 2, 0) for entry in ENTRIES.values()]
     called = set()
     sys.setprofile(lambda frame, event, argument: called.add(frame.f_code))
     try:
@@ -71,7 +71,7 @@ def test_every_operation_and_every_builder_has_an_entry():
     finally:
         sys.setprofile(None)
     # Only derivatives have kinks.
-    slopes, _ = Sample(ENTRIES["maximum at a tie"], "float", CHECKS, 2, 0).claims(EVALUATIONS[0])
+    slopes, _ = EntrySample(ENTRIES["maximum at a tie"], "float", CHECKS, 2, 0).claims(EVALUATIONS[0])
     audited = {node.op for node in in_order([*outputs, *(claim.node for claim in slopes)])}
     assert {*elementwise.NAMES, *operations.WHOLE, *operations.SELECTS, *operations.SUMS} - audited == set()
     builders = [

@@ -12,7 +12,7 @@ from conformance.cli.commands import conformance
 from conformance.files import shipped
 from conformance.judge.known.file import read_causes
 from conformance.judge.known.symptoms import symptoms_of
-from conformance.runner.evaluate import Question, answers
+from conformance.runner.evaluate import PointQuestion, answers
 from conformance.runner.executor import Executor
 from conformance.runner.request import Options, options_from, resolve
 
@@ -46,7 +46,7 @@ def replay(target, witness, executor):
         return map(executor.run, cases)
     wrt = given.pop("wrt")
     wrt = wrt and tuple(map(int, wrt.split(",")))
-    question = Question(given.pop("values"), wrt, *map(given.pop, ("cotangent", "length", "layout")))
+    question = PointQuestion(given.pop("values"), wrt, *map(given.pop, ("cotangent", "length", "layout")))
     given["op"] = (given.pop("name"),)
     cases = resolve(options_from(given)).cases()
     return (answer.result for case in cases for answer in answers(case, question, executor))

@@ -6,7 +6,7 @@ import numpy as np
 from conformance.families import family_of
 from conformance.judge.findings import findings
 from conformance.judge.tally import Tally
-from conformance.runner.attempt import Attempt
+from conformance.runner.attempt import CaseAttempt
 from conformance.runner.executor import Executor
 from conformance.runner.request import Options, resolve
 
@@ -29,7 +29,7 @@ def test_saved_and_merged_tallies_give_the_findings_of_one(tmp_path):
 
 
 def tally_of(case, context, trials):
-    attempt = Attempt(case, context)
+    attempt = CaseAttempt(case, context)
     attempt.make(trials)
     return attempt.tally
 

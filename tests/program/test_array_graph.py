@@ -13,7 +13,7 @@ from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.forward import push_forward
 from conformance.program.arrays.node import INDEX, apply, cast, constant, data, number, placeholder, where
 from conformance.program.arrays.reverse import pull_back
-from conformance.program.arrays.schedule import BLOCK, Step, blocks
+from conformance.program.arrays.schedule import BLOCK, Stage, blocks
 from conformance.program.arrays.strides import Strides
 from conformance.program.arrays.wide.doubled import Doubled
 
@@ -41,7 +41,7 @@ def run(node, inputs):
 def assert_blocks_change_nothing(outputs, inputs, monkeypatch, real=np.float64):
     assert any(step.shape for step in schedule.schedule(Program(outputs).nodes))
     in_blocks = Program(outputs).run(inputs, real=real)
-    monkeypatch.setattr(evaluation, "schedule", lambda nodes: [Step((node,)) for node in nodes])
+    monkeypatch.setattr(evaluation, "schedule", lambda nodes: [Stage((node,)) for node in nodes])
     for got, want in zip(in_blocks, Program(outputs).run(inputs, real=real), strict=True):
         np.testing.assert_array_equal(got, want, strict=True)
 

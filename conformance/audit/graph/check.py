@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from conformance.audit.comparison import Comparison
+from conformance.audit.comparison import AuditComparison
 from conformance.audit.graph.definitions import filled, mp
-from conformance.audit.graph.differences import UNCERTAINTY, Expected, Truth, exactly
+from conformance.audit.graph.differences import UNCERTAINTY, EntryTruth, Expected, exactly
 from conformance.audit.graph.entry import Drawn, Entry
 from conformance.formats import FORMATS, Array, Kind, format_of, join
 from conformance.inputs.draws import Draws
@@ -27,7 +27,7 @@ LIMIT = 16
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class GraphArithmetic:
     """The arithmetic that a graph is computed in, and the dtypes of a reference that would get it."""
 
     name: str
@@ -41,10 +41,10 @@ class Evaluation:
 
 
 EVALUATIONS = (
-    Evaluation("float64", np.float64, 2.0**-52, {"float": "float16", "complex": "complex64"}),
-    Evaluation("double-double", Doubled, 2.0**-Doubled.bits, {"float": "float64", "complex": "complex128"}),
+    GraphArithmetic("float64", np.float64, 2.0**-52, {"float": "float16", "complex": "complex64"}),
+    GraphArithmetic("double-double", Doubled, 2.0**-Doubled.bits, {"float": "float64", "complex": "complex128"}),
     # The graph has pi to 117 bits.
-    Evaluation("Arb", balls_of(128), 2.0**-112, {"float": "float64", "complex": "complex128"}),
+    GraphArithmetic("Arb", balls_of(128), 2.0**-112, {"float": "float64", "complex": "complex128"}),
 )
 
 
@@ -58,7 +58,7 @@ class Claim:
     uncertainty: float = UNCERTAINTY
 
 
-class Sample:
+class EntrySample:
     """An entry at one set of arguments."""
 
     def __init__(self, entry: Entry, kind: Kind, checks: Collection[str], points: int, seed: int) -> None:
@@ -74,7 +74,7 @@ class Sample:
         output = self.build(EVALUATIONS[0])[1]
         if not output.fmt.inexact:
             self.wrt = []
-        truth = Truth(entry, self.arguments, self.wrt)
+        truth = EntryTruth(entry, self.arguments, self.wrt)
         self.tangents = {at: self._like(self.arguments[at].shape, self.arguments[at].dtype) for at in self.wrt}
         self.cotangent = self._like(truth.value.shape, output.fmt.dtype)
         self.value = truth.result()
@@ -86,11 +86,11 @@ class Sample:
         real, imag = (fmt.round(self._draws.spread(-1, 0, size)).reshape(shape) for _ in range(2))
         return join(real, imag) if dtype.kind == "c" else real
 
-    def build(self, evaluation: Evaluation) -> tuple[list[Node], Node]:
+    def build(self, evaluation: GraphArithmetic) -> tuple[list[Node], Node]:
         nodes = [evaluation.input_for(x, differentiated=at in self.wrt) for at, x in enumerate(self.arguments)]
         return nodes, self.entry.build(*nodes)
 
-    def claims(self, evaluation: Evaluation) -> tuple[list[Claim], dict[Node, Array]]:
+    def claims(self, evaluation: GraphArithmetic) -> tuple[list[Claim], dict[Node, Array]]:
         """With the values of the inputs that they depend on."""
         nodes, output = self.build(evaluation)
         tangents = {at: placeholder(nodes[at].shape, nodes[at].fmt) for at in self.wrt}
@@ -111,24 +111,26 @@ class Sample:
                     claims.append(Claim(f"grad by {_arguments([at])}{among}", gradient, self.pulled[at]))
         return claims, inputs
 
-    def comparisons(self, evaluation: Evaluation) -> Iterator[Comparison]:
+    def comparisons(self, evaluation: GraphArithmetic) -> Iterator[AuditComparison]:
         try:
             claims, inputs = self.claims(evaluation)
             program = Program(claim.node for claim in claims if claim.node)
             values = dict(zip(program.outputs, program.values(inputs, None, evaluation.real), strict=True))
         except Exception as error:  # a fault of the graph, which should not hide the other entries' results
-            yield Comparison(evaluation.name, f"{self.entry.name}, {self.kind}", 1, 1, f"the graph raises {error!r}")
+            yield AuditComparison(
+                evaluation.name, f"{self.entry.name}, {self.kind}", 1, 1, f"the graph raises {error!r}"
+            )
             return
         for claim in claims:
             got = exactly(values[claim.node]) if claim.node else filled(claim.want.value.shape, 0)
             yield self._compared(claim, got, evaluation)
 
-    def _compared(self, claim: Claim, got: Array, evaluation: Evaluation) -> Comparison:
+    def _compared(self, claim: Claim, got: Array, evaluation: GraphArithmetic) -> AuditComparison:
         subject, want = f"{self.entry.name}, {self.kind} {claim.subject}", claim.want.value
         shapes = {got.shape, claim.node.shape if claim.node else got.shape}
         if shapes != {want.shape}:
             size, example = max(want.size, 1), f"the graph's shape is {(shapes - {want.shape}).pop()}, not {want.shape}"
-            return Comparison(evaluation.name, subject, size, size, example)
+            return AuditComparison(evaluation.name, subject, size, size, example)
         is_rounded = claim.node is None or claim.node.fmt.inexact
         eps = max(evaluation.eps, self.entry.least_eps) if is_rounded else 0.0
         errors = _errors(got, claim.want, eps, claim.uncertainty)
@@ -139,7 +141,7 @@ class Sample:
             ours, theirs = (mp.nstr(mp.convert(array.flat[at]), 21) for array in (got, want))
             place = f"at {given}" if given else f"in element {at}"
             example = f"{place} the graph gives {ours}, and mpmath {theirs}: {errors[at]:.3g} eps against {LIMIT}"
-        return Comparison(evaluation.name, subject, want.size, wrong, example, worst=max(errors, default=0.0))
+        return AuditComparison(evaluation.name, subject, want.size, wrong, example, worst=max(errors, default=0.0))
 
 
 def _arguments(positions: Sequence[int]) -> str:

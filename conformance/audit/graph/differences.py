@@ -39,7 +39,7 @@ class Expected:
         return Expected(np.asarray(self.value + other.value, object), np.asarray(self.terms + other.terms))
 
 
-class Truth:
+class EntryTruth:
     def __init__(self, entry: Entry, arguments: Sequence[Array], wrt: Sequence[int]) -> None:
         self._entry, self._arguments = entry, [exactly(argument) for argument in arguments]
         self.value = self._call(entry.define, self._arguments)

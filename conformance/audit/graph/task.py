@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformance.audit.comparison import Comparison
+from conformance.audit.comparison import AuditComparison
 from conformance.audit.graph import elementwise, factorisations, whole_arrays
-from conformance.audit.graph.check import EVALUATIONS, Sample
+from conformance.audit.graph.check import EVALUATIONS, EntrySample
 from conformance.audit.graph.entry import Entry
 from conformance.families.case import Case
 from conformance.formats import Kind
@@ -38,13 +38,13 @@ class GraphAudit:
     points: int
     seed: int = 0
 
-    def __call__(self, executor: object = None) -> Iterator[list[Comparison]]:
+    def __call__(self, executor: object = None) -> Iterator[list[AuditComparison]]:
         yield [comparison for entry in GROUPS[self.name] for comparison in self.of(entry)]
 
-    def of(self, entry: Entry) -> list[Comparison]:
+    def of(self, entry: Entry) -> list[AuditComparison]:
         kinds = [kind for kind in entry.kinds if kind in self.kinds]
         with np.errstate(all="ignore"):
-            samples = [Sample(entry, kind, self.checks, self.points // _THINNING, self.seed) for kind in kinds]
+            samples = [EntrySample(entry, kind, self.checks, self.points // _THINNING, self.seed) for kind in kinds]
             return [made for sample in samples for each in EVALUATIONS for made in sample.comparisons(each)]
 
 

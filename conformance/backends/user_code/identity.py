@@ -29,12 +29,12 @@ _ENTRIES = ("forward", "__call__")
 
 def identity(function: Any, arguments: Iterable[Any], job: str) -> str:
     """Functions and modules among the `arguments` count too. `job` names the command that judges by it."""
-    reader = _Reader()
+    reader = _CodeReader()
     words = [job, *reader.value(function), *reader.callables(list(arguments))]
     return hashlib.sha256(ascii(words).encode()).hexdigest()[:8]
 
 
-class _Reader:
+class _CodeReader:
     def __init__(self) -> None:
         self._seen: dict[int, Any] = {}
 

@@ -10,7 +10,7 @@ from msgspec import structs
 from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError
 from conformance.files import FrozenRecord
-from conformance.judge.baselines.entries import Entry, entries_for, in_order, with_notes_of
+from conformance.judge.baselines.entries import BaselineEntry, entries_for, in_order, with_notes_of
 from conformance.judge.baselines.regression import BY_SIZE, regression
 from conformance.judge.baselines.scopes import covers, in_words, same_points
 from conformance.results import CHECKS, REVISION, Result, Run, Scope, params_text
@@ -75,7 +75,7 @@ def _likeness(one: str, other: str) -> int:
 @dataclass
 class Baseline:
     recorded: dict[str, Recording] = field(default_factory=dict)
-    entries: dict[Key, list[Entry]] = field(default_factory=dict)
+    entries: dict[Key, list[BaselineEntry]] = field(default_factory=dict)
     base: "tuple[Path, Baseline] | None" = None
     judged: dict[Key, Judged] = field(default_factory=dict)
     revision: int = REVISION  # of the backends that have no recording
@@ -119,7 +119,7 @@ class Baseline:
         is_plain = result.params.keys() <= {"dtype"} and (op is None or op.since == 1)
         return recording.revision < LISTS_JUDGED and result.check in recording.checks and is_plain
 
-    def applying_to(self, result: Result) -> list[Entry]:
+    def applying_to(self, result: Result) -> list[BaselineEntry]:
         """A mode has its own entries and those of eager."""
         backend, mode, case = self.key_for(result)
         own = [
@@ -225,7 +225,7 @@ class Baseline:
                 now = self.judged.get(key, then)
                 self.judged[key] = Judged(now.impl, tuple(sorted({*now.refused, *then.refused})))
 
-    def stale(self, results: Iterable[Result]) -> Iterator[tuple[Key, Entry]]:
+    def stale(self, results: Iterable[Result]) -> Iterator[tuple[Key, BaselineEntry]]:
         """Entries of cases that were judged and no longer show them."""
         for result in results:
             if result.was_judged:
@@ -236,7 +236,7 @@ class Baseline:
                         yield key, entry
 
 
-def _was_tried(entry: Entry, result: Result) -> bool:
+def _was_tried(entry: BaselineEntry, result: Result) -> bool:
     """`compare` can be told to make fewer kinds of input. A further call on one has that kind's name in front."""
     if not result.compared:
         return True

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from conformance.inputs.harder import EXAMPLE
 from conformance.judge import shares
-from conformance.judge.baselines.entries import CAP_OVER_WORST, Entry
+from conformance.judge.baselines.entries import CAP_OVER_WORST, BaselineEntry
 from conformance.judge.baselines.regression import BY_SIZE, Leniency, regression
 from conformance.results import Finding
 
@@ -25,7 +25,7 @@ _AN_EXAMPLE = re.compile(rf"{EXAMPLE}(, .*)?|example \d+")
 _STRENGTH = re.compile(r"(?<= )-?[\d.]+(e\+\d+)?(?= |$)")
 
 
-def needs_these_harder_inputs(finding: Finding, entries: Sequence[Entry]) -> bool:
+def needs_these_harder_inputs(finding: Finding, entries: Sequence[BaselineEntry]) -> bool:
     """Whether chance explains all of the finding that goes beyond the entries."""
     kinds = (*BY_SIZE, "nonfinite")
     known = [entry for entry in entries if entry.kind in kinds and entry.wrt == finding.derivative]
@@ -44,12 +44,12 @@ def needs_these_harder_inputs(finding: Finding, entries: Sequence[Entry]) -> boo
     return True
 
 
-def is_within_reach(size: float, entries: Sequence[Entry]) -> bool:
+def is_within_reach(size: float, entries: Sequence[BaselineEntry]) -> bool:
     """Whether an error, in the unit of their caps, may be one of theirs at other inputs."""
     return any(size <= (math.inf if entry.cap is None else entry.cap * FAR / CAP_OVER_WORST) for entry in entries)
 
 
-def _is_near(entry: Entry, cell: str) -> bool:
+def _is_near(entry: BaselineEntry, cell: str) -> bool:
     """The entry has the same change of the example, in any strength, or the example itself."""
     listed = entry.region.split(" or ")
     if entry.kind in BY_SIZE and EXAMPLE in listed:
@@ -57,13 +57,13 @@ def _is_near(entry: Entry, cell: str) -> bool:
     return _STRENGTH.sub("", cell) in (_STRENGTH.sub("", other) for other in listed)
 
 
-def _is_like(finding: Finding, cell: str, near: Sequence[Entry]) -> bool:
+def _is_like(finding: Finding, cell: str, near: Sequence[BaselineEntry]) -> bool:
     # Where digits cancel, a few elements may end below zero under a root.
     is_stray_nan = finding.kind == "nonfinite" and _is_rare(finding, cell) and any(e.reaches(cell) for e in near)
     return is_stray_nan or _is_as_large(finding, cell, near)
 
 
-def _is_as_large(finding: Finding, cell: str, entries: Sequence[Entry]) -> bool:
+def _is_as_large(finding: Finding, cell: str, entries: Sequence[BaselineEntry]) -> bool:
     if finding.kind == "nonfinite":
         return any(entry.kind == "nonfinite" for entry in entries)
     return is_within_reach(finding.cells[cell][1], entries)
@@ -74,7 +74,7 @@ def _is_rare(finding: Finding, cell: str) -> bool:
     return failing <= RARE * judged
 
 
-def _has_spread(finding: Finding, cell: str, known: Sequence[Entry]) -> bool:
+def _has_spread(finding: Finding, cell: str, known: Sequence[BaselineEntry]) -> bool:
     recorded = [entry.shares for entry in known if entry.concerns(finding) and entry.reaches(cell)]
     if cell not in finding.tails or _is_rare(finding, cell) or not (recorded and all(recorded)):
         return False

@@ -21,7 +21,7 @@ SIZES_APART = 4
 _region = lru_cache(1024)(Region)
 
 
-class Entry(FrozenRecord, kw_only=True, frozen=True, omit_defaults=True):
+class BaselineEntry(FrozenRecord, kw_only=True, frozen=True, omit_defaults=True):
     kind: str
     severity: Severity
     wrt: tuple[int, ...] = ()
@@ -53,7 +53,7 @@ def in_budgets(finding: Finding) -> bool:
     return finding.array is not None or finding.kind in TOGETHER
 
 
-def entries_for(finding: Finding, result: Result, *, tailed: bool) -> list[Entry]:
+def entries_for(finding: Finding, result: Result, *, tailed: bool) -> list[BaselineEntry]:
     """One for the cells where failing is rare, and others for those where it is common.
 
     `tailed` says that the result is of a run that counts its failing points by cell.
@@ -68,7 +68,7 @@ def entries_for(finding: Finding, result: Result, *, tailed: bool) -> list[Entry
     return [entry_for(finding, result, cells, region_of(cells), tailed=tailed) for cells in classes.values()]
 
 
-def entry_for(finding: Finding, result: Result, cells: Sequence[str], region: str, *, tailed: bool) -> Entry:
+def entry_for(finding: Finding, result: Result, cells: Sequence[str], region: str, *, tailed: bool) -> BaselineEntry:
     cap = None
     if finding.kind in ("accuracy", *TOGETHER):
         worst = max((finding.cells[cell][in_budgets(finding)] for cell in cells), default=0.0)
@@ -77,26 +77,26 @@ def entry_for(finding: Finding, result: Result, cells: Sequence[str], region: st
         cap = round_up(CAP_OVER_WORST * worst) if worst else None
     measured = (finding.error is not None or bool(finding.tails)) and finding.kind not in (*TOGETHER, "property")
     found = shares.shares_of(finding.tails[c] for c in cells if c in finding.tails) if measured and tailed else ()
-    return Entry(
+    return BaselineEntry(
         kind=finding.kind, severity=finding.severity, wrt=finding.derivative, cause=finding.cause, region=region,
         cap=cap, shares=found, shares_in=finding.tails_in if any(found) else "",
     )  # fmt: skip
 
 
-def in_order(entries: Iterable[Entry]) -> list[Entry]:
+def in_order(entries: Iterable[BaselineEntry]) -> list[BaselineEntry]:
     return sorted(
         entries, key=lambda e: (e.kind, e.wrt, e.region, e.severity, e.cap or 0, e.shares, e.shares_in, e.cause)
     )
 
 
-def notes(entries: Sequence[Entry]) -> dict[str, str]:
+def notes(entries: Sequence[BaselineEntry]) -> dict[str, str]:
     """The `reason` and `url` of all of these entries."""
     reasons = dict.fromkeys(part for entry in entries for part in entry.reason.split("; ") if part)
     urls = dict.fromkeys(part for entry in entries for part in entry.url.split())
     return {"reason": "; ".join(reasons), "url": " ".join(urls)}
 
 
-def with_notes_of(entry: Entry, earlier: Sequence[Entry]) -> Entry:
+def with_notes_of(entry: BaselineEntry, earlier: Sequence[BaselineEntry]) -> BaselineEntry:
     """With what people wrote on the earlier entries of the same fault."""
     region = Region(entry.region)
     alike = (other for other in earlier if (other.kind, other.wrt) == (entry.kind, entry.wrt))

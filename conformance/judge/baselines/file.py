@@ -25,7 +25,7 @@ from conformance.files import (
 )
 from conformance.formats import expand_dtypes, format_of, in_groups
 from conformance.judge.baselines.baseline import LISTS_JUDGED, Baseline, Judged, Key, Recording
-from conformance.judge.baselines.entries import Entry
+from conformance.judge.baselines.entries import BaselineEntry
 from conformance.judge.regions import Region
 from conformance.results import CHECKS, KINDS, REVISION
 
@@ -81,7 +81,7 @@ def load_baseline(path: Path, *, _extending: tuple[Path, ...] = ()) -> Baseline:
                     raise unknown(f"backend under {section}, which recorded lacks:", backend, file.recorded)
                 with naming(f"{section}.{backend}.{mode}.{name!r}"):
                     if section == "known":
-                        baseline.entries[backend, mode, name] = _verified(name, validate(value, list[Entry]))
+                        baseline.entries[backend, mode, name] = _verified(name, validate(value, list[BaselineEntry]))
                     else:
                         baseline.judged |= _judged_cases((backend, mode, name), value, file)
                     require_known("op, neither shipped nor in own_ops:", name.split(" ")[0], ops)
@@ -114,7 +114,7 @@ def _judged_cases(key: Key, rows: _JudgedOp | list[_JudgedOp], file: _File) -> d
     return cases
 
 
-def _verified(case: str, entries: list[Entry]) -> list[Entry]:
+def _verified(case: str, entries: list[BaselineEntry]) -> list[BaselineEntry]:
     if len(words := case.split(" ")) < 3:
         raise UsageError("a case is named by its op, dtype and check, with a space between them")
     format_of(words[1])
@@ -184,6 +184,6 @@ def _section(name: str, values: Mapping[Key, str]) -> list[str]:
     return lines
 
 
-def _listed(records: list[Entry] | list[_JudgedOp]) -> str:
+def _listed(records: list[BaselineEntry] | list[_JudgedOp]) -> str:
     written = list(map(toml_value, records))
     return f"[{written[0]}]" if len(written) == 1 else "\n".join(["[", *(f"  {each}," for each in written), "]"])

@@ -11,7 +11,7 @@ from conformance.inputs.elementwise import QUICK_SHARE
 from conformance.inputs.scope import changes_the_points
 from conformance.judge.baselines import chance, coverage, scopes
 from conformance.judge.baselines.baseline import Baseline, Recording
-from conformance.judge.baselines.entries import Entry, in_budgets, notes
+from conformance.judge.baselines.entries import BaselineEntry, in_budgets, notes
 from conformance.judge.baselines.file import load_baseline
 from conformance.judge.baselines.regression import Leniency, Regression, regression
 from conformance.judge.known.causes import KnownFaults
@@ -26,7 +26,7 @@ OTHER_SCOPE = "at inputs that the baseline's scope did not try"
 NAMESAKE = "whose entries of this name are for other code; if you edited that function, record it again"
 
 
-def _in_words(worse: Regression, finding: Finding, entries: Sequence[Entry]) -> str:
+def _in_words(worse: Regression, finding: Finding, entries: Sequence[BaselineEntry]) -> str:
     if worse.how == "error":
         unit = "budgets" if in_budgets(finding) else "ULP"
         return f"its error of {worse.size:.3g} {unit} is over the baseline's cap of {worse.entries[0].cap:.3g}"
@@ -39,7 +39,7 @@ def _in_words(worse: Regression, finding: Finding, entries: Sequence[Entry]) -> 
     }[worse.how]
 
 
-def _why_known(finding: Finding, entries: Sequence[Entry], leniency: Leniency) -> str:
+def _why_known(finding: Finding, entries: Sequence[BaselineEntry], leniency: Leniency) -> str:
     """Empty if an entry plainly covers it."""
     if regression(finding, entries, leniency):
         return "in the place of a graver fault of the baseline's, which is gone"
@@ -51,14 +51,14 @@ def _why_known(finding: Finding, entries: Sequence[Entry], leniency: Leniency) -
     return f"{_in_words(spared, finding, entries)}, {WITHIN_SLACK}" if spared else ""
 
 
-def _needs_this_seed(finding: Finding, entries: Sequence[Entry]) -> bool:
+def _needs_this_seed(finding: Finding, entries: Sequence[BaselineEntry]) -> bool:
     """Whether the points that every seed has are covered, so that nothing got worse: a known fault reaches further."""
     fixed = {cell: worst for cell, worst in (finding.cells | finding.seed_cells).items() if worst}
     at_any_seed = replace(finding, cells=fixed, severity="wrong" if finding.plainly_wrong else "minor")
     return bool(finding.seed_cells) and not (fixed and regression(at_any_seed, entries, Leniency(moved=True)))
 
 
-def _may_be_a_known_fault(finding: Finding, entries: Sequence[Entry]) -> bool:
+def _may_be_a_known_fault(finding: Finding, entries: Sequence[BaselineEntry]) -> bool:
     """At other points than the recorded ones: it is about as large where it is listed, and not wrong elsewhere."""
     known = [entry for entry in entries if entry.concerns(finding)]
     for cell, worst in finding.cells.items():
@@ -155,13 +155,15 @@ class Gate:
         coverage.require_the_users_code(result, baseline, info)
         coverage.require_a_value(result)
 
-    def _needs_this_seed(self, finding: Finding, entries: Sequence[Entry], result: Result) -> bool:
+    def _needs_this_seed(self, finding: Finding, entries: Sequence[BaselineEntry], result: Result) -> bool:
         # A finding does not tell the points that a scope adds from those that a seed moves.
         if not entries or changes_the_points(self.scope):
             return False
         return (chance.needs_these_harder_inputs if result.compared else _needs_this_seed)(finding, entries)
 
-    def _needs_this_scope(self, finding: Finding, entries: Sequence[Entry], then: Scope, leniency: Leniency) -> bool:
+    def _needs_this_scope(
+        self, finding: Finding, entries: Sequence[BaselineEntry], then: Scope, leniency: Leniency
+    ) -> bool:
         """Whether the fault is known, and nothing got worse at the inputs that both runs try."""
         if not changes_the_points(self.scope) or not _may_be_a_known_fault(finding, entries):
             return False

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from conformance.judge import shares
-from conformance.judge.baselines.entries import CAP_OVER_WORST, Entry, in_budgets
+from conformance.judge.baselines.entries import CAP_OVER_WORST, BaselineEntry, in_budgets
 from conformance.judge.scores import CORRECTLY_ROUNDED, SLACK
 from conformance.judge.together import EXPLAINED_FROM, TOGETHER_SLACK
 from conformance.results import ERROR_CAP, SEVERITIES, TOGETHER, Finding
@@ -30,13 +30,16 @@ _HIDE_NO_VALUE = ("dtype", "mutation", "nondeterminism")
 @dataclass(frozen=True)
 class Regression:
     how: Literal["new", "spread", "severity", "error", "share"]
-    entries: Sequence[Entry] = ()  # those that it is worse than
+    entries: Sequence[BaselineEntry] = ()  # those that it is worse than
     size: float = 0.0  # for an error, in the unit of their caps
     words: str = ""  # for a share
 
 
 def regression(
-    finding: Finding, entries: Sequence[Entry], leniency: Leniency = SAME, beside: Sequence[Finding] | None = None
+    finding: Finding,
+    entries: Sequence[BaselineEntry],
+    leniency: Leniency = SAME,
+    beside: Sequence[Finding] | None = None,
 ) -> Regression | None:
     """How the finding goes beyond what is known, or None if it does not.
 
@@ -79,7 +82,7 @@ def regression(
     return Regression("share", words=grown) if grown else None
 
 
-def _rank(fault: Entry | Finding) -> int:
+def _rank(fault: BaselineEntry | Finding) -> int:
     return SEVERITIES.index(fault.severity)
 
 
@@ -89,20 +92,20 @@ def _of_the_witness(finding: Finding) -> tuple[float, float]:
     return finding.error, finding.error / max(finding.budget or 0.0, CORRECTLY_ROUNDED)
 
 
-def _is_graver_and_gone(entry: Entry, finding: Finding, beside: Sequence[Finding]) -> bool:
+def _is_graver_and_gone(entry: BaselineEntry, finding: Finding, beside: Sequence[Finding]) -> bool:
     # A call that failed outright hid every derivative.
     hid_it = entry.wrt in ((), finding.derivative) and _rank(entry) > _rank(finding)
     return hid_it and entry.kind not in _HIDE_NO_VALUE and all(other.kind != entry.kind for other in beside)
 
 
-def _took_the_place_of(entry: Entry, finding: Finding, cell: str) -> bool:
+def _took_the_place_of(entry: BaselineEntry, finding: Finding, cell: str) -> bool:
     """A graver fault at a few points says nothing of the rest of their cell."""
     if not entry.reaches(cell) or not (entry.shares and cell in finding.tails):
         return entry.reaches(cell)
     return not shares.growth(finding.tails[cell], [entry.shares[:1]], lenient=False)
 
 
-def _is_known_by_another_kind(finding: Finding, cell: str, entries: Sequence[Entry]) -> bool:
+def _is_known_by_another_kind(finding: Finding, cell: str, entries: Sequence[BaselineEntry]) -> bool:
     """`compare` reports the spread and the bias only if no single element fails, which may go either way."""
     return finding.kind in TOGETHER and any(
         entry.kind in BY_SIZE and entry.wrt == finding.derivative and entry.reaches(cell) and entry.kind != "bias"
@@ -110,7 +113,7 @@ def _is_known_by_another_kind(finding: Finding, cell: str, entries: Sequence[Ent
     )
 
 
-def _failed_one_by_one(finding: Finding, cell: str, entries: Sequence[Entry]) -> bool:
+def _failed_one_by_one(finding: Finding, cell: str, entries: Sequence[BaselineEntry]) -> bool:
     """Points that failed alone, and now fail only together, have got better."""
     return any(
         entry.kind == "accuracy"

@@ -10,7 +10,7 @@ import numpy as np
 from conformance.backends import cpu
 from conformance.backends.refusals import describe
 from conformance.formats import Array
-from conformance.libraries.caller import Call, Called, Function, Library, Path
+from conformance.libraries.caller import Called, Function, FunctionCall, Library, Path
 from conformance.libraries.jax.tracing.tracer import path_names, trace
 from conformance.libraries.reach import Named
 from conformance.program.arrays.node import Node
@@ -19,7 +19,7 @@ from conformance.tracing.repeatable import repeatable
 from conformance.tracing.trace import Trace
 
 
-class Jax(Library):
+class JaxLibrary(Library):
     name = "jax"
     layouts = ()
 
@@ -42,13 +42,13 @@ class Jax(Library):
     def _results(self, returned: Any) -> list[Named]:
         return [(".".join(path), leaf) for path, leaf in self.flatten(returned)[0] if not isinstance(leaf, str)]
 
-    def trace(self, reference: Function, call: Call, inputs: Sequence[Node]) -> Trace:
+    def trace(self, reference: Function, call: FunctionCall, inputs: Sequence[Node]) -> Trace:
         weak = [leaf.original.weak_type for leaf in call.leaves]
         once = partial(trace, lambda *arrays: call.apply(reference, arrays, self._results), call.values, inputs, weak)
         is_example = all(x is leaf.values for leaf, x in zip(call.leaves, call.values, strict=True))
         return repeatable(once, reference) if is_example else once()
 
-    def call(self, function: Function, call: Call, reference: Function) -> Called:
+    def call(self, function: Function, call: FunctionCall, reference: Function) -> Called:
         def arrays() -> list[Any]:
             """New ones, since a kernel may donate them."""
             return [_like(leaf.original, x) for leaf, x in zip(call.leaves, call.values, strict=True)]
@@ -87,4 +87,4 @@ def _conjugate(array: Any) -> Any:
     return array.conj() if np.iscomplexobj(array) else array
 
 
-LIBRARY = Jax()
+LIBRARY = JaxLibrary()

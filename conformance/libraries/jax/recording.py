@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax.extend.core import Literal
 
-from conformance.libraries.caller import Call, Function
+from conformance.libraries.caller import Function, FunctionCall
 from conformance.libraries.jax.tracing.fallback import as_function
 from conformance.libraries.jax.tracing.tracer import CALLS, source_of
 from conformance.libraries.recording import LibraryCall
@@ -16,7 +16,7 @@ from conformance.tracing.trace import is_users
 _IMPORTS = "import jax\nfrom jax.lax import *\nfrom ml_dtypes import bfloat16\nfrom numpy import dtype"
 
 
-def calls_of(function: Function, call: Call) -> list[LibraryCall]:
+def calls_of(function: Function, call: FunctionCall) -> list[LibraryCall]:
     calls: list[LibraryCall] = []
     arrays = list(map(jax.numpy.asarray, call.values))
     _run(jax.make_jaxpr(lambda *arrays: call.apply(function, arrays))(*arrays), arrays, calls, in_library=False)

@@ -12,7 +12,7 @@ from conformance.backends import cpu
 from conformance.backends.refusals import describe
 from conformance.errors import UsageError
 from conformance.formats import Array
-from conformance.libraries.caller import Call, Called, Function, Library, same_bits, steps_for
+from conformance.libraries.caller import Called, Function, FunctionCall, Library, same_bits, steps_for
 from conformance.libraries.numpy.tracing.tracer import trace
 from conformance.program.arrays.node import Node
 from conformance.results import BackendInfo
@@ -38,7 +38,7 @@ def _placed(values: Array, like: Array, layout: str) -> Array:
     return array
 
 
-class NumPy(Library):
+class NumPyLibrary(Library):
     name = "numpy"
     has_gradients = False
 
@@ -48,7 +48,7 @@ class NumPy(Library):
     def info(self, array: Any) -> BackendInfo:
         return BackendInfo(version=np.__version__, cpu_path=cpu.numpy_path())
 
-    def trace(self, reference: Function, call: Call, inputs: Sequence[Node]) -> Trace:
+    def trace(self, reference: Function, call: FunctionCall, inputs: Sequence[Node]) -> Trace:
         once = partial(trace, reference, call.apply, call.values, inputs)
         if any(x is not leaf.values for leaf, x in zip(call.leaves, call.values, strict=True)):
             return once()
@@ -69,7 +69,7 @@ class NumPy(Library):
             reason = f"it needs real arrays here, as compiled code does ({describe(error)})"
             raise Untraceable(reason, first_of_the_users(reversed(lines), "")) from error
 
-    def call(self, function: Function, call: Call, reference: Function) -> Called:
+    def call(self, function: Function, call: FunctionCall, reference: Function) -> Called:
         pairs = list(zip(call.leaves, call.values, strict=True))
         arrays = [_placed(values, leaf.original, call.layout if leaf.is_varied else "") for leaf, values in pairs]
         if call.spoils_memory:  # freed at once, for the kernel's `np.empty` to get
@@ -82,4 +82,4 @@ class NumPy(Library):
         return Called(list(map(self.output, outputs)), changed=changed)
 
 
-LIBRARY = NumPy()
+LIBRARY = NumPyLibrary()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from conformance.formats import format_of
-from conformance.libraries.caller import Call, Function
+from conformance.libraries.caller import Function, FunctionCall
 from conformance.libraries.numpy.tracing.tracer import trace
 from conformance.libraries.recording import LibraryCall, taken_apart
 from conformance.program.arrays.node import current_source, placeholder
@@ -13,7 +13,7 @@ from conformance.program.arrays.node import current_source, placeholder
 _IMPORTS = "import ml_dtypes\nimport numpy\nimport numpy as np\nimport scipy.special"
 
 
-def calls_of(function: Function, call: Call) -> list[LibraryCall]:
+def calls_of(function: Function, call: FunctionCall) -> list[LibraryCall]:
     calls: list[LibraryCall] = []
 
     def note(name: str, called: Function, args: Any, kwargs: Any) -> None:

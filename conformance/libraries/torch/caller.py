@@ -13,7 +13,7 @@ from conformance.backends import cpu
 from conformance.backends.refusals import describe
 from conformance.errors import UsageError
 from conformance.formats import Array
-from conformance.libraries.caller import Call, Called, Function, Leaf, Library, State, same_bits, steps_for
+from conformance.libraries.caller import Called, Function, FunctionCall, Leaf, Library, State, same_bits, steps_for
 from conformance.libraries.reach import Named
 from conformance.libraries.torch.modules.compiled import eagerly
 from conformance.libraries.torch.modules.held import Held
@@ -69,7 +69,7 @@ def _on_device(device: Any) -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def _surroundings(call: Call, reference: Function) -> Iterator[None]:
+def _surroundings(call: FunctionCall, reference: Function) -> Iterator[None]:
     # With no gradient to check, a module runs as for inference. A function may take gradients itself.
     has_gradients = any(leaf.has_gradient for leaf in call.leaves)
     is_enabled = has_gradients or (torch.is_grad_enabled() and module_of(reference) is None)
@@ -86,7 +86,7 @@ def _surroundings(call: Call, reference: Function) -> Iterator[None]:
         torch.clear_autocast_cache()
 
 
-def _arguments(call: Call) -> list[Tensor]:
+def _arguments(call: FunctionCall) -> list[Tensor]:
     pairs = zip(call.leaves, call.values, strict=True)
     return [_placed(values, leaf, call.layout if leaf.is_varied else "") for leaf, values in pairs if leaf.argument]
 
@@ -115,7 +115,7 @@ def _spoiling_new_memory(function: Function, like: Sequence[Tensor]) -> Iterator
         torch._C._set_deterministic_algorithms(enabled, warn_only=warn_only)
 
 
-class Torch(Library):
+class TorchLibrary(Library):
     name = "torch"
 
     def is_array(self, value: Any) -> bool:
@@ -142,26 +142,26 @@ class Torch(Library):
             cpu_path=cpu.normalise(torch.backends.cpu.get_cpu_capability()),
         )
 
-    def state(self, reference: Function, others: Sequence[Named], call: Call) -> State:
+    def state(self, reference: Function, others: Sequence[Named], call: FunctionCall) -> State:
         call = replace(call, leaves=[replace(leaf, has_gradient=leaf.original.requires_grad) for leaf in call.leaves])
         with _surroundings(call, reference), eagerly():
             given = _arguments(call)
             return TorchState(reference, others, lambda: call.apply(reference, given), given)
 
     @contextmanager
-    def _sides(self, function: Function, call: Call, reference: Function) -> Iterator[list[list[Held]]]:
+    def _sides(self, function: Function, call: FunctionCall, reference: Function) -> Iterator[list[list[Held]]]:
         """For each leaf, the tensors that stand for it. They are put back afterwards."""
         assert isinstance(call.state, TorchState)
         with _surroundings(call, reference), call.state.holding(function, call) as held:
             yield [*([Held("", "", x)] for x in _arguments(call)), *held]
 
     @contextmanager
-    def tensors(self, function: Function, call: Call, reference: Function) -> Iterator[list[Tensor]]:
+    def tensors(self, function: Function, call: FunctionCall, reference: Function) -> Iterator[list[Tensor]]:
         """One for each leaf, for a call that is watched."""
         with self._sides(function, call, reference) as sides, eagerly():
             yield [side[0].tensor for side in sides]
 
-    def trace(self, reference: Function, call: Call, inputs: Sequence[Node]) -> Trace:
+    def trace(self, reference: Function, call: FunctionCall, inputs: Sequence[Node]) -> Trace:
         assert call.state
         first_held = len(call.leaves) - len(call.state.arrays)
         updated = [first_held + at for at in call.state.updated]
@@ -181,7 +181,7 @@ class Torch(Library):
             del found.outputs[f"written {at}"]
         return found
 
-    def call(self, function: Function, call: Call, reference: Function) -> Called:
+    def call(self, function: Function, call: FunctionCall, reference: Function) -> Called:
         assert isinstance(call.state, TorchState)
         with self._sides(function, call, reference) as sides, call.state.watching_buffers() as spoiled:
             tensors = [side[0].tensor for side in sides]
@@ -209,7 +209,9 @@ class Torch(Library):
         called.spoiled = spoiled
         return called
 
-    def _backward(self, outputs: Sequence[Any], edges: list[tuple[int, Any]], call: Call, called: Called) -> None:
+    def _backward(
+        self, outputs: Sequence[Any], edges: list[tuple[int, Any]], call: FunctionCall, called: Called
+    ) -> None:
         live = {at: outputs[at] for at in call.cotangents if self.is_array(outputs[at]) and outputs[at].requires_grad}
         if not live or not edges or any(y.shape != call.cotangents[at].shape for at, y in live.items()):
             return
@@ -228,4 +230,4 @@ class Torch(Library):
             called.changed.append("its cotangent")
 
 
-LIBRARY = Torch()
+LIBRARY = TorchLibrary()

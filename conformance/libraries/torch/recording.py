@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode, resolve_name
 
-from conformance.libraries.caller import Call, Function
+from conformance.libraries.caller import Function, FunctionCall
 from conformance.libraries.recording import LibraryCall, taken_apart
 from conformance.libraries.torch.caller import LIBRARY, module_of
 from conformance.libraries.torch.tracing.modules import naming_modules
@@ -13,7 +13,7 @@ from conformance.tracing.containers import leaves
 from conformance.tracing.trace import callers_line
 
 
-class _Recorder(TorchFunctionMode):  # type: ignore[misc]
+class _CallRecorder(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[LibraryCall] = []
@@ -34,7 +34,11 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]
         return result
 
 
-def calls_of(function: Function, call: Call) -> list[LibraryCall]:
-    with LIBRARY.tensors(function, call, function) as tensors, naming_modules(module_of(function)), _Recorder() as mode:
+def calls_of(function: Function, call: FunctionCall) -> list[LibraryCall]:
+    with (
+        LIBRARY.tensors(function, call, function) as tensors,
+        naming_modules(module_of(function)),
+        _CallRecorder() as mode,
+    ):
         call.apply(function, tensors)
     return list(mode.calls)

@@ -12,7 +12,7 @@ _REARRANGEMENTS = ("reshape", "transpose", "strided")
 
 
 @dataclass(frozen=True)
-class Origin:
+class OrderingOrigin:
     """The ordering whose result an output is cut from, and the steps from there."""
 
     ordering: Node
@@ -37,7 +37,7 @@ class Origin:
         return np.divmod(numbers.reshape(-1), moved.shape[-1])
 
 
-def origin_of(output: Node) -> Origin | None:
+def origin_of(output: Node) -> OrderingOrigin | None:
     node, largest = output, np.iinfo(np.int64).max
     steps: list[Node] = []
     while node.fmt.kind == "int" and node.op in (*_REARRANGEMENTS, "cast"):
@@ -47,11 +47,11 @@ def origin_of(output: Node) -> Origin | None:
         node = node.operands[0]
     if node.op not in ORDERINGS or not output.size or node.operands[0].shape[node.params["axis"]] - 1 > largest:
         return None
-    return Origin(node, tuple(steps))
+    return OrderingOrigin(node, tuple(steps))
 
 
 class Ties:
-    def __init__(self, origin: Origin, keys: Array, floor: float, factor: float) -> None:
+    def __init__(self, origin: OrderingOrigin, keys: Array, floor: float, factor: float) -> None:
         """A key may be off by `factor` times the sum of `floor` and the farthest that a run moved it."""
         self.origin, self._floor, self._factor = origin, floor, factor
         self._keys = origin.lanes(keys).astype(float)

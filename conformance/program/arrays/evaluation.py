@@ -13,7 +13,7 @@ from conformance.formats import FLOAT64, Array
 from conformance.program.arrays.elementwise import wide_dtype
 from conformance.program.arrays.node import Node, in_order
 from conformance.program.arrays.operations import STEPS
-from conformance.program.arrays.schedule import Block, Step, blocks, schedule
+from conformance.program.arrays.schedule import Block, Stage, blocks, schedule
 from conformance.program.arrays.strides import Shape
 from conformance.program.arrays.wide import operations as wide_operations
 from conformance.program.arrays.wide.base import Real, Wide, lifted, pick
@@ -124,7 +124,7 @@ class Program:
         self.nodes = in_order(self.outputs)
         self.readings = Counter(operand for node in self.nodes for operand in node.operands)
         # Each step, with its nodes that are needed after it, and the values that no longer are.
-        self._steps: list[tuple[Step, list[Node], list[Node]]] = []
+        self._steps: list[tuple[Stage, list[Node], list[Node]]] = []
         left = self.readings + Counter(self.outputs)
         for step in schedule(self.nodes):
             left.subtract(read := [operand for node in step.nodes for operand in node.operands])
@@ -139,7 +139,7 @@ class Program:
 
     def values(self, inputs: Mapping[Node, Array], rounding: Rounding | None, real: Any) -> list[Any]:
         """As `run`, but wide arrays are given as they are, also to the rounding."""
-        run = (_WideRun if is_wide(real) else _Run)(inputs, rounding or Rounding(), real)
+        run = (_WideRun if is_wide(real) else _GraphRun)(inputs, rounding or Rounding(), real)
         with np.errstate(all="ignore"):
             for step, kept, finished in self._steps:
                 if step.shape is None:
@@ -151,7 +151,7 @@ class Program:
         return [run.values[output] for output in self.outputs]
 
 
-class _Run:
+class _GraphRun:
     def __init__(self, inputs: Mapping[Node, Array], rounding: Rounding, real: Any) -> None:
         self.inputs, self.rounding, self.real = inputs, rounding, real
         self.values: dict[Node, Array] = {}
@@ -176,7 +176,7 @@ class _Run:
         operands = [self.rounding.read(node, at, self.values[x], _WHOLE) for at, x in enumerate(node.operands)]
         self.values[node] = self._compute(node, operands, _WHOLE)
 
-    def in_blocks(self, step: Step, kept: list[Node]) -> None:
+    def in_blocks(self, step: Stage, kept: list[Node]) -> None:
         assert step.shape is not None
         members, read = set(step.nodes), self.rounding.read
         # An operand that is broadcast is read once, so that every block sees the same values.
@@ -209,7 +209,7 @@ class _Run:
         self.values |= results
 
 
-class _WideRun(_Run):
+class _WideRun(_GraphRun):
     def _loaded(self, node: Node, stored: Array) -> Any:
         if "fraction" in node.params:
             return wide_operations.fraction(node.params["fraction"], node.fmt, self.real)

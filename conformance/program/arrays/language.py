@@ -63,7 +63,7 @@ def _statements(text: str) -> list[ast.stmt]:
 
 def evaluate(text: str, names: Mapping[str, Any], fmt: Format | None = None) -> Any:
     """The value of its last line. The lines before it name steps. `fmt` is the dtype of irrational numbers."""
-    reader, body = _Reader(dict(names), fmt), _statements(text)
+    reader, body = _ArrayFormulaReader(dict(names), fmt), _statements(text)
     if not body or not isinstance(last := body[-1], ast.Expr):
         raise UsageError("the last line must give the result, as in `x * scale`")
     for statement in body[:-1]:
@@ -80,7 +80,7 @@ def settings(text: str) -> Mapping[str, Any]:
     """Plain values, from text such as `rows=16, stride=(2, 1), weight=None`."""
     match _statements(f"settings({' '.join(text.split())})"):
         case [ast.Expr(value=ast.Call(func=ast.Name(), args=[], keywords=keywords))] if all(k.arg for k in keywords):
-            return {str(each.arg): _plain(_Reader({}, None).read(each.value)) for each in keywords}
+            return {str(each.arg): _plain(_ArrayFormulaReader({}, None).read(each.value)) for each in keywords}
     raise UsageError(f"{text!r} is not a list of settings, as `rows=16, n=5` is")
 
 
@@ -99,7 +99,7 @@ def _is_ratio(value: Any) -> bool:
     return isinstance(value, Fraction)
 
 
-class _Reader:
+class _ArrayFormulaReader:
     def __init__(self, names: dict[str, Any], fmt: Format | None) -> None:
         self.names, self.fmt = names, fmt
 

@@ -18,7 +18,7 @@ Block = tuple[slice, ...]
 
 
 @dataclass(frozen=True)
-class Step:
+class Stage:
     """One node, or several that are computed together in blocks of `shape`."""
 
     nodes: tuple[Node, ...]
@@ -53,7 +53,7 @@ def _fits(node: Node, shape: Shape) -> bool:
     return _is_pointwise(node) or (node.params.get("axes") == (len(shape) - 1,) and node.operands[0].shape == shape)
 
 
-def schedule(order: Sequence[Node]) -> list[Step]:
+def schedule(order: Sequence[Node]) -> list[Stage]:
     """Large elementwise nodes wait until nothing else is ready, so that as many as possible go together."""
     readers: dict[Node, list[Node]] = defaultdict(list)
     lacking = {node: len(node.operands) for node in order}
@@ -80,5 +80,5 @@ def schedule(order: Sequence[Node]) -> list[Step]:
                 lacking[reader] -= 1
                 if not lacking[reader]:
                     nodes.append(reader) if is_large and _fits(reader, first.shape) else offer(reader)
-        steps.append(Step(tuple(sorted(nodes, key=lambda node: node.serial)), first.shape if is_large else None))
+        steps.append(Stage(tuple(sorted(nodes, key=lambda node: node.serial)), first.shape if is_large else None))
     return steps

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 
 from conformance.formats import FORMATS, Array, Format, format_of
-from conformance.libraries.numpy.tracing.recorder import Recording
+from conformance.libraries.numpy.tracing.recorder import NumPyTrace
 from conformance.program.arrays.node import BOOL, Node, in_order
 from conformance.tracing.trace import LEAVES, Guard, Untraceable
 
 # How far below a variable a table is looked for, as in `self.layers[0]["weight"]`.
 _DEEPEST = 4
 
-Retrace = Callable[[Sequence[Array]], Recording]
+Retrace = Callable[[Sequence[Array]], NumPyTrace]
 
 
-def refuse_unseen_work(found: Recording, retrace: Retrace, values: Sequence[Array], inputs: Sequence[Node]) -> None:
-    def changed(change: Callable[[Array], Array], guards: Sequence[Guard]) -> Iterator[tuple[Node, Array, Recording]]:
+def refuse_unseen_work(found: NumPyTrace, retrace: Retrace, values: Sequence[Array], inputs: Sequence[Node]) -> None:
+    def changed(change: Callable[[Array], Array], guards: Sequence[Guard]) -> Iterator[tuple[Node, Array, NumPyTrace]]:
         """The constants that change with the arguments behind these guards, and the values that come or go."""
         if not guards:
             return
@@ -50,7 +50,7 @@ def _is_branch(guard: Guard) -> bool:
     return guard.node.fmt is BOOL and guard.node.size == 1
 
 
-def _branches(trace: Recording) -> list[bool]:
+def _branches(trace: NumPyTrace) -> list[bool]:
     return [bool(guard.value) for guard in trace.guards if _is_branch(guard)]
 
 
@@ -70,7 +70,7 @@ def _halved(x: Array) -> Array:
     return np.asarray(~x if x.dtype == bool else np.where(x > 0, x // 2, x))
 
 
-def _changed_constants(found: Recording, other: Recording) -> Iterator[tuple[Node, Array]]:
+def _changed_constants(found: NumPyTrace, other: NumPyTrace) -> Iterator[tuple[Node, Array]]:
     """Up to where the two graphs part."""
     first, second = (in_order([*each.outputs.values(), *each.settings]) for each in (found, other))
     for a, b in zip(first, second, strict=False):
@@ -81,7 +81,7 @@ def _changed_constants(found: Recording, other: Recording) -> Iterator[tuple[Nod
             yield a, new[np.isfinite(new)]
 
 
-def _are_held(values: Array, fmt: Format, *traces: Recording) -> bool:
+def _are_held(values: Array, fmt: Format, *traces: NumPyTrace) -> bool:
     """Whether they are from tables. What was computed from the arguments is there in one of the traces only."""
     for trace in traces if values.size else ():
         left = values.astype(fmt.dtype)

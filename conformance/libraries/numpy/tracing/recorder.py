@@ -47,7 +47,7 @@ _IN_MATH = {id(function): name for name, function in vars(math).items() if name 
 
 
 @dataclass
-class Recording(Trace):
+class NumPyTrace(Trace):
     refusal: Untraceable | None = None
     on_call: Callable[[str, Any, Any, Any], None] | None = None  # told of each real call: its name and arguments
     reads: int = 0  # of any traced array
@@ -66,11 +66,11 @@ class Recording(Trace):
         return moving.reshape(self.floats[id(leaf)][1], ()) if id(leaf) in self.floats else None
 
 
-active: ContextVar[Recording | None] = ContextVar("active", default=None)
+active: ContextVar[NumPyTrace | None] = ContextVar("active", default=None)
 
 
 @contextmanager
-def recording(trace: Recording | None) -> Iterator[None]:
+def recording(trace: NumPyTrace | None) -> Iterator[None]:
     token = active.set(trace)
     try:
         yield
@@ -107,7 +107,7 @@ class Recorded:
     value: Array
     memory: Memory
     start: int  # the buffer's address
-    trace: Recording
+    trace: NumPyTrace
     is_scalar: bool = False  # the reference sees one of NumPy's scalars, which are never written into
 
     @property
@@ -136,7 +136,7 @@ class Holder:
     recorded: Recorded
 
 
-def fresh(value: Any, node: Node, trace: Recording) -> Recorded:
+def fresh(value: Any, node: Node, trace: NumPyTrace) -> Recorded:
     real = np.array(value, order="K")
     strides = Strides(real.shape, tuple(step // real.itemsize for step in real.strides))
     memory = Memory.holding(fitted(node, real.shape, format_in(real)), strides, real.size)
@@ -350,7 +350,7 @@ def _on_arrays(
     return operands, value
 
 
-def _by_numpy(function: Callable[..., Any], output: int, out: Node, args: Any, kwargs: Any, trace: Recording) -> Node:
+def _by_numpy(function: Callable[..., Any], output: int, out: Node, args: Any, kwargs: Any, trace: NumPyTrace) -> Node:
     operands, value = _on_arrays(function, args, kwargs, _in_float64)
     floats = (leaf for _, leaf in leaves((args, kwargs)) if issubclass(type(leaf), float | np.floating))
     trace.settings += [number(float(leaf), FORMATS["float64"]) for leaf in floats]

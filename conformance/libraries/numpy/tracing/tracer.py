@@ -12,7 +12,7 @@ from conformance.libraries.numpy.tracing.array import Traced, refuse, traced_cal
 from conformance.libraries.numpy.tracing.escapes import refuse_unseen_work
 from conformance.libraries.numpy.tracing.interception import intercepting
 from conformance.libraries.numpy.tracing.recorder import (
-    Recording,
+    NumPyTrace,
     active,
     as_node,
     as_operand,
@@ -36,7 +36,7 @@ _TABLES = (np.arange, np.linspace, np.eye, np.identity)
 _CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)
 
 
-def _made(plain: Any, trace: Recording, *args: Any, **kwargs: Any) -> Any:
+def _made(plain: Any, trace: NumPyTrace, *args: Any, **kwargs: Any) -> Any:
     name = f"numpy.{plain.__name__}"
     if recorded_in((args, kwargs)):
         return traced_call(name, plain, args, kwargs)
@@ -56,7 +56,7 @@ def _made(plain: Any, trace: Recording, *args: Any, **kwargs: Any) -> Any:
         return Traced(fresh(real, node, trace))
 
 
-def _converted(plain: Any, trace: Recording, *args: Any, **kwargs: Any) -> Any:
+def _converted(plain: Any, trace: NumPyTrace, *args: Any, **kwargs: Any) -> Any:
     if not args or not is_followed(args[0]):
         is_new = bool(args) and (plain is np.array or isinstance(args[0], list | tuple))
         return (
@@ -68,16 +68,16 @@ def _converted(plain: Any, trace: Recording, *args: Any, **kwargs: Any) -> Any:
         return Traced(fresh(plain(*real_values(args), **kwargs), as_operand(args[0]), trace))
 
 
-def _opaque(name: str, plain: Any, trace: Recording, *args: Any, **kwargs: Any) -> Any:
+def _opaque(name: str, plain: Any, trace: NumPyTrace, *args: Any, **kwargs: Any) -> Any:
     return traced_call(name, plain, args, kwargs) if recorded_in((args, kwargs)) else plain(*args, **kwargs)
 
 
-def _vectorized(plain: Any, trace: Recording, *args: Any, **kwargs: Any) -> Any:
+def _vectorized(plain: Any, trace: NumPyTrace, *args: Any, **kwargs: Any) -> Any:
     function = plain(*args, **kwargs)
     return partial(_opaque, "numpy.vectorize", function, trace) if args else function
 
 
-def _generator(plain: Any, trace: Recording, seed: Any = None) -> Any:
+def _generator(plain: Any, trace: NumPyTrace, seed: Any = None) -> Any:
     return refuse(f"it {RANDOM}") if seed is None else plain(seed)
 
 
@@ -110,7 +110,7 @@ def _stand_in(plain: Any) -> Any:
     return call
 
 
-def _output(leaf: Any, trace: Recording) -> Any:
+def _output(leaf: Any, trace: NumPyTrace) -> Any:
     if isinstance(leaf, Traced | np.ndarray):
         return as_node(leaf)
     if isinstance(leaf, np.generic):
@@ -132,8 +132,8 @@ def _followed(reference: Any) -> Any:
 def _recorded(
     reference: Callable[..., Any], apply: Callable[[Any, Sequence[Any]], Any], values: Sequence[Array],
     inputs: Sequence[Node], on_call: Callable[[str, Any, Any, Any], None] | None = None,
-) -> Recording:  # fmt: skip
-    found = Recording(on_call=on_call)
+) -> NumPyTrace:  # fmt: skip
+    found = NumPyTrace(on_call=on_call)
     arrays = [Traced(fresh(value, node, found)) for value, node in zip(values, inputs, strict=True)]
     try:
         with intercepting(reference, _stand_in), recording(found), np.errstate(all="ignore"):

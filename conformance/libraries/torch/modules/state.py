@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from conformance.inputs.harder import is_constant
-from conformance.libraries.caller import Call, Function, Pairing, State, same_bits
+from conformance.libraries.caller import Function, FunctionCall, Pairing, State, same_bits
 from conformance.libraries.reach import Named
 from conformance.libraries.torch.modules.held import Held, Holdings
 from conformance.libraries.torch.modules.pairing import counterparts
@@ -59,7 +59,7 @@ class TorchState(State):
         return Pairing(unpaired, differing)
 
     @contextmanager
-    def holding(self, function: Function, call: Call) -> Iterator[list[list[Held]]]:
+    def holding(self, function: Function, call: FunctionCall) -> Iterator[list[list[Held]]]:
         """For each of `arrays`, those that the function has. They hold the call's values for as long as it runs."""
         is_reference = function is self._reference
         sides = [[held] for held in self._held] if is_reference else self._counterparts

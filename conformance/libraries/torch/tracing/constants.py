@@ -36,7 +36,7 @@ Change = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
-class Run:
+class TracingPass:
     """One trace of the reference, and the constants that it met, in order."""
 
     trace: Trace
@@ -60,7 +60,7 @@ class Run:
             return False
         return not np.array_equal(np.rint(wide := fmt.widen(constant.values)), wide, equal_nan=True)
 
-    def in_place_of(self, first: "Run") -> dict[Constant, Constant]:
+    def in_place_of(self, first: "TracingPass") -> dict[Constant, Constant]:
         """For each constant of the first run that this run also came to: an equal one if its line has one."""
         own, found = self._by_line(), {}
         for source, constants in first._by_line().items():
@@ -75,10 +75,10 @@ class Run:
         return lines
 
 
-def check(first: Run, tensors: Sequence[Tensor], again: Callable[[list[Constant]], Trace]) -> None:
+def check(first: TracingPass, tensors: Sequence[Tensor], again: Callable[[list[Constant]], Trace]) -> None:
     """`again` traces the reference on what `tensors` then hold, and adds the constants that it meets to the list."""
 
-    def run_with(change: Change, *, of_floats: bool) -> Run | None:
+    def run_with(change: Change, *, of_floats: bool) -> TracingPass | None:
         constants: list[Constant] = []
         with state_kept(tensors, first, constants):
             chosen = {x.untyped_storage(): whole_storage(x) for x in tensors if format_in(x).inexact == of_floats}
@@ -86,11 +86,11 @@ def check(first: Run, tensors: Sequence[Tensor], again: Callable[[list[Constant]
                 with np.errstate(all="ignore"):
                     whole.copy_(to_tensor(change(to_array(whole))))
             try:
-                return Run(again(constants), constants)
+                return TracingPass(again(constants), constants)
             except Exception:  # the reference need not take these values
                 return None
 
-    def with_other_integers() -> Iterator[Run | None]:
+    def with_other_integers() -> Iterator[TracingPass | None]:
         """Given as arguments, or found from the floats."""
         if not all(format_in(x).inexact for x in tensors):
             yield run_with(_lowered, of_floats=False) or run_with(_rolled, of_floats=False)
@@ -103,14 +103,16 @@ def check(first: Run, tensors: Sequence[Tensor], again: Callable[[list[Constant]
         _check_data(first, list(filter(first.is_data, new)), with_other_integers())
 
 
-def _used(run: Run) -> list[Constant]:
+def _used(run: TracingPass) -> list[Constant]:
     """Without those that no output needs. Exact values merge with each other, so they cannot be told apart."""
     nodes = set(in_order(run.trace.outputs.values()))
     lines = {node.source for node in nodes}
     return [x for x in run.constants if (x.node in nodes or not x.node.fmt.inexact if x.node else x.source in lines)]
 
 
-def _check_all(first: Run, used: list[Constant], run_with: Callable[[int], Run | None]) -> list[Constant]:
+def _check_all(
+    first: TracingPass, used: list[Constant], run_with: Callable[[int], TracingPass | None]
+) -> list[Constant]:
     """A branch may choose between two constants, so it takes three different values. Gives those made in the call."""
     if not (second := run_with(0)):
         return used
@@ -130,7 +132,7 @@ def _check_all(first: Run, used: list[Constant], run_with: Callable[[int], Run |
     return [x for x in used if x not in seconds or x.storage is not seconds[x].storage]
 
 
-def _check_data(first: Run, data: list[Constant], runs: Iterable[Run | None]) -> None:
+def _check_data(first: TracingPass, data: list[Constant], runs: Iterable[TracingPass | None]) -> None:
     """One that was made after an array went to Python is trusted only if it stays when that array changes."""
     doubts = {
         (x, at) for x in data for at, guard in enumerate(first.exports) if x.node and x.node.serial > guard.node.serial
@@ -146,7 +148,7 @@ def _check_data(first: Run, data: list[Constant], runs: Iterable[Run | None]) ->
             raise _refusal(first, x)
 
 
-def _refusal(run: Run, constant: Constant) -> Untraceable:
+def _refusal(run: TracingPass, constant: Constant) -> Untraceable:
     sources = [constant.source, *(guard.source for guard in reversed(run.trace.guards))]
     return Untraceable(_REASON, next((source for source in sources if source.file), constant.source))
 
@@ -182,7 +184,7 @@ def _rolled(x: Array) -> Array:
 
 
 @contextmanager
-def state_kept(tensors: Sequence[Tensor], first: Run, met: list[Constant]) -> Iterator[None]:
+def state_kept(tensors: Sequence[Tensor], first: TracingPass, met: list[Constant]) -> Iterator[None]:
     """For a further run, which adds to `met`. State is as the first run found it, and then as it left it."""
     held = {x.storage: x for x in first.constants if x.storage is not None}
     views = [x.detach() for x in tensors]

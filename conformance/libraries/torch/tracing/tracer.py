@@ -151,7 +151,7 @@ def _trace(call: Callable[[], Any], tensors: Sequence[Tensor], inputs: Sequence[
 
     met: list[Constant] = []
     tracer = _Tracer(met)
-    first = constants.Run(tracer.run(call, tensors, inputs), met)
+    first = constants.TracingPass(tracer.run(call, tensors, inputs), met)
     constants.check(first, tensors, lambda met: _Tracer(met).run(call, tensors, inputs))
     sort_outputs(first.trace, tracer.dispatch.orders.lanes, in_another_order)
     return first.trace

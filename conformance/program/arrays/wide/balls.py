@@ -14,7 +14,7 @@ from conformance.program.arrays.wide.through_arb import through_arb, working_in
 _LARGEST, _LEAST = arb((1, MAX_EXPONENT)), arb((1, -MAX_EXPONENT))
 
 
-class Balls(Real):
+class BallArray(Real):
     """A ball's radius is what its own operation rounded off. Infinities and the signs of zeros are in the floats."""
 
     def __init__(self, balls: Any, nearest: Any, saturated: Any) -> None:
@@ -72,4 +72,4 @@ class Balls(Real):
 
 @cache
 def balls_of(bits: int) -> type[Real]:
-    return type(f"Balls{bits}", (Balls,), {"bits": bits})
+    return type(f"BallArray{bits}", (BallArray,), {"bits": bits})
