@@ -28,7 +28,7 @@ from conformance.report.findings import case_name
 from conformance.report.output import write_reports
 from conformance.report.previous import set_aside
 from conformance.report.terminal import failure_texts, summary
-from conformance.results import Result, Run
+from conformance.results import Check, Result, Run
 from conformance.runner.request import Options, resolve
 from conformance.runner.session import run_cases
 
@@ -140,11 +140,11 @@ def _quantity(op: Elementwise, fmt: Format, order: int, wrt: int | tuple[int, in
         return Quantity(op, fmt)
     fmt = fmt if fmt.inexact else FORMATS["float64"]
     positions = tuple(sorted(wrt)) if isinstance(wrt, tuple | list) else (wrt,) * order
-    check = "jvp" if order == 1 else "grad2"
+    check = Check.JVP if order == 1 else Check.GRAD2
     if check not in op.checks(fmt) or positions not in op.derivatives(check):
         raise UsageError(f"{op.name} has no derivative of order {order} by argument {wrt} in {fmt.name}")
     # Two derivatives in forward mode give f'' itself, where reverse mode would conjugate it.
-    return Quantity(op, fmt, "jvp", positions)
+    return Quantity(op, fmt, Check.JVP, positions)
 
 
 def _run(
@@ -204,7 +204,7 @@ def check(
         baseline=baseline, device=device, seed=seed, timeout=timeout, range=range, range_of=range_of,
         no_broadcasting=no_broadcasting, contiguous_only=contiguous_only, finite_only=finite_only, shape=shape,
     )  # fmt: skip
-    return [r for r in run.results if check or r.check == "forward" or r.status != "unsupported"]
+    return [r for r in run.results if check or r.check == Check.FORWARD or r.status != "unsupported"]
 
 
 def assert_conforms(fn: Callable[..., Any], op: str, **options: Any) -> None:

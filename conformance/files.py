@@ -190,6 +190,8 @@ def _reject_unknown_keys(data: object, schema: inspect.Type, path: str) -> None:
             _reject_unknown_keys(value, schema.item_type, f"{path}[{index}]")
     elif isinstance(schema, inspect.LiteralType) and isinstance(data, str) and data not in schema.values:
         raise unknown(f"value of {path}:", data, map(str, schema.values))
+    elif isinstance(schema, inspect.EnumType) and isinstance(data, str) and data not in map(str, schema.cls):
+        raise unknown(f"value of {path}:", data, map(str, schema.cls))
 
 
 def require_writable(folder: Path) -> None:

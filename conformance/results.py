@@ -1,6 +1,7 @@
 """The records in `results.json`."""
 
 import json
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,10 +31,30 @@ Severity = Literal["minor", "inaccurate", "wrong"]
 Scalar = str | list[str]
 Params = dict[str, Any]
 
-CHECKS = ("forward", "grad", "jvp", "grad2", "jvp2")
-# These take a tangent. The other derivatives take a cotangent.
-FORWARD_MODE = ("jvp", "jvp2")
-SECOND_ORDER = ("grad2", "jvp2")
+
+class Check(StrEnum):
+    """What a case asks of an op: its value, or a derivative. Compare with `==`, since a plain name may stand in."""
+
+    FORWARD = "forward"
+    GRAD = "grad"
+    JVP = "jvp"
+    GRAD2 = "grad2"
+    JVP2 = "jvp2"
+
+    # Reprs reach seeds, digests, reproducers and messages.
+    __repr__ = str.__repr__
+
+    @property
+    def is_forward_mode(self) -> bool:
+        """These take a tangent. The other derivatives take a cotangent."""
+        return self in (Check.JVP, Check.JVP2)
+
+    @property
+    def is_second_order(self) -> bool:
+        return self in (Check.GRAD2, Check.JVP2)
+
+
+CHECKS = tuple(Check)
 SEVERITIES: tuple[Severity, ...] = ("minor", "inaccurate", "wrong")
 KINDS = (
     *("accuracy", "nonfinite", "special", "signed_zero", "branch_cut", "flush", "small_part", "property"),
@@ -243,7 +264,7 @@ class Result(Record, kw_only=True):
     mode: str
     op: str
     dtype: str
-    check: str
+    check: str  # not a `Check`, so that a file with a name that we lack still opens
     params: Params = {}
     status: Status
     points: int = 0

@@ -12,6 +12,7 @@ from conformance.inputs.draws import Draws
 from conformance.oracle import products, reductions
 from conformance.oracle.exact import Origin
 from conformance.oracle.wide import ArrayReference, Method
+from conformance.results import Check
 
 SHAPE = (4, 4)
 # Elements have 24 bits, so that moving them by this step is exact.
@@ -22,7 +23,7 @@ ARB, MPMATH = Method(cache=False), Method(mpmath_only=True, cache=False)
 Oracle = Callable[[Array, Format, Method, str, Array | None], ArrayReference]
 
 
-def comparisons(op: Reduction | Product, fmt: Format, checks: Sequence[str], seed: int) -> Iterator[AuditComparison]:
+def comparisons(op: Reduction | Product, fmt: Format, checks: Sequence[Check], seed: int) -> Iterator[AuditComparison]:
     draws = Draws(seed, 1)
 
     def draw(shape: tuple[int, ...]) -> Array:
@@ -34,9 +35,9 @@ def comparisons(op: Reduction | Product, fmt: Format, checks: Sequence[str], see
         oracles = [partial(_reduction, op, correction) for correction in ((0, 1) if op.signature.is_moment else (0,))]
     for oracle in oracles:
         x = draw(SHAPE)
-        outputs = len(oracle(x, fmt, ARB, "forward", None).exact)
+        outputs = len(oracle(x, fmt, ARB, Check.FORWARD, None).exact)
         for check in [check for check in checks if not check.endswith("2")]:
-            weights = {"grad": draw((SHAPE[0], outputs // SHAPE[0])), "jvp": draw(SHAPE)}.get(check)
+            weights = {Check.GRAD: draw((SHAPE[0], outputs // SHAPE[0])), Check.JVP: draw(SHAPE)}.get(check)
             subject = f"{fmt.name} {check}"
             ours, truth = (oracle(x, fmt, method, check, weights) for method in (ARB, MPMATH))
             filtered = bool(np.any(ours.exact.origin == Origin.FILTER))
@@ -56,12 +57,12 @@ def _compared(kind: str, subject: str, ours: Array, theirs: Array, agrees: Array
     return compared(kind, subject, np.ones(len(agrees), bool), agrees, explain)
 
 
-def _by_differences(oracle: Oracle, x: Array, fmt: Format, check: str, weights: Array) -> Array:
+def _by_differences(oracle: Oracle, x: Array, fmt: Format, check: Check, weights: Array) -> Array:
     def along(direction: Array) -> Array:
-        above, below = (oracle(x + side * direction, fmt, ARB, "forward", None).exact for side in (STEP, -STEP))
+        above, below = (oracle(x + side * direction, fmt, ARB, Check.FORWARD, None).exact for side in (STEP, -STEP))
         return difference(above, below) / (2 * STEP)
 
-    if check == "jvp":
+    if check == Check.JVP:
         return along(weights)
     units = (1, 1j) if fmt.kind == "complex" else (1,)
     one_hot = np.eye(x.size).reshape(x.size, *x.shape)
@@ -69,16 +70,16 @@ def _by_differences(oracle: Oracle, x: Array, fmt: Format, check: str, weights: 
 
 
 def _reduction(
-    op: Reduction, correction: int, x: Array, fmt: Format, method: Method, check: str, weights: Array | None
+    op: Reduction, correction: int, x: Array, fmt: Format, method: Method, check: Check, weights: Array | None
 ) -> ArrayReference:
     return reductions.reference(op, x, fmt, method, check=check, cotangent=weights, correction=correction)
 
 
 def _product(
-    other: Array, wrt: int, x: Array, fmt: Format, method: Method, check: str, weights: Array | None
+    other: Array, wrt: int, x: Array, fmt: Format, method: Method, check: Check, weights: Array | None
 ) -> ArrayReference:
-    moving = weights if check == "jvp" and weights is not None else x
+    moving = weights if check == Check.JVP and weights is not None else x
     a, b = (other, moving) if wrt else (moving, other)
-    if check == "grad" and weights is not None:
+    if check == Check.GRAD and weights is not None:
         return products.pulled_back(a, b, weights, wrt, fmt, method)
     return products.product(a, b, fmt, method)

@@ -24,7 +24,7 @@ from conformance.inputs.elementwise import cotangents, sample
 from conformance.isolation.pool import Pool, WorkerDied
 from conformance.oracle.elementwise import Quantity
 from conformance.oracle.special_values import all_finite
-from conformance.results import CHECKS, params_text
+from conformance.results import CHECKS, Check, params_text
 from conformance.runner.executor import Executor, executors
 
 DEFAULT_POINTS = 64
@@ -32,15 +32,15 @@ DEFAULT_POINTS = 64
 FILTER_FACTOR = 16
 # In 16 bits, rounding the argument or the steps moves these results so much that an error of 2 eps is within noise.
 FALL_SHORT = {
-    **dict.fromkeys(("gammainc", "gammaincc", "logit", "ndtri", "y1"), ("grad2", "jvp2")),
-    **dict.fromkeys(("batch_norm", "group_norm", "layer_norm", "rms_norm"), ("grad2",)),
-    **dict.fromkeys(("std", "vector_norm"), ("jvp2",)),
-    "logcumsumexp": ("grad", "grad2", "jvp2"),
-    "vector_norm ord=64": ("grad",),
+    **dict.fromkeys(("gammainc", "gammaincc", "logit", "ndtri", "y1"), (Check.GRAD2, Check.JVP2)),
+    **dict.fromkeys(("batch_norm", "group_norm", "layer_norm", "rms_norm"), (Check.GRAD2,)),
+    **dict.fromkeys(("std", "vector_norm"), (Check.JVP2,)),
+    "logcumsumexp": (Check.GRAD, Check.GRAD2, Check.JVP2),
+    "vector_norm ord=64": (Check.GRAD,),
     "zeta": CHECKS,
 }
 # These divide the errors of LAPACK's singular vectors by the gaps between singular values, so 64 eps is within noise.
-FALL_SHORT_WHEN_WIDE = {"svd": ("grad2", "jvp2")}
+FALL_SHORT_WHEN_WIDE = {"svd": (Check.GRAD2, Check.JVP2)}
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Audit:
 
     op: Op
     formats: tuple[Format, ...]
-    checks: tuple[str, ...]
+    checks: tuple[Check, ...]
     points: int = DEFAULT_POINTS
     seed: int = 0
     cache: bool = False
@@ -91,7 +91,7 @@ class Audit:
 
         for check in [check for check in self.checks if check in op.checks(fmt)]:
             # On real numbers the two modes have one formula.
-            if fmt.kind == "float" and {"jvp": "grad", "jvp2": "grad2"}.get(check) in self.checks:
+            if fmt.kind == "float" and {Check.JVP: Check.GRAD, Check.JVP2: Check.GRAD2}.get(check) in self.checks:
                 continue
             for wrt in op.derivatives(check):
                 quantity = Quantity(op, fmt, check, wrt)

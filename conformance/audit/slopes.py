@@ -13,14 +13,14 @@ from conformance.judge.elementwise import take
 from conformance.oracle.elementwise import COTANGENT, Quantity
 from conformance.oracle.settle import Effort, settle
 from conformance.program.graph import Expr, argument, node, number
-from conformance.results import FORWARD_MODE
+from conformance.results import Check
 
 # As powers of two, beside the point's smallest part. Two steps show whether the difference has converged.
 STEPS = (-100, -120)
 TOLERANCE = 2.0**-44
 # With these, as in floor(x / y) and x ** y, one argument sets how small a step in the other must be.
 _STEEP = ("floor", "ceil", "trunc", "rint", "pow")
-_ONE_ORDER_LESS = {"grad": "forward", "jvp": "forward", "grad2": "grad", "jvp2": "jvp"}
+_ONE_ORDER_LESS = {Check.GRAD: Check.FORWARD, Check.JVP: Check.FORWARD, Check.GRAD2: Check.GRAD, Check.JVP2: Check.JVP}
 _SIZE, _DIRECTION = "_size", "_direction"
 
 
@@ -43,7 +43,7 @@ def derivatives_against_differences(quantity: Quantity, points: Sequence[Array],
         judged, agrees = judged | converged, agrees & ~wrong
 
     def explain(index: int) -> str:
-        names = [*quantity.op.argument_names, "tangent" if quantity.check in FORWARD_MODE else "cotangent"]
+        names = [*quantity.op.argument_names, "tangent" if quantity.check.is_forward_mode else "cotangent"]
         where = place(names, quantity.formats, points, index)
         return f"at {where} the rules give {ours[index].item()!r}, and differences {theirs[index].item()!r}"
 
@@ -72,7 +72,7 @@ def _estimate(quantity: Quantity, points: Sequence[Array], side: float, step: in
 
     if not quantity.is_complex:
         return np.asarray(cotangent * along(1.0))
-    if quantity.check in FORWARD_MODE:
+    if quantity.check.is_forward_mode:
         return along(cotangent)
     return np.asarray((cotangent.conj() * along(1.0)).real + 1j * (cotangent.conj() * along(1j)).real)
 

@@ -15,7 +15,7 @@ from conformance.judge.findings import failed_together
 from conformance.judge.regions import Grid, cell_name, region_of
 from conformance.judge.scores import CORRECTLY_ROUNDED, KIND, PASS, Scores
 from conformance.judge.tally import Tally
-from conformance.results import params_text
+from conformance.results import Check, params_text
 
 GROSS = {"zeros": 0.0, "doubled": 2.0, "negated": -1.0}
 # The uniform error that must fail, in eps.
@@ -115,7 +115,9 @@ def spoil(case: Case, settings: Settings, uniform_by: float = 0.0) -> Iterator[A
     exact, step = _WholeCase(settings.profile.tolerate), 0.0
     uniform = {sign: _WholeCase(settings.profile.tolerate) for sign in (1, -1)}
     has_identities = (
-        isinstance(case.op, ArrayFormula) and bool(case.op.identities or case.op.conditions) and case.check == "forward"
+        isinstance(case.op, ArrayFormula)
+        and bool(case.op.identities or case.op.conditions)
+        and case.check == Check.FORWARD
     )
     gross = {name: _Regions(settings.profile.tolerate, by_call=has_identities) for name in GROSS}
     estimated: list[tuple[Trial, Outputs]] = []

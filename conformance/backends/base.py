@@ -20,7 +20,7 @@ from conformance.backends.user_code.impl import load_impl
 from conformance.catalog.op import ResultKind
 from conformance.errors import UsageError
 from conformance.formats import Array
-from conformance.results import BackendInfo
+from conformance.results import BackendInfo, Check
 
 Tensor = Any  # an array of the library
 Function = Callable[..., Any]
@@ -41,7 +41,7 @@ class CallForm:
     """A call without its arrays: what a mode traces or compiles."""
 
     source: str
-    check: str
+    check: Check
     wrt: tuple[tuple[int, ...], ...]
     several: bool  # outputs
 
@@ -49,7 +49,7 @@ class CallForm:
 class Backend(ABC):
     vocabulary: Vocabulary
     refusals: ClassVar[Refusals] = Refusals({})
-    checks: ClassVar[tuple[str, ...]] = ("forward",)
+    checks: ClassVar[tuple[str, ...]] = (Check.FORWARD,)
     # The library pulls a complex cotangent back as `cotangent * f'(z)`.
     conjugates_cotangents: ClassVar[bool] = False
     # The dtype of each kind of integer result, or the least width that the input's dtype is widened to.
@@ -160,13 +160,13 @@ class Backend(ABC):
             return outputs(*args)[0]
 
         def staged(args: Sequence[Tensor], cotangent: Tensor) -> Sequence[Tensor]:
-            if form.check == "forward":
+            if form.check == Check.FORWARD:
                 return list(outputs(*args))
-            if form.check == "grad":
+            if form.check == Check.GRAD:
                 return list(self.grad(first, args, [i for (i,) in form.wrt], cotangent))
-            if form.check == "jvp":
+            if form.check == Check.JVP:
                 return [self.jvp(first, args, i, cotangent) for (i,) in form.wrt]
-            twice = self.grad2 if form.check == "grad2" else self.jvp2
+            twice = self.grad2 if form.check == Check.GRAD2 else self.jvp2
             return [twice(first, args, i, j, cotangent) for i, j in form.wrt]
 
         return self.transform(staged)
@@ -286,7 +286,7 @@ class Backend(ABC):
 
     def _answer(self, call: Call) -> Values:
         form = self.form(call)
-        if call.check == "forward":
+        if call.check == Check.FORWARD:
             return self._rows(form, call)
         found: dict[tuple[int, ...], Array | NoGradient] = {}
         mutated, pending = False, [form.wrt] if form.wrt else []
@@ -330,7 +330,7 @@ class Backend(ABC):
 
     def _once(self, form: CallForm, args: Sequence[Array], cotangent: Array | None, call: Call) -> Values:
         mapped = self._mapped
-        conjugate = self.conjugates_cotangents and form.check in ("grad", "grad2")
+        conjugate = self.conjugates_cotangents and form.check in (Check.GRAD, Check.GRAD2)
         if cotangent is not None and conjugate:
             cotangent = _conjugate(cotangent)
         if mapped:

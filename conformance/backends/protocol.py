@@ -6,7 +6,7 @@ from typing import Literal
 
 from conformance.catalog.op import Signature
 from conformance.formats import Array
-from conformance.results import Params
+from conformance.results import Check, Params
 
 SHARED_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll)$")
 
@@ -67,7 +67,7 @@ class Call:
     op: OpName
     args: tuple[Array, ...]
     params: Params = field(default_factory=dict)
-    check: str = "forward"
+    check: Check = Check.FORWARD
     wrt: tuple[tuple[int, ...], ...] = ()
     cotangent: Array | None = None
     # The op must see every argument as a view that skips every other element of its last axis.

@@ -12,6 +12,7 @@ import numpy as np
 from conformance.backends import registry
 from conformance.backends.call_builder import CallBuilder, argument_names
 from conformance.backends.protocol import Replay, Target
+from conformance.results import Check
 
 _GPU_ONLY = re.compile("TF32|MPS|TRITON")
 
@@ -38,7 +39,7 @@ def write(replay: Replay, script: Script, builder: CallBuilder, target: Target, 
     args = argument_names(len(call.args))
     inputs = [*args, "seed"][: len(sources)]
     mapped = registry.traits(target).maps_batch
-    conjugate = conjugates_cotangents and call.check in ("grad", "grad2")
+    conjugate = conjugates_cotangents and call.check in (Check.GRAD, Check.GRAD2)
 
     lines = []
     for name, source, value in zip(inputs, sources, values, strict=True):
@@ -62,10 +63,10 @@ def write(replay: Replay, script: Script, builder: CallBuilder, target: Target, 
 
     function = builder.source(call)
     several = call.op.signature.several_outputs
-    lines.append(f"f = {function}[0]" if several and call.check != "forward" else f"f = {function}")
+    lines.append(f"f = {function}[0]" if several and call.check != Check.FORWARD else f"f = {function}")
 
     listed = ", ".join(inputs)
-    if call.check == "forward":
+    if call.check == Check.FORWARD:
         lines.append(f"got = {script.mode.format('f')}({listed})")
     else:
         i, j = args[call.wrt[0][0]], args[call.wrt[0][-1]]
@@ -76,7 +77,7 @@ def write(replay: Replay, script: Script, builder: CallBuilder, target: Target, 
             lines += [f"def derivative({listed}):", *(f"    {step}" for step in [*steps, f"return {last}"])]
             lines.append(f"got = {script.mode.format('derivative')}({listed})")
     got = "got"
-    if several and call.check == "forward":
+    if several and call.check == Check.FORWARD:
         got += "[0]"
     if position := (0, *index) if mapped else index:
         got += f"[{', '.join(map(str, position))}]"

@@ -14,7 +14,7 @@ from conformance.files import FrozenRecord, naming
 from conformance.formats import FORMATS, Format, format_of
 from conformance.program.arrays import language
 from conformance.program.arrays.node import INDEX, Node, cast, placeholder, promoted
-from conformance.results import CHECKS, Params
+from conformance.results import CHECKS, Check, Params
 
 MAX_CALLS = 64
 MAX_ARGUMENTS = 8
@@ -96,9 +96,9 @@ class ArrayFormula(Op, kw_only=True, frozen=True):
             look_up=self.since == 1,
         )  # fmt: skip
 
-    def checks(self, fmt: Format) -> tuple[str, ...]:
+    def checks(self, fmt: Format) -> tuple[Check, ...]:
         has_slopes = self.differentiable and any(self.is_differentiated(name, fmt) for name in self.arguments)
-        return CHECKS if has_slopes and fmt.inexact and fmt.bits >= 16 else ("forward",)
+        return CHECKS if has_slopes and fmt.inexact and fmt.bits >= 16 else (Check.FORWARD,)
 
     def variant_params(self) -> list[Params]:
         return [dict(language.settings(text)) for text in self.variants] or [{}]

@@ -15,7 +15,7 @@ from conformance.formats import FORMATS, Format, expand_dtypes, format_of
 from conformance.program.formula import parse, syntax_tree
 from conformance.program.graph import CONSTANTS, FORMAT_CONSTANTS, Expr
 from conformance.program.primitives import PRIMITIVES
-from conformance.results import CHECKS, SECOND_ORDER
+from conformance.results import CHECKS, Check
 
 MAX_ARGUMENTS = 4
 Rows = tuple[tuple[str, ...], ...]
@@ -96,23 +96,24 @@ class Elementwise(Op, kw_only=True, frozen=True):
             return FORMATS["bool"]
         return fmt.part if self.result == "real" else fmt
 
-    def checks(self, fmt: Format) -> tuple[str, ...]:
+    def checks(self, fmt: Format) -> tuple[Check, ...]:
         smooth = self.differentiable and fmt.inexact and fmt.bits >= 16 and self.result_format(fmt).inexact
-        return CHECKS if smooth else ("forward",)
+        return CHECKS if smooth else (Check.FORWARD,)
 
-    def derivatives(self, check: str) -> list[tuple[int, ...]]:
+    def derivatives(self, check: Check) -> list[tuple[int, ...]]:
         """The arguments that `check` differentiates by; `[()]` for the value itself."""
         free = [i for i, name in enumerate(self.argument_names) if name not in self.argument_dtypes]
-        if check in SECOND_ORDER:
+        if Check(check).is_second_order:
             if len(self.parameter_arguments) > 1:
                 # The budgets of these pairs would take the oracle minutes, in differences of the third order.
                 free = [i for i in free if self.argument_names[i] not in self.parameter_arguments]
             return [(i, j) for i in free for j in free if i <= j]
-        return [()] if check == "forward" else [(i,) for i in free]
+        return [()] if check == Check.FORWARD else [(i,) for i in free]
 
-    def may_be_slow(self, check: str) -> bool:
+    def may_be_slow(self, check: Check) -> bool:
         """`jvp2` goes with `grad2`, since both differentiate twice."""
-        return bool(self.slow) and ("grad2" if check == "jvp2" else check) in self.slow_checks
+        listed_as: str = Check.GRAD2 if check == Check.JVP2 else check
+        return bool(self.slow) and listed_as in self.slow_checks
 
     def special_rows(self) -> list[Row]:
         return [read_row(row, self.argument_names, 1) for row in self.special]

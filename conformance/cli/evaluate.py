@@ -47,6 +47,7 @@ def evaluate(
         # The backend starts while the oracle is imported.
         executor.backend(request.selection.targets[0])
         from conformance.report.evaluation import evaluation_text
+        from conformance.results import Check
         from conformance.runner.evaluate import PointQuestion, answers, default_dtype
         from conformance.runner.plan import default_dtypes, plan
 
@@ -57,7 +58,7 @@ def evaluate(
         question = PointQuestion(
             values, None if wrt is None else tuple(map(int, wrt.split(","))), cotangent, length, layout
         )
-        cases = [c for c in plan(selection, request.catalog) if c.check == "forward" or op.family != "cast"]
+        cases = [c for c in plan(selection, request.catalog) if c.check == Check.FORWARD or op.family != "cast"]
         found = [answer for case in cases for answer in answers(case, question, executor)]
     click.echo(evaluation_text(found, op.argument_names))
     statuses = {answer.result.status for answer in found}

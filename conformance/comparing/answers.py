@@ -7,6 +7,7 @@ import numpy as np
 from conformance.comparing.reference import ComparedQuantity, TracedReference
 from conformance.formats import FORMATS, Array
 from conformance.libraries.caller import Called
+from conformance.results import Check
 
 _FORWARD_ONLY = "; if the kernel is not meant to have gradients, check only `forward`"
 ONLY_SOME = "if the kernel is not meant to give them all, name the outputs to judge with --outputs"
@@ -30,7 +31,7 @@ def answer_for(
         advice = f"; {ONLY_SOME}" if 0 < count < wanted_count else ""
         return None, AnswerFault("shape", f"gave {count} output(s), not {wanted_count}{advice}")
     wanted = reference.model.program.outputs[reference.quantities.index(quantity)]
-    if quantity.check == "forward":
+    if quantity.check == Check.FORWARD:
         got = called.outputs[quantity.position]
     elif called.backward_error:
         return None, AnswerFault("exception", f"{called.backward_error} (in the backward pass{_FORWARD_ONLY})")

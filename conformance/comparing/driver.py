@@ -22,7 +22,7 @@ from conformance.inputs.harder import ALL_ZERO, EXAMPLE, OTHER_COTANGENTS, ZERO_
 from conformance.judge.baselines.gate import Gate
 from conformance.judge.compared import patterns
 from conformance.program.arrays.operations import NoValue
-from conformance.results import REVISION, BackendInfo, Result, Run
+from conformance.results import REVISION, BackendInfo, Check, Result, Run
 from conformance.runner.session import environment
 
 
@@ -73,7 +73,11 @@ class Comparison:
             is_complete = False
         except MemoryError:
             raise UsageError(OUT_OF_MEMORY) from None
-        if is_complete and "grad" in self._options.checks and not any(check == "grad" for _, check, _ in self._records):
+        if (
+            is_complete
+            and Check.GRAD in self._options.checks
+            and not any(check == Check.GRAD for _, check, _ in self._records)
+        ):
             raise UsageError("there is no gradient to check: no output of the reference has one")
         records = list(self._records.values())
         self._add_remarks(kernel, records)
@@ -204,7 +208,7 @@ class Comparison:
 
 def new_record(example: UserExample, op: str, quantity: ComparedQuantity) -> ResultDraft:
     floats = [x.values.dtype.name for x in example.leaves if format_of(x.values.dtype).inexact]
-    is_gradient = quantity.check == "grad"
+    is_gradient = quantity.check == Check.GRAD
     result = Result(
         backend=example.library.name, mode="eager", op=op, dtype=(floats or [example.leaves[0].values.dtype.name])[0],
         check=quantity.check, params={"wrt" if is_gradient else "output": quantity.name} if quantity.name else {},
@@ -214,7 +218,7 @@ def new_record(example: UserExample, op: str, quantity: ComparedQuantity) -> Res
 
 
 def _described(result: Result) -> str:
-    if result.check == "grad":
+    if result.check == Check.GRAD:
         return f"the gradient of {result.params['wrt']}"
     return f"output {result.params['output']}" if result.params else "the output"
 

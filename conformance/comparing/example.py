@@ -14,6 +14,7 @@ from conformance.formats import Array, format_of
 from conformance.inputs.harder import Varied, is_mask
 from conformance.libraries.caller import Function, FunctionCall, Leaf, Library, State, require_dtype, same_bits
 from conformance.libraries.choice import library_for
+from conformance.results import Check
 
 
 def plain_name(text: str) -> str:
@@ -80,11 +81,11 @@ class UserExample:
     def _choose_gradients(self, checks: Sequence[str]) -> None:
         floats = [leaf for leaf in self.leaves if leaf.is_float]
         wanted = [leaf for leaf in floats if self.library.wants_gradient(leaf.original)]
-        if "grad" in checks and not (self.library.has_gradients and floats):
+        if Check.GRAD in checks and not (self.library.has_gradients and floats):
             raise UsageError("there is no gradient to check: that takes a float array of PyTorch or JAX")
-        if "grad" in checks and not wanted:
+        if Check.GRAD in checks and not wanted:
             wanted = [leaf for leaf in floats if leaf.argument]
-        for leaf in wanted if "grad" in checks or not checks else ():
+        for leaf in wanted if Check.GRAD in checks or not checks else ():
             leaf.has_gradient = True
 
     def _choose_varied(self, vary: Iterable[int | str] | None) -> None:

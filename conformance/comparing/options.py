@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from conformance.errors import UsageError, require_known
+from conformance.results import Check
 
-CHECKS = ("forward", "grad")
+CHECKS = (Check.FORWARD, Check.GRAD)
 DEFAULT_TIMEOUT = 600.0
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from conformance.inputs.harder import Variant
 from conformance.judge.compared.patterns import Errors
 from conformance.judge.compared.scores import Score
-from conformance.results import ERROR_CAP, SEVERITIES, Compared, Finding, Result
+from conformance.results import ERROR_CAP, SEVERITIES, Check, Compared, Finding, Result
 
 BLIND = "zeros would pass"
 
@@ -74,7 +74,7 @@ class ResultDraft:
     def finish(self, *, beside_others: bool = False) -> Result:
         """`beside_others` says that something else of the same function was judged."""
         result = self.result
-        if self.is_always_zero and (result.check == "grad" or beside_others):  # zeros are its right value
+        if self.is_always_zero and (result.check == Check.GRAD or beside_others):  # zeros are its right value
             result.points, result.max_ulp = self.zeros, 0.0
             self.left_out[BLIND] -= self.zeros
             self.compared.warnings[:] = [each for each in self.compared.warnings if BLIND not in each]

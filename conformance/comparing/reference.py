@@ -21,6 +21,7 @@ from conformance.program.arrays.moving import full
 from conformance.program.arrays.node import Node, in_order, placeholder, stop_gradient
 from conformance.program.arrays.operations import MOVES
 from conformance.program.arrays.reverse import pull_back
+from conformance.results import Check
 from conformance.tracing.trace import Guard, Trace, first_of_the_users
 
 
@@ -28,7 +29,7 @@ from conformance.tracing.trace import Guard, Trace, first_of_the_users
 class ComparedQuantity:
     """What one result is about: an output, or the gradient of an array."""
 
-    check: str
+    check: Check
     name: str
     position: int  # among the outputs, or among the example's leaves
     fmt: Format
@@ -92,15 +93,15 @@ class TracedReference:
             if y.has_gradient or (self._seeds and path in self._returned and _could_have_a_gradient(y))
         }
         self.quantities = [
-            ComparedQuantity("grad", leaf.name, at, x.fmt)
+            ComparedQuantity(Check.GRAD, leaf.name, at, x.fmt)
             for at, (leaf, x) in enumerate(zip(call.leaves, self._inputs, strict=True))
             if x.has_gradient and self._seeds
         ]
-        if "forward" in checks or not checks:
+        if Check.FORWARD in checks or not checks:
             names = names_of_outputs(self.trace, [leaf.name for leaf in call.leaves])
             pairs = enumerate(zip(names, outputs, strict=True))
             self.quantities[:0] = [
-                ComparedQuantity("forward", name and plain_name(name), at, y.fmt) for at, (name, y) in pairs
+                ComparedQuantity(Check.FORWARD, name and plain_name(name), at, y.fmt) for at, (name, y) in pairs
             ]
         self.model = Model(self.with_outputs(outputs), outputs)
         require_room(self.model.program)
@@ -108,9 +109,9 @@ class TracedReference:
 
     def with_outputs(self, outputs: Sequence[Node]) -> list[Node]:
         """The node of each quantity, if the function's outputs were these."""
-        wrt = [self._inputs[each.position] for each in self.quantities if each.check == "grad"]
+        wrt = [self._inputs[each.position] for each in self.quantities if each.check == Check.GRAD]
         gradients = pull_back([(outputs[at], seed) for at, seed in self._seeds.items()], wrt)
-        values = [outputs[each.position] for each in self.quantities if each.check == "forward"]
+        values = [outputs[each.position] for each in self.quantities if each.check == Check.FORWARD]
         return values + [gradient or full(x.shape, 0, x.fmt) for x, gradient in zip(wrt, gradients, strict=True)]
 
     def reads(self, leaf: int) -> bool:

@@ -26,7 +26,7 @@ from conformance.judge.compared.scores import Score, ratios, score, small_part
 from conformance.libraries.caller import Called, Function, FunctionCall
 from conformance.oracle.rounding.allowance import Allowance
 from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Runs
-from conformance.results import ArrayWitness, Finding
+from conformance.results import ArrayWitness, Check, Finding
 from conformance.tracing.trace import Guard
 
 AGAIN = "called again"
@@ -81,7 +81,7 @@ class KernelTrial:
         if self._is_example:
             has_nan = any(np.isnan(x).any() for x in self._call.values)
             for quantity, truth in zip(reference.quantities, self._runs.truths, strict=True):
-                if quantity.check == "forward":
+                if quantity.check == Check.FORWARD:
                     truth.nan_is_meant = has_nan or reference.fills_with_nan(quantity)
 
     def errors(self) -> list[Array | None]:
@@ -99,7 +99,7 @@ class KernelTrial:
         if self._is_example and answers:
             answers += self._other_calls(records, answers)
         changes_nothing = partial(self._changes_nothing, records)
-        values = {at for at, quantity in enumerate(self._reference.quantities) if quantity.check == "forward"}
+        values = {at for at, quantity in enumerate(self._reference.quantities) if quantity.check == Check.FORWARD}
         if self._is_example:
             settle(self._runs, answers, self._as_written, changes_nothing, fewest=STEADY, with_poles=values)
         else:
@@ -176,7 +176,7 @@ class KernelTrial:
         return answers
 
     def _note_writes(self, called: Called, record: ResultDraft) -> None:
-        written = {quantity.name for quantity in self._reference.quantities if quantity.check == "forward"}
+        written = {quantity.name for quantity in self._reference.quantities if quantity.check == Check.FORWARD}
         written |= {self._call.leaves[at].name for at in self._call.written}
         if changed := [each for each in called.changed if each not in written]:
             message = f"the call wrote into {', '.join(changed)}"
@@ -235,14 +235,14 @@ class KernelTrial:
     def _is_left_unwritten(self, answer: Answer) -> bool:
         quantity, call = self._reference.quantities[answer.quantity], self._call
         among_the_written = quantity.position - len(call.outputs) + len(call.written)
-        if quantity.check != "forward" or among_the_written < 0:
+        if quantity.check != Check.FORWARD or among_the_written < 0:
             return False
         return bool(answer.got.tobytes() == call.values[call.written[among_the_written]].tobytes())
 
     def _is_overruled(self, answer: Answer, record: ResultDraft) -> bool:
         """Whether values that the allowance lets through fail all the same. If so, that goes on record."""
         truth = self._runs.truths[answer.quantity]
-        is_value = self._reference.quantities[answer.quantity].check == "forward"
+        is_value = self._reference.quantities[answer.quantity].check == Check.FORWARD
         if not (is_value and isinstance(truth, Allowance) and is_doubtful(answer.score, answer.got.size)):
             return False
         if (own := self._as_written()[answer.quantity]) is None:

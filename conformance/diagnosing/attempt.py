@@ -29,6 +29,7 @@ from conformance.oracle.rounding.allowance import Choices
 from conformance.oracle.rounding.runs import Model
 from conformance.program.arrays.evaluation import Program, Rounding
 from conformance.program.arrays.node import Node, Source
+from conformance.results import Check
 
 # Up to this many operations, an example that overflows float64 is tried again with a wider range.
 _MOST_FOR_WIDE_RANGE = 10**6
@@ -118,7 +119,9 @@ class Attempt:
         variant, quantities = self.variant, self.reference.quantities
         # A gradient that saturates is harmless, and so is a value that does so because the inputs have spread.
         conditioning.scales = {
-            at: scale for at, scale in self.subject.scales.items() if variant.spreads or quantities[at].check == "grad"
+            at: scale
+            for at, scale in self.subject.scales.items()
+            if variant.spreads or quantities[at].check == Check.GRAD
         }
         conditioning.is_example, conditioning.is_hard = variant.label == EXAMPLE, variant.is_hard
         if isinstance(variant, Edge) and variant.only is not None:
@@ -175,7 +178,7 @@ class Attempt:
         values = {
             at: judge(at, got, is_brief=at in failed)
             for at, got in self.got.items()
-            if quantities[at].check == "forward"
+            if quantities[at].check == Check.FORWARD
         }
         # Beside stable values, a gradient that loses bits on a hard input is only reported.
         is_stable = bool(values) and not any(each.fails for each in values.values())

@@ -12,7 +12,7 @@ from conformance.diagnosing.emulation import Overflows
 from conformance.diagnosing.events import Events, Story, op_name
 from conformance.diagnosing.library_calls import FaultyCall, faulty_calls, reproducer
 from conformance.program.arrays.node import Source
-from conformance.results import Blame
+from conformance.results import Blame, Check
 
 # Emulated rounding explains an error if it makes at least this share of it.
 _EXPLAINED = 0.25
@@ -112,8 +112,8 @@ class Causes:
     def _library(self, at: int, suspects: Suspects) -> Cause | None:
         """A call's share is its own error times the quantity's sensitivity to rounding there."""
         squares: dict[Source, tuple[float, FaultyCall]] = {}
-        is_gradient = self.attempt.reference.quantities[at].check == "grad"
-        for faulty in (each for each in self._faulty if is_gradient or each.result.check == "forward"):
+        is_gradient = self.attempt.reference.quantities[at].check == Check.GRAD
+        for faulty in (each for each in self._faulty if is_gradient or each.result.check == Check.FORWARD):
             source = faulty.call.source
             there = [each for each in suspects.calls if each.place == source.place]
             size = (faulty.roundings * (suspects.error_with(there) / suspects.real_error + 1e-9)) ** 2 * bool(there)

@@ -27,7 +27,7 @@ from conformance.inputs.harder import EXAMPLE, Variant
 from conformance.libraries.caller import Function, same_bits
 from conformance.libraries.choice import library_for
 from conformance.program.arrays.operations import NoValue
-from conformance.results import Diagnosed, Finding
+from conformance.results import Check, Diagnosed, Finding
 
 # Each costs a search of its own. A model's many gradients mostly share one.
 MOST_CAUSES = 4
@@ -110,7 +110,7 @@ class Diagnoser:
         subject, reference = self._subject, attempt.reference
         if not attempt.conditioning.has_floats:
             raise UsageError("the function has no output of 16-bit floats or wider, so there is nothing to diagnose")
-        if "grad" in subject.options.checks and not any(each.check == "grad" for each in reference.quantities):
+        if Check.GRAD in subject.options.checks and not any(each.check == Check.GRAD for each in reference.quantities):
             raise UsageError("there is no gradient to check: no output of the function has one")
         attempt.conditioning.extend(2)
         for at, verdict in attempt.verdicts.items():
@@ -157,7 +157,7 @@ class Diagnoser:
                     record.add(finding, label, score)
         except (UsageError, NoValue) as error:
             if attempt.variant.label == EXAMPLE:
-                for record in (each for each in self._records.values() if each.result.check == "grad"):
+                for record in (each for each in self._records.values() if each.result.check == Check.GRAD):
                     record.no_pass = f"a custom gradient's forward pass cannot be differentiated: {error}"
 
     def _excuse(self, attempt: Attempt, at: int) -> Finding | None:
@@ -165,14 +165,16 @@ class Diagnoser:
         verdict, variant = attempt.verdicts[at], attempt.variant
         if verdict.is_undefined and not attempt.nan_origin and variant.label != EXAMPLE:
             return findings.without_a_slope()
-        values = [each for other, each in attempt.verdicts.items() if self._records[other].result.check == "forward"]
+        values = [
+            each for other, each in attempt.verdicts.items() if self._records[other].result.check == Check.FORWARD
+        ]
         if verdict.nonfinite or not variant.is_hard or not values or any(each.fails for each in values):
             return None
         return findings.rough_gradient(verdict)
 
     def _explain(self) -> None:
         # Outputs come first, since their gradients' faults mostly follow from theirs. A NaN matters most.
-        waiting = sorted(self._failures, key=lambda failure: (self._check(failure) == "grad", not failure[1]))
+        waiting = sorted(self._failures, key=lambda failure: (self._check(failure) == Check.GRAD, not failure[1]))
         causes = 0
         while waiting and causes < MOST_CAUSES:
             explained = self._explain_first(waiting)

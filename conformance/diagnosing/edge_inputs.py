@@ -15,6 +15,7 @@ from conformance.inputs.harder import Variant, Varied
 from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.node import Node, in_order
 from conformance.program.arrays.operations import NoValue
+from conformance.results import Check
 
 # By a dtype's least exponent: one that is well inside its range, though twice that is well outside.
 _FAR_EXPONENTS = {-126: 80, -1022: 600}
@@ -39,7 +40,7 @@ def edges(example: UserExample, reference: TracedReference) -> Iterator[Edge]:
     roots = {
         at: outputs[each.position]
         for at, each in enumerate(reference.quantities)
-        if each.check == "forward" and _has_only_plain_roots(outputs[each.position])
+        if each.check == Check.FORWARD and _has_only_plain_roots(outputs[each.position])
     }
     if roots and (exponents := _far_exponents(example.varied)):
         # This test is made in float64, so it keeps to the nearer scales.

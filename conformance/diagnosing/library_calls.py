@@ -12,7 +12,7 @@ from conformance.diagnosing.attempt import Attempt
 from conformance.errors import UsageError
 from conformance.inputs.harder import EXAMPLE
 from conformance.libraries.recording import LibraryCall
-from conformance.results import Finding, Result
+from conformance.results import Check, Finding, Result
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class FaultyCall:
 
     @property
     def note(self) -> str:
-        whose = "its value" if self.result.check == "forward" else f"its gradient by {self.result.params['wrt']}"
+        whose = "its value" if self.result.check == Check.FORWARD else f"its gradient by {self.result.params['wrt']}"
         said = self.finding.message.splitlines()
         if self.finding.kind == "nonfinite":
             said.insert(0, "it is NaN or infinite")
@@ -39,7 +39,7 @@ class FaultyCall:
 def faulty_calls(attempt: Attempt) -> list[FaultyCall]:
     subject = attempt.subject
     recording = import_module(f"conformance.libraries.{subject.example.library.name}.recording")
-    checks = () if attempt.call.cotangents else ("forward",)
+    checks = () if attempt.call.cotangents else (Check.FORWARD,)
     found = []
     for call in recording.calls_of(subject.function, attempt.call):
         options = CompareOptions(checks, (), layouts=False, seed=subject.options.seed, is_one_call=True)

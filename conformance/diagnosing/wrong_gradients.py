@@ -12,6 +12,7 @@ from conformance.diagnosing.conditioning import norm
 from conformance.diagnosing.custom_gradients import custom_calls
 from conformance.inputs.draws import Draws
 from conformance.program.arrays.node import Source
+from conformance.results import Check
 
 # A backward pass may stop an iteration early, or have a constant of few digits. Float64 must keep half of its bits.
 LEAST_ERROR = 1e-4
@@ -22,7 +23,7 @@ def wrong_gradients(attempt: Attempt) -> Iterator[tuple[int, Attempt]]:
     """Each gradient that is wrong, with the attempt whose truth shows it."""
     if (derived := attempt.held_to_derivatives(custom_calls(attempt.outputs))) is not attempt:
         for at, quantity in enumerate(attempt.reference.quantities):
-            if quantity.check == "grad" and _differ(attempt, derived, at) and derived.verdicts[at].fails:
+            if quantity.check == Check.GRAD and _differ(attempt, derived, at) and derived.verdicts[at].fails:
                 yield at, derived
 
 

@@ -23,7 +23,7 @@ from conformance.inputs.recipes import Recipe
 from conformance.inputs.scope import inside, is_empty, recipe_into_scope
 from conformance.inputs.shapes import Shapes
 from conformance.program.arrays import language
-from conformance.results import SECOND_ORDER, Params, Scope
+from conformance.results import Check, Params, Scope
 
 USUAL = ""
 # The truth of a 64-bit result takes double-double arithmetic, which is slow, and no count overflows in such a type.
@@ -40,13 +40,13 @@ def _is_shipped(op: ArrayFormula) -> bool:
     return load_catalog().ops.get(op.name) == op
 
 
-def checks(op: ArrayFormula, fmt: Format, params: Params) -> Sequence[str]:
+def checks(op: ArrayFormula, fmt: Format, params: Params) -> Sequence[Check]:
     if params in op.variant_params():
         return op.checks(fmt)
-    return [check for check in op.checks(fmt) if check in ("forward", "grad")]
+    return [check for check in op.checks(fmt) if check in (Check.FORWARD, Check.GRAD)]
 
 
-def in_quick(op: ArrayFormula, fmt: Format, params: Params, check: str) -> bool:
+def in_quick(op: ArrayFormula, fmt: Format, params: Params, check: Check) -> bool:
     usual = "float32" if "float32" in op.dtype_names else op.dtype_names[0]
     return fmt.name == usual and params == op.variant_params()[0]
 
@@ -59,7 +59,7 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
     variant = case.params
     if variant not in op.variant_params() and (further := form_of(op.name, case.fmt.name, variant)):
         op, variant = cast(ArrayFormula, further.op), {}
-    if case.check != "forward" and op.derivative_allowance:
+    if case.check != Check.FORWARD and op.derivative_allowance:
         op = structs.replace(op, allowance=op.derivative_allowance)
     for number, form in enumerate(_forms(op, variant, case, context)):
         traced = op.trace(form, case.fmt)
@@ -86,11 +86,11 @@ def _forms(op: ArrayFormula, variant: Params, case: Case, context: Context) -> l
         rest = [form for form in rest if sum(map(math.prod, op.shapes(form).values())) <= MAX_ELEMENTS_IN_64_BITS]
     extent = Shapes.ALL if scope.shapes else shapes_for(case, context)
     if case.fmt.name == "complex64" and "float32" not in op.dtype_names and not context.settings.quick:
-        extent = max(extent, Shapes.COMMON if case.check == "forward" else Shapes.PLAINEST)
-    if case.check in ("jvp", *SECOND_ORDER):
+        extent = max(extent, Shapes.COMMON if case.check == Check.FORWARD else Shapes.PLAINEST)
+    if case.check == Check.JVP or case.check.is_second_order:
         return [first, *(form for form in rest if extent == Shapes.ALL and not form.long)]
     if extent >= Shapes.COMMON:
-        is_compiled_gradient = case.check == "grad" and case.target.mode != "eager"
+        is_compiled_gradient = case.check == Check.GRAD and case.target.mode != "eager"
         return [first, *(form for form in rest if not (form.long and is_compiled_gradient))]
     wants_long = extent == Shapes.LONG and not context.settings.quick
     return [first, *[form for form in rest if form.long and wants_long][:1]]
@@ -117,10 +117,10 @@ def _fills(op: ArrayFormula, case: Case, form: ArrayCallForm, context: Context) 
         return [USUAL, *INTEGER_FILLS[2:]] if form.fills == "all" else [USUAL]
     listed = list(dict.fromkeys(fill for argument in given for fill in argument.fills[1:]))
     names = [fill for fill in listed if form.fills == "all" or fill in form.fills]
-    if case.check != "forward":
+    if case.check != Check.FORWARD:
         has_slopes = (fill for fill in names if fill not in (*op.not_smooth, *op.undefined, *op.invalid))
         names = [fill for fill in has_slopes if fill not in FILLS or FILLS[fill].has_derivatives]
-        if case.check != "grad" and not form.name.startswith(next(iter(op.calls))):
+        if case.check != Check.GRAD and not form.name.startswith(next(iter(op.calls))):
             names = []
     return [USUAL, *names[: 2 if context.settings.quick else None]]
 

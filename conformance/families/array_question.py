@@ -15,7 +15,7 @@ from conformance.families.case import Case
 from conformance.oracle.array_formula import derivatives
 from conformance.oracle.rounding.runs import Model
 from conformance.program.arrays.node import Node, apply, placeholder
-from conformance.results import FORWARD_MODE, SECOND_ORDER, Params
+from conformance.results import Check, Params
 
 _PLAIN_SYNTAX = (
     ast.Expression, ast.BinOp, ast.operator, ast.Call, ast.Subscript, ast.Slice, ast.Tuple, ast.Constant, ast.Load,
@@ -35,9 +35,13 @@ class Question:
     @classmethod
     def all_of(cls, op: ArrayFormula, case: Case, form: ArrayCallForm, traced: CallGraph) -> Iterator["Question"]:
         free = tuple(name for name in traced.inputs if op.is_differentiated(name, case.fmt))
-        if case.check != "forward" and not free:
+        if case.check != Check.FORWARD and not free:
             return
-        each: dict[str, list[tuple[str, ...]]] = {"forward": [()], "grad": [free], "jvp": [(name,) for name in free]}
+        each: dict[str, list[tuple[str, ...]]] = {
+            Check.FORWARD: [()],
+            Check.GRAD: [free],
+            Check.JVP: [(name,) for name in free],
+        }
         for wrt in each.get(case.check, [(*free[:1], name) for name in free]):
             yield cls(op, case, form, traced, wrt)
 
@@ -52,7 +56,7 @@ class Question:
         """A second derivative's inner weights or tangent, and then the seed. Each says if it must be Hermitian."""
         check, output = self.case.check, (self.judged[0], False)
         arguments = [(self.traced.inputs[name], self.op.arguments[name].hermitian) for name in self.wrt]
-        like = {"forward": [], "grad": [output], "grad2": [output, *arguments[:1]]}.get(check, arguments)
+        like = {Check.FORWARD: [], Check.GRAD: [output], Check.GRAD2: [output, *arguments[:1]]}.get(check, arguments)
         return [(placeholder(node.shape, node.fmt), hermitian) for node, hermitian in like]
 
     @cached_property
@@ -66,13 +70,13 @@ class Question:
     @property
     def results(self) -> list[Node]:
         """Nodes with the shapes and dtypes of what the call gives."""
-        if not self.wrt or self.case.check in FORWARD_MODE:
+        if not self.wrt or self.case.check.is_forward_mode:
             return self.judged[:1] if self.wrt else self.traced.outputs
-        return [self.traced.inputs[name] for name in self.wrt[self.case.check == "grad2" :]]
+        return [self.traced.inputs[name] for name in self.wrt[self.case.check == Check.GRAD2 :]]
 
     def derivative_of(self, output: int) -> tuple[int, ...]:
         """By the positions of the op's arguments, those that are left out included."""
-        names = self.wrt[output : output + 1] if self.case.check == "grad" else self.wrt
+        names = self.wrt[output : output + 1] if self.case.check == Check.GRAD else self.wrt
         return tuple(map(self.op.argument_names.index, names))
 
     @property
@@ -92,14 +96,14 @@ class Question:
         arguments = {name: f"{{{at}}}" for at, name in enumerate(given)}
         if self.form.channels_last:
             arguments[given[0]] = "{channels_last}({0})"
-        if check == "jvp2":
+        if check == Check.JVP2:
             arguments[self.wrt[0]] = f"({arguments[self.wrt[0]]} + {{{len(given)}}} * {{{len(given) + 1}}})"
         signature = self.case.name.signature
-        if self.wrt and (check == "grad2" or self.op.outputs[0] in self.op.up_to_sign):
+        if self.wrt and (check == Check.GRAD2 or self.op.outputs[0] in self.op.up_to_sign):
             if signature.several_outputs:
                 result += "[0]"
             result = f"abs({result})" if self.op.outputs[0] in self.op.up_to_sign else result
-            result = f"({result}) * {{{len(given)}}}" if check == "grad2" else result
+            result = f"({result}) * {{{len(given)}}}" if check == Check.GRAD2 else result
             signature = replace(signature, several_outputs=False)
         wrapping = Wrapping(tuple(arguments.get(name, "None") for name in self.op.arguments), result)
         return replace(self.case.name, signature=replace(signature, wrapping=wrapping))
@@ -108,12 +112,12 @@ class Question:
     def wrt_in_call(self) -> tuple[tuple[int, ...], ...]:
         given = list(self.traced.inputs)
         positions = tuple(map(given.index, self.wrt))
-        if self.case.check in SECOND_ORDER:
-            return ((len(given), positions[1]) if self.case.check == "jvp2" else positions,)
+        if self.case.check.is_second_order:
+            return ((len(given), positions[1]) if self.case.check == Check.JVP2 else positions,)
         return tuple((position,) for position in positions)
 
     def is_hermitian_gradient(self, output: int) -> bool:
-        if not self.wrt or self.case.check in FORWARD_MODE:
+        if not self.wrt or self.case.check.is_forward_mode:
             return False
         return self.op.arguments[self.op.argument_names[self.derivative_of(output)[-1]]].hermitian
 

@@ -28,7 +28,7 @@ from conformance.program.arrays import moving
 from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.linear_algebra import by_norm
 from conformance.program.arrays.node import Node, cast, placeholder
-from conformance.results import ArrayWitness, Finding
+from conformance.results import ArrayWitness, Check, Finding
 
 
 def trials_of_first_call(
@@ -49,7 +49,7 @@ def trial_of(
     direction: int = 0,
 ) -> Iterator[Trial]:  # fmt: skip
     """A long call's gradient is also taken with equal cotangents, whose sums stall in a narrow type."""
-    is_long_sum = question.form.long and question.case.check == "grad"
+    is_long_sum = question.form.long and question.case.check == Check.GRAD
     for seed_fill in ("weights", "positive")[: 1 + is_long_sum]:
         extra = [
             argument(seed_fill, node.fmt, node.shape, f"{at} {fill} {key}" + "+" * direction, hermitian=hermitian)
@@ -77,7 +77,7 @@ class _ArrayRun:
     @cached_property
     def _sent(self) -> list[Recipe]:
         question, at = self.question, len(self.question.traced.inputs)
-        if question.case.check != "jvp2":
+        if question.case.check != Check.JVP2:
             return self.sources
         # It moves its first argument by a step of zero along the inner tangent.
         inner = question.extra_inputs[0][0]

@@ -19,7 +19,7 @@ from conformance.judge.scored import Point, Sampling, Scored
 from conformance.judge.scores import Scores
 from conformance.judge.tally import Tally
 from conformance.oracle.wide import Method
-from conformance.results import ArrayWitness, Finding, Params
+from conformance.results import ArrayWitness, Check, Finding, Params
 
 Shape = tuple[int, ...]
 # From an output and the position of one of its scores to the index of that element.
@@ -31,7 +31,7 @@ TF32_EPS = 2.0**-10
 
 def shapes_for(case: Case, context: Context) -> Shapes:
     """Where shapes cost, float32 stands for the other dtypes, and 16-bit sums still get a long axis."""
-    forward, usual = case.check == "forward", case.fmt.name == "float32"
+    forward, usual = case.check == Check.FORWARD, case.fmt.name == "float32"
     eager = case.target.mode == "eager"
     if context.settings.quick:
         return Shapes.LONG if usual and forward else Shapes.PLAINEST

@@ -21,7 +21,7 @@ from conformance.inputs.elementwise import cotangents
 from conformance.inputs.layouts import Arrangement, replacing_barred
 from conformance.inputs.scope import changes_the_points, inside, into_scope, is_empty
 from conformance.oracle.elementwise import Quantity
-from conformance.results import Params
+from conformance.results import Check, Params
 
 FAMILY = "call_forms"
 # Each form's dtypes, and then those of them that a mode which compiles gets.
@@ -82,22 +82,22 @@ def variants(op: Elementwise, fmt: Format) -> Sequence[Params]:
     return [params for params in calls if fmt.name in _dtypes(params)[0]]
 
 
-def checks(op: Elementwise, fmt: Format, params: Params) -> Sequence[str]:
+def checks(op: Elementwise, fmt: Format, params: Params) -> Sequence[Check]:
     has_gradient = fmt.name == "float32" and params.get("call") not in ("mixed", "out") and op.accuracy != "special"
     return _meaning(op, fmt, params).checks(fmt)[: 1 + has_gradient]
 
 
-def in_quick(op: Elementwise, fmt: Format, params: Params, check: str) -> bool:
-    return op.name in _IN_QUICK and fmt.name == "float32" and check == "forward" and params.get("call") != "out"
+def in_quick(op: Elementwise, fmt: Format, params: Params, check: Check) -> bool:
+    return op.name in _IN_QUICK and fmt.name == "float32" and check == Check.FORWARD and params.get("call") != "out"
 
 
-def suits(traits: Traits, op: Op, fmt: Format, params: Params, check: str) -> bool:
+def suits(traits: Traits, op: Op, fmt: Format, params: Params, check: Check) -> bool:
     """Whether a mode gets this case. One that compiles pays for each distinct call."""
     if params.get("call") in ("in-place", "out") and (traits.maps_batch or not traits.has_strides):
         return False
     if not traits.compile_seconds:
         return True
-    plainest = check == "forward" or params.get("call") not in ("scalar-first", "operator", "operator-first")
+    plainest = check == Check.FORWARD or params.get("call") not in ("scalar-first", "operator", "operator-first")
     return fmt.name in _dtypes(params)[1] and op.accuracy != "special" and plainest
 
 
@@ -118,7 +118,7 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
     if scope.shapes or (scope.no_broadcasting and way in _POSITIONS):
         return
     if way == "mixed":
-        free = [position for (position,) in op.derivatives("grad")]
+        free = [position for (position,) in op.derivatives(Check.GRAD)]
         for first, rest in _MIXED[case.fmt.name][: 1 if compiles else None]:
             sent = [FORMATS[first if at == free[0] else rest] if at in free else f for at, f in enumerate(formats)]
             yield from _trial(case, context, f"{first} with {rest}", sent)
@@ -136,7 +136,7 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
 def _with_scalars(case: Case, context: Context, positions: tuple[int, ...], *, few: bool) -> Iterator[Trial]:
     """The scalars that fit share one call. Each of the others, at which a library may well raise, has its own."""
     formats = cast(Elementwise, case.op).argument_formats(case.fmt)
-    own, is_typical = [formats[at] for at in positions], case.fmt.name == "float32" and case.check == "forward"
+    own, is_typical = [formats[at] for at in positions], case.fmt.name == "float32" and case.check == Check.FORWARD
     values = inputs.FEW_SCALARS if few and not (is_typical and positions[0]) else inputs.SCALARS
     yield from _trial(case, context, "Python scalars", formats, positions, inputs.held_by(own, values))
     if is_typical and not few:
@@ -172,7 +172,7 @@ def _trial(
         return
     shape = (len(kept), inputs.LENGTH)[len(kept) == 1 :]
     args = tuple(np.stack(parts).reshape(shape) for parts in zip(*(points for _, points in kept), strict=True))
-    cotangent = None if case.check == "forward" else cotangents(case.fmt, args[0].size).reshape(shape)
+    cotangent = None if case.check == Check.FORWARD else cotangents(case.fmt, args[0].size).reshape(shape)
     trial = FormTrial(
         case, context, Arrangement("vector", args, cotangent), added=np.array([changes_the_points(scope)]),
         judged_in=wide, sent=tuple(sent), positions=positions, scalars=tuple(row for row, _ in kept), omitted=omitted,

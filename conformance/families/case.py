@@ -12,7 +12,7 @@ from conformance.judge.profile import Profile
 from conformance.judge.regions import Axis
 from conformance.judge.scored import Point, Scored
 from conformance.judge.tally import Tally
-from conformance.results import ArrayWitness, Finding, Params, Scalar, Scope, case_id
+from conformance.results import ArrayWitness, Check, Finding, Params, Scalar, Scope, case_id
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,11 @@ class Case:
     op: Op
     name: OpName
     fmt: Format
-    check: str
+    check: Check
     params: Params = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "check", Check(self.check))
 
     @property
     def id(self) -> str:
@@ -121,9 +124,9 @@ class Family(Protocol):
     def variants(self, op: Any, fmt: Format) -> Sequence[Params]:
         """The parameters that each get a result of their own; `[{}]` for most ops."""
 
-    def checks(self, op: Any, fmt: Format, params: Params) -> Sequence[str]: ...
+    def checks(self, op: Any, fmt: Format, params: Params) -> Sequence[Check]: ...
 
-    def in_quick(self, op: Any, fmt: Format, params: Params, check: str) -> bool:
+    def in_quick(self, op: Any, fmt: Format, params: Params, check: Check) -> bool:
         """Whether a quick run has this case, where no dtype or parameter is named."""
 
     def trials(self, case: Case, context: Context) -> Iterator[Trial]:

@@ -30,7 +30,7 @@ from conformance.judge.scores import Scores, score, score_discrete
 from conformance.judge.tally import Tally
 from conformance.oracle import casts
 from conformance.oracle.exact import Exact
-from conformance.results import Finding, Params
+from conformance.results import Check, Finding, Params
 
 Codes = Callable[[], tuple[Exact, Exact]]
 # The elements of a user's shape that the oracle can quantize, which it does one by one.
@@ -49,19 +49,19 @@ def variants(op: Cast, fmt: Format) -> Sequence[Params]:
     return op.variants or [{}]
 
 
-def checks(op: Cast, fmt: Format, params: Params) -> Sequence[str]:
+def checks(op: Cast, fmt: Format, params: Params) -> Sequence[Check]:
     if not op.signature.by_element:
-        return ("forward",)
+        return (Check.FORWARD,)
     target = format_of(params["dtype"])
     smooth = all(f.inexact and f.bits >= 16 for f in (fmt, target)) and (fmt.kind, target.kind) != ("complex", "float")
-    return ("forward", "grad") if smooth else ("forward",)
+    return (Check.FORWARD, Check.GRAD) if smooth else (Check.FORWARD,)
 
 
-def in_quick(op: Cast, fmt: Format, params: Params, check: str) -> bool:
+def in_quick(op: Cast, fmt: Format, params: Params, check: Check) -> bool:
     if not op.signature.by_element:
         return fmt.name == "float32"
     pair = {fmt.name, params["dtype"]}
-    return pair == {"float16", "float64"} or (check == "forward" and "float32" in pair)
+    return pair == {"float16", "float64"} or (check == Check.FORWARD and "float32" in pair)
 
 
 def trials(case: Case, context: Context) -> Iterator[Trial]:
@@ -74,7 +74,7 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
 def _astype(case: Case, context: Context) -> Iterator[Trial]:
     source, target, seed = case.fmt, format_of(case.params["dtype"]), context.settings.seed
     scope = context.settings.scope
-    if case.check == "grad":
+    if case.check == Check.GRAD:
         for shape in scope.shapes or [(inputs.PADDING,)]:
             x = into_scope(scope, "x", source.array(np.full(shape, 1.5)))
             yield _Conversion(
@@ -106,7 +106,7 @@ def _in_shapes(values: Array, shapes: Sequence[tuple[int, ...]]) -> Iterator[Arr
 
 def point_trial(case: Case, context: Context, x: Array) -> Trial:
     """Judges `astype` on the 1-d array `x`. A gradient is that of a cotangent of ones."""
-    cotangent = np.ones(x.shape, format_of(case.params["dtype"]).dtype) if case.check == "grad" else None
+    cotangent = np.ones(x.shape, format_of(case.params["dtype"]).dtype) if case.check == Check.GRAD else None
     return _Conversion(case, context, x, cotangent).trial()
 
 

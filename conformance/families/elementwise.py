@@ -33,7 +33,7 @@ from conformance.inputs.scope import changes_the_points, into_scope
 from conformance.inputs.scoped_sample import in_scope
 from conformance.oracle.elementwise import Quantity
 from conformance.oracle.settle import ROUGH
-from conformance.results import Params, Scope
+from conformance.results import Check, Params, Scope
 
 # Exponents and divisors that libraries have shortcuts for, and two that they have none for.
 SCALAR_OPERANDS = (2, 3, 1, 0, -1, -2, 0.5, -0.5, 0.1, 7)
@@ -48,12 +48,12 @@ def variants(op: Elementwise, fmt: Format) -> Sequence[Params]:
     return [{}]
 
 
-def checks(op: Elementwise, fmt: Format, params: Params) -> Sequence[str]:
+def checks(op: Elementwise, fmt: Format, params: Params) -> Sequence[Check]:
     return op.checks(fmt)
 
 
-def in_quick(op: Elementwise, fmt: Format, params: Params, check: str) -> bool:
-    wanted = ("float32", "complex64", *(("float64", "int32", "bool") if check == "forward" else ()))
+def in_quick(op: Elementwise, fmt: Format, params: Params, check: Check) -> bool:
+    wanted = ("float32", "complex64", *(("float64", "int32", "bool") if check == Check.FORWARD else ()))
     return fmt.name in wanted or not set(wanted) & set(op.dtype_names)
 
 
@@ -134,7 +134,7 @@ def _in_the_users_shapes(context: Context, quantity: Quantity, points: Sample) -
         wanted = {
             "vector": True,
             "strided": views and bool(shape),
-            "transposed": views and len(shape) == 2 and quantity.check in ("forward", "grad"),
+            "transposed": views and len(shape) == 2 and quantity.check in (Check.FORWARD, Check.GRAD),
         }
         for layout in filter(wanted.get, wanted):
             yield replace(
@@ -143,7 +143,7 @@ def _in_the_users_shapes(context: Context, quantity: Quantity, points: Sample) -
 
 
 def _cotangent(quantity: Quantity, count: int, *, varied: bool = False) -> Array | None:
-    if quantity.check == "forward":
+    if quantity.check == Check.FORWARD:
         return None
     return cotangents(quantity.formats[-1], count) if varied else np.ones(count, quantity.formats[-1].dtype)
 
@@ -158,7 +158,7 @@ def _with_cotangents(
             np.array([fmt.decode(point[i]) for point in saved]) for i, fmt in enumerate(quantity.formats[:arity])
         ]
         args = [np.concatenate(pair) for pair in zip(args, columns, strict=True)]
-    if case.check == "forward":
+    if case.check == Check.FORWARD:
         return args, None
     again = unmoved.take(np.arange(0, len(unmoved), 4 * QUICK_SHARE))
     cotangent_format = quantity.formats[-1]
@@ -182,7 +182,7 @@ def _usual_layouts(case: Case, context: Context) -> list[str]:
     if context.settings.quick and context.traits.compiles_each_shape:
         return []
     op = cast(Elementwise, case.op)
-    forward, several = case.check == "forward", len(op.argument_names) > 1 and not op.choices
+    forward, several = case.check == Check.FORWARD, len(op.argument_names) > 1 and not op.choices
     typical = case.fmt.name == ("float32" if "float32" in op.dtype_names else op.dtype_names[-1])
     if (context.traits.compiles_each_shape or context.settings.quick) and not typical:
         return ["short"] if forward and case.fmt.name in ("float64", "complex64") and not context.settings.quick else []
@@ -190,13 +190,13 @@ def _usual_layouts(case: Case, context: Context) -> list[str]:
     # A library has one mechanism for shapes and strides. A user's kernels may each have their own.
     every_shape = own_code or (cheap and typical)
     broadcasts = []
-    if several and case.check in ("forward", "grad"):
+    if several and case.check in (Check.FORWARD, Check.GRAD):
         broadcasts = list(BROADCASTS)[: None if every_shape else 2]
     wanted = {
         "short": forward or cheap,
-        "odd": forward or own_code or (cheap and case.check == "grad"),
+        "odd": forward or own_code or (cheap and case.check == Check.GRAD),
         "strided": context.traits.has_strides,
-        "transposed": context.traits.has_strides and every_shape and case.check in ("forward", "grad"),
+        "transposed": context.traits.has_strides and every_shape and case.check in (Check.FORWARD, Check.GRAD),
         "0-d": forward,
         "empty": forward and not op.choices,
         "scalar-operand": several and forward,
@@ -238,7 +238,7 @@ def _moderate(points: Sample, value: Quantity) -> Array:
 
 def _points_for(layout: str, case: Case, points: Sample, value: Quantity, scope: Scope) -> list[Array]:
     if layout == "short":
-        calls = 32 if case.check == "forward" else 12
+        calls = 32 if case.check == Check.FORWARD else 12
         return _spread(points, calls, calls * (SHORT_LENGTH - 1))
     if layout in ("odd", "transposed"):
         count = ODD_LENGTH if layout == "odd" else math.prod(TRANSPOSED_SHAPE)

@@ -25,7 +25,7 @@ from conformance.judge.tally import Tally
 from conformance.oracle.elementwise import Quantity
 from conformance.oracle.special_values import all_finite
 from conformance.program import derivatives
-from conformance.results import Finding
+from conformance.results import Check, Finding
 
 # A series in float32 may end only when its counter stops at 2**24, which takes about a second.
 NARROW_PROBE_SECONDS = 10.0
@@ -106,7 +106,7 @@ class ElementwiseTrial(ElementwiseCalls):
         return replace(self.as_variant(), call=call, label=label, may_raise=may_raise, avoiding=None)
 
     def _shape_of(self, quantity: Quantity) -> tuple[int, ...]:
-        reverse = quantity.check in ("grad", "grad2")
+        reverse = quantity.check in (Check.GRAD, Check.GRAD2)
         return self.arrangement.args[quantity.wrt[-1]].shape if reverse else self.arrangement.shape
 
     def answer(self) -> Outputs:
@@ -148,10 +148,10 @@ class ElementwiseTrial(ElementwiseCalls):
             found.append(self.scored(output, points, got, verdict.scores, index))
             found[-1].finer_errors = judge.errors_for_the_worst(points, got, verdict)
             judged.append((output, got, verdict))
-            if self.case.check == "forward":
+            if self.case.check == Check.FORWARD:
                 self._record_open_results(judge, points, got, verdict, tally)
         if self.is_main and judged:
-            if self.is_sample and self.case.check == "forward":
+            if self.is_sample and self.case.check == Check.FORWARD:
                 self._require_a_value(judged[0][2], every_point, tally)
             worst = max(found, key=lambda scored: int(scored.scores.failing.sum()))
             tally.plot = plot(worst.scores, self.judges[0].axes(every_point), self.judges[0].fmt)
@@ -224,7 +224,11 @@ class ElementwiseTrial(ElementwiseCalls):
     def _kinks(self, judged: Sequence[tuple[int, Array, Verdict]]) -> Array | None:
         """Where any first derivative of a real op has one. None unless the backend gave them all."""
         kinks = [verdict.reference.kinks for _, _, verdict in judged if verdict.reference is not None]
-        whole = self.case.check in ("grad", "jvp") and len(kinks) == len(self.judges) and self.case.fmt.kind == "float"
+        whole = (
+            self.case.check in (Check.GRAD, Check.JVP)
+            and len(kinks) == len(self.judges)
+            and self.case.fmt.kind == "float"
+        )
         return np.asarray(np.any(kinks, axis=0)) if whole else None
 
     def _record_kinks(self, points: Points, slopes: list[Array], kinks: Array, tally: Tally) -> None:

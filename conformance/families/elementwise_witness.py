@@ -12,7 +12,7 @@ from conformance.inputs.layouts import BROADCASTS, SHORT_LENGTH, VECTOR_LENGTH, 
 from conformance.inputs.recipes import array_source
 from conformance.judge.elementwise import Points, same_values, take
 from conformance.judge.scored import Point
-from conformance.results import Finding
+from conformance.results import Check, Finding
 
 # A fault in one of these layouts may be one of indexing, and need the other points to show.
 _BY_POSITION = ("short", "odd", "transposed", *BROADCASTS)
@@ -129,7 +129,7 @@ def _replay(calls: ElementwiseCalls, arrangement: Arrangement, wrt: tuple[int, .
     row, index = (index[:1], index[1:]) if arrangement.rows else ((), index)
     args = tuple(np.asarray(arg[row]) for arg in arrangement.args)
     cotangent = None if arrangement.cotangent is None else np.asarray(arrangement.cotangent[row])
-    if calls.case.check in ("grad", "grad2"):
+    if calls.case.check in (Check.GRAD, Check.GRAD2):
         shape = args[wrt[-1]].shape
         index = tuple(at * (size > 1) for at, size in zip(index[len(index) - len(shape) :], shape, strict=True))
     call = replace(calls.call(arrangement), args=args, wrt=(wrt,) if wrt else (), cotangent=cotangent, rows=False)

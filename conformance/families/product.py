@@ -24,7 +24,7 @@ from conformance.judge.scores import Scores, score_discrete
 from conformance.judge.tally import Tally
 from conformance.oracle import products
 from conformance.oracle.wide import ArrayReference
-from conformance.results import CHECKS, SECOND_ORDER, Params
+from conformance.results import CHECKS, Check, Params
 
 
 def variants(op: Product, fmt: Format) -> Sequence[Params]:
@@ -34,13 +34,13 @@ def variants(op: Product, fmt: Format) -> Sequence[Params]:
     return forms if fmt.inexact else forms[:1]
 
 
-def checks(op: Product, fmt: Format, params: Params) -> Sequence[str]:
-    return CHECKS if fmt.inexact else ("forward",)
+def checks(op: Product, fmt: Format, params: Params) -> Sequence[Check]:
+    return CHECKS if fmt.inexact else (Check.FORWARD,)
 
 
-def in_quick(op: Product, fmt: Format, params: Params, check: str) -> bool:
+def in_quick(op: Product, fmt: Format, params: Params, check: Check) -> bool:
     if fmt.name == "complex64":
-        return check == "forward" and all(params.values())
+        return check == Check.FORWARD and all(params.values())
     return fmt.name == "float32" and not any(params.values())
 
 
@@ -74,7 +74,7 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
             seeded=bool(key),
             size_class=sizes.size_class,
         )
-        if case.check in SECOND_ORDER:
+        if case.check.is_second_order:
             formula = of_product(op, sizes.size_class, (a.stored_shape, b.stored_shape), array_call.params)
             sources = dict(zip("ab", array_call.sources, strict=True))
             yield from trials_of_first_call(formula, case, context, sources, pair, array_call.label)
@@ -94,14 +94,14 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
 
 
 def _cotangents(
-    check: str, operands: tuple[Operand, Operand], result: Operand, *, one_hot: bool
+    check: Check, operands: tuple[Operand, Operand], result: Operand, *, one_hot: bool
 ) -> Iterator[tuple[tuple[int, ...], Operand | None, str]]:
     """For each call: the arguments to differentiate by, what the cotangent is shaped like, and its fill."""
-    if check == "forward":
+    if check == Check.FORWARD:
         yield (), None, ""
         return
     for kind in ("weights", "one-hot")[: 1 + one_hot]:
-        if check == "grad":
+        if check == Check.GRAD:
             yield (0, 1), result, kind
         else:
             yield from (((position,), operand, kind) for position, operand in enumerate(operands))
@@ -119,7 +119,7 @@ class _ProductRun:
 
     @property
     def outputs(self) -> Sequence[Operand]:
-        return self.operands if self.call.check == "grad" else (self.result,)
+        return self.operands if self.call.check == Check.GRAD else (self.result,)
 
     def score(self, values: Outputs, tally: Tally) -> list[Scored]:
         fmt, found = self.array_call.case.fmt, []
@@ -186,7 +186,7 @@ class _ProductRun:
         fmt, method = self.array_call.case.fmt, self.array_call.method
         if self.cotangent_form and self.call.cotangent is not None:
             cotangent = fmt.widen(self.cotangent_form.matrices(self.call.cotangent))
-            if self.call.check == "grad":
+            if self.call.check == Check.GRAD:
                 return products.pulled_back(a, b, cotangent, wrt[0], fmt, method)
             a, b = (cotangent, b) if wrt == (0,) else (a, cotangent)
         return products.product(a, b, fmt, method)

@@ -25,7 +25,7 @@ from conformance.judge.tally import NO_REFERENCE, Tally
 from conformance.oracle import reductions
 from conformance.oracle.exact import Exact, Origin
 from conformance.oracle.wide import ArrayReference
-from conformance.results import CHECKS, SECOND_ORDER, Params
+from conformance.results import CHECKS, Check, Params
 
 # A longer constant lane is judged at `SAMPLED` positions, each of which stands for the run before it.
 JUDGED_IN_FULL = 1024
@@ -39,18 +39,18 @@ def variants(op: Reduction, fmt: Format) -> Sequence[Params]:
     return [{}, *({"ord": order} for order in op.orders)]
 
 
-def checks(op: Reduction, fmt: Format, params: Params) -> Sequence[str]:
+def checks(op: Reduction, fmt: Format, params: Params) -> Sequence[Check]:
     if not fmt.inexact or _gives_index(op):
-        return ("forward",)
-    return ("forward", "grad") if params else CHECKS
+        return (Check.FORWARD,)
+    return (Check.FORWARD, Check.GRAD) if params else CHECKS
 
 
 def _gives_index(op: Reduction) -> bool:
     return op.signature.result == "index"
 
 
-def in_quick(op: Reduction, fmt: Format, params: Params, check: str) -> bool:
-    return not params and (fmt.name == "float32" or (check == "forward" and fmt.name in ("float16", "int32")))
+def in_quick(op: Reduction, fmt: Format, params: Params, check: Check) -> bool:
+    return not params and (fmt.name == "float32" or (check == Check.FORWARD and fmt.name in ("float16", "int32")))
 
 
 def trials(case: Case, context: Context) -> Iterator[Trial]:
@@ -58,7 +58,7 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
     assert isinstance(op, Reduction)
     if is_empty(settings.scope, op.argument_names, [case.fmt]):
         return
-    by_formula = bool(case.params) or case.check in SECOND_ORDER
+    by_formula = bool(case.params) or case.check.is_second_order
     extent = shapes_for(case, context)
     compiles = case.target.mode != "eager" and bool(context.traits.compile_seconds)
     fused = compiles and not settings.scope.contiguous_only
@@ -75,7 +75,7 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
         if by_formula or (op.signature.judged_squared and name in PAST_THE_SQUARE and name not in op.fills):
             params = layout.params(op) | case.params
             formula = of_reduction(op, layout.size_class, layout.shape, layout.reduced, layout.keepdims, params)
-            points = SECOND_ORDER_POINTS if case.check in SECOND_ORDER and not number else 1
+            points = SECOND_ORDER_POINTS if case.check.is_second_order and not number else 1
             yield from trials_of_first_call(formula, case, context, {"x": source}, name, label, points)
             continue
         for kind, cotangent in _cotangents(op, case, layout, name, "" if number else key):
@@ -102,10 +102,10 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
 
 def _cotangents(op: Reduction, case: Case, layout: Layout, name: str, key: str) -> Iterator[tuple[str, Recipe | None]]:
     """Cotangents or tangents, each with what it adds to the generator's name."""
-    if case.check == "forward":
+    if case.check == Check.FORWARD:
         yield "", None
         return
-    per_element = op.over == "lane" or case.check == "jvp"
+    per_element = op.over == "lane" or case.check == Check.JVP
     # Under a one-hot cotangent nothing can hide behind the error that other terms are allowed.
     one_hot = layout.n <= ONE_HOT_UP_TO and (per_element or (name == op.fills[0] and layout.lanes > 1))
     for kind in ("weights", "one-hot")[: 1 + one_hot]:
@@ -132,7 +132,7 @@ class _ReductionRun:
 
     @property
     def per_element(self) -> bool:
-        return self.op.over == "lane" or self.call.check == "grad"
+        return self.op.over == "lane" or self.call.check == Check.GRAD
 
     @property
     def shape(self) -> Shape:
@@ -240,7 +240,7 @@ class _ReductionRun:
             return self._score_integers(got, x, tally)
         reference = self._reference if x is self._x else self._reference_at(x)
         kinks, wide = reference.slack > 0, self.fmt.widen(got).ravel()
-        if kinks.any() and self.call.check == "grad":
+        if kinks.any() and self.call.check == Check.GRAD:
             at_kink = wide[kinks]
             choice = "nan" if np.isnan(at_kink).any() else "not 0" if at_kink.any() else "0"
             tally.conventions.setdefault("gradient where the result is 0", choice)
@@ -277,7 +277,7 @@ class _ReductionRun:
         if self._cotangent is None:
             return arrays.score_same(got, chosen, self.fmt, signs=False), chosen
         tied, wide, budget = x == chosen, self.fmt.widen(got), self.array_call.bound().raw_ulp
-        if self.call.check == "grad":
+        if self.call.check == Check.GRAD:
             want = arrays.nearest_shares(wide, tied, self._cotangent)
             if convention := arrays.tie_convention(wide, tied):
                 tally.conventions.setdefault("gradient at a tie", convention)

@@ -22,7 +22,7 @@ from conformance.judge.scored import Point, Scored
 from conformance.judge.scores import score_discrete
 from conformance.judge.tally import Tally
 from conformance.oracle import structure
-from conformance.results import Params, Scope
+from conformance.results import Check, Params, Scope
 
 # The distinct values in an array of the user's shape, where that has more.
 _REPEATING = 1021
@@ -36,11 +36,11 @@ def variants(op: Structure, fmt: Format) -> Sequence[Params]:
     return [{op.split_by: value} for value in dict.fromkeys(sample.params[op.split_by] for sample in op.samples)]
 
 
-def checks(op: Structure, fmt: Format, params: Params) -> Sequence[str]:
-    return ("forward", "grad") if fmt.inexact and op.gradient != "none" else ("forward",)
+def checks(op: Structure, fmt: Format, params: Params) -> Sequence[Check]:
+    return (Check.FORWARD, Check.GRAD) if fmt.inexact and op.gradient != "none" else (Check.FORWARD,)
 
 
-def in_quick(op: Structure, fmt: Format, params: Params, check: str) -> bool:
+def in_quick(op: Structure, fmt: Format, params: Params, check: Check) -> bool:
     return fmt.name == ("float32" if "float32" in op.dtype_names else op.dtype_names[0])
 
 
@@ -52,7 +52,7 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
     every = shapes_for(case, context) >= Shapes.COMMON or scope.shapes
     for sample in samples if every else samples[:1]:
         keys = [f"{position} {sample.shapes} {context.settings.seed}" for position in range(len(sample.shapes))]
-        if case.check == "forward":
+        if case.check == Check.FORWARD:
             name = "permutation" if op.values == "permutation" else "edges and any bits"
             sources = [
                 literal(permutation(fmt, shape, key)) if name == "permutation" else any_bits(fmt, shape, key, scope)
@@ -65,7 +65,7 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
         array_call = ArrayCall(case, context, name, name, tuple(sources), sample.shapes, sample.params)
         args = [source.build() for source in sources]
         outputs = structure.FUNCTIONS[op.function](*args, **sample.params)
-        if case.check == "forward":
+        if case.check == Check.FORWARD:
             expect = [(format_of(output.dtype), output.shape) for output in outputs]
             yield array_call.trial(
                 array_call.call(args), expect, partial(score_outputs, array_call, outputs), partial(list, outputs)

@@ -13,6 +13,7 @@ from conformance.inputs.draws import Draws
 from conformance.inputs.edges import both_signs
 from conformance.inputs.landmarks import landmarks
 from conformance.oracle.elementwise import Quantity
+from conformance.results import Check
 
 # Some point falls in every band 0.1 wide, up to where exp(-x) has left float64.
 DENSE_STEP, DENSE_LIMIT = 0.095, 750
@@ -58,18 +59,23 @@ def sample(quantity: Quantity, seed: int, *, cache: bool = True) -> Sample:
     """For a derivative, `quantity.wrt` is ignored: all of a check's derivatives share their points."""
     op, fmt = quantity.op, quantity.fmt
     formats = op.argument_formats(fmt)
-    if fmt.kind == "float" and fmt.bits * len(formats) <= 16 and quantity.check == "forward" and not op.argument_dtypes:
+    if (
+        fmt.kind == "float"
+        and fmt.bits * len(formats) <= 16
+        and quantity.check == Check.FORWARD
+        and not op.argument_dtypes
+    ):
         values = fmt.every_value()
         blocks: list[Block] = [_cross([edges.core_edges(fmt)] * len(formats)), _cross([values] * len(formats))]
     elif not fmt.inexact:
         blocks = list(_discrete(formats, seed))
     else:
         # A costly formula has a quick filter only for the values of one argument in float32 and below.
-        filtered = fmt.bits <= 32 and fmt.kind == "float" and len(formats) == 1 and quantity.check == "forward"
+        filtered = fmt.bits <= 32 and fmt.kind == "float" and len(formats) == 1 and quantity.check == Check.FORWARD
         blocks = list(_inexact(quantity, seed, 1 if filtered else op.thinning, cache))
     found = _distinct(blocks, formats)
     if op.within:
-        found = found.where(replace(quantity, check="forward", wrt=()).holds(op.within, found.columns))
+        found = found.where(replace(quantity, check=Check.FORWARD, wrt=()).holds(op.within, found.columns))
     return found
 
 
@@ -126,7 +132,7 @@ def _discrete_fill(formats: Sequence[Format], draws: Draws, count: int) -> Itera
 def _inexact(quantity: Quantity, seed: int, thinning: int, cache: bool) -> Iterator[Block]:
     """The first block holds the edges."""
     op, fmt = quantity.op, quantity.fmt
-    free = [position for (position,) in op.derivatives("grad")]
+    free = [position for (position,) in op.derivatives(Check.GRAD)]
     if fmt.kind == "complex":
         blocks = _complex_unary(fmt.part, seed) if len(free) == 1 else _complex_pairs(fmt.part, seed)
     else:
@@ -158,7 +164,7 @@ def _real(is_parameter: Sequence[bool], quantity: Quantity, seed: int) -> list[B
     if not any(is_parameter):
         return blocks
     # A slope by a parameter is a difference, and so is its slope by each of the others.
-    count = 512 if quantity.check == "forward" or arity < 3 else 128
+    count = 512 if quantity.check == Check.FORWARD or arity < 3 else 128
     moved = map(_Moving, parameters.fill(is_parameter, fmt, Draws(seed, 10), count // 8))
     return [*blocks, *parameters.fill(is_parameter, fmt, fixed, count), *moved]
 
@@ -166,9 +172,9 @@ def _real(is_parameter: Sequence[bool], quantity: Quantity, seed: int) -> list[B
 def _around_landmarks(quantity: Quantity, stride: int, cache: bool) -> Iterator[Block]:
     op, fmt = quantity.op, quantity.fmt
     subjects = [Quantity(op, fmt)]
-    if quantity.check != "forward" and len(op.argument_names) == 1:
+    if quantity.check != Check.FORWARD and len(op.argument_names) == 1:
         # Forward and reverse mode share their formula, and so their references.
-        check = "grad2" if len(quantity.wrt) == 2 else "grad"
+        check = Check.GRAD2 if len(quantity.wrt) == 2 else Check.GRAD
         subjects += [Quantity(op, fmt, check, wrt) for wrt in op.derivatives(check)]
     for subject in subjects:
         *columns, axes = landmarks(subject, cache=cache)

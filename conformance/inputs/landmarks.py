@@ -10,6 +10,7 @@ from conformance.inputs.edges import both_signs
 from conformance.oracle.cache import cached
 from conformance.oracle.elementwise import Quantity
 from conformance.oracle.settle import Effort
+from conformance.results import Check
 
 # Oscillating functions have more zeros than can be visited; those nearest to 1 in size are kept.
 MAX_ZEROS = 12
@@ -34,7 +35,9 @@ def _search(quantity: Quantity) -> list[Array]:
     fmt, op = quantity.fmt, quantity.op
     arity = len(op.argument_names)
     grid = _grid(fmt, fine=arity == 1)
-    lines = [(axis, other) for (axis,) in op.derivatives("grad") for other in _OTHER_ARGUMENT[: 1 if arity == 1 else 4]]
+    lines = [
+        (axis, other) for (axis,) in op.derivatives(Check.GRAD) for other in _OTHER_ARGUMENT[: 1 if arity == 1 else 4]
+    ]
     axis, other = (np.repeat(column, len(grid)) for column in np.array(lines).T)
     ranks = np.tile(grid, len(lines))
 

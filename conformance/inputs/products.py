@@ -10,7 +10,7 @@ from conformance.formats import Array, Format
 from conformance.inputs.fills import shaped
 from conformance.inputs.recipes import Recipe
 from conformance.inputs.shapes import Shapes
-from conformance.results import Params, Scope
+from conformance.results import Check, Params, Scope
 
 Shape = tuple[int, ...]
 
@@ -137,11 +137,11 @@ def _own_sizes(shape: Shape) -> Sizes:
     )
 
 
-def samples(op: Product, fmt: Format, check: str, shapes: Shapes, scope: Scope) -> Iterator[tuple[Sizes, str]]:
+def samples(op: Product, fmt: Format, check: Check, shapes: Shapes, scope: Scope) -> Iterator[tuple[Sizes, str]]:
     pairs = PAIRS if fmt.inexact else INTEGER_PAIRS
-    names = [name for name in pairs if check == "forward" or name not in FORWARD_ONLY]
+    names = [name for name in pairs if check == Check.FORWARD or name not in FORWARD_ONLY]
     for sizes in list(map(_own_sizes, scope.shapes)) or SIZES:
-        needs = sizes.values if check == "forward" else sizes.derivatives
+        needs = sizes.values if check == Check.FORWARD else sizes.derivatives
         if needs is None or needs > shapes:
             continue
         # References for 64-bit floats cost microseconds a term, and vectors have no blocks.

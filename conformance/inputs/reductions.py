@@ -11,7 +11,7 @@ from conformance.formats import Array, Format
 from conformance.inputs.fills import FILLS, INTEGER_FILLS, ONE_SIGNED_INTEGERS, fill
 from conformance.inputs.recipes import Recipe, full
 from conformance.inputs.shapes import Shapes
-from conformance.results import Params
+from conformance.results import Check, Params
 
 # No standard says what these give in complex sums and products.
 REAL_ONLY = ("infinities", "zero and nan")
@@ -148,9 +148,9 @@ def _fitted(layout: Layout, op: Reduction, fmt: Format) -> Layout:
     return layout
 
 
-def _fills(op: Reduction, fmt: Format, check: str) -> tuple[str, ...]:
+def _fills(op: Reduction, fmt: Format, check: Check) -> tuple[str, ...]:
     names: tuple[str, ...] = op.fills if fmt.inexact else INTEGER_FILLS
-    if check != "forward":
+    if check != Check.FORWARD:
         names = tuple(name for name in names if FILLS[name].finite and name != "subnormal")
     return tuple(name for name in names if name not in REAL_ONLY or fmt.kind != "complex")
 
@@ -177,7 +177,7 @@ def _own_layouts(op: Reduction, shapes: Sequence[tuple[int, ...]]) -> list[Layou
 def samples(
     op: Reduction,
     fmt: Format,
-    check: str,
+    check: Check,
     extent: Shapes,
     *,
     quick: bool = False,
@@ -195,7 +195,7 @@ def samples(
     if fmt.name == "float32" and not op.term:
         layouts.append(replace(LONGEST, fills=op.longest))
     for layout in _own_layouts(op, shapes) if shapes else layouts:
-        needs = layout.values if check == "forward" else layout.derivatives
+        needs = layout.values if check == Check.FORWARD else layout.derivatives
         if needs is not None and needs <= extent:
             fitted = _fitted(layout, op, fmt)
             names = _fills(op, fmt, check)
@@ -205,7 +205,7 @@ def samples(
 
 
 def formula_samples(
-    op: Reduction, fmt: Format, check: str, extent: Shapes, shapes: Sequence[tuple[int, ...]] = ()
+    op: Reduction, fmt: Format, check: Check, extent: Shapes, shapes: Sequence[tuple[int, ...]] = ()
 ) -> Iterator[tuple[Layout, str]]:
     """For second derivatives, and for a norm's other orders."""
     if op.over == "batch":
@@ -218,6 +218,6 @@ def formula_samples(
     if op.orders:
         names += ("spread",)
     # A norm has no derivative at zero.
-    names = tuple(name for name in names if check == "forward" or name != "zeros")
+    names = tuple(name for name in names if check == Check.FORWARD or name != "zeros")
     for number, layout in enumerate(_own_layouts(op, shapes) if shapes else layouts):
         yield from ((_fitted(layout, op, fmt), name) for name in names[: 1 if number else None])

@@ -12,7 +12,7 @@ from conformance.inputs.draws import Draws
 from conformance.inputs.elementwise import FIXED_STREAM, Sample, first_occurrences
 from conformance.inputs.scope import Bounds, bounds, inside, is_empty
 from conformance.oracle.elementwise import Quantity
-from conformance.results import Scope
+from conformance.results import Check, Scope
 
 # Points that are spread evenly over the range. The other kinds of fill have a part of this.
 FILL = 4096
@@ -67,7 +67,7 @@ def in_scope(usual: Sample, quantity: Quantity, scope: Scope, seed: int) -> Samp
     whole = _merged(kept, ends, fixed, seeded)
     allowed = inside(scope, names, whole.columns)
     if op.within:
-        allowed &= replace(quantity, check="forward", wrt=()).holds(op.within, whole.columns)
+        allowed &= replace(quantity, check=Check.FORWARD, wrt=()).holds(op.within, whole.columns)
     return whole.where(allowed)
 
 

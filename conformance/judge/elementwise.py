@@ -17,7 +17,7 @@ from conformance.oracle.elementwise import Quantity, Reference
 from conformance.oracle.exact import Exact, Origin
 from conformance.oracle.settle import FILTER_ULP, ROUGH, Effort
 from conformance.oracle.stepwise import stepwise_error
-from conformance.results import Finding
+from conformance.results import Check, Finding
 
 Points = Sequence[Array]
 
@@ -207,7 +207,7 @@ class ElementwiseJudge:
             *arguments, cotangent = take(points, index)
             overflows = np.zeros(index.size, bool)
             if self.quantity.is_complex:
-                value = replace(self.quantity, check="forward", wrt=())
+                value = replace(self.quantity, check=Check.FORWARD, wrt=())
                 overflows = np.isinf(value.reference(arguments, ROUGH).exact.rounded(value.result_format))
             slope = np.abs(exact.hi[index]) / np.abs(self.quantity.formats[-1].widen(cotangent))
             # A cotangent may be multiplied in before a factor that brings the product back.

@@ -14,7 +14,7 @@ from conformance.files import FrozenRecord, Record, naming, read_extending, ship
 from conformance.formats import Format, expand_dtypes
 from conformance.judge.scores import CORRECTLY_ROUNDED, FAITHFUL
 from conformance.program.formula import parse
-from conformance.results import ERROR_CAP, KINDS
+from conformance.results import ERROR_CAP, KINDS, Check
 
 FORMAT = 1
 Amount = Annotated[float, Meta(ge=0, le=ERROR_CAP)]
@@ -28,7 +28,7 @@ class Budget(FrozenRecord, kw_only=True, frozen=True):
     classes: tuple[Accuracy, ...] = ()
     families: tuple[str, ...] = ()
     dtypes: str | tuple[str, ...] = "all"
-    checks: tuple[Literal["forward", "grad", "jvp", "grad2", "jvp2"], ...] = ("forward",)
+    checks: tuple[Check, ...] = (Check.FORWARD,)
     when: str = ""  # a condition on the arguments of a real elementwise op
 
     rounding: Literal["correct", "faithful"] | None = None
@@ -41,10 +41,10 @@ class Budget(FrozenRecord, kw_only=True, frozen=True):
     noise: Amount = 0.0
     source: str = ""
 
-    def applies(self, op: Op, fmt: Format, check: str) -> bool:
+    def applies(self, op: Op, fmt: Format, check: Check) -> bool:
         return (
             # A profile that does not tell the two second derivatives apart gives both one budget.
-            (check in self.checks or (check == "jvp2" and "grad2" in self.checks))
+            (check in self.checks or (check == Check.JVP2 and Check.GRAD2 in self.checks))
             and (not self.ops or op.name in self.ops)
             and (not self.classes or op.accuracy in self.classes)
             and (not self.families or op.family in self.families)
@@ -92,7 +92,7 @@ class Profile:
     tolerate: tuple[str, ...]
     rules: tuple[Budget, ...]
 
-    def budgets(self, op: Op, fmt: Format, check: str) -> list[Budget]:
+    def budgets(self, op: Op, fmt: Format, check: Check) -> list[Budget]:
         """The budget for all points, then those that replace it where their `when` holds."""
         chosen: list[Budget] = []
         for rule in self.rules:
@@ -100,14 +100,17 @@ class Profile:
                 chosen = [*(each for each in chosen if each.when != rule.when), rule] if rule.when else [rule]
         return chosen
 
-    def budget(self, op: Op, fmt: Format, check: str) -> Budget:
+    def budget(self, op: Op, fmt: Format, check: Check) -> Budget:
         return self.budgets(op, fmt, check)[0]
 
     def with_max_ulp(self, limit: float) -> "Profile":
         if not 0 <= limit <= ERROR_CAP:
             raise UsageError(f"the ULP limit must be a finite number from 0, not {limit}")
         rule = Budget(
-            families=("elementwise",), checks=("forward", "grad", "jvp", "grad2"), ulp=limit, source="--max-ulp"
+            families=("elementwise",),
+            checks=(Check.FORWARD, Check.GRAD, Check.JVP, Check.GRAD2),
+            ulp=limit,
+            source="--max-ulp",
         )
         return replace(self, name=f"{self.name} with --max-ulp {limit:g}", rules=(*self.rules, rule))
 

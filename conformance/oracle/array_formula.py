@@ -19,7 +19,7 @@ from conformance.program.arrays.evaluation import Place, nearest
 from conformance.program.arrays.forward import push_forward
 from conformance.program.arrays.node import Node
 from conformance.program.arrays.reverse import pull_back
-from conformance.results import ERROR_CAP
+from conformance.results import ERROR_CAP, Check
 
 # The first runs settle most results. A doubt gets the second number.
 FEW_RUNS, MANY_RUNS = 6, 32
@@ -30,21 +30,21 @@ _SHARED_AS_USUAL = 0.25
 COLUMNS = 4
 
 
-def derivatives(check: str, output: Node, wrt: Sequence[Node], seed: Node, inner: Node | None = None) -> list[Node]:
+def derivatives(check: Check, output: Node, wrt: Sequence[Node], seed: Node, inner: Node | None = None) -> list[Node]:
     """For a second derivative `wrt` has two arguments, and `inner` weighs the output or is the first tangent."""
     found: Sequence[Node | None]
-    if check == "grad":
+    if check == Check.GRAD:
         found = pull_back([(output, seed)], wrt)
-    elif check == "jvp":
+    elif check == Check.JVP:
         found = push_forward([output], {wrt[0]: seed})
-    elif check == "grad2" and inner:
+    elif check == Check.GRAD2 and inner:
         (slope,) = pull_back([(output * inner, moving.full(output.shape, 1, output.fmt))], wrt[:1])
         found = pull_back([(slope, seed)], wrt[1:]) if slope else [None]
     else:
         assert inner
         (slope,) = push_forward([output], {wrt[0]: inner})
         found = push_forward([slope], {wrt[1]: seed}) if slope else [None]
-    like = wrt if check == "grad" else [wrt[1] if check == "grad2" else output]
+    like = wrt if check == Check.GRAD else [wrt[1] if check == Check.GRAD2 else output]
     return [node or moving.full(x.shape, 0, x.fmt) for node, x in zip(found, like, strict=True)]
 
 

@@ -19,7 +19,7 @@ from conformance.oracle.special_values import Inputs, all_finite, special_values
 from conformance.program import derivatives
 from conformance.program.formula import substitute
 from conformance.program.graph import IMAGINARY_UNIT, Expr, argument, node
-from conformance.results import FORWARD_MODE
+from conformance.results import Check
 
 COTANGENT = "_cotangent"
 # Beyond this size, rounding an argument is no excuse: bad range reduction would pass.
@@ -62,8 +62,11 @@ class Quantity:
 
     op: Elementwise
     fmt: Format
-    check: str = "forward"
+    check: Check = Check.FORWARD
     wrt: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "check", Check(self.check))
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -72,12 +75,14 @@ class Quantity:
     @cached_property
     def formats(self) -> list[Format]:
         """Of each array of its points."""
-        cotangent = self.op.result_format(self.fmt) if self.check == "grad" else self.fmt
+        cotangent = self.op.result_format(self.fmt) if self.check == Check.GRAD else self.fmt
         return [*self.op.argument_formats(self.fmt), cotangent][: len(self.names)]
 
     @cached_property
     def result_format(self) -> Format:
-        return self.op.result_format(self.fmt) if self.check in ("forward", *FORWARD_MODE) else self.fmt
+        return (
+            self.op.result_format(self.fmt) if self.check == Check.FORWARD or self.check.is_forward_mode else self.fmt
+        )
 
     @property
     def is_complex(self) -> bool:
@@ -90,7 +95,7 @@ class Quantity:
         return value if len(self.wrt) < 2 else self._derive(value, self.wrt[0], derivatives.ONE)
 
     def _derive(self, formula: Expr, position: int, cotangent: Expr) -> Expr:
-        rule = derivatives.push_forward if self.check in FORWARD_MODE else derivatives.pull_back
+        rule = derivatives.push_forward if self.check.is_forward_mode else derivatives.pull_back
         return rule(formula, self.names[position], cotangent, is_complex=self.is_complex)
 
     @cached_property
@@ -102,8 +107,8 @@ class Quantity:
     @cached_property
     def _key(self) -> str:
         # On real numbers the two modes have one formula, and so share their references.
-        shares = self.check in FORWARD_MODE and self.wrt and not self.is_complex
-        return repr(replace(self, check="grad" if len(self.wrt) == 1 else "grad2") if shares else self)
+        shares = self.check.is_forward_mode and self.wrt and not self.is_complex
+        return repr(replace(self, check=Check.GRAD if len(self.wrt) == 1 else Check.GRAD2) if shares else self)
 
     @property
     def judges_signs(self) -> bool:
@@ -190,7 +195,7 @@ class Quantity:
         quick = np.isfinite(ieee(formula, arguments, self.fmt))
         doubtful = np.flatnonzero(defined & ~listed & ~quick)
         if doubtful.size:
-            value = replace(self, check="forward", wrt=())
+            value = replace(self, check=Check.FORWARD, wrt=())
             defined[doubtful] = value._value(subset(arguments, doubtful), ROUGH).known
         if self.is_complex:
             # A slope may jump where the value does not, as that of x**y by y does at y = 0.
@@ -250,7 +255,7 @@ class Quantity:
 
         def compute() -> list[Array]:
             total, finite = np.zeros(len(spacing)), all_finite(inputs)
-            for (position,) in self.op.derivatives("grad"):
+            for (position,) in self.op.derivatives(Check.GRAD):
                 if (name := self.names[position]) in self.op.exact_arguments:
                     continue
                 index = np.flatnonzero(finite & (inputs[name] != 0))

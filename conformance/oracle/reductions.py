@@ -14,6 +14,7 @@ from conformance.oracle.elementwise import CONDITION_CAP, Quantity
 from conformance.oracle.exact import Origin
 from conformance.oracle.settle import Effort
 from conformance.oracle.wide import ArrayReference, Method, Terms, WideNumbers, arithmetic, evaluate
+from conformance.results import Check
 
 # exp of this is zero in every format, and still quick to compute.
 FAR_BELOW = -5000.0
@@ -316,7 +317,7 @@ def sum_of(term: str, method: Method) -> Rule:
     op = Elementwise(formula=term)
 
     def derivative(v: Lanes, order: int) -> Array:
-        quantity = Quantity(op, FLOAT64, ("forward", "grad", "grad2")[order], (0,) * order)
+        quantity = Quantity(op, FLOAT64, (Check.FORWARD, Check.GRAD, Check.GRAD2)[order], (0,) * order)
         points = [v.floats, np.ones_like(v.floats)][: len(quantity.names)]
         exact = quantity.reference(points, Effort(mpmath=method.mpmath_only), cache=method.cache).exact
         value = v.numbers.lift(exact.hi) + v.numbers.lift(exact.lo) * FLOAT64.ulp(exact.hi)
@@ -376,7 +377,7 @@ def reference(
     fmt: Format,
     method: Method,
     *,
-    check: str = "forward",
+    check: Check = Check.FORWARD,
     cotangent: Array | None = None,
     runs: Array | None = None,
     correction: int = 0,
@@ -388,7 +389,7 @@ def reference(
         if cotangent is None:
             return rule.value(Lanes(numbers, floats, runs, correction))
         # These ops are real on the real line, so conj(f'(z)) is f'(conj(z)).
-        derivative, at = (rule.pull, floats.conj()) if check == "grad" else (rule.push, floats)
+        derivative, at = (rule.pull, floats.conj()) if check == Check.GRAD else (rule.push, floats)
         return derivative(Lanes(numbers, at, runs, correction), Lanes(numbers, cotangent))
 
     # A stand-in serves the outputs that a non-finite element leaves finite; IEEE arithmetic gives the rest.

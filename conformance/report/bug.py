@@ -9,16 +9,16 @@ from msgspec.structs import replace
 from conformance.report import overview, sizes
 from conformance.report.findings import at_mildest, code_name, fault_name, finding_rows, op_name, point_text
 from conformance.report.text import decimal, markdown, markdown_block, markdown_code, number
-from conformance.results import TOGETHER, Environment, Finding, Result, Scalar
+from conformance.results import TOGETHER, Check, Environment, Finding, Result, Scalar
 
 HANG_SECONDS = 60
 _PRINTS = re.compile(r"^( *)print\('got ', (.*)\)(?:\n *print\('want', .*\))?\s*\Z", re.MULTILINE)
 _OF_ONE_VALUE = ("accuracy", "nonfinite", "special", "signed_zero", "branch_cut")
-_QUANTITIES = {
-    "grad": "The gradient of ",
-    "jvp": "The forward-mode derivative of ",
-    "grad2": "The second derivative of ",
-    "jvp2": "The second forward-mode derivative of ",
+_QUANTITIES: dict[str, str] = {
+    Check.GRAD: "The gradient of ",
+    Check.JVP: "The forward-mode derivative of ",
+    Check.GRAD2: "The second derivative of ",
+    Check.JVP2: "The second forward-mode derivative of ",
 }
 _EXPECTATIONS = {
     **dict.fromkeys(("exception", "crash", "hang"), "The op is defined for this input, so the call should return."),
@@ -162,16 +162,16 @@ def _justification(result: Result, finding: Finding, environment: Environment) -
     sentences = [f"{name} is defined as {markdown_code(result.definition)}."] if result.definition else []
     if finding.kind in _EXPECTATIONS:
         return " ".join([*sentences, _EXPECTATIONS[finding.kind]])
-    quantity = "result" if result.check == "forward" else "derivative"
+    quantity = "result" if result.check == Check.FORWARD else "derivative"
     if result.compared:
         return f"`want` is the {quantity} of {name} when its operations are done in higher precision."
-    if finding.kind in ("special", "signed_zero", "branch_cut") and result.check == "forward":
+    if finding.kind in ("special", "signed_zero", "branch_cut") and result.check == Check.FORWARD:
         source = {"": "", "limits": " (the function's limits)"}.get(result.standard, f" ({result.standard})")
         rule = f"The rules for its special values{markdown(source)}"
         return " ".join([*sentences, f"{rule} fix the result at this input, the sign of a zero included."])
     sentences.append(f"`want` is the exact {quantity} at this very input, as the nearest {dtype}.")
     sentences.append("It was computed without the code under test" + _rechecked(result, finding, environment) + ".")
-    if result.check != "forward":
+    if result.check != Check.FORWARD:
         sentences.append("The derivative comes from the definition, not from finite differences.")
     return " ".join(sentences)
 

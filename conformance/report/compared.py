@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from conformance.report import diagnosed, sizes
 from conformance.report.text import amount, counted, listed, percent, scalar, shorten
-from conformance.results import ERROR_CAP, RATIO_EDGES, TOGETHER, Compared, ErrorMap, Finding, Result, Run
+from conformance.results import ERROR_CAP, RATIO_EDGES, TOGETHER, Check, Compared, ErrorMap, Finding, Result, Run
 
 Row = tuple[str, str]
 
@@ -29,7 +29,7 @@ def is_comparison(run: Run) -> bool:
 
 def quantity(result: Result) -> str:
     """`the output`, `output 1`, `the gradient of x`"""
-    if result.check == "grad":
+    if result.check == Check.GRAD:
         return f"the gradient of {result.params['wrt']}" if "wrt" in result.params else "the gradient"
     return f"output {result.params['output']}" if "output" in result.params else "the output"
 

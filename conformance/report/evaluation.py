@@ -6,7 +6,7 @@ from itertools import groupby
 from conformance.formats import Array, decimal, format_of, typed
 from conformance.judge.tally import BLIND
 from conformance.report.text import printable
-from conformance.results import params_text
+from conformance.results import Check, params_text
 from conformance.runner.evaluate import Evaluation
 
 
@@ -40,7 +40,7 @@ def evaluation_text(answers: Sequence[Evaluation], argument_names: Sequence[str]
     for heading, group in groupby(sorted(answers, key=_heading), _heading):
         members = list(group)
         first = members[0]
-        seed = "tangent" if first.result.check.startswith("jvp") else "cotangent"
+        seed = "tangent" if first.result.check in (Check.JVP, Check.JVP2) else "cotangent"
         rows = [(name, _value(value)) for name, value in zip([*argument_names, seed], first.inputs, strict=False)]
         want = "not judged: the op leaves this input open, or has no finite derivative here"
         if first.want is not None:

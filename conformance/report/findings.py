@@ -17,6 +17,7 @@ from conformance.results import (
     ERROR_CAP,
     SEVERITIES,
     TOGETHER,
+    Check,
     Environment,
     Exhaustive,
     Finding,
@@ -221,7 +222,7 @@ def _only_with(result: Result, finding: Finding) -> str:
 def _cotangent(result: Result, finding: Finding) -> str:
     if finding.cotangent is None or decimal(finding.cotangent, result.dtype) in ("1.0", "1.0+0.0j"):
         return ""
-    name = "tangent" if result.check.startswith("jvp") else "cotangent"
+    name = "tangent" if result.check in (Check.JVP, Check.JVP2) else "cotangent"
     return f"{name} {scalar(finding.cotangent, result.dtype)}"
 
 

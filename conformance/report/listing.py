@@ -8,6 +8,7 @@ from conformance.formats import FORMATS, in_groups
 from conformance.judge import derived
 from conformance.judge.profile import Profile
 from conformance.report.text import markdown, printable
+from conformance.results import Check
 
 
 def _dtypes(names: Iterable[str]) -> str:
@@ -27,7 +28,7 @@ def ops_text(ops: Sequence[Op]) -> str:
 def _budgets(op: Op, profile: Profile) -> list[str]:
     dtypes_by_budget: dict[str, list[str]] = {}
     for name in op.dtype_names:
-        budgets = profile.budgets(op, fmt := FORMATS[name], "forward")
+        budgets = profile.budgets(op, fmt := FORMATS[name], Check.FORWARD)
         reasons = (derived.why(each, fmt) if isinstance(op, ArrayFormula) else each.why for each in budgets)
         dtypes_by_budget.setdefault("; ".join(reasons) if fmt.inexact else "exact", []).append(name)
     if len(dtypes_by_budget) == 1:

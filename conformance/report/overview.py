@@ -11,7 +11,7 @@ from conformance.report import compared, ordinary
 from conformance.report.causes import Cause, by_cause
 from conformance.report.findings import gravity, op_name, standing, target_name
 from conformance.report.text import counted, shorten
-from conformance.results import BackendInfo, Finding, Result, Run, Status
+from conformance.results import BackendInfo, Check, Finding, Result, Run, Status
 
 STATUSES: tuple[Status, ...] = get_args(Status)
 _WORD = re.compile(r"(\w+)")
@@ -215,7 +215,7 @@ def conventions(run: Run) -> tuple[list[str], dict[tuple[str, str, str], dict[st
     in_float32 = {(r.op, r.check) for r in run.results if r.dtype == "float32" and r.conventions}
     found: dict[tuple[str, str, str], dict[str, dict[str, list[str]]]] = {}
     for result in run.results:
-        if result.check != "forward" and result.dtype != "float32" and (result.op, result.check) in in_float32:
+        if result.check != Check.FORWARD and result.dtype != "float32" and (result.op, result.check) in in_float32:
             continue
         for place, choice in result.conventions.items():
             row = found.setdefault((op_name(result), result.check, place), {})

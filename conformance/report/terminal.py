@@ -21,7 +21,7 @@ from conformance.report.findings import (
     sweep_rows,
 )
 from conformance.report.text import amount, columns, counted, listed, printable, printable_lines, shorten
-from conformance.results import Environment, Finding, Result, Run
+from conformance.results import Check, Environment, Finding, Result, Run
 
 IN_FULL = 4
 ON_ONE_LINE = 8
@@ -247,7 +247,7 @@ def _figures(run: Run) -> list[str]:
     if not any(map(compared.figures, run.results)):
         return []
     # Where there are too many, those stay that do not pass or that saw the least.
-    telling = sorted(run.results, key=lambda r: (r.check != "forward", r.status == "pass", -(r.resolution or 1)))
+    telling = sorted(run.results, key=lambda r: (r.check != Check.FORWARD, r.status == "pass", -(r.resolution or 1)))
     kept = {id(result) for result in telling[:RESULTS_LISTED]}
     rows = [[compared.label(r, run.results), r.status, *compared.figure_cells(r)] for r in run.results if id(r) in kept]
     lines = [*columns([["", "status", *compared.figure_names(run.results)], *rows], left=2)]
@@ -303,7 +303,7 @@ def _notes_compared(run: Run) -> list[str]:
     reasons = overview.not_judged_reasons(result for result in run.results if result.status != "unsupported")
     left_out = [f"{counted(count, 'value')}: {shorten(reason, 200)}" for reason, count in reasons.most_common(LISTED)]
     notes = [*compared.caveats(run.results)]
-    if all(result.backend == "torch" and result.check == "forward" for result in run.results):
+    if all(result.backend == "torch" and result.check == Check.FORWARD for result in run.results):
         notes.append("No gradient was checked; `requires_grad` or `--check grad` asks for them.")
     notes += _spared(run)
     if reasons:

@@ -11,6 +11,7 @@ from conformance.backends.protocol import Failure, NoGradient, Outcome, Values
 from conformance.families.case import Case, Context, Explainer, Outputs, Trial
 from conformance.judge.scored import Point, Scored
 from conformance.judge.tally import Tally
+from conformance.results import Check
 from conformance.runner.outcome import as_expected, cause_of, faults_of
 
 # How many calls may go into telling the inputs on which a kernel raises from the rest.
@@ -143,7 +144,7 @@ class CaseAttempt:
     def _require_gradients(self, trial: Trial, outcome: Values) -> None:
         """Code that silently leaves a gradient out trains wrongly. Code with none has none to offer, unless asked."""
         case, tally = self.case, self.tally
-        gives_some = case.check == "grad" and not all(isinstance(value, NoGradient) for value in outcome.arrays)
+        gives_some = case.check == Check.GRAD and not all(isinstance(value, NoGradient) for value in outcome.arrays)
         if not gives_some and case.check not in self.context.settings.asked.checks:
             return
         for wrt, value in zip(trial.call.wrt, outcome.arrays, strict=True):

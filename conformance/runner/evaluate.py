@@ -14,7 +14,7 @@ from conformance.inputs.layouts import BROADCASTS, IN_ANY_SHAPE, LAYOUTS, Arrang
 from conformance.judge.scored import Scored
 from conformance.judge.tally import BLIND
 from conformance.oracle.elementwise import Quantity
-from conformance.results import Result
+from conformance.results import Check, Result
 from conformance.runner.attempt import CaseAttempt
 from conformance.runner.executor import Executor
 
@@ -67,11 +67,11 @@ def answers(case: Case, question: PointQuestion, executor: Executor) -> Iterator
         yield _cast(case, question, executor)
         return
     derivatives = case.op.derivatives(case.check)
-    if question.wrt is not None and case.check != "forward":
+    if question.wrt is not None and case.check != Check.FORWARD:
         wrt = tuple(sorted((question.wrt * 2)[: len(derivatives[0])]))
         if wrt not in derivatives:
             raise UsageError(
-                f"--wrt counts from 0, and {case.op.name} has {[d[0] for d in case.op.derivatives('grad')]}"
+                f"--wrt counts from 0, and {case.op.name} has {[d[0] for d in case.op.derivatives(Check.GRAD)]}"
             )
         derivatives = [wrt]
     for wrt in derivatives:

@@ -21,9 +21,9 @@ from conformance.formats import FORMATS, Format, expand_dtypes
 from conformance.isolation.messages import request
 from conformance.isolation.remote import RemoteBackend
 from conformance.program.formula import syntax_tree
-from conformance.results import CHECKS, Params, params_text
+from conformance.results import CHECKS, Check, Params, params_text
 
-DEFAULT_CHECKS = ("forward", "grad")
+DEFAULT_CHECKS = (Check.FORWARD, Check.GRAD)
 LISTED = 6
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from conformance.backends.protocol import Call, Replay
 from conformance.formats import FORMATS, is_one_value_repeated
-from conformance.results import Result
+from conformance.results import Check, Result
 
 Question = Call | Replay  # the second asks for a reproducer
 
@@ -26,6 +26,7 @@ _BUILDERS = {
     "msgspec._core": ("_rebuild",),
     "msgspec._utils": ("rebuild",),
     "builtins": ("complex",),
+    "conformance.results": ("Check",),
 }
 
 
@@ -94,6 +95,8 @@ class _Compact(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value) is np.ndarray and is_one_value_repeated(value):
             return np.broadcast_to, (value.flat[:1], value.shape)
+        if isinstance(value, Check):  # Some Pythons pickle a member through `getattr`, which `loads` refuses.
+            return Check, (value.value,)
         return NotImplemented
 
 

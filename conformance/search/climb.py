@@ -25,7 +25,7 @@ from conformance.judge.scored import Scored
 from conformance.judge.scores import CORRECTLY_ROUNDED, KIND
 from conformance.judge.tally import Tally
 from conformance.oracle.elementwise import Quantity
-from conformance.results import SEVERITIES, Finding
+from conformance.results import SEVERITIES, Check, Finding
 from conformance.runner.attempt import CaseAttempt
 from conformance.runner.outcome import faults_of
 from conformance.search.scan import POINTS, Scanner, can_scan
@@ -246,7 +246,7 @@ class Climber:
     def _trial(self, rows: Array, length: int | None = None) -> Trial:
         op, fmt, check = self.space.op, self.case.fmt, self.case.check
         cotangent_format = Quantity(op, fmt, check, op.derivatives(check)[0]).formats[-1]
-        cotangent = None if check == "forward" else np.ones(len(rows), cotangent_format.dtype)
+        cotangent = None if check == Check.FORWARD else np.ones(len(rows), cotangent_format.dtype)
         arrangement = arrange("vector", self.space.arguments(rows), cotangent, length)
         return ElementwiseTrial(self.case, self.context, arrangement, every_budget=False).as_variant()
 

@@ -8,7 +8,7 @@ import msgspec
 from conformance.families.case import Case, Settings
 from conformance.files import Record
 from conformance.formats import Format, format_of
-from conformance.results import REVISION
+from conformance.results import REVISION, Check
 from conformance.sweep.provenance import digest
 
 # A sweep judges each point alone, and these belong to the tests of many points together.
@@ -39,7 +39,7 @@ def _is_conditioned(case: Case, terms: Conditions) -> bool:
 # Revision -> whether it judges a case's points otherwise than the one before. One that is missing may change any.
 _CHANGES: dict[int, Callable[[Case, Conditions], bool]] = {
     2: _is_conditioned,
-    3: lambda case, _: case.check != "forward",
+    3: lambda case, _: case.check != Check.FORWARD,
     4: lambda case, _: False,
 }
 
@@ -76,7 +76,7 @@ def change(case: Case, then: Conditions, now: Conditions) -> str | None:
 
 def judged_format(case: Case) -> Format:
     """The dtype that chooses the budgets."""
-    return format_of(case.params["dtype"]) if case.op.family == "cast" and case.check == "forward" else case.fmt
+    return format_of(case.params["dtype"]) if case.op.family == "cast" and case.check == Check.FORWARD else case.fmt
 
 
 def given_keys(record: msgspec.Struct) -> dict[str, Any]:

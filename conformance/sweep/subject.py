@@ -34,6 +34,7 @@ from conformance.oracle.special_values import all_finite, special_values
 from conformance.program import derivatives
 from conformance.program.formula import substitute
 from conformance.program.graph import Expr, argument, node, number
+from conformance.results import Check
 from conformance.runner.outcome import faults_of, spoil_the_values
 from conformance.sweep.domain import Domain, can_sweep
 from conformance.sweep.estimate import QuickEstimate
@@ -131,13 +132,13 @@ class ElementwiseSubject(Subject):
         self.quantity, self.fmt, self.budgets = judge.quantity, judge.fmt, judge.budgets
         self.wrts = [each.quantity.wrt for each in self.judges]
         self.limits, self.direction = properties.result_limits(judge), properties.direction(judge)
-        is_plain = case.check == "forward" and case.fmt.kind == "float"
+        is_plain = case.check == Check.FORWARD and case.fmt.kind == "float"
         self._quick = QuickValues(self.op, case.fmt) if is_plain else None
         self.is_exact_in_float64 = self._quick is not None and self._quick.is_exact
 
     def points(self, args: Points) -> list[Array]:
         """A derivative is taken with a cotangent of 1."""
-        return list(args) if self.case.check == "forward" else [*args, np.ones(len(args[0]), self.case.fmt.dtype)]
+        return list(args) if self.case.check == Check.FORWARD else [*args, np.ones(len(args[0]), self.case.fmt.dtype)]
 
     def _trial(self, args: Points) -> ElementwiseTrial:
         cotangent = next(iter(self.points(args)[len(args) :]), None)
@@ -153,7 +154,7 @@ class ElementwiseSubject(Subject):
         return self._trial(args).culprit(kind)
 
     def barred(self, args: Points) -> Array | None:
-        forward = replace(self.quantity, check="forward", wrt=())
+        forward = replace(self.quantity, check=Check.FORWARD, wrt=())
         found = [~forward.holds(self.op.within, args)] if self.op.within else []
         if self.op.integer_open and not self.case.fmt.inexact:
             found.append(forward.holds(self.op.integer_open, args))
@@ -192,7 +193,7 @@ class ElementwiseSubject(Subject):
     @property
     def _kinks(self) -> list[float]:
         """The judge has rules of its own for a derivative next to the table's points."""
-        return [at for at in self.op.points if at and math.isfinite(at) and self.case.check != "forward"]
+        return [at for at in self.op.points if at and math.isfinite(at) and self.case.check != Check.FORWARD]
 
     def formulas(self) -> list[Expr]:
         op = self.op
@@ -241,7 +242,7 @@ class CastSubject(Subject):
     def __init__(self, case: Case, context: Context) -> None:
         super().__init__(case, context)
         self.target = format_of(case.params["dtype"])
-        self.is_forward = case.check == "forward"
+        self.is_forward = case.check == Check.FORWARD
         self.fmt = self.target if self.is_forward else case.fmt
         self.wrts = [() if self.is_forward else (0,)]
         self.budgets = [context.settings.profile.budget(case.op, self.fmt, case.check)]

@@ -21,6 +21,7 @@ from conformance.program.arrays.node import Node, placeholder
 from conformance.program.arrays.reverse import pull_back
 from conformance.program.arrays.wide.balls import balls_of
 from conformance.program.arrays.wide.doubled import Doubled
+from conformance.results import Check
 
 # In units of the evaluation's eps, times the size of the element, of its terms, and of the mean element.
 LIMIT = 16
@@ -61,7 +62,7 @@ class Claim:
 class EntrySample:
     """An entry at one set of arguments."""
 
-    def __init__(self, entry: Entry, kind: Kind, checks: Collection[str], points: int, seed: int) -> None:
+    def __init__(self, entry: Entry, kind: Kind, checks: Collection[Check], points: int, seed: int) -> None:
         self.entry, self.kind, self.checks = entry, kind, [check for check in entry.checks if check in checks]
         self._draws = Draws(seed, zlib.crc32(entry.name.encode()))
         points = max(points // entry.thinning, 2)
@@ -97,14 +98,14 @@ class EntrySample:
         cotangent = placeholder(output.shape, output.fmt)
         inputs = dict(zip(nodes, self.arguments, strict=True)) | {cotangent: self.cotangent}
         inputs |= {tangents[at]: self.tangents[at] for at in self.wrt}
-        claims = [Claim("forward", output, self.value, 0.0)] if "forward" in self.checks else []
+        claims = [Claim(Check.FORWARD, output, self.value, 0.0)] if Check.FORWARD in self.checks else []
         # The rules take other paths when only some of the operands move.
         for moving in [[at] for at in self.wrt] + ([self.wrt] if len(self.wrt) > 1 else []):
-            if "jvp" in self.checks:
+            if Check.JVP in self.checks:
                 (pushed,) = push_forward([output], {nodes[at]: tangents[at] for at in moving})
                 want = reduce(operator.add, (self.pushed[at] for at in moving))
                 claims.append(Claim(f"jvp by {_arguments(moving)}", pushed, want))
-            if "grad" in self.checks:
+            if Check.GRAD in self.checks:
                 pulled = pull_back([(output, cotangent)], [nodes[at] for at in moving])
                 for at, gradient in zip(moving, pulled, strict=True):
                     among = " among others" if len(moving) > 1 else ""

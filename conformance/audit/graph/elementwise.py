@@ -14,6 +14,7 @@ from conformance.audit.graph.entry import BOTH, EVERY, INTEGER, ORDERED, REAL, D
 from conformance.formats import FORMATS, Array, Kind
 from conformance.program.arrays import formulas
 from conformance.program.arrays.node import Node, apply, cast, make, stop_gradient, where
+from conformance.results import Check
 
 Definition = Callable[..., Any]
 
@@ -130,7 +131,7 @@ _SPECIAL = [
     op("gammaincc", lambda a, x: 1 - mp.gammainc(a, 0, x, regularized=True), REAL, ORDER, POSITIVE),
     op("expi", mp.ei, REAL, Drawn(low=0.5, high=4)),
     op("spence", lambda x: mp.re(mp.polylog(2, 1 - x)), REAL, Drawn(low=0.3, high=1.7)),
-    *(replace(entry, checks=("forward",)) for entry in _WITHOUT_SLOPES),
+    *(replace(entry, checks=(Check.FORWARD,)) for entry in _WITHOUT_SLOPES),
     *(op(f"i{n}", partial(mp.besseli, n)) for n in (0, 1)),
     *(op(f"j{n}", partial(mp.besselj, n)) for n in (0, 1)),
     *(op(f"y{n}", partial(mp.bessely, n), REAL, POSITIVE) for n in (0, 1)),

@@ -9,6 +9,7 @@ from conformance.formats import FLOAT64, Array, Format, Kind, join
 from conformance.inputs.draws import Draws
 from conformance.program.arrays.node import Node
 from conformance.program.arrays.strides import Shape
+from conformance.results import Check
 
 REAL: tuple[Kind, ...] = ("float",)
 BOTH: tuple[Kind, ...] = ("float", "complex")
@@ -51,7 +52,7 @@ class Entry:
     kinds: tuple[Kind, ...] = REAL
     # Where the derivative is a convention, as through `stop_gradient`: a function that has that derivative.
     differentiates_as: Callable[..., Any] | None = None
-    checks: tuple[str, ...] = ("forward", "jvp", "grad")
+    checks: tuple[Check, ...] = (Check.FORWARD, Check.JVP, Check.GRAD)
     tangent_format: Format = FLOAT64  # holds the tangents and cotangents, for an operation that would round them
     is_pointwise: bool = False  # `define` takes one element of each argument
     thinning: int = 1  # a costly definition gets this many times fewer points

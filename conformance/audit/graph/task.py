@@ -11,6 +11,7 @@ from conformance.audit.graph.check import EVALUATIONS, EntrySample
 from conformance.audit.graph.entry import Entry
 from conformance.families.case import Case
 from conformance.formats import Kind
+from conformance.results import Check
 
 GROUPS: dict[str, Sequence[Entry]] = {
     "arithmetic": elementwise.ARITHMETIC,
@@ -34,7 +35,7 @@ _THINNING = 4
 class GraphAudit:
     name: str  # of GROUPS
     kinds: tuple[Kind, ...]
-    checks: tuple[str, ...]
+    checks: tuple[Check, ...]
     points: int
     seed: int = 0
 

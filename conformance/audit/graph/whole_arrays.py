@@ -15,6 +15,7 @@ from conformance.formats import Kind
 from conformance.program.arrays import formulas, moving, reducing
 from conformance.program.arrays.node import Node, apply, make, stop_gradient, where
 from conformance.program.arrays.strides import Shape, Strides
+from conformance.results import Check
 
 VECTOR, MATRIX, CUBE = shaped(12), shaped(3, 5), shaped(2, 3, 3)
 # Indices repeat, count from the end, and broadcast against each other.
@@ -248,8 +249,9 @@ def _rolled_by_the_library(x: Node, shift: int = 1) -> Node:
 # These call the user's code or a library's, which gives them no forward derivative.
 # fmt: off
 CALLS = [
-    Entry("own_gradient", _with_own_gradient, lambda x: x * x, (shaped(3),), checks=("forward", "grad"),
+    Entry("own_gradient", _with_own_gradient, lambda x: x * x, (shaped(3),), checks=(Check.FORWARD, Check.GRAD),
           differentiates_as=partial(plain.each, mp.sin)),
-    Entry("library", _rolled_by_the_library, lambda x: x[[2, 0, 1]], (shaped(3),), BOTH, checks=("forward", "grad")),
+    Entry("library", _rolled_by_the_library, lambda x: x[[2, 0, 1]], (shaped(3),), BOTH,
+          checks=(Check.FORWARD, Check.GRAD)),
 ]
 # fmt: on

@@ -13,7 +13,7 @@ from conformance.files import FrozenRecord
 from conformance.judge.baselines.entries import BaselineEntry, entries_for, in_order, with_notes_of
 from conformance.judge.baselines.regression import BY_SIZE, regression
 from conformance.judge.baselines.scopes import covers, in_words, same_points
-from conformance.results import CHECKS, REVISION, Result, Run, Scope, params_text
+from conformance.results import CHECKS, REVISION, Check, Result, Run, Scope, params_text
 
 # The first revision whose baselines list what was judged.
 LISTS_JUDGED = 2
@@ -31,7 +31,7 @@ class Recording(FrozenRecord, kw_only=True, frozen=True):
     cpu: str = ""
     seed: int = 0
     profile: str = "default"
-    checks: tuple[str, ...] = ("forward", "grad", "jvp", "grad2")  # where a file names none
+    checks: tuple[str, ...] = (Check.FORWARD, Check.GRAD, Check.JVP, Check.GRAD2)  # where a file names none
     revision: int = 1  # the oldest that any case was recorded by
     scope: Scope = Scope()
 

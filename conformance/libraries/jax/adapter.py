@@ -18,7 +18,7 @@ from conformance.errors import UsageError
 from conformance.formats import Array
 from conformance.libraries.jax.array_spellings import SPELLINGS
 from conformance.libraries.jax.program_cache import keep_programs
-from conformance.results import CHECKS
+from conformance.results import CHECKS, Check
 
 # Each takes over a megabyte, and those of single primitives serve many ops.
 _MAX_EXECUTABLES = 400
@@ -56,14 +56,14 @@ VOCABULARY = Vocabulary(
     constant="jnp.asarray({value}, {like}.dtype)",
 )
 
-STEPS = {
-    "grad": "jax.vjp(lambda {i}: f({args}), {i})[1](seed)[0]",
-    "jvp": "jax.jvp(lambda {i}: f({args}), [{i}], [seed])[1]",
-    "grad2": """def slope({args}):
+STEPS: dict[str, str] = {
+    Check.GRAD: "jax.vjp(lambda {i}: f({args}), {i})[1](seed)[0]",
+    Check.JVP: "jax.jvp(lambda {i}: f({args}), [{i}], [seed])[1]",
+    Check.GRAD2: """def slope({args}):
     value, pull_back = jax.vjp(lambda {i}: f({args}), {i})
     return pull_back(jnp.ones_like(value))[0].conj()
 jax.vjp(lambda {j}: slope({args}), {j})[1](seed)[0]""",
-    "jvp2": """def slope({args}):
+    Check.JVP2: """def slope({args}):
     return jax.jvp(lambda {i}: f({args}), [{i}], [jnp.ones_like({i})])[1]
 jax.jvp(lambda {j}: slope({args}), [{j}], [seed])[1]""",
 }

@@ -15,7 +15,7 @@ from conformance.backends.spelling import Site, Unsupported, Vocabulary, of_rank
 from conformance.errors import UsageError
 from conformance.formats import FORMATS, Array
 from conformance.libraries.mlx.array_spellings import SPELLINGS
-from conformance.results import CHECKS
+from conformance.results import CHECKS, Check
 
 
 def _vecdot(site: Site) -> str:
@@ -57,13 +57,13 @@ VOCABULARY = Vocabulary(
     channels_last="mx.moveaxis(mx.contiguous(mx.moveaxis({0}, 1, -1)), -1, 1)",
 )
 
-STEPS = {
-    "grad": "mx.vjp(lambda {i}: f({args}), [{i}], [seed])[1][0]",
-    "jvp": "mx.jvp(lambda {i}: f({args}), [{i}], [seed])[1][0]",
-    "grad2": """def slope({args}):
+STEPS: dict[str, str] = {
+    Check.GRAD: "mx.vjp(lambda {i}: f({args}), [{i}], [seed])[1][0]",
+    Check.JVP: "mx.jvp(lambda {i}: f({args}), [{i}], [seed])[1][0]",
+    Check.GRAD2: """def slope({args}):
     return mx.vjp(lambda {i}: f({args}), [{i}], [mx.ones_like(f({args}))])[1][0]
 mx.vjp(lambda {j}: slope({args}), [{j}], [seed])[1][0]""",
-    "jvp2": """def slope({args}):
+    Check.JVP2: """def slope({args}):
     return mx.jvp(lambda {i}: f({args}), [{i}], [mx.ones_like({i})])[1][0]
 mx.jvp(lambda {j}: slope({args}), [{j}], [seed])[1][0]""",
 }

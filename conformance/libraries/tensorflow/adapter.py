@@ -16,24 +16,24 @@ from conformance.backends.spelling import Unsupported
 from conformance.errors import UsageError
 from conformance.formats import Array
 from conformance.libraries.tensorflow.vocabulary import VOCABULARY
-from conformance.results import CHECKS
+from conformance.results import CHECKS, Check
 
-STEPS = {
-    "grad": """with tf.GradientTape() as tape:
+STEPS: dict[str, str] = {
+    Check.GRAD: """with tf.GradientTape() as tape:
     tape.watch({i})
     value = f({args})
 tape.gradient(value, {i}, seed)""",
-    "jvp": """with tf.autodiff.ForwardAccumulator({i}, seed) as accumulator:
+    Check.JVP: """with tf.autodiff.ForwardAccumulator({i}, seed) as accumulator:
     value = f({args})
 accumulator.jvp(value)""",
-    "grad2": """with tf.GradientTape() as outer:
+    Check.GRAD2: """with tf.GradientTape() as outer:
     outer.watch({j})
     with tf.GradientTape() as inner:
         inner.watch({i})
         value = f({args})
     slope = tf.convert_to_tensor(inner.gradient(value, {i}, tf.ones_like(value)))
 outer.gradient(slope, {j}, seed)""",
-    "jvp2": """with tf.autodiff.ForwardAccumulator({j}, seed) as outer:
+    Check.JVP2: """with tf.autodiff.ForwardAccumulator({j}, seed) as outer:
     with tf.autodiff.ForwardAccumulator({i}, tf.ones_like({i})) as inner:
         value = f({args})
     slope = inner.jvp(value)

@@ -22,6 +22,7 @@ from conformance.backends.spelling import Unsupported
 from conformance.errors import UsageError
 from conformance.libraries.torch.adapter.eager import Torch, pull_back
 from conformance.libraries.torch.adapter.vmap import STEPS, functional
+from conformance.results import Check
 
 _COMPILE = "torch.compile({0}, fullgraph=True)"
 _SMALL = 2048  # elements
@@ -42,7 +43,7 @@ class _Slot:
         return max(int(tensor.numel()) for tensor in self.ones)
 
     def ready(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        leaves = [i for (i,) in self.form.wrt] if self.form.check == "grad" else []
+        leaves = [i for (i,) in self.form.wrt] if self.form.check == Check.GRAD else []
         return [tensor.detach().requires_grad_(i in leaves) for i, tensor in enumerate(inputs)]
 
 
@@ -56,7 +57,7 @@ class _Graph:
         whole = eval(f"lambda inputs: ([{calls}], torch.compiler.is_compiling())", scope)
         self._compiled = torch.compile(whole, fullgraph=True, dynamic=False)
         # Running is what compiles, and a backward pass is compiled when it is first needed.
-        last = max(range(len(slots)), key=lambda i: slots[i].form.check == "grad" and any(slots[i].exists))
+        last = max(range(len(slots)), key=lambda i: slots[i].form.check == Check.GRAD and any(slots[i].exists))
         self.run(last, slots[last].ones)
 
     def run(self, position: int, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -66,7 +67,7 @@ class _Graph:
         if not compiled:
             raise Unsupported("torch.compile is switched off, and ran the op in eager mode")
         values = results[position]
-        if slot.form.check == "grad":
+        if slot.form.check == Check.GRAD:
             gradients = pull_back(values[0], [inputs[i] for (i,) in slot.form.wrt], inputs[-1])
             return [value if exists else None for value, exists in zip(gradients, slot.exists, strict=True)]
         found = iter(values)
@@ -119,10 +120,10 @@ class TorchCompile(Torch):
         """Raises what eager mode raises, so that no refusal costs a compilation."""
         eager, ones = Torch.stage(self, form), _ones(inputs)
         try:
-            known = eager(ones, None) if form.check == "forward" else eager(ones[:-1], ones[-1])
+            known = eager(ones, None) if form.check == Check.FORWARD else eager(ones[:-1], ones[-1])
         except RuntimeError as error:
             # Eager mode checks that a Python scalar fits the dtype. Compiled code may not, and then has a value.
-            if form.check != "forward" or "without overflow" not in str(error):
+            if form.check != Check.FORWARD or "without overflow" not in str(error):
                 raise
             known = ones[:1]
         if any(tensor is not None and tensor.is_complex() for tensor in [*inputs, *known]):
@@ -132,10 +133,10 @@ class TorchCompile(Torch):
 
     def _traced(self, form: CallForm, exists: Sequence[bool]) -> Function:
         f = self.builder.evaluate(form.source)
-        if form.check == "forward":
+        if form.check == Check.FORWARD:
             return f if form.several else lambda *args: [f(*args)]
         first = (lambda *args: f(*args)[0]) if form.several else f
-        if form.check == "grad":
+        if form.check == Check.GRAD:
             return lambda *inputs: [first(*inputs[:-1])]
         # A compiled graph has no forward mode and no second backward pass, so these are traced with the op.
         wrt = [by for by, found in zip(form.wrt, exists, strict=True) if found]
@@ -172,10 +173,10 @@ class TorchCompile(Torch):
         return compiled
 
     def script(self, check: str) -> Script:
-        if check != "grad":
+        if check != Check.GRAD:
             return Script(self.put_source, STEPS, setup=self.setup_source, mode=_COMPILE)
         steps = f"{{i}}.requires_grad_()\ntorch.autograd.grad({_COMPILE.format('f')}({{args}}), {{i}}, seed)[0]"
-        return Script(self.put_source, {"grad": steps}, setup=self.setup_source)
+        return Script(self.put_source, {Check.GRAD: steps}, setup=self.setup_source)
 
 
 def _key(form: CallForm, inputs: Sequence[Tensor]) -> Key:

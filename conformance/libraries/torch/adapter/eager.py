@@ -26,7 +26,7 @@ from conformance.backends.spelling import (
 from conformance.errors import UsageError
 from conformance.formats import FORMATS, GROUPS, Array, name_of
 from conformance.libraries.torch.array_spellings import SPELLINGS
-from conformance.results import CHECKS
+from conformance.results import CHECKS, Check
 
 # NumPy cannot hand these over, so their bits travel as integers.
 _BY_BITS = (*GROUPS["small"], "bfloat16")
@@ -134,17 +134,17 @@ VOCABULARY = Vocabulary(
     channels_last="{0}.movedim(1, -1).contiguous().movedim(-1, 1)",
 )
 
-STEPS = {
-    "grad": "{i}.requires_grad_()\ntorch.autograd.grad(f({args}), {i}, seed)[0]",
-    "jvp": """with torch.autograd.forward_ad.dual_level():
+STEPS: dict[str, str] = {
+    Check.GRAD: "{i}.requires_grad_()\ntorch.autograd.grad(f({args}), {i}, seed)[0]",
+    Check.JVP: """with torch.autograd.forward_ad.dual_level():
     {i} = torch.autograd.forward_ad.make_dual({i}, seed)
     tangent = torch.autograd.forward_ad.unpack_dual(f({args})).tangent
 tangent""",
-    "grad2": """{i}.requires_grad_(), {j}.requires_grad_()
+    Check.GRAD2: """{i}.requires_grad_(), {j}.requires_grad_()
 value = f({args})
 (slope,) = torch.autograd.grad(value, {i}, torch.ones_like(value), create_graph=True)
 torch.autograd.grad(slope, {j}, seed)[0]""",
-    "jvp2": """def slope({args}):
+    Check.JVP2: """def slope({args}):
     return torch.func.jvp(lambda {i}: f({args}), ({i},), (torch.ones_like({i}),))[1]
 torch.func.jvp(lambda {j}: slope({args}), ({j},), (seed,))[1]""",
 }

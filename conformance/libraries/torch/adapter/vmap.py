@@ -8,31 +8,35 @@ from conformance.backends.base import CallForm, Function, Staged, Tensor, functi
 from conformance.backends.reproducer import Script
 from conformance.libraries.torch.adapter import eager
 from conformance.libraries.torch.adapter.eager import Torch
+from conformance.results import Check
 
-STEPS = {
-    "grad": "torch.func.vjp(lambda {i}: f({args}), {i})[1](seed)[0]",
-    "jvp": "torch.func.jvp(lambda {i}: f({args}), ({i},), (seed,))[1]",
-    "grad2": """def slope({args}):
+STEPS: dict[str, str] = {
+    Check.GRAD: "torch.func.vjp(lambda {i}: f({args}), {i})[1](seed)[0]",
+    Check.JVP: "torch.func.jvp(lambda {i}: f({args}), ({i},), (seed,))[1]",
+    Check.GRAD2: """def slope({args}):
     value, pull_back = torch.func.vjp(lambda {i}: f({args}), {i})
     return pull_back(torch.ones_like(value))[0]
 torch.func.vjp(lambda {j}: slope({args}), {j})[1](seed)[0]""",
-    "jvp2": eager.STEPS["jvp2"],
+    Check.JVP2: eager.STEPS[Check.JVP2],
 }
 
 
-def functional(f: Function, check: str, wrt: Sequence[tuple[int, ...]]) -> Staged:
+def functional(f: Function, check: Check, wrt: Sequence[tuple[int, ...]]) -> Staged:
     """The derivatives of `f` by `torch.func`, which gives zeros where autograd would give none."""
 
     def pulled_back(g: Function, args: Sequence[Tensor], by: int, cotangent: Tensor | None) -> Tensor:
         value, pull_back = torch.func.vjp(function_of(g, args, [by]), args[by])
         return pull_back(torch.ones_like(value) if cotangent is None else cotangent)[0]
 
+    # Out here, so that `torch.compile` has no enum to trace.
+    is_jvp, is_jvp2, is_grad = check == Check.JVP, check == Check.JVP2, check == Check.GRAD
+
     def derivative(args: Sequence[Tensor], by: tuple[int, ...], cotangent: Tensor) -> Tensor:
-        if check == "jvp":
+        if is_jvp:
             return torch.func.jvp(function_of(f, args, by), (args[by[0]],), (cotangent,))[1]
-        if check == "jvp2":
+        if is_jvp2:
             return eager.push_forward_twice(f, args, by[0], by[1], cotangent)
-        if check == "grad":
+        if is_grad:
             return pulled_back(f, args, by[0], cotangent)
         return pulled_back(lambda *inner: pulled_back(f, inner, by[0], None), args, by[1], cotangent)
 
@@ -49,7 +53,7 @@ class TorchVmap(Torch):
         outputs = self.outputs(form)
 
         def mapped(args: Sequence[Tensor], cotangent: Tensor) -> Sequence[Tensor]:
-            if form.check == "forward":
+            if form.check == Check.FORWARD:
                 return list(torch.func.vmap(outputs)(*args))
             # Eager autograd tells which derivatives exist.
             known = plain([arg[0].clone() for arg in args], cotangent[0])
