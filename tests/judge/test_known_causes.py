@@ -132,8 +132,13 @@ def test_recording_keeps_every_cause_and_its_notes():
     assert recorded(case(op="cos"), causes=[CAUSE], cpu_path="AVX512")[0] == CAUSE
     (wider,) = recorded(case(remoteness=9.0, dtype="float64"), causes=[EXTREME])
     assert wider == replace(EXTREME, dtypes="float32 float64")
-    (wider,) = recorded(case(mode="vmap"), causes=[replace(CAUSE, modes="jit")])
-    assert wider == replace(CAUSE, modes="jit vmap")
+    (wider,) = recorded(case(remoteness=9.0, mode="vmap"), causes=[replace(EXTREME, modes="jit")])
+    assert wider == replace(EXTREME, modes="jit vmap")
+
+
+def test_a_grave_fault_never_takes_over_a_reason():
+    for other in (case(mode="vmap"), case(mode="jit", dtype="float64")):
+        assert [cause.reason for cause in recorded(other, causes=[replace(CAUSE, modes="jit")])] == [CAUSE.reason, ""]
 
 
 def test_the_command_writes_a_file_and_asks_for_reasons(tmp_path):

@@ -53,9 +53,11 @@ def extended(causes: Sequence[KnownCause], sightings: Iterable[Sighting]) -> lis
     # A cause also covers milder symptoms, other modes and other forms, so those that cover most are added first.
     for _, alike in sorted(_grouped(sightings).items()):
         known = KnownFaults(cause for cause in causes if cause.kind == alike[0].symptom.kind)
-        if unlisted := [each for each in alike if not known.explaining(each.result, each.symptom)]:
-            for group in _exactly(unlisted) if unlisted[0].symptom.is_grave else [unlisted]:
-                _add(_cause_of(group), causes)
+        unlisted = [each for each in alike if not known.explaining(each.result, each.symptom)]
+        if alike[0].symptom.is_grave:  # It never joins another, whose reason was not checked for it.
+            causes += map(_cause_of, _exactly(unlisted))
+        elif unlisted:
+            _widen_or_add(_cause_of(unlisted), causes)
     return causes
 
 
@@ -114,15 +116,15 @@ def _witness(rerun: str) -> str:
     return shlex.join(words)
 
 
-def _add(new: KnownCause, causes: list[KnownCause]) -> None:
-    """It joins a cause that differs from it only in its modes, or if it is not grave, in its dtypes and checks."""
+def _widen_or_add(new: KnownCause, causes: list[KnownCause]) -> None:
+    """It joins a cause that differs from it only in its modes, or only in its dtypes and checks."""
     for at, old in enumerate(causes):
         if (old.ops, old.kind, old.severity, old.inputs) != (new.ops, new.kind, new.severity, new.inputs):
             continue
-        if (old.dtypes, old.checks) == (new.dtypes, new.checks):
+        if (old.dtypes, old.checks) == (new.dtypes, new.checks) and new.modes != "eager":
             causes[at] = replace(old, modes=f"{old.modes} {new.modes}")
             return
-        if old.modes == new.modes and not new.is_grave:
+        if old.modes == new.modes:
             dtypes = " ".join(in_groups(dtype_names(old.dtypes) | dtype_names(new.dtypes)))
             causes[at] = replace(old, dtypes=dtypes, checks=_in_order({*old.checks.split(), *new.checks.split()}))
             return
