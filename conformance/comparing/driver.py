@@ -21,7 +21,7 @@ from conformance.inputs import harder
 from conformance.inputs.harder import ALL_ZERO, EXAMPLE, OTHER_COTANGENTS, ZERO_ROWS, Variant, Varied
 from conformance.judge.baselines.gate import Gate
 from conformance.judge.compared import patterns
-from conformance.program.arrays.operations import NoValue
+from conformance.program.arrays.node import NoValue
 from conformance.results import REVISION, BackendInfo, Check, Result, Run
 from conformance.runner.session import environment
 

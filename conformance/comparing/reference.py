@@ -16,10 +16,8 @@ from conformance.inputs.harder import cotangent
 from conformance.libraries.caller import LEFT_IN, Function, FunctionCall
 from conformance.oracle.rounding.noise import Noise
 from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Model
-from conformance.oracle.rounding.sites import ORDERINGS
 from conformance.program.arrays.moving import full
 from conformance.program.arrays.node import Node, in_order, placeholder, stop_gradient
-from conformance.program.arrays.operations import MOVES
 from conformance.program.arrays.reverse import pull_back
 from conformance.results import Check
 from conformance.tracing.trace import Guard, Trace, first_of_the_users
@@ -105,7 +103,7 @@ class TracedReference:
             ]
         self.model = Model(self.with_outputs(outputs), outputs)
         require_room(self.model.program)
-        self.picks_indices = any(node.op in ORDERINGS and node.is_variable for node in in_order(outputs))
+        self.picks_indices = any(node.operation.orders and node.is_variable for node in in_order(outputs))
 
     def with_outputs(self, outputs: Sequence[Node]) -> list[Node]:
         """The node of each quantity, if the function's outputs were these."""
@@ -131,7 +129,7 @@ class TracedReference:
     def fills_with_nan(self, quantity: ComparedQuantity) -> bool:
         """Whether an output's last step chooses NaN for some elements, as `masked_fill` may."""
         node = self.model.program.outputs[self.quantities.index(quantity)]
-        while node.op in (*MOVES, "cast") and len(node.operands) == 1:
+        while (node.operation.moves or node.op == "cast") and len(node.operands) == 1:
             node = node.operands[0]
         sides = [source for side in node.operands[1:] if not side.is_variable for source in in_order([side])]
         return node.op == "where" and any(x.op == "constant" and np.isnan(x.params["value"]).any() for x in sides)

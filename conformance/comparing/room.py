@@ -12,8 +12,6 @@ from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.node import Node
 from conformance.program.arrays.schedule import schedule
 
-# They share the memory of their operand.
-_VIEWS = ("reshape", "transpose", "broadcast", "strided")
 # For each output: its truth, two measures of the noise, a noise run, the kernel's answer and its errors.
 _COPIES_OF_AN_OUTPUT = 6
 # A noise run holds a value, its noise and their sum.
@@ -23,7 +21,7 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def _bytes(node: Node) -> int:
-    if node.op in _VIEWS:
+    if node.operation.is_view:
         return 0
     return node.size * (node.fmt.dtype.itemsize if not node.fmt.inexact else 16 if node.fmt.kind == "complex" else 8)
 

@@ -19,7 +19,6 @@ from conformance.oracle.rounding.exact_run import exact_run
 from conformance.oracle.rounding.runs import Model, truth_of
 from conformance.oracle.rounding.sites import is_given
 from conformance.program.arrays.evaluation import Program, Rounding
-from conformance.program.arrays.linear_algebra import FACTORISATIONS
 from conformance.program.arrays.node import Node, in_order
 
 # How many times the allowance an error must be, in norm. A 16-bit float has few bits to lose.
@@ -195,7 +194,7 @@ class Conditioning:
             return False
         nodes = in_order([self.model.program.outputs[at]])
         return not any(
-            node.op in (*FACTORISATIONS, "fourier", "library") and not node.params.get("is_elementwise")
+            (node.operation.is_factorisation or node.operation.errs_in_norm) and not node.params.get("is_elementwise")
             for node in nodes
         )
 

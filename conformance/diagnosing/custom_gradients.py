@@ -5,10 +5,8 @@ docs/diagnose.md says which custom gradients are meant to be something else, and
 
 from collections.abc import Collection, Sequence
 
-from conformance.diagnosing.graphs import VIEWS, rebuilt, with_operands
-from conformance.program.arrays import elementwise
+from conformance.diagnosing.graphs import rebuilt, with_operands
 from conformance.program.arrays.node import Node, Source, in_order, placeholder, stop_gradient
-from conformance.program.arrays.operations import STEPS
 
 _OF_JAX = ("custom_jvp_call", "custom_vjp_call")
 _NEUTRAL = {"*": 1, "+": 0}
@@ -63,7 +61,7 @@ def _differentiated(node: Node) -> list[Node]:
 
 
 def _base(node: Node) -> Node:
-    while node.op in VIEWS:
+    while node.operation.is_view:
         node = node.operands[0]
     return node
 
@@ -95,7 +93,7 @@ def _between(value: Node, arguments: Collection[Node]) -> list[Node]:
 
 def _is_step(node: Node) -> bool:
     is_coarse = not node.fmt.inexact or node.fmt.bits <= 8
-    return node.op in (*STEPS, "bitcast") or (is_coarse and any(x.fmt.inexact for x in node.operands))
+    return node.operation.is_discrete or (is_coarse and any(x.fmt.inexact for x in node.operands))
 
 
 def _quantises(value: Node, arguments: Collection[Node]) -> bool:
@@ -107,7 +105,7 @@ def _quantises(value: Node, arguments: Collection[Node]) -> bool:
             if reached.isdisjoint(node.operands) or node.op == "stop_gradient":
                 continue
             reached.add(node)
-            spreads = node.op in (*elementwise.NAMES, "broadcast")
+            spreads = node.operation.is_elementwise or node.op == "broadcast"
             least = min(node.size, argument.size) if spreads else 0
             if _is_step(node):
                 has_step = True

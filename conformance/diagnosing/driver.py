@@ -26,7 +26,7 @@ from conformance.inputs import harder
 from conformance.inputs.harder import EXAMPLE, Variant
 from conformance.libraries.caller import Function, same_bits
 from conformance.libraries.choice import library_for
-from conformance.program.arrays.operations import NoValue
+from conformance.program.arrays.node import NoValue
 from conformance.results import Check, Diagnosed, Finding
 
 # Each costs a search of its own. A model's many gradients mostly share one.

@@ -13,8 +13,7 @@ from conformance.diagnosing.undefined import origin_of_nan
 from conformance.formats import Array, format_of
 from conformance.inputs.harder import Variant, Varied
 from conformance.program.arrays.evaluation import Program
-from conformance.program.arrays.node import Node, in_order
-from conformance.program.arrays.operations import NoValue
+from conformance.program.arrays.node import Node, NoValue, in_order
 from conformance.results import Check
 
 # By a dtype's least exponent: one that is well inside its range, though twice that is well outside.

@@ -8,17 +8,15 @@ import numpy as np
 from conformance.formats import FORMATS, Array, Format
 from conformance.oracle.rounding.noise import Noise
 from conformance.oracle.rounding.sites import Sites
-from conformance.program.arrays.elementwise import NAMES, function
 from conformance.program.arrays.evaluation import Place, Rounding
 from conformance.program.arrays.node import Node, Source
-from conformance.program.arrays.operations import MOVES, STEPS, SUMS
 
 _SAMPLED = 2**13
 
 
 def may_round(node: Node) -> bool:
     """Also one that only selects, since a constant that it selects is rounded."""
-    return node.fmt.inexact and node.fmt.bits > 8 and bool(node.operands) and node.op not in MOVES
+    return node.fmt.inexact and node.fmt.bits > 8 and bool(node.operands) and not node.operation.moves
 
 
 def rounded(value: Array, fmt: Format) -> Array:
@@ -51,8 +49,8 @@ class Emulation(Rounding):
         if not may_round(node) or not (self._active is None or node.source in self._active):
             return value
         if node.params.get("zero_wins"):  # in a library, 0 times infinity is NaN
-            value = np.asarray(function(node.op)(*operands))
-        if self._noise and node.op in SUMS:
+            value = np.asarray(node.operation.value(node, *operands))
+        if self._noise and node.operation.terms:
             value = self._noise.summed(node, operands, value, place, alone=True)
         fmt = node.fmt
         if node.source in self._widened and fmt.precision < self._wider.precision:
@@ -76,7 +74,8 @@ class Overflows(Rounding):
         if not may_round(node):
             return value
         finite = np.isfinite(value)
-        if node.op in NAMES - STEPS and any((finite & ~np.isfinite(operand)).any() for operand in operands):
+        may_hide = node.operation.is_elementwise and not node.operation.is_discrete
+        if may_hide and any((finite & ~np.isfinite(operand)).any() for operand in operands):
             self.hiders.add(node)
         is_active = node.rounds and (self._active is None or node.source in self._active)
         if not is_active or not (beyond := finite & np.isinf(rounded(value, node.fmt))).any():

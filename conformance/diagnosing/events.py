@@ -9,7 +9,6 @@ from conformance.diagnosing.attempt import Attempt
 from conformance.diagnosing.conditioning import norm
 from conformance.diagnosing.emulation import Overflows, ValueSampler, may_round
 from conformance.formats import FLOAT64, Array
-from conformance.program.arrays import elementwise
 from conformance.program.arrays.evaluation import Place, Program, Rounding
 from conformance.program.arrays.node import Node, Source, in_order
 
@@ -123,7 +122,7 @@ class Events:
         """For an elementwise call of one array: where between 0 and the mildest such input its trouble begins."""
         variable = {each for each in node.operands if each.is_variable}
         others = [each for each in node.operands if not each.is_variable and (each.op != "constant" or each.size != 1)]
-        if len(variable) != 1 or others or node not in self._forward or node.op not in elementwise.NAMES:
+        if len(variable) != 1 or others or node not in self._forward or not node.operation.is_elementwise:
             return ""
         x = self._exact.get(variable.pop())
         if x is None or x.shape != where.shape or np.iscomplexobj(x):

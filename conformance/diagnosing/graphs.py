@@ -3,9 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from conformance.program.arrays.node import Node, in_order, made_at
-from conformance.program.arrays.operations import SUMS
-
-VIEWS = ("reshape", "transpose", "broadcast", "strided")
 
 
 def with_operands(node: Node, operands: Iterable[Node]) -> Node:
@@ -32,4 +29,4 @@ def is_root(node: Node) -> bool:
 
 def is_norm(node: Node) -> bool:
     """The root of a sum along an axis, as a standard deviation is too."""
-    return is_root(node) and any(each.op in SUMS for each in in_order([node]))
+    return is_root(node) and any(each.operation.terms for each in in_order([node]))

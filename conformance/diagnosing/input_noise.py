@@ -7,12 +7,13 @@ from conformance.formats import Array
 from conformance.inputs.harder import is_mask
 from conformance.oracle.rounding.noise import Key, Noise
 from conformance.oracle.rounding.runs import Model
-from conformance.oracle.rounding.sites import ORDERINGS, is_given
+from conformance.oracle.rounding.sites import is_given
 from conformance.program.arrays.evaluation import Place
 from conformance.program.arrays.node import Node, in_order
-from conformance.program.arrays.operations import STEPS
 
-_FLATTENING = (*STEPS, *ORDERINGS, "maximum", "minimum", "where")
+
+def _flattens(node: Node) -> bool:
+    return node.operation.is_step or node.operation.orders or node.op in ("maximum", "minimum", "where")
 
 
 def disturbed(model: Model, inputs: Mapping[Node, Array], held: Collection[Node]) -> set[Node]:
@@ -43,7 +44,7 @@ def _straight_through_correction(node: Node) -> Node | None:
             for step in in_order(terms):
                 if not reached.isdisjoint(step.operands):
                     reached.add(step)
-            if any(step.op in _FLATTENING for step in reached - {x}):
+            if any(map(_flattens, reached - {x})):
                 return difference
     return None
 
@@ -65,7 +66,7 @@ class InputNoise(Noise):
         return self.rounded(value, max(like.fmt.eps / 2, self._least_unit) * self._times, key)
 
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
-        return super().read(node, position, value, place) if node.op in ORDERINGS else value  # for ties
+        return super().read(node, position, value, place) if node.operation.orders else value  # for ties
 
     def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
         if node in self._nodes:

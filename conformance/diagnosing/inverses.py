@@ -4,9 +4,8 @@ import numpy as np
 
 from conformance.formats import Array
 from conformance.program.arrays.node import Node
-from conformance.program.arrays.operations import MOVES
 
-_COPIES = (*MOVES, "cast", "with_error", "own_gradient", "stop_gradient")
+_COPIES = ("cast", "with_error", "own_gradient", "stop_gradient")
 
 
 def inverse_behind(output: Node) -> Node | None:
@@ -20,7 +19,7 @@ def inverse_behind(output: Node) -> Node | None:
     if is_by_rows and second.ndim > 1:
         return None
     step, is_solved = first, False
-    while step.op in ("solve", *_COPIES):
+    while step.operation.moves or step.op in ("solve", *_COPIES):
         is_solved |= step.op == "solve"
         step = step.operands[1 if step.op == "solve" else 0]
     is_square = first.ndim > 1 and first.shape[-1] == first.shape[-2] and first.shape[:-1] == output.shape[:-1]

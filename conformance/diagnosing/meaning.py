@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from conformance.diagnosing.graphs import VIEWS, rebuilt, with_operands
+from conformance.diagnosing.graphs import rebuilt, with_operands
 from conformance.diagnosing.range_guards import TOP_OF_THE_RANGE
 from conformance.formats import FLOAT64, Array
 from conformance.program.arrays.evaluation import Program
@@ -13,7 +13,6 @@ from conformance.program.arrays.node import FLOAT32, Node, apply, cast, in_order
 from conformance.program.graph import COMPARISONS
 from conformance.tracing.trace import with_own_gradient
 
-_ARITHMETIC = ("+", "-", "*", "neg", "abs", "square", "pow", "sum", "cumsum", "matmul")
 _FILLS = ("aten.full", "aten.full_like", "aten.new_full", "aten.scalar_tensor")
 
 
@@ -73,11 +72,11 @@ def without_wrapping(outputs: Sequence[Node], inputs: Mapping[Node, Array]) -> l
             return node
         meant = _in_float64(last := node.operands[0])
         is_a_hash = any(x.op == "^" for step in meant for x in step.operands)
-        if is_a_hash or not any(step.op in _ARITHMETIC for step in meant):
+        if is_a_hash or not any(step.operation.is_arithmetic for step in meant):
             return node
         values = dict(zip(steps := [*meant, *meant.values()], Program(steps).run(inputs), strict=True))
         # Float64 rounds 64-bit integers too, but by far less than a wrap changes them.
-        least = 2.0 ** (min(step.fmt.bits for step in meant if step.op in _ARITHMETIC) - 1)
+        least = 2.0 ** (min(step.fmt.bits for step in meant if step.operation.is_arithmetic) - 1)
         wrapped = [x for x in meant if (np.abs(values[x] - values[meant[x]]) > least).any()]
         return Node("cast", (meant[last],), node.shape, node.fmt, wraps_at=wrapped[0]) if last in wrapped else node
 
@@ -104,4 +103,4 @@ def _keeps_its_meaning(node: Node) -> bool:
         return False
     if node.op == "cast":
         return node.operands[0].fmt.kind == "int" and node.operands[0].fmt.bits < node.fmt.bits
-    return node.op in (*_ARITHMETIC, *VIEWS)
+    return node.operation.is_arithmetic or node.operation.is_view

@@ -9,7 +9,7 @@ from conformance.diagnosing.attempt import Attempt
 from conformance.diagnosing.conditioning import ConditioningVerdict
 from conformance.errors import UsageError
 from conformance.inputs.harder import Variant
-from conformance.program.arrays.operations import NoValue
+from conformance.program.arrays.node import NoValue
 
 STEPS = 16
 

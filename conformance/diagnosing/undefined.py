@@ -7,7 +7,6 @@ import numpy as np
 
 from conformance.formats import Array
 from conformance.oracle.rounding.probes import WithoutNewInfinities
-from conformance.program.arrays import elementwise
 from conformance.program.arrays.evaluation import Place, Program, Rounding
 from conformance.program.arrays.node import Node
 
@@ -37,7 +36,7 @@ class _Mended(Rounding):
         if not (node in self._nodes and (made := np.isnan(value)).any()):
             return value
         for operand in operands:
-            made = made & ~(np.isnan(operand) if node.op in elementwise.NAMES else np.isnan(operand).any())
+            made = made & ~(np.isnan(operand) if node.operation.is_elementwise else np.isnan(operand).any())
         if made.any():
             self.makers.add(node)
         return np.where(made, 1, value)

@@ -13,7 +13,6 @@ from conformance.oracle.rounding.exact_run import ExactRun, run_in
 from conformance.oracle.rounding.noise import AMPLIFIED, WatchedNoise
 from conformance.oracle.rounding.rescaling import RangeWatch, Rescaled
 from conformance.oracle.rounding.runs import Model
-from conformance.oracle.rounding.sites import PRODUCTS
 from conformance.program.arrays import moving
 from conformance.program.arrays.evaluation import Place, nearest
 from conformance.program.arrays.forward import push_forward
@@ -67,7 +66,7 @@ class Estimate:
 
 class _InTf32(WatchedNoise):
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
-        if node.op in PRODUCTS:
+        if node.operation.is_product:
             value = self.rounded(value, _TF32_UNIT, (*self._key(node, position, place), 4))
         return super().read(node, position, value, place)
 

@@ -15,11 +15,12 @@ from conformance.audit.graph.definitions import mp
 from conformance.audit.graph.task import GROUPS, GraphAudit
 from conformance.catalog.tables import load_catalog
 from conformance.cli.audit import audit as audit_command
-from conformance.program.arrays import elementwise, formulas, forward, moving, operations, reducing, reverse
+from conformance.program.arrays import formulas, moving, reducing
 from conformance.program.arrays.convolution import Convolution
 from conformance.program.arrays.node import in_order
+from conformance.program.arrays.operations import sums
+from conformance.program.arrays.record import OPERATIONS
 from conformance.program.arrays.wide import elementary
-from conformance.program.arrays.wide import operations as wide_operations
 from conformance.program.primitives import PRIMITIVES
 from conformance.report.audit import graph_text
 
@@ -43,15 +44,8 @@ def in_all(*checks):
 
 
 @pytest.fixture
-def spoil_elementwise(monkeypatch):
-    """The functions are memoised, and a spoiled one must not outlive its test."""
-
-    def spoil(name, function):
-        monkeypatch.setitem(elementwise._OWN, name, function)
-        elementwise.function.cache_clear()
-
-    yield spoil
-    elementwise.function.cache_clear()
+def spoil(monkeypatch):
+    return lambda name, **rules: monkeypatch.setitem(OPERATIONS, name, dataclasses.replace(OPERATIONS[name], **rules))
 
 
 @pytest.mark.parametrize("group", GROUPS)
@@ -73,7 +67,8 @@ def test_every_operation_and_every_builder_has_an_entry():
     # Only derivatives have kinks.
     slopes, _ = EntrySample(ENTRIES["maximum at a tie"], "float", CHECKS, 2, 0).claims(EVALUATIONS[0])
     audited = {node.op for node in in_order([*outputs, *(claim.node for claim in slopes)])}
-    assert {*elementwise.NAMES, *operations.WHOLE, *operations.SELECTS, *operations.SUMS} - audited == set()
+    # `pulled_back` has no value, and is gone once it has been transposed.
+    assert OPERATIONS.keys() - audited - {"pulled_back"} == set(), "these need an entry in conformance/audit/graph"
     builders = [
         function
         for module in (formulas, moving, reducing)
@@ -93,8 +88,8 @@ def test_the_series_for_bessel_k_is_mpmaths_function(order):
     assert mp.almosteq(definitions.bessel_k(order, mp.mpf(3.5)), mp.besselk(order, 3.5), 2.0**-170)
 
 
-def test_a_value_that_is_slightly_off(spoil_elementwise):
-    spoil_elementwise("atan", lambda x: np.arctan(x) * (1 + 2.0**-44))
+def test_a_value_that_is_slightly_off(spoil):
+    spoil("atan", value=lambda node, x: np.arctan(x) * (1 + 2.0**-44))
     assert failed("atan") == {("forward", "float64")}
 
 
@@ -103,18 +98,18 @@ def test_a_wide_value_that_is_slightly_off(monkeypatch):
     assert failed("expm1") == {("forward", "double-double")}
 
 
-def test_a_step_in_float64_within_the_wider_evaluation(monkeypatch):
-    monkeypatch.setitem(wide_operations._OWN, "fourier", lambda o, x: operations._fourier(o, x.nearest()))
+def test_a_step_in_float64_within_the_wider_evaluation(spoil):
+    spoil("fourier", wide=lambda node, x: OPERATIONS["fourier"].value(node, x.nearest()))
     assert failed("fourier forth along 1") == {(check, wide) for check in CHECKS for wide in ("double-double", "Arb")}
 
 
-def test_a_scatter_that_loses_repeated_indices(monkeypatch):
+def test_a_scatter_that_loses_repeated_indices(spoil):
     def overwriting(operation, values, *indices):
         result = np.zeros(operation.shape, values.dtype)
         result[indices] = values
         return result
 
-    monkeypatch.setitem(operations.WHOLE, "scatter_add", overwriting)
+    spoil("scatter_add", value=overwriting)
     assert failed("scatter_add rows") >= {("forward", "float64"), ("jvp", "float64")}
     assert failed("gather rows") == {("grad", "float64")}
 
@@ -125,19 +120,19 @@ def test_a_convolution_that_ignores_its_dilation(monkeypatch):
     assert failed("convolve in groups") == in_all(*CHECKS)
 
 
-def test_a_wrong_slope(monkeypatch):
-    monkeypatch.setitem(forward._USUAL_SLOPES, "sigmoid", "f * (1 - f) * 1.0000000000001")
+def test_a_wrong_slope(spoil):
+    spoil("sigmoid", tangent=lambda f, dx: dx * f * (1 - f) * 1.0000000000001)
     assert failed("sigmoid") == in_all("jvp", "grad")
 
 
-def test_a_derivative_that_is_missing(monkeypatch):
-    monkeypatch.setattr(forward, "_of_sort", lambda node, tangent: None)
+def test_a_derivative_that_is_missing(spoil):
+    spoil("sort", tangent=lambda node, tangent: None)
     assert failed("sort ascending") == in_all("jvp", "grad")
 
 
 def test_a_transpose_without_the_conjugate(monkeypatch):
-    apply = reverse.apply
-    monkeypatch.setattr(reverse, "apply", lambda op, *x, **params: x[0] if op == "conj" else apply(op, *x, **params))
+    apply = sums.apply
+    monkeypatch.setattr(sums, "apply", lambda op, *x, **params: x[0] if op == "conj" else apply(op, *x, **params))
     wrong = [made.subject for made in audit("matmul ij,jk->ik") if made.disagreements]
     assert wrong and all("complex grad" in subject for subject in wrong)
 
@@ -150,8 +145,8 @@ def test_a_transpose_without_the_conjugate(monkeypatch):
         (lambda o, x: x.cumsum(7), "the graph raises AxisError"),
     ],
 )
-def test_a_failure_says_what_went_wrong(spoiled, says, monkeypatch):
-    monkeypatch.setitem(operations.WHOLE, "cumsum", spoiled)
+def test_a_failure_says_what_went_wrong(spoiled, says, spoil):
+    spoil("cumsum", value=spoiled)
     text = graph_text({"scans": GraphAudit("", ("int",), CHECKS, 8).of(ENTRIES["cumsum"])})
     assert "FAIL cumsum, int" in text and says in text and "PASS" not in text
 
@@ -174,11 +169,11 @@ def command(monkeypatch, tmp_path):
     return run
 
 
-def test_the_command_audits_the_graph(command, monkeypatch):
+def test_the_command_audits_the_graph(command, spoil):
     arguments = ("--only", "oracle", "--dtype", "float32", "--check", "forward")
     status, output = command(*arguments)
     assert status == 0 and "PASS: the graph agrees with mpmath" in output
-    monkeypatch.setitem(operations.WHOLE, "reshape", lambda o, x: x.reshape(o.shape, order="F"))
+    spoil("reshape", value=lambda o, x: x.reshape(o.shape, order="F"))
     status, output = command(*arguments)
     assert status == 1 and "FAIL reshape, float forward: the graph in float64 against mpmath" in output
     assert "reshape, complex" not in output and "reshape, float grad" not in output

@@ -12,6 +12,7 @@ from conformance.formats import FORMATS, join
 from conformance.program.arrays import elementwise, moving, reducing
 from conformance.program.arrays.evaluation import Program, Rounding
 from conformance.program.arrays.node import apply, cast, make, placeholder
+from conformance.program.arrays.record import OPERATIONS
 from conformance.program.arrays.wide import elementary
 from conformance.program.arrays.wide.balls import balls_of
 from conformance.program.arrays.wide.doubled import Doubled
@@ -55,7 +56,7 @@ def test_infinities_nan_and_the_signs_of_zeros_are_those_of_float64(name, real):
     operands = np.meshgrid(SPECIAL, SPECIAL) if name in BINARY else [SPECIAL]
     got = rounded(lambda *x: apply(name, *x), *operands, real=real)
     with np.errstate(all="ignore"):
-        want = elementwise.function(name)(*operands)
+        want = OPERATIONS[name].value(None, *operands)
     np.testing.assert_allclose(got, want, rtol=1e-15, atol=1e-323)
     if name not in ("maximum", "minimum"):  # of two zeros, NumPy gives either
         np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))

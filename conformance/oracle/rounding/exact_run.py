@@ -9,23 +9,18 @@ import numpy as np
 from conformance.formats import FLOAT64, Array
 from conformance.oracle.rounding.allowance import least_error
 from conformance.oracle.rounding.noise import Noise
-from conformance.oracle.rounding.sites import PRODUCTS, Sites, terms_of_product
+from conformance.oracle.rounding.sites import Sites
 from conformance.program.arrays.evaluation import InFloat64, Place, Program, Rounding, is_wide, nearest
-from conformance.program.arrays.linear_algebra import FACTORISATIONS
 from conformance.program.arrays.node import Node
-from conformance.program.arrays.operations import MOVES, SUMS
 from conformance.program.arrays.wide.balls import balls_of
 from conformance.program.arrays.wide.base import Wide
 from conformance.program.arrays.wide.doubled import Doubled
-from conformance.program.primitives import is_series
 
 # Each arithmetic, with the most `_work` that it is given to mend a truth: a few seconds' worth. The last one holds any
 # sum of float64 values.
 _LADDER = ((Doubled, 5e7), (balls_of(320), 3e5), (balls_of(2400), 1e5))
 # A truth will do if its doubt is this share of the output's eps, or of the error that the code as written makes.
 _OF_EPS, _OF_ERROR = 2.0**-4, 2.0**-8
-# These may cancel within.
-_COMBINING = frozenset({*SUMS, *FACTORISATIONS, "fourier"})
 
 
 @dataclass(frozen=True)
@@ -93,12 +88,12 @@ def _bits(real: Any) -> int:
 
 def _work(program: Program) -> float:
     def of(node: Node) -> float:
-        if node.op in PRODUCTS:
-            return node.size * terms_of_product(node)
-        if node.op in FACTORISATIONS:
+        if node.operation.is_product:
+            return node.size * int(node.count_terms())
+        if node.operation.is_factorisation:
             return node.operands[0].size * max(node.shape[-2:]) * 8
         size = max(each.size for each in (node, *node.operands))
-        return 0 if node.op in MOVES else size * (64 if node.op == "fourier" or is_series(node.op) else 1)
+        return size * node.operation.cost
 
     return sum(map(of, program.nodes))
 
@@ -112,7 +107,8 @@ class _Shaken(Noise):
         return self.rounded(value, FLOAT64.eps, key)
 
     def read(self, node: Node, position: int, value: Any, place: Place) -> Any:
-        if node.is_variable and node.op in _COMBINING and node.operands[position].fmt.inexact:
+        may_cancel_within = node.operation.terms or node.operation.is_factorisation or node.operation.is_transform
+        if node.is_variable and may_cancel_within and node.operands[position].fmt.inexact:
             return self._shaken(value, self._key(node, position, place))
         return value
 

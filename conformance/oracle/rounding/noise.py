@@ -9,10 +9,9 @@ import numpy as np
 
 from conformance.formats import Array, Format
 from conformance.oracle.rounding.reach import size_behind_errors
-from conformance.oracle.rounding.sites import ORDERINGS, PRODUCTS, Sites, terms_of_product
+from conformance.oracle.rounding.sites import Sites
 from conformance.program.arrays.evaluation import Place, Rounding
 from conformance.program.arrays.node import Node
-from conformance.program.arrays.operations import SUMS
 from conformance.program.arrays.schedule import BLOCK
 
 # The noise is this many times as large as rounding, so that a run also crosses the kinks and jumps nearby.
@@ -21,7 +20,6 @@ AMPLIFIED = 3
 _RECOMPUTED = 0.5
 _STARTS = 2**16
 _FAR = 1e308  # stands for an infinity that is being ordered
-_CORRECTLY_ROUNDED = frozenset({"+", "-", "*", "/", "square", "sqrt", "cast", *SUMS})
 
 Key = tuple[int, ...]
 
@@ -81,8 +79,8 @@ class Noise(Rounding):
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
         if grain := self.sites.grain_of_reading(node, position):
             key = self._key(node, position, place)
-            return self.rounded(value, grain.eps / 2, key, grain if node.op in PRODUCTS else None)
-        if node.op in ORDERINGS and value.dtype.kind == "f":  # equal values may come in any order
+            return self.rounded(value, grain.eps / 2, key, grain if node.operation.is_product else None)
+        if node.operation.orders and value.dtype.kind == "f":  # equal values may come in any order
             wide = np.clip(value.astype(float), -_FAR, _FAR)
             return self.added(wide, np.abs(wide) * 2.0**-44 + 2.0**-1000, self._key(node, position, place))
         return value
@@ -108,11 +106,11 @@ class Noise(Rounding):
 
     def _of_rounding(self, node: Node, operands: Sequence[Array], exact: Array, place: Place) -> Array:
         fmt, value, unit = node.fmt.part, exact, node.fmt.eps / 2
-        if node.op in SUMS:
+        if node.operation.terms:
             value = self.summed(node, operands, value, place)
-        elif node.op in ("fourier", "library") and value.size and not node.params.get("is_elementwise"):
+        elif node.operation.errs_in_norm and value.size and not node.params.get("is_elementwise"):
             value = self.added(value, unit * _spread_over_the_whole(node, operands, value), self._key(node, -5, place))
-        elif not fmt.narrow and node.op not in _CORRECTLY_ROUNDED:
+        elif not fmt.narrow and not node.operation.is_correctly_rounded:
             unit *= 2  # libraries' functions are off by an ULP or two
         value = self.rounded(value, unit, self._key(node, -3, place), fmt)
         if node.params.get("sparse"):
@@ -132,22 +130,11 @@ class Noise(Rounding):
         if alone or not (grain and grain.narrow):
             squared = [np.square(np.abs(x)) if x.dtype.kind in "fc" else x for x in operands]
             variance = variance + node.compute(squared, node.shape, size.dtype).real / 2
-        value = self.added(value, unit * np.sqrt(count_terms(node, operands) * variance), self._key(node, -5, place))
-        if node.op == "cumsum":  # each running total inherits the errors of those before it
+        value = self.added(value, unit * np.sqrt(node.count_terms(operands) * variance), self._key(node, -5, place))
+        if node.operation.is_running:  # each running total inherits the errors of those before it
             steps = self.added(np.zeros_like(value), unit * np.nan_to_num(size, posinf=0), self._key(node, -6, place))
             value = value + steps.cumsum(node.params["axis"])
         return value
-
-
-def count_terms(node: Node, operands: Sequence[Array]) -> Array | int:
-    first = node.operands[0]
-    if node.op == "scatter_add":
-        return node.compute([np.ones(first.shape), *operands[1:]], node.shape).real
-    if node.op == "cumsum":
-        return np.ones([size if axis == node.params["axis"] else 1 for axis, size in enumerate(node.shape)]).cumsum(
-            node.params["axis"]
-        )
-    return terms_of_product(node) if node.op in PRODUCTS else first.size // max(node.size, 1)
 
 
 def _root_mean_square(value: Array, axes: tuple[int, ...]) -> Array:
@@ -158,7 +145,7 @@ def _root_mean_square(value: Array, axes: tuple[int, ...]) -> Array:
 def _spread_over_the_whole(node: Node, operands: Sequence[Array], value: Array) -> Array:
     """The errors of a transform or a factorisation go with the size of the whole result, not of each element."""
     squares = np.square(np.nan_to_num(np.abs(value), posinf=0))
-    if node.op == "fourier":
+    if node.operation.is_transform:
         axis = node.params["axis"]
         return np.asarray(np.sqrt(squares.mean(axis, keepdims=True) * math.log2(2 * node.shape[axis])))
     longest = max((size for operand in node.operands for size in operand.shape), default=1)
@@ -182,7 +169,7 @@ class WatchedNoise(Noise):
         self.keys: dict[Node, Array] = {}  # what each ordering read, if its exact value is known
 
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
-        if node.op in ORDERINGS and node.operands[0] in self._exact:
+        if node.operation.orders and node.operands[0] in self._exact:
             self.keys[node] = value
         if self.sites.recomputes(node, position):
             error = np.abs(value - place.of(self._exact[node.operands[position]])) * (_RECOMPUTED / AMPLIFIED)

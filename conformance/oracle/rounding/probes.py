@@ -7,11 +7,9 @@ import numpy as np
 
 from conformance.formats import Array, Format
 from conformance.oracle.rounding.noise import Key, Noise
-from conformance.oracle.rounding.sites import PRODUCTS, Sites, is_given
-from conformance.program.arrays import elementwise
+from conformance.oracle.rounding.sites import Sites, is_given
 from conformance.program.arrays.evaluation import Place, Rounding
 from conformance.program.arrays.node import Node
-from conformance.program.arrays.operations import SUMS
 
 PROBE_BITS = 24
 
@@ -47,10 +45,10 @@ class WithExactPoles(Rounding):
     def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
         if not node.rounds or not (is_extreme := (value == 0) | np.isinf(value)).any():
             return value
-        if node.op in SUMS:
+        if node.operation.terms:
             sizes = node.compute([np.abs(x) if x.dtype.kind in "fc" else x for x in operands], node.shape)
             is_exact = (sizes == 0) | np.isinf(sizes)
-        elif node.op in elementwise.NAMES:
+        elif node.operation.is_elementwise:
             is_exact = reduce(np.logical_or, ((x == 0) | np.isinf(x) for x in operands))
         else:
             is_exact = np.False_
@@ -90,7 +88,7 @@ class RoundedOnce(Noise):
     """Inputs and the factors of products are really rounded, and all other uses of a value see the same one."""
 
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
-        if node.op in PRODUCTS and (grain := self.sites.grain_of_reading(node, position)):
+        if node.operation.is_product and (grain := self.sites.grain_of_reading(node, position)):
             key = self._key(node, position, Place())
             return self.rounded(_on_a_grid(value, grain, key), 0.0, key, grain)
         return value if self.sites.grain_of_reading(node, position) else super().read(node, position, value, place)
@@ -108,7 +106,7 @@ class SumsAlone(Noise):
         return value
 
     def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
-        if node.op not in SUMS or not node.rounds:
+        if not node.operation.terms or not node.rounds:
             return value
         scale = 2.0 ** max(node.fmt.precision - PROBE_BITS, 0)
         return np.asarray(value + scale * (self.summed(node, operands, value, place, alone=True) - value))
@@ -118,11 +116,11 @@ class OperandsAlone(Noise):
     """What rounding the factors of products to `PROBE_BITS` bits would do; or the inputs, if there is no product."""
 
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
-        if node.op in PRODUCTS and node.rounds:
+        if node.operation.is_product and node.rounds:
             return self.rounded(value, 2.0**-PROBE_BITS, self._key(node, position, place))
         return value
 
     def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
-        if node.op == "input" and node.fmt.inexact and not any(x.op in PRODUCTS for x in self.sites.rounding):
+        if node.op == "input" and node.fmt.inexact and not any(x.operation.is_product for x in self.sites.rounding):
             return self.rounded(value, 2.0**-PROBE_BITS, self._key(node, -3, place))
         return value

@@ -7,8 +7,7 @@ import numpy as np
 
 from conformance.formats import Array
 from conformance.program.arrays.elementwise import in_float64
-from conformance.program.arrays.node import Node
-from conformance.program.arrays.operations import NoValue
+from conformance.program.arrays.node import Node, NoValue
 
 # Large enough to change every rounding in float64, and so small that its square is lost in them.
 _STEP = 2.0**-36

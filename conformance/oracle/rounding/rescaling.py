@@ -7,16 +7,12 @@ import numpy as np
 
 from conformance.formats import Array
 from conformance.oracle.rounding.noise import Noise
-from conformance.oracle.rounding.sites import PRODUCTS
 from conformance.program.arrays.evaluation import InFloat64, Place, Rounding
 from conformance.program.arrays.node import Node
-from conformance.program.arrays.operations import SUMS
 from conformance.program.arrays.wide.base import Complex, Wide
 from conformance.program.arrays.wide.doubled import Doubled
 
 _MODERATE = 240  # as a power of two. The square of a product of two such values fits float64
-# Their noise goes with the size of a whole row or matrix.
-_BY_NORM = ("fourier", "with_error", "library")
 
 
 class RangeWatch(Rounding):
@@ -44,12 +40,12 @@ class Rescaled(InFloat64):
         return _times(super().read(node, position, _times(value, -shift), place), shift)
 
     def result(self, node: Node, operands: Sequence[Any], value: Any, place: Place) -> Any:
-        if node.op in SUMS:
+        if node.operation.terms:
             shifts = [_shift(x, of_each=False) for x in operands]
             operands = [_times(x, -shift) for x, shift in zip(operands, shifts, strict=True)]
-            shift = sum(shifts) if node.op in PRODUCTS else shifts[0]
+            shift = sum(shifts) if node.operation.is_product else shifts[0]
         else:
-            shift = _shift(value, of_each=node.op not in _BY_NORM)
+            shift = _shift(value, of_each=not (node.operation.errs_in_norm or node.op == "with_error"))
         return _times(super().result(node, operands, _times(value, -shift), place), shift)
 
 

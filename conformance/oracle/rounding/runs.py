@@ -10,7 +10,7 @@ from conformance.formats import Array
 from conformance.oracle.rounding.allowance import WORST_FACTOR, Allowance, Choices, least_error
 from conformance.oracle.rounding.exact_run import ExactRun, first_real, narrowest_real, raised, run_in
 from conformance.oracle.rounding.noise import Key, WatchedNoise
-from conformance.oracle.rounding.sites import ORDERINGS, Sites
+from conformance.oracle.rounding.sites import Sites
 from conformance.oracle.rounding.ties import Ties, origin_of
 from conformance.program.arrays.elementwise import wide_dtype
 from conformance.program.arrays.evaluation import Program, Rounding, is_wide
@@ -20,8 +20,6 @@ from conformance.program.arrays.node import Node, in_order
 INDEPENDENT_RUNS = 16
 # The first runs, which settle most kernels, are made in float32 if they can be. It rounds less than the noise.
 _QUICK_RUNS = 8
-# Beside decisions, these can turn a small change of their operand into a large one of their result.
-_MAY_JUMP = ("kink", "eigenvectors", "orthonormal", "library")
 
 _Run = tuple[list[Array], dict[Node, Array]]  # the outputs, and the keys of the orderings among them
 
@@ -37,10 +35,10 @@ class Model:
         keys = [origin.keys for origin in self.origins.values()]
         self.watched = [*self.sites.decisions, *self.sites.recomputed, *keys]
         self.with_watched = Program([*outputs, *self.watched]) if self.watched else self.program
-        self.may_jump = bool(self.sites.decisions) or any(node.op in _MAY_JUMP for node in self.program.nodes)
+        self.may_jump = bool(self.sites.decisions) or any(node.operation.may_jump for node in self.program.nodes)
         self.real, self.quickest = first_real(self.program), narrowest_real(self.program)
         self.is_wide = is_wide(self.real)
-        self.is_index = [x.fmt.kind == "int" and any(node.op in ORDERINGS for node in in_order([x])) for x in outputs]
+        self.is_index = [x.fmt.kind == "int" and any(node.operation.orders for node in in_order([x])) for x in outputs]
 
 
 class Runs:

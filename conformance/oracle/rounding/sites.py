@@ -6,11 +6,6 @@ from collections.abc import Iterable
 from conformance.formats import Format
 from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.node import Node, in_order
-from conformance.program.arrays.operations import SELECTS, STEPS
-
-PRODUCTS = ("matmul", "convolve")
-ORDERINGS = ("argmax", "argsort")
-_KEEP_RELATIVE_ERRORS = ("*", "/", "neg", "square", "cast")
 
 
 def is_given(node: Node) -> bool:
@@ -18,13 +13,7 @@ def is_given(node: Node) -> bool:
 
 
 def _is_continuous(node: Node) -> bool:
-    return node.fmt.inexact and node.op not in (*STEPS, "bitcast") and (node.fmt.bits > 8 or node.op in SELECTS)
-
-
-def terms_of_product(node: Node) -> int:
-    if node.op == "convolve":
-        return int(node.params["convolution"].terms(node.params["wanted"]))
-    return node.operands[0].shape[-1]
+    return node.fmt.inexact and not node.operation.is_discrete and (node.fmt.bits > 8 or node.operation.selects)
 
 
 class Sites:
@@ -66,7 +55,7 @@ class Sites:
         if has_own_noise or not self._noisy.isdisjoint(node.operands):
             self._noisy.add(node)
         if not _is_continuous(node):
-            if floats and (node.op in ORDERINGS or not self._noisy.isdisjoint(floats)):
+            if floats and (node.operation.orders or not self._noisy.isdisjoint(floats)):
                 self.decisions.append(node)
                 self._noisy.add(node)
             return
@@ -83,10 +72,10 @@ class Sites:
                     shared.add(node)
         self._follow_coarse_noise(node)
         # Errors grow at each such reading, so in the backward pass only a product's own result is followed.
-        follows = node in self._forward or node.op in SELECTS or node.op in _KEEP_RELATIVE_ERRORS
+        follows = node in self._forward or node.operation.selects or node.operation.keeps_relative_errors
         sources = floats if node in self._forward else [x for x in floats if x not in self._forward]
-        if node.op in PRODUCTS:
-            self.from_products[node] = terms_of_product(node)
+        if node.operation.is_product:
+            self.from_products[node] = node.count_terms()
         elif follows and (terms := max((self.from_products.get(x, 0) for x in sources), default=0)):
             self.from_products[node] = terms
 
@@ -96,8 +85,8 @@ class Sites:
             and (operand in self._coarse or bool((grain := self.grain_of_reading(node, at)) and grain.narrow))
             for at, operand in enumerate(node.operands)
         ]
-        inherits = all(coarse) if node.op in ("+", "-") else node.op in _KEEP_RELATIVE_ERRORS and any(coarse)
-        if inherits or (node in self.rounding and node.fmt.narrow and node.op in _KEEP_RELATIVE_ERRORS):
+        inherits = all(coarse) if node.op in ("+", "-") else node.operation.keeps_relative_errors and any(coarse)
+        if inherits or (node in self.rounding and node.fmt.narrow and node.operation.keeps_relative_errors):
             self._coarse.add(node)
         if inherits and not node.fmt.narrow:
             self.negligible.add(node)
@@ -110,6 +99,6 @@ class Sites:
 
     def grain_of_reading(self, node: Node, position: int) -> Format | None:
         operand, shared = node.operands[position], self._shared_in_forward if node in self._forward else self._shared
-        if node in self.rounding and (operand in shared or node.op in PRODUCTS):
+        if node in self.rounding and (operand in shared or node.operation.is_product):
             return self.grain.get(operand)
         return None

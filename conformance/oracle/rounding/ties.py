@@ -5,10 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conformance.formats import Array
-from conformance.oracle.rounding.sites import ORDERINGS
 from conformance.program.arrays.node import Node
-
-_REARRANGEMENTS = ("reshape", "transpose", "strided")
 
 
 @dataclass(frozen=True)
@@ -40,12 +37,12 @@ class OrderingOrigin:
 def origin_of(output: Node) -> OrderingOrigin | None:
     node, largest = output, np.iinfo(np.int64).max
     steps: list[Node] = []
-    while node.fmt.kind == "int" and node.op in (*_REARRANGEMENTS, "cast"):
+    while node.fmt.kind == "int" and (node.op == "cast" or (node.operation.is_view and node.op != "broadcast")):
         largest = min(largest, node.fmt.integer_range[1])
         if node.op != "cast":
             steps.insert(0, node)
         node = node.operands[0]
-    if node.op not in ORDERINGS or not output.size or node.operands[0].shape[node.params["axis"]] - 1 > largest:
+    if not node.operation.orders or not output.size or node.operands[0].shape[node.params["axis"]] - 1 > largest:
         return None
     return OrderingOrigin(node, tuple(steps))
 

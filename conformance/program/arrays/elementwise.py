@@ -1,11 +1,12 @@
-"""The elementwise operations on NumPy arrays: the formulas' primitives, and a few that only array code needs.
+"""The formulas' primitives, comparisons and casts, on NumPy arrays.
 
 Floats all have one dtype, usually float64, whatever the reference is written in. Integers keep their dtype, and wrap.
 """
 
+import math
 import threading
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from conformance.formats import Array, Format
 from conformance.program.graph import COMPARISONS, PREDICATES
 from conformance.program.in_arb import precision
 from conformance.program.in_float64 import special as in_scipy
-from conformance.program.primitives import PRIMITIVES, in_numpy
+from conformance.program.primitives import in_numpy
 
 # A cast to a format with no infinity saturates up to here, so that noise at its largest value does no harm.
 _SATURATES_UP_TO = 1.25
@@ -48,12 +49,7 @@ def _polygamma(n: Array, x: Array) -> Array:
 
 _OWN: dict[str, Callable[..., Any]] = {
     **COMPARISONS,
-    **{name: getattr(np, name) for name in (*PREDICATES, "maximum", "minimum", "square", "where")},
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "complex": join,
-    "stop_gradient": lambda x: x,
-    "via_logarithm": lambda total, peak: total,
-    "kink": lambda at_kink, slope: at_kink * slope,
+    **{name: getattr(np, name) for name in PREDICATES},
     "//": np.floor_divide,
     "%": np.remainder,
     "<<": np.left_shift,
@@ -69,14 +65,12 @@ _OWN: dict[str, Callable[..., Any]] = {
     "cospi": partial(_of_half_turns, is_cosine=True),
     **{name: in_scipy(name) for name in ("zeta", "gammainc", "gammaincc")},
 }
-NAMES = frozenset({*_OWN, *PRIMITIVES, "cast"})
 
 
 def _integer_power(x: Array, y: Array) -> Array:
     return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.abs(y))).astype(x.dtype)
 
 
-@cache
 def function(name: str) -> Callable[..., Any]:
     return _OWN.get(name) or in_numpy(name)
 
@@ -86,11 +80,15 @@ def wide_dtype(fmt: Format, real: Any = np.float64) -> Any:
     return np.promote_types(real, np.complex64) if fmt.kind == "complex" else real if fmt.inexact else fmt.dtype
 
 
+def lowest(fmt: Format) -> float:
+    return -math.inf if fmt.inexact else fmt.integer_range[0]
+
+
 def in_float64(value: Array) -> Array:
     return value.astype({"f": float, "c": complex}.get(value.dtype.kind, value.dtype), copy=False)
 
 
-def cast(value: Array, fmt: Format, real: Any) -> Array:
+def cast(value: Array, fmt: Format) -> Array:
     """Only the roundings that are part of the maths: those to an integer, and to 8 bits or fewer."""
     if fmt.kind == "int" and value.dtype.kind == "f":
         lowest, largest = fmt.integer_range
@@ -104,4 +102,4 @@ def cast(value: Array, fmt: Format, real: Any) -> Array:
             beyond = fmt.has_nan & (np.abs(value) > _SATURATES_UP_TO * fmt.largest)
             value = np.where(beyond, np.nan, np.clip(value, -fmt.largest, fmt.largest))
         value = fmt.round(value)
-    return np.asarray(value).astype(wide_dtype(fmt, real), copy=False)
+    return np.asarray(value)

@@ -12,7 +12,6 @@ import numpy as np
 from conformance.formats import FLOAT64, Array
 from conformance.program.arrays.elementwise import wide_dtype
 from conformance.program.arrays.node import Node, in_order
-from conformance.program.arrays.operations import STEPS
 from conformance.program.arrays.schedule import Block, Stage, blocks, schedule
 from conformance.program.arrays.strides import Shape
 from conformance.program.arrays.wide import operations as wide_operations
@@ -216,7 +215,7 @@ class _WideRun(_GraphRun):
         return wide_operations.held(stored, node.fmt, self.real)
 
     def _computed(self, node: Node, operands: list[Array], shape: Shape) -> Any:
-        if not node.is_variable and (node.op in STEPS or not node.fmt.inexact):
+        if not node.is_variable and (node.operation.is_step or not node.fmt.inexact):
             # An index such as `floor(1.5 * (2 / 3))` means 1, and further digits would only show how 2 / 3 was rounded.
             return wide_operations.held(node.compute(list(map(nearest, operands)), shape), node.fmt, self.real)
         return wide_operations.compute(node, operands, shape, self.real)

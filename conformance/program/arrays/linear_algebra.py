@@ -1,4 +1,4 @@
-"""Builds the nodes of factorisations, and their tangents. Matrices lie in the last two axes.
+"""Builds the nodes of factorisations. Matrices lie in the last two axes.
 
 LAPACK promises a small error in norm, and none element by element. So each of these reads and gives its matrices
 through `by_norm`.
@@ -9,15 +9,12 @@ import math
 import numpy as np
 
 from conformance.program.arrays import moving
-from conformance.program.arrays.node import BOOL, INDEX, Node, apply, cast, constant, make, promoted, where
+from conformance.program.arrays.node import BOOL, Node, apply, cast, constant, make, promoted, where
 from conformance.program.arrays.reducing import matmul, reduce, with_error
 
-FACTORISATIONS = ("solve", "determinant", "lu", "cholesky", "orthonormal", "eigenvectors", "spectrum")
 # Taylor's series to this degree is exact in 64 bits up to a norm of 1, and the squarings reach a norm of 256.
 _EXP_DEGREE, _EXP_SQUARINGS = 20, 8
 _PADE_ROUNDINGS = 128
-# All the minors of an n by n matrix have n^4 elements.
-_MOST_FOR_MINORS = 16
 
 
 def _with_error(a: Node, roundings: float, axes: tuple[int, ...]) -> Node:
@@ -78,11 +75,6 @@ def solve_triangular(a: Node, b: Node, *, lower: bool) -> Node:
     return moving.flip(x, [x.ndim - 2])
 
 
-def transposed_solve(node: Node, cotangent: Node) -> Node:
-    a = adjoint(node.operands[0])
-    return solve_triangular(a, cotangent, lower=True) if node.params.get("is_upper") else solve(a, cotangent)
-
-
 def lu(a: Node) -> Node:
     """L below the diagonal and U on and above it, with no pivoting."""
     return make("lu", [by_norm(a)], a.shape, a.fmt)
@@ -138,55 +130,3 @@ def exponential(a: Node, squarings: int = _EXP_SQUARINGS) -> Node:
     for is_large in halved:
         power = where(is_large, matmul(power, power), power)
     return where(norm > 2.0**squarings, math.nan, by_norm(power))
-
-
-def _cofactors(a: Node) -> Node:
-    """From the minors, which a singular matrix has too."""
-    n, stack = a.shape[-1], a.shape[:-2]
-    others = np.array([np.delete(np.arange(n), at) for at in range(n)])
-    places = others[:, None, :, None] * n + others[None, :, None, :]
-    elements = moving.move_axes(moving.reshape(a, (*stack, n * n)), [len(stack)], 0)
-    minors = moving.move_axes(moving.gather(elements, [constant(places, INDEX)]), range(4), len(stack))
-    signs = (-1) ** np.add.outer(np.arange(n), np.arange(n))
-    return by_norm(moving.reshape(determinant(minors), a.shape) * constant(signs, a.fmt))
-
-
-def _tangent_of_lu(packed: Node, da: Node) -> Node:
-    (m, n), rows, columns = packed.shape[-2:], packed.ndim - 2, packed.ndim - 1
-    # The identity makes both factors square.
-    square = [(0, 0)] * rows
-    lower, upper = unpacked(packed)
-    lower = where(identity(m), 1, moving.pad(lower, [*square, (0, 0), (0, m - min(m, n))]))
-    added = constant(np.diag(np.arange(n) >= m), BOOL)
-    upper = where(added, 1, moving.pad(upper, [*square, (0, n - min(m, n)), (0, 0)]))
-    inner = adjoint(solve_triangular(adjoint(upper), adjoint(solve_triangular(lower, da, lower=True)), lower=True))
-    parts = matmul(lower, lower_triangle(inner, -1)), matmul(upper_triangle(inner), upper)
-    return where(moving.positions(packed.shape, rows) > moving.positions(packed.shape, columns), *parts)
-
-
-def tangent_of(node: Node, da: Node | None, *others: Node | None) -> Node:
-    a, one = node.operands[0], identity(node.shape[-1])
-    if node.op == "solve":
-        parts = [part for part in (others[0], da and -matmul(da, node)) if part]
-        b = sum(parts[1:], parts[0])
-        return solve_triangular(a, b, lower=False) if node.params.get("is_upper") else solve(a, b)
-    assert da
-    if node.op == "lu":
-        return _tangent_of_lu(node, da)
-    if node.op == "spectrum":
-        return diagonal(matmul(adjoint(node.operands[1]), matmul(da, node.operands[2])))
-    if node.op == "determinant" and a.shape[-1] > _MOST_FOR_MINORS:
-        return node * reduce("sum", diagonal(solve(a, da)), [a.ndim - 1])
-    if node.op == "determinant":
-        return reduce("sum", _cofactors(a) * da, [a.ndim - 2, a.ndim - 1])
-    if node.op == "cholesky":
-        inner = solve(node, adjoint(solve(node, da)))
-        return matmul(node, where(one, inner / 2, lower_triangle(inner)))
-    if node.op == "orthonormal":
-        over_r = adjoint(solve(matmul(adjoint(a), node), adjoint(da)))
-        along = matmul(adjoint(node), over_r)
-        turn = lower_triangle(along, -1) + where(one, along / 2, 0)
-        return over_r + matmul(node, turn - adjoint(turn) - along)
-    values = apply("real", diagonal(matmul(adjoint(node), matmul(a, node))))
-    gaps = values - adjoint(values)
-    return matmul(node, matmul(adjoint(node), matmul(da, node)) * where(one, 0, 1 / where(one, 1, gaps)))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -13,14 +13,17 @@ import numpy as np
 
 from conformance.formats import FORMATS, Array, Format, format_of
 from conformance.program.arrays.elementwise import wide_dtype
-from conformance.program.arrays.operations import SELECTS, STEPS, Operation
+from conformance.program.arrays.record import OPERATIONS
 from conformance.program.arrays.strides import Shape
 from conformance.program.graph import COMPARISONS, PREDICATES
 
 BOOL, INDEX, FLOAT32 = FORMATS["bool"], FORMATS["int64"], FORMATS["float32"]
 _KINDS = ("bool", "int", "float", "complex")
-_NEVER_FOLDED = ("input", "constant", "kink", "pulled_back")
 _serials = itertools.count()
+
+
+class NoValue(Exception):
+    """The reference has no value at these inputs, as for the inverse of a singular matrix."""
 
 
 @dataclass(frozen=True)
@@ -56,14 +59,17 @@ def current_source() -> Source:
     return _source.get() or Source()
 
 
-class Node(Operation):
+class Node:
     """An array in the graph. `==` is identity; `apply("==", a, b)` compares elements."""
 
     def __init__(self, op: str, operands: "tuple[Node, ...]", shape: Shape, fmt: Format, **params: Any) -> None:
-        super().__init__(op, tuple(map(int, shape)), fmt, params)
+        self.op, self.operation = op, OPERATIONS[op]
+        self.shape: Shape = tuple(map(int, shape))
+        self.fmt = fmt  # as the reference is written; values are held in a wider dtype
+        self.params: Mapping[str, Any] = params
         self.operands, self.source, self.serial = operands, current_source(), next(_serials)
         self.is_variable: bool = op == "input" or any(operand.is_variable for operand in operands)
-        inherits = op != "stop_gradient" and op not in STEPS and any(each.has_gradient for each in operands)
+        inherits = op != "stop_gradient" and not self.operation.is_step and any(x.has_gradient for x in operands)
         self.has_gradient: bool = fmt.inexact and (inherits or params.get("differentiated", False))
 
     def __repr__(self) -> str:
@@ -89,13 +95,29 @@ class Node(Operation):
             return source.precision > self.fmt.precision or source.largest > self.fmt.largest
         if self.op == "abs":
             return self.operands[0].fmt.kind == "complex"
-        return self.op not in SELECTS and self.op not in STEPS and self.op not in (*_NEVER_FOLDED, "bitcast")
+        return not (self.operation.selects or self.operation.is_discrete or self.operation.is_symbol)
 
     @property
     def exact_value(self) -> Array | None:
         """That of a constant which no implementation would round."""
         is_exact = self.op == "constant" and not (self.params.get("slack") or self.params.get("is_data"))
         return self.params["value"] if is_exact else None
+
+    def compute(self, operands: Sequence[Array], shape: Shape, real: Any = np.float64) -> Array:
+        """`shape` is its own, or that of the block that the operands are cut to."""
+        if self.op == "broadcast":
+            return np.broadcast_to(operands[0], shape)
+        value = np.asarray(self.operation.value(self, *operands))
+        if self.params.get("zero_wins") and value.size and np.isnan(value.max()):
+            return np.where(operands[0] == 0, 0, value)
+        if self.operation.is_elementwise and self.op != "cast":
+            return value
+        return value.astype(wide_dtype(self.fmt, real), copy=False)
+
+    def count_terms(self, operands: Sequence[Array] = ()) -> Any:
+        """In each element of a sum."""
+        assert self.operation.terms
+        return self.operation.terms(self, *operands)
 
     def __add__(self, other: "Operand") -> "Node":
         return apply("+", self, other)
@@ -156,7 +178,7 @@ def make(op: str, operands: Iterable[Node], shape: Shape, fmt: Format, **params:
     if fmt.kind == "float" and fmt.bits <= 8 and op != "cast" and Node(op, operands, shape, FLOAT32).rounds:
         return cast(make(op, operands, shape, FLOAT32, **params), fmt)
     node = Node(op, operands, shape, fmt, **params)
-    if op in (*_NEVER_FOLDED, "library") or any(operand.exact_value is None for operand in operands):
+    if node.operation.is_symbol or node.operation.is_opaque or any(x.exact_value is None for x in operands):
         return node
     with np.errstate(all="ignore"):
         value = node.compute([operand.params["value"] for operand in operands], node.shape)

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from conformance.program.arrays import elementwise
 from conformance.program.arrays.node import Node
 from conformance.program.arrays.strides import Shape
 
@@ -42,7 +41,7 @@ def blocks(shape: Shape) -> list[Block]:
 
 
 def _is_pointwise(node: Node) -> bool:
-    return node.op in elementwise.NAMES or node.op in ("input", "broadcast")
+    return node.operation.is_elementwise or node.op in ("input", "broadcast")
 
 
 def _fits(node: Node, shape: Shape) -> bool:

@@ -1,6 +1,7 @@
-"""Views of a flat array, which stand for slices, diagonals, windows and the like."""
+"""Places in an array: indices, and the views of a flat array that stand for slices, diagonals and windows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,14 @@ from numpy.lib.stride_tricks import as_strided
 from conformance.formats import Array
 
 Shape = tuple[int, ...]
+
+
+def within(indices: Sequence[Array], shape: Shape) -> tuple[Array, ...]:
+    """Negative indices count from the end. Noise may push one out of range."""
+    return tuple(
+        np.clip(index.astype(np.intp), -size, size - 1) % max(size, 1)
+        for index, size in zip(indices, shape, strict=False)
+    )
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import Any
 from conformance.formats import FORMATS
 from conformance.libraries.jax.tracing import dot_algorithms
 from conformance.program.arrays import formulas, moving, reducing
+from conformance.program.arrays.elementwise import lowest
 from conformance.program.arrays.formulas import widened
 from conformance.program.arrays.node import BOOL, INDEX, Node, apply, cast, make, stop_gradient, where
-from conformance.program.arrays.operations import lowest
 from conformance.program.arrays.strides import Shape
 from conformance.tracing import indexing
 from conformance.tracing.trace import Untraceable, with_own_gradient

@@ -9,9 +9,9 @@ import numpy as np
 from conformance.libraries.torch.tracing.operators import Rule
 from conformance.program.arrays import moving, reducing
 from conformance.program.arrays.convolution import SIGNAL, Convolution
+from conformance.program.arrays.elementwise import lowest
 from conformance.program.arrays.formulas import widened
 from conformance.program.arrays.node import INDEX, Node, constant
-from conformance.program.arrays.operations import lowest
 
 Sizes = Sequence[int]
 

@@ -1,4 +1,4 @@
-"""The graph's elementwise operations on wide arrays."""
+"""The formulas' primitives, comparisons and casts, on wide arrays."""
 
 import operator
 from collections.abc import Callable
@@ -121,21 +121,14 @@ _OWN: dict[str, Callable[..., Any]] = {
     "abs": abs,
     "sign": np.sign,
     "sqrt": lambda x: _of_complex("sqrt", x) if isinstance(x, Complex) else x.sqrt(),
-    "square": lambda x: x * x,
-    "sigmoid": lambda x: 1.0 / (apply("exp", -x) + 1.0),
     "atan2": _atan2,
     "angle": lambda x: _atan2(x.imag, x.real),
     "real": lambda x: x.real,
     "imag": lambda x: x.imag,
     "conj": lambda x: x.conj(),
-    "complex": Complex,
     "copysign": lambda x, y: x.with_sign_of(y.saturated()),
     "maximum": partial(_extreme, operator.gt),
     "minimum": partial(_extreme, operator.lt),
-    "where": pick,
-    "stop_gradient": lambda x: x,
-    "via_logarithm": lambda total, peak: total,
-    "kink": lambda at_kink, slope: slope * at_kink,
 }
 
 
@@ -144,9 +137,9 @@ def cast(value: Any, fmt: Format, arithmetic: type[Real]) -> Any:
     value = lifted(value, arithmetic)
     if fmt.kind == "int":
         whole = _to_whole(np.trunc, value)
-        first = elementwise.cast(whole.saturated(), fmt, np.float64)
+        first = elementwise.cast(whole.saturated(), fmt).astype(fmt.dtype)
         further = np.where(first == whole.saturated(), whole.excess(), 0)
         return np.asarray(first + further.astype(np.int64).astype(fmt.dtype))
     if fmt.kind == "float" and fmt.bits <= 8:
-        return lifted(elementwise.cast(value.saturated(), fmt, np.float64), arithmetic)
+        return lifted(elementwise.cast(value.saturated(), fmt).astype(float), arithmetic)
     return as_complex(value) if fmt.kind == "complex" else value
