@@ -95,6 +95,9 @@ def failures_of(scored: Scored, trial: int, index: Array) -> Failures:
         found.span = [span_of(axis.values[index]) for axis in scored.where]
     if scored.where and not isinstance(scored.where, str):
         found.mildest, found.gravest_ordinary = _mildest(scored, scored.where, trial, index, far_off)
+    elif scored.has_ordinary_inputs:
+        rank, severity = (False, False, 0.0, 0.0), found.rank[0]
+        found.gravest_ordinary = MildestPoint(rank, found.witness, severity, hexadecimal(0.0), bool(far_off.any()))
     if sampling := scored.sampling:
         found.counts_over = counts_over(excess[np.broadcast_to(sampling.fixed, len(scored.scores))[index]]).tolist()
     return found

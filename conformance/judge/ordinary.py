@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from conformance.formats import Array
+from conformance.formats import Array, format_of
 from conformance.judge.regions import Axis, is_of_the_grid, least_in
 
 # An ordinary value is zero, or has a magnitude between these.
@@ -12,9 +12,11 @@ LEAST, MOST = 1e-6, 20.0
 MOST_INTEGER = 2.0**16
 # How the label of a whole array of such values begins.
 LABEL = "ordinary"
-# How the labels of arrays begin whose values are chosen to be hard.
+# How the labels of arrays begin whose values are chosen to be hard. The first ones are hard only by their size.
+_LARGE_LABELS = ("huge", "mixed magnitudes")
 EXTREME_LABELS = (
-    *("huge", "tiny", "non-finite", "large mean", "cancelling", "mixed magnitudes", "ill-conditioned", "singular"),
+    *_LARGE_LABELS,
+    *("tiny", "non-finite", "large mean", "cancelling", "ill-conditioned", "singular"),
     *("huge arguments", "results that the standards leave open"),
 )
 # Beyond that of any finite number.
@@ -36,6 +38,13 @@ def is_ordinary(where: Sequence[Axis] | str) -> Array | bool:
 def may_be_ordinary(cell: str) -> bool:
     """Of a cell of the grid, or of a label."""
     return least_in(cell) <= MOST if is_of_the_grid(cell) else cell.partition(", ")[0] not in EXTREME_LABELS
+
+
+def is_milder_than_its_label(where: Sequence[Axis] | str, arrays: Sequence[Array]) -> bool:
+    """Some fills of a large kind stay among the ordinary values, and a narrow range moves any of them there."""
+    if not isinstance(where, str) or where.partition(", ")[0] not in _LARGE_LABELS:
+        return False
+    return all(np.abs(array).max(initial=0) <= MOST for array in arrays if format_of(array.dtype).inexact)
 
 
 def remoteness(axes: Sequence[Axis], index: Array) -> Array:

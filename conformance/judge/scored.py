@@ -63,6 +63,7 @@ class Scored:
     finer_errors: Array | None = None  # for the worst error, where the verdicts needed fewer digits than it does
     is_estimated: bool = False  # budgets and noise come from noise runs, of which a doubt would bring more
     gives_resolution: bool = True  # false if the scores need not grow with a uniform error of the output
+    has_ordinary_inputs: bool = False  # although its label is an extreme one
 
     def point(self, trial: int, at: int) -> Point:
         return Point(

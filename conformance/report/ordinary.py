@@ -50,8 +50,7 @@ _WITHIN_REACH = math.log(1024) / math.log(MOST)
 
 def needs(result: Result, finding: Finding) -> tuple[Need, ...]:
     """Every failing input needs one of these. Empty if some may be ordinary, or if the results cannot tell."""
-    # "spread" is labelled as of mixed magnitudes, but stays among the ordinary ones.
-    if result.compared or (finding.array and finding.array.generator == "spread"):
+    if result.compared or (finding.gravest_ordinary and finding.remoteness is None):
         return ()
     if finding.remoteness is None and not any(map(is_of_the_grid, finding.cells)) and not finding.span:
         return _each(map(_of_label, finding.region.split(" or ")))

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from conformance.judge.baselines.gate import NEWER, SHIPPED, WITHIN_SLACK
+from conformance.judge.baselines.gate import NEWER, WITHIN_SLACK
 from conformance.report import compared, diagnosed, overview, words
 from conformance.report.causes import Cause, also
 from conformance.report.findings import (
@@ -315,5 +315,5 @@ def _stale(run: Run, saved: str) -> list[str]:
     if not run.stale:
         return []
     title = counted(len(run.stale), "baseline entry no longer occurs", "baseline entries no longer occur")
-    file = "FILE" if run.baseline == SHIPPED else shlex.quote(run.baseline)
+    file = shlex.quote(run.baseline)
     return [f"{title}; drop with `conformance baseline {saved} --prune {file}`:", *_some(run.stale, len(run.stale))]

@@ -9,6 +9,7 @@ import numpy as np
 
 from conformance.backends.protocol import Failure, NoGradient, Outcome, Values
 from conformance.families.case import Case, Context, Explainer, Outputs, Trial
+from conformance.judge.ordinary import is_milder_than_its_label
 from conformance.judge.scored import Point, Scored
 from conformance.judge.tally import Tally
 from conformance.results import Check
@@ -127,6 +128,8 @@ class CaseAttempt:
 
     def _score(self, trial: Trial, outcome: Values, arrays: Outputs) -> None:
         for scored in trial.score(arrays, self.tally):
+            if scored.scores.failing.any():
+                scored.has_ordinary_inputs = is_milder_than_its_label(scored.where, trial.call.args)
             self.tally.add(scored)
             self.on_scored(scored)
         self.result_dtype = self.result_dtype or outcome.declared_dtype or trial.expect[0][0].name

@@ -46,7 +46,7 @@ def explained_findings(
             witness.why, witness.eval_arguments = "on average, for a sound kernel", None
         if (mildest := failures.mildest) and mildest.point.values != failures.witness.values and not finding.tolerated:
             finding.mildest = at_its_mildest(finding, mildest)
-        if mildest and (gravest := failures.gravest_ordinary) and gravest.gravity > mildest.gravity:
+        if (gravest := failures.gravest_ordinary) and (not mildest or gravest.gravity > mildest.gravity):
             finding.gravest_ordinary = at_its_mildest(finding, gravest)
         explained.append(filled(finding, witness))
     return explained

@@ -133,7 +133,7 @@ class Request:
         with options.blaming("baseline"):
             gate = Gate(
                 None if options.no_baseline else own, strict=options.strict, scope=self.settings.scope,
-                own_budgets=options.profile != "default" or options.max_ulp is not None,
+                own_rules=options.profile != "default" or options.max_ulp is not None or bool(options.cases),
             )  # fmt: skip
         gate.check_modes({t.backend: registry.modes(t.backend) for t in self.selection.targets})
         return gate

@@ -8,6 +8,7 @@ from msgspec import structs
 from conformance.backends.protocol import Target
 from conformance.families.case import Case
 from conformance.judge.profile import Profile
+from conformance.judge.scores import WRONG
 from conformance.sweep import format1
 from conformance.sweep.checkpoint import Checkpoint, Progress, target_name
 from conformance.sweep.conditions import change, judged_format
@@ -46,6 +47,8 @@ def _doubt(old: Checkpoint, case: Case, now: Provenance | None) -> str | None:
     result, so_far = old.results.get(case.id), old.progress.tallies.get(case.id) or old.progress.ledgers.get(case.id)
     if then is None or now is None or (result and not result.points) or (so_far and so_far.ended):
         return "they had no verdict"
+    if _may_hide_a_grave_fault(old, case):
+        return "their gravest ordinary input was not recorded"
     if old.format == 1:
         if reason := _unrecorded(old, case, now):
             return reason
@@ -53,6 +56,16 @@ def _doubt(old: Checkpoint, case: Case, now: Provenance | None) -> str | None:
         now = structs.replace(now, backend=backend, ml_dtypes="")
     difference = then.difference(structs.replace(now, code=then.code))
     return difference and f"then and now differ in {difference}"
+
+
+def _may_hide_a_grave_fault(old: Checkpoint, case: Case) -> bool:
+    """A library's known faults gate by that input. Before revision 4, only the mildest and the worst were kept."""
+    terms, result, tally = old.terms.get(case.id), old.results.get(case.id), old.progress.tallies.get(case.id)
+    if case.target.impl or terms is None or terms.revision >= 4:
+        return False
+    if result:
+        return any(f.severity == "wrong" and f.mildest and (f.remoteness or 0) <= 1 for f in result.findings)
+    return bool(tally and any(f.rank[0] == WRONG and f.mildest and not f.mildest.rank[0] for _, f in tally.failures()))
 
 
 def _unrecorded(old: Checkpoint, case: Case, now: Provenance) -> str | None:

@@ -55,7 +55,9 @@ def labelled(label, **fields):
         (case(params={"call": "out"}), replace(CAUSE, ops=("sin call=out",)), "known"),
         (case(), EXTREME, "new"),
         (case(), INACCURATE, "new"),
-        (case(plainly_wrong=False), INACCURATE, "unreviewed"),
+        (case(plainly_wrong=False), INACCURATE, "new"),
+        (case(plainly_wrong=False, dtype="float16"), replace(INACCURATE, dtypes="float16"), "unreviewed"),
+        (case(dtype="float16"), replace(INACCURATE, dtypes="float16"), "new"),
         (case(plainly_wrong=False), EXTREME, "new"),
         (case(remoteness=9.0), EXTREME, "known"),
         (case(remoteness=9.0), INACCURATE, "unreviewed"),
@@ -96,9 +98,8 @@ def test_the_shipped_faults_gate_anywhere(info):
     assert not Gate().ungated(results)
 
 
-@pytest.mark.parametrize(("gate", "op"), [(Gate(own_budgets=True), "sin"), (Gate(), "an_op_of_the_users")])
-def test_the_users_own_budgets_and_ops_leave_nothing_unreviewed(gate, op):
-    gate.apply(result := case(op=op, severity="inaccurate"), Environment(), 0, "default")
+def test_the_users_own_rules_leave_nothing_unreviewed():
+    Gate(own_rules=True).apply(result := case(severity="inaccurate"), Environment(), 0, "default")
     assert result.status == "fail"
 
 
@@ -148,6 +149,8 @@ def test_the_command_writes_a_file_and_asks_for_reasons(tmp_path):
     assert read_causes(tmp_path / "numpy.toml") == [replace(CAUSE, witness=witness, seen_on="AVX512", reason="")]
     write_run(run_of(case(op="cos"), impl="kernels.py"), tmp_path / "results.json")
     assert "your own code" in conformance(tmp_path, "known results.json --out .", 2)
+    write_run(run_of(case(op="cos", rerun="conformance eval 'cos")), tmp_path / "results.json")
+    assert "is no command" in conformance(tmp_path, "known results.json --out .", 2)
 
 
 def test_another_kind_of_file_is_refused(tmp_path):

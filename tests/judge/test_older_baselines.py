@@ -3,6 +3,7 @@
 import pytest
 
 from conformance.files import shipped
+from conformance.judge.baselines.file import load_baseline, write_baseline
 from conformance.judge.baselines.gate import Gate
 from conformance.results import REVISION, Environment, Finding, Result
 
@@ -61,6 +62,7 @@ def test_a_file_that_extended_a_shipped_baseline_builds_on_the_known_faults(tmp_
     judged = '[judged.numpy.eager]\n"i0" = { forward = "float16 float32" }'
     text = f"format = 2\nextends = '{shipped('known') / base}'\n[recorded.numpy]\nrevision = 3\n{judged}"
     (tmp_path / "known.toml").write_text(text)
+    write_baseline(load_baseline(tmp_path / "known.toml"), tmp_path / "known.toml")
     for dtype, expected in (("float16", "known"), ("float32", "fail")):
         finding = Finding(kind="nonfinite", severity="wrong", remoteness=0.8)
         names = {"backend": "numpy", "mode": "eager", "op": "i0", "dtype": dtype, "check": "forward"}

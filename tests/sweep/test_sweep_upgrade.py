@@ -10,6 +10,7 @@ from shell import conformance, saved
 
 from conformance.catalog.elementwise import Elementwise
 from conformance.isolation.pool import Pool
+from conformance.judge.scores import INACCURATE, WRONG
 from conformance.runner.executor import executors
 from conformance.runner.plan import plan
 from conformance.runner.request import Options, resolve
@@ -17,6 +18,7 @@ from conformance.runner.session import Session
 from conformance.sweep import checkpoint
 from conformance.sweep.conditions import given_keys
 from conformance.sweep.driver import Identify, Sweep, choose
+from conformance.sweep.upgrade import carry_over
 
 # The first release wrote these, when it was stopped after exp and softplus, and half-way through sqrt.
 RELEASED = Path(__file__).parents[1] / "released/format1/sweep"
@@ -157,3 +159,14 @@ def test_a_key_that_a_later_release_adds_changes_no_terms():
         added: dict[str, int] = {}
 
     assert given_keys(Later(formula="x")) == given_keys(Elementwise(formula="x")) == {"formula": "x"}
+
+
+def test_a_librarys_wrong_finding_without_its_gravest_ordinary_input_is_swept_again():
+    old = checkpoint.load(RELEASED.parents[1] / "revision3/sweep" / checkpoint.NAME, {})
+    (case,) = resolve(Options(backend="numpy", op="sqrt", dtype="float32", check="forward")).cases()
+    here = {case.target: old.provenance["numpy:eager"]}
+    ((_, failures),) = old.progress.tallies[case.id].failures()
+    for severity, expected in ((INACCURATE, []), (WRONG, [[case.id]])):
+        failures.rank = (severity, *failures.rank[1:])
+        new = checkpoint.Checkpoint(settings={}, terms=old.terms)
+        assert list(carry_over(old, new, [case], None, here).values()) == expected

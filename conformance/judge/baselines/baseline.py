@@ -79,7 +79,7 @@ class Baseline:
     base: "tuple[Path, Baseline] | None" = None
     judged: dict[Key, Judged] = field(default_factory=dict)
     revision: int = REVISION  # of the backends that have no recording
-    over_known_faults: bool = False  # it leaves out what the library's known faults list
+    over_known_faults: str = ""  # its `extends`, if that names a file of the libraries' known faults
     comments: list[str] = field(default_factory=list)  # that people wrote in its file
 
     def _keys(self) -> set[Key]:
@@ -182,7 +182,7 @@ class Baseline:
 
     def keep_the_rest_of(self, earlier: "Baseline", runs: Sequence[Run]) -> int:
         """Takes over the notes, and the cases that were not tried again in full. Counts those cases' entries."""
-        self.comments = earlier.comments
+        self.comments, self.over_known_faults = earlier.comments, earlier.over_known_faults
         earlier._rename_for(result for run in runs for result in run.results)
         again = {key_of(r) for run in runs if not run.quick for r in run.results if r.status != "error"}
         again |= _left_their_module(earlier, runs)

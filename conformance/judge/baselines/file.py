@@ -70,7 +70,7 @@ def load_baseline(path: Path, *, _extending: tuple[Path, ...] = ()) -> Baseline:
         ops = {*load_catalog().ops, *file.own_ops}
         base = path.parent / file.extends
         if file.extends and _was_shipped(base):
-            baseline.over_known_faults = True
+            baseline.over_known_faults = file.extends
         elif file.extends:
             baseline.base = base, load_baseline(base, _extending=(*_extending, path.resolve()))
         for backend, recording in file.recorded.items():
@@ -133,6 +133,8 @@ def write_baseline(baseline: Baseline, path: Path) -> None:
     lines = [_HEADING, *baseline.comments, f"format = {FORMAT}"]
     if baseline.base:
         lines.append(f"extends = {toml_value(os.path.relpath(baseline.base[0], path.parent))}")
+    elif baseline.over_known_faults:
+        lines.append(f"extends = {toml_value(baseline.over_known_faults)}")
     cases = [*baseline.entries, *baseline.judged]
     if own_ops := sorted({case.split(" ")[0] for _, _, case in cases} - set(load_catalog().ops)):
         lines.append(f"own_ops = {toml_value(own_ops)}")

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from conformance.catalog.tables import load_catalog
 from conformance.errors import require_known
 from conformance.inputs.elementwise import QUICK_SHARE
 from conformance.inputs.scope import changes_the_points
@@ -73,15 +72,15 @@ def _may_be_a_known_fault(finding: Finding, entries: Sequence[BaselineEntry]) ->
 class Gate:
     """`baseline` is a user's file, `SHIPPED` for the libraries' known faults, or None. `scope` is the run's.
 
-    `own_budgets` says that the user set the limits, so that no excess over them is left unreviewed.
+    `own_rules` says that the user gave budgets or tables, so that no departure from them is left unreviewed.
     """
 
     def __init__(
         self, baseline: Path | str | None = SHIPPED, *, strict: bool = False, scope: Scope | None = None,
-        own_budgets: bool = False,
+        own_rules: bool = False,
     ) -> None:  # fmt: skip
         self.name = str(baseline or "")
-        self.strict, self.scope, self._own_budgets = strict, scope or Scope(), own_budgets
+        self.strict, self.scope, self._own_rules = strict, scope or Scope(), own_rules
         self._own = load_baseline(baseline) if isinstance(baseline, Path) else None
 
     def check_modes(self, modes: Mapping[str, Collection[str]]) -> None:
@@ -90,10 +89,7 @@ class Gate:
             require_known(f"mode in {self.name}, known.{backend}:", mode, modes.get(backend, [mode]))
 
     def _known_faults(self, result: Result, environment: Environment) -> KnownFaults | None:
-        """They say nothing of the user's code, nor of an op that only the user's table has."""
-        is_the_users = (
-            environment.backends.get(result.backend, BackendInfo()).impl or result.op not in load_catalog().ops
-        )
+        is_the_users = environment.backends.get(result.backend, BackendInfo()).impl
         return None if self._own or not self.name or is_the_users else known_faults(result.backend)
 
     def apply(self, result: Result, environment: Environment, seed: int, profile: str, *, quick: bool = False) -> None:
@@ -104,7 +100,7 @@ class Gate:
             self._hold_to(self._own, result, environment, seed, profile, quick)
         elif known := self._known_faults(result, environment):
             for finding in _counted(result):
-                known.review(result, finding, strict=self.strict or self._own_budgets)
+                known.review(result, finding, strict=self.strict or self._own_rules)
             _set_status(result)
 
     def _hold_to(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from conformance.files import FrozenRecord
-from conformance.formats import expand_dtypes
+from conformance.formats import expand_dtypes, format_of
 from conformance.judge.known.symptoms import GRAVE, Inputs, Symptom, symptoms_of
 from conformance.results import SEVERITIES, Finding, Result, Severity, params_text
 
@@ -74,9 +74,12 @@ class KnownFaults:
         finding.standing_why = f"{unlisted[0].severity} at {unlisted[0].inputs} inputs, which is {UNLISTED}"
 
     def _fail(self, result: Result, unlisted: Sequence[Symptom]) -> bool:
-        # With another seed or CPU, a known inaccuracy may just cross the limit of `wrong`.
+        # In a narrow type `wrong` begins at a few ULP, which a known inaccuracy may cross with another seed or CPU.
+        is_narrow = format_of(result.result_dtype or result.dtype).narrow
         return any(
-            symptom.plainly_wrong or not self.explaining(result, replace(symptom, severity="inaccurate"))
+            symptom.plainly_wrong
+            or not is_narrow
+            or not self.explaining(result, replace(symptom, severity="inaccurate"))
             for symptom in unlisted
             if symptom.is_grave
         )

@@ -1,5 +1,6 @@
 """Adds to a library's known faults those that some runs show."""
 
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ def require_plain(run: Run, path: Path) -> None:
     ops = load_catalog().ops
     if any(info.impl for info in run.environment.backends.values()) or any(r.op not in ops for r in run.results):
         raise UsageError(f"{path} is of your own code or ops; record those with `conformance baseline`")
-    if run.profile != "default" or "--max-ulp" in run.command or run.revision != REVISION:
+    if run.profile != "default" or re.search("-(max-ulp|cases)", run.command) or run.revision != REVISION:
         raise UsageError(f"{path} was judged by other budgets or rules than this release's default ones")
 
 
@@ -109,7 +110,10 @@ def _doubt(sighting: Sighting) -> tuple[object, ...]:
 
 
 def _witness(rerun: str) -> str:
-    words = shlex.split(rerun)[1:]
+    try:
+        words = shlex.split(rerun)[1:]
+    except ValueError as error:
+        raise UsageError(f"a finding's rerun is no command ({error}): {rerun!r}") from None
     for option, values in _IMPLIED.items():
         if option in words:
             del words[words.index(option) : words.index(option) + 1 + values]

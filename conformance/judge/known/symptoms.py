@@ -34,7 +34,7 @@ def symptoms_of(finding: Finding) -> list[Symptom]:
         is_ordinary = any(map(may_be_ordinary, finding.cells or [finding.region]))
     else:
         is_ordinary = finding.remoteness <= 1
-    if not is_ordinary:
+    if not (is_ordinary or finding.gravest_ordinary):
         return [seen_at("extreme", finding)]
     ordinary = finding.gravest_ordinary or finding.mildest or finding
     if SEVERITIES.index(ordinary.severity) < SEVERITIES.index(finding.severity):
