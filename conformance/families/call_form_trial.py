@@ -90,7 +90,12 @@ class FormTrial(ElementwiseTrial):
             if not (self.positions and given.kind == usual.kind == "int"):
                 tally.leave_out(self.arrangement.args[0].size, f"the result is {given.name}, not {usual.name}")
                 return []
-        return super().score(values, tally)
+        found = super().score(values, tally)
+        if any(map(self.context.settings.scope.range_of, self._op.argument_names)):
+            # A NaN for a NaN, throughout a range, would be a pass of nothing.
+            for scores in (each.scores for each in found if not np.isfinite(each.scores.magnitude).any()):
+                scores.leave_out(~scores.failing)
+        return found
 
     def verdict(self, output: int, points: Points, got: Array) -> Verdict:
         if self.judged_in == self.case.fmt:

@@ -84,7 +84,6 @@ def test_the_api_finds_a_fault_that_only_a_narrow_range_is_dense_enough_for():
     assert check(sine, "sin", check="forward", range_of={"x": (100, 101)})[0].status == "fail"
 
 
-@pytest.mark.slow
 def test_a_range_in_which_an_op_has_no_value_is_no_pass(tmp_path):
     output = conformance(tmp_path, "run --backend numpy --op log,exp --dtype float32 --range -9 -1 --jobs 1", status=2)
     assert "log was named, and is judged nowhere: the op has no finite value in the range" in output
