@@ -87,7 +87,7 @@ def test_a_report_without_room_for_bug_reports_gives_their_command(visit, monkey
 def test_a_pass_above_marked_cells_explains_its_words(visit):
     page = visit(run(result(finding(standing="known", severity="wrong"), flush(), status="known")))
     expect(page.locator("h1")).to_contain_text("PASS")
-    expect(page.get_by_text("Known means a real fault that the baseline already lists")).to_be_in_viewport()
+    expect(page.get_by_text("Known means a real fault that is already listed")).to_be_in_viewport()
     expect(page.locator("#view .meanings")).to_contain_text(re.compile("known: a real fault.*wrong: off by"))
     go(page, "tanh")
     expect(page.locator("#op .meanings")).to_contain_text("tolerated: a departure")
