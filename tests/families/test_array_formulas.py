@@ -12,6 +12,7 @@ from array_runs import assert_pass, faults, needs, run
 from gfloat import formats
 
 from conformance.backends.protocol import Target, Traits
+from conformance.catalog.forms import form_of
 from conformance.catalog.tables import load_catalog
 from conformance.families import family_of
 from conformance.families.case import Context, Settings
@@ -41,10 +42,12 @@ def trials_of(op, dtypes=("float32",), check="forward", params=None):
 def test_the_formula_computed_in_float32_passes(op):
     dtype = "float32" if "float32" in CATALOG.ops[op].dtype_names else "complex64"
     for case, trials in trials_of(op, [dtype]):
-        tally, forms = Tally(), {form.name: form for form in case.op.call_forms(case.params)}
+        further = form_of(op, dtype, case.params)
+        entry = further.op if further else case.op
+        tally, forms = Tally(), {form.name: form for form in entry.call_forms({} if further else case.params)}
         # Computed as written, the squares of huge and tiny values leave float32, and exp(-300) is zero.
         for trial in (t for t in trials if t.label.startswith(("ordinary", "large mean", "ill-conditioned"))):
-            traced = case.op.trace(forms[trial.label.partition(", ")[2]], case.fmt)
+            traced = entry.trace(forms[trial.label.partition(", ")[2]], case.fmt)
             inputs = dict(zip(traced.inputs.values(), trial.call.args, strict=True))
             values = Program(traced.outputs).run(inputs, real=np.float32)
             arrays = [np.asarray(value, node.fmt.dtype) for value, node in zip(values, traced.outputs, strict=True)]
