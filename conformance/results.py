@@ -142,6 +142,7 @@ class Finding(Record, kw_only=True):
     gravest_ordinary: Mildest | None = None  # where `mildest` or the region does not tell of it
     remoteness: float | None = None  # of the mildest input; up to 1, it is ordinary
     least_magnitude: str | None = None  # the least M for which a failing input has all its arguments in [-M, M]
+    since: int = 1  # for a comparison, the first revision that tried any of its calls
     cells: dict[str, tuple[float, float]] = {}  # grid cell -> worst error, worst error over its budget
     # The cells whose worst point depends on the seed -> the same over the other points, or None if they all pass.
     seed_cells: dict[str, tuple[float, float] | None] = {}

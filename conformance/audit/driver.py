@@ -6,14 +6,12 @@ from itertools import groupby
 
 import numpy as np
 
-from conformance.audit import arrays
 from conformance.audit.comparison import AuditComparison
 from conformance.audit.graph.task import GraphAudit
 from conformance.audit.slopes import derivatives_against_differences
 from conformance.audit.special import special_values_against_limits
 from conformance.audit.spoiled import spoil
 from conformance.audit.values import filter_against_mpmath, mpmath_against_arb
-from conformance.catalog.array_ops import Product, Reduction
 from conformance.catalog.elementwise import Elementwise
 from conformance.catalog.op import Op
 from conformance.errors import OracleError
@@ -67,8 +65,6 @@ class Audit:
         op = self.op
         if isinstance(op, Elementwise) and op.result_format(fmt).inexact:
             yield from self._elementwise(op, fmt)
-        elif isinstance(op, Product) or (isinstance(op, Reduction) and not op.signature.selects):
-            yield from arrays.comparisons(op, fmt, self.checks, self.seed) if fmt.precision >= 24 else ()
 
     def _elementwise(self, op: Elementwise, fmt: Format) -> Iterator[AuditComparison]:
         # Arb and mpmath treat all dtypes of a kind alike, so the widest one stands for the rest.

@@ -131,7 +131,7 @@ def spoil(case: Case, settings: Settings, uniform_by: float = 0.0) -> Iterator[A
             regions.show(trial, spoiled, must_fail=exact.tally.telling > telling and _differ(answer, spoiled))
         if (fmt := trial.expect[0][0]).inexact:
             step = uniform_by or uniform_error(fmt)
-            if isinstance(case.op, ArrayFormula):
+            if case.op.has_array_formula:
                 estimated.append((trial, answer))
             for sign, verdict in uniform.items():
                 if not verdict.has_failing_point:

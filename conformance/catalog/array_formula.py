@@ -43,6 +43,8 @@ class ArrayCallForm:
     fills: tuple[str, ...] | str = ()  # beside the usual ones; or "all"
     long: bool = False
     channels_last: bool = False
+    strided: bool = False
+    fused: bool = False  # the first argument is sent transposed, and a step that a compiler merges turns it back
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class ArrayFormula(Op, kw_only=True, frozen=True):
     differentiable: bool = True
     allowance: Annotated[float, Meta(ge=1, le=100)] = 1.0
     derivative_allowance: Annotated[float, Meta(ge=1, le=100)] | None = None  # in its place
+    # It promises each element its own digits on every input, so hard inputs and small parts get no more room.
+    each_element: bool = False
 
     outputs: tuple[str, ...] = ("result",)
     up_to_sign: tuple[str, ...] = ()

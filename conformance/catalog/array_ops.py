@@ -1,21 +1,26 @@
 """Entries of the families whose ops work on whole arrays."""
 
+import re
 from dataclasses import replace
+from textwrap import dedent
 from typing import Any, ClassVar, Literal
 
 from msgspec import field
 
-from conformance.catalog.array_functions import CASTS, OTHER_PRODUCT, PRODUCTS, REDUCTIONS, STRUCTURES, ArrayFunction
+from conformance.catalog.array_formula import Argument, ArrayFormula, Shape
+from conformance.catalog.array_functions import CASTS, OTHER_PRODUCT, PRODUCTS, STRUCTURES
 from conformance.catalog.fill_names import LaneFill
-from conformance.catalog.op import Op
+from conformance.catalog.op import Op, ResultKind, Signature
 from conformance.errors import UsageError, require_known
-from conformance.files import FrozenRecord
+from conformance.files import FrozenRecord, naming
 from conformance.formats import format_of
+from conformance.program.arrays import language
 from conformance.program.formula import parse
+from conformance.results import Params
 
 
 class ArrayOp(Op, kw_only=True, frozen=True):
-    functions: ClassVar[dict[str, ArrayFunction]]
+    functions: ClassVar[dict[str, Signature]]
     computes: str = ""  # the oracle's function, if that is not named like the op
 
     @property
@@ -23,7 +28,7 @@ class ArrayOp(Op, kw_only=True, frozen=True):
         return self.computes or self.name
 
     @property
-    def signature(self) -> ArrayFunction:
+    def signature(self) -> Signature:
         known = self.functions[self.function]
         # Only the op of that very name has the Array API's positional parameters.
         return known if self.function == self.name else replace(known, passing="keywords")
@@ -33,8 +38,18 @@ class ArrayOp(Op, kw_only=True, frozen=True):
         require_known("value of computes:", self.function, self.functions)
 
 
-class Reduction(ArrayOp, kw_only=True, frozen=True):
-    functions = REDUCTIONS
+class Reduction(Op, kw_only=True, frozen=True):
+    # What it computes. An entry without a formula takes these from the one that `computes` names, or from its namesake.
+    MEANING: ClassVar = ("formula", "parameters", "result", "selects", "exact", "more_fills", "not_smooth")
+    formula: str  # of `x`, reduced along `axes`, which stay if `keep`
+    parameters: str = "axis=None, keepdims=False"
+    result: ResultKind = "same"
+    selects: bool = False  # it gives an element, or that element's index
+    exact: bool = False  # no sound kernel rounds an element before it uses it
+    more_fills: tuple[LaneFill, ...] = ()  # only for the sizes that get every kind of values
+    not_smooth: tuple[LaneFill, ...] = ()  # where it has no derivative
+    computes: str = ""
+
     # Any set of axes; one or all; one, keeping the shape; always all; all but the channels.
     over: Literal["axes", "axis", "lane", "everything", "batch"] = "axes"
     fills: tuple[LaneFill, ...] = ("uniform",)
@@ -44,35 +59,78 @@ class Reduction(ArrayOp, kw_only=True, frozen=True):
     orders: tuple[int | float | Literal["inf", "-inf"], ...] = ()  # of a norm, beside 2; each gets a result of its own
     term: str = ""  # a formula in x that is applied to each element first
 
+    @property
+    def description(self) -> str:
+        return self.meaning or "; ".join(line.strip() for line in self.formula.strip().splitlines())
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(dict(language.settings(self.parameters)), self.result)
+
+    def as_formula(self, name: str, shape: Shape, axes: Shape, keep: bool, params: Params) -> ArrayFormula:
+        """For one call, whose parameters are `params`."""
+        given = {key: float(value) if value in ("inf", "-inf") else value for key, value in params.items()}
+        values = {"ord": 2} | self.signature.defaults | {"size": shape, "axes": axes, "keep": keep} | given
+        first = f"x = elementwise({self.term!r}, x)\n" if self.term else ""
+        return ArrayFormula(
+            name=self.name, formula=first + dedent(self.formula).strip(), parameters=_written(given),
+            arguments={"x": Argument(shape="*size", exact=self.exact)}, calls={name: _written(values)},
+        )  # fmt: skip
+
     def verify(self) -> None:
         super().verify()
+        formats = [format_of(name) for name in self.dtype_names]
         if self.term:
             parse(self.term, ("x",))
-            if self.function != "sum" or any(format_of(name).kind != "float" for name in self.dtype_names):
-                raise UsageError("`term` is for sums of real floats")
-        for fmt in map(format_of, self.dtype_names):
-            if fmt.bits < 16 if fmt.kind == "float" else fmt.kind not in self.signature.takes:
-                raise UsageError(f"{self.function} has no reference in {fmt.name}")
-        if self.orders and (self.function != "vector_norm" or 0 in self.orders):
+            if any(fmt.kind != "float" for fmt in formats):
+                raise UsageError("`term` is for real floats")
+        if self.orders and (not re.search(r"\bord\b", self.formula) or 0 in self.orders):
             raise UsageError("`orders` is for vector_norm, and none may be 0")
         if not self.fills:
             raise UsageError("`fills` must name at least one fill")
-        if (self.over == "lane") != self.signature.keeps_shape:
-            raise UsageError(f"{self.function} cannot be taken over {self.over!r}")
+        with naming("parameters"):
+            formula = self.as_formula("short", (2, 3), (1,), False, {})
+        for fmt in formats:
+            if fmt.kind == "bool" or (fmt.inexact and fmt.bits < 16):
+                raise UsageError(f"{self.computes or self.name} has no reference in {fmt.name}")
+            (output,) = formula.trace(formula.call_forms({})[0], fmt).outputs
+            if output.shape != ((2, 3) if self.over == "lane" else (2,)):
+                raise UsageError(f"{self.computes or self.name} cannot be taken over {self.over!r}")
+
+
+def _written(values: Params) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in values.items())
 
 
 class Product(Op, kw_only=True, frozen=True):
     operands: Literal["matrices", "batches", "vectors"] = "matrices"
     # The op has the parameters `<form>_a` and `<form>_b`.
     form: Literal["transpose", "adjoint"] | None = None
+    formula: str = ""  # of `a` and `b`, once their forms are undone. By default, the usual product of such operands
 
     @property
     def argument_names(self) -> tuple[str, ...]:
         return ("a", "b")
 
     @property
-    def signature(self) -> ArrayFunction:
+    def signature(self) -> Signature:
         return PRODUCTS.get(self.name, OTHER_PRODUCT)
+
+    def as_formula(self, name: str, shapes: tuple[Shape, Shape], params: Params) -> ArrayFormula:
+        """For one call, whose parameters are `params`."""
+        undo = "{0} = adjoint({0})" if self.form == "adjoint" else "{0} = conj(adjoint({0}))"
+        steps = [undo.format(side) for side in "ab" if params.get(f"{self.form}_{side}")]
+        usual = "sum(conj(a) * b, axis)" if self.operands == "vectors" else "a @ b"
+        return ArrayFormula(
+            name=self.name, formula="\n".join([*steps, dedent(self.formula).strip() or usual]),
+            arguments={side: Argument(shape=f"*size_{side}") for side in "ab"}, parameters=_written(params),
+            calls={name: _written({"size_a": shapes[0], "size_b": shapes[1]})}, each_element=True,
+        )  # fmt: skip
+
+    def verify(self) -> None:
+        super().verify()
+        formula = self.as_formula("short", ((2, 2), (2, 2)), {"axis": -1})
+        formula.trace(formula.call_forms({})[0], format_of(self.dtype_names[0]))
 
 
 class Cast(ArrayOp, kw_only=True, frozen=True):
@@ -100,9 +158,9 @@ class Structure(ArrayOp, kw_only=True, frozen=True):
         return self.arguments
 
     @property
-    def signature(self) -> ArrayFunction:
+    def signature(self) -> Signature:
         passes_several = self.function == "identity" and len(self.arguments) > 1
-        return ArrayFunction(several_outputs=True) if passes_several else super().signature
+        return Signature(several_outputs=True) if passes_several else super().signature
 
     def verify(self) -> None:
         super().verify()

@@ -72,6 +72,10 @@ class Op(FrozenRecord, kw_only=True, frozen=True):
         return self.meaning
 
     @property
+    def has_array_formula(self) -> bool:
+        return self.family in ("array", "reduction", "product")
+
+    @property
     def signature(self) -> Signature:
         return Signature()
 

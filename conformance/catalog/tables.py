@@ -26,6 +26,7 @@ from conformance.files import (
     toml_outline,
     validate,
 )
+from conformance.formats import format_of
 
 FORMAT = 1
 SCHEMAS: dict[str, type[Op]] = {"elementwise": Elementwise, "array": ArrayFormula, **array_ops.SCHEMAS}
@@ -129,6 +130,8 @@ def _read_entry(name: str, entry: Any, earlier: Mapping[str, Op]) -> Op:
         entry = _extended(name, entry, earlier)
     family = str(entry.get("family", "elementwise"))
     require_known("family", family, SCHEMAS)
+    if family == "reduction" and "formula" not in entry:
+        entry = _with_meaning(name, entry, earlier)
     try:
         op = validate(entry | {"name": name}, SCHEMAS[family])
     except UsageError as error:
@@ -147,6 +150,19 @@ def _read_entry(name: str, entry: Any, earlier: Mapping[str, Op]) -> Op:
     return op
 
 
+def _with_meaning(name: str, entry: dict[str, Any], earlier: Mapping[str, Op]) -> dict[str, Any]:
+    """A reduction without a formula computes what an earlier one does, in the kinds of dtype that that one has."""
+    known = {key: op for key, op in earlier.items() if isinstance(op, array_ops.Reduction)}
+    require_known("value of computes:", function := str(entry.get("computes") or name), known)
+    base = known[function]
+    entry = {key: getattr(base, key) for key in base.MEANING} | entry
+    kinds = {format_of(dtype).kind for dtype in base.dtype_names}
+    for dtype in validate(entry, array_ops.Reduction).dtype_names:
+        if format_of(dtype).kind not in kinds:
+            raise UsageError(f"{function} has no reference in {dtype}")
+    return entry
+
+
 def _extended(name: str, entry: dict[str, Any], earlier: Mapping[str, Op]) -> dict[str, Any]:
     """The entry, with the keys that it lacks taken from the op that it extends."""
     if not isinstance(entry["extends"], str):
@@ -160,6 +176,9 @@ def _extended(name: str, entry: dict[str, Any], earlier: Mapping[str, Op]) -> di
         inherited["aliases"] = ()  # they go on naming the base
         if isinstance(base, array_ops.ArrayOp):
             inherited["computes"] = base.function
+    if isinstance(base, array_ops.Reduction) and "formula" not in entry and entry.keys() & {"computes", "dtypes"}:
+        inherited = {key: value for key, value in inherited.items() if key not in base.MEANING}
+        inherited["computes"] = base.computes or base.name
     if "formula" in entry:
         inherited["meaning"] = ""  # it described another formula
     return inherited | {key: value for key, value in entry.items() if key != "extends"}

@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from conformance.comparing.second_opinion import Objection
+from conformance.engine.allowance import Allowance
+from conformance.engine.kinks import Kinks, Slopes, by_the_chain_rule
+from conformance.engine.sampler import Sampler
+from conformance.engine.scores import Score, small_part
 from conformance.formats import Array
-from conformance.judge.compared.scores import Score, small_part
-from conformance.oracle.rounding.allowance import WORST_FACTOR, Allowance, least_error
-from conformance.oracle.rounding.kinks import Kinks, Slopes, by_the_chain_rule
-from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Runs
+from conformance.judge.limits import INDEPENDENT_RUNS, WORST_FACTOR, least_error
 
 # Values of float64 that differ by less than this share of their size are the same.
 _SAME = 1e-11
@@ -22,23 +23,27 @@ Gradients = Mapping[int, Array]  # flat, by quantity
 AsWritten = Callable[[], Sequence[Array | None]]
 
 
-def objections_at_kinks(runs: Runs, got: Gradients, as_written: AsWritten, *, is_example: bool) -> dict[int, Objection]:
-    truths = {at: truth for at in got if isinstance(truth := runs.truths[at], Allowance) and truth.fmt.kind == "float"}
+def objections_at_kinks(
+    sampler: Sampler, got: Gradients, as_written: AsWritten, *, is_example: bool
+) -> dict[int, Objection]:
+    truths = {
+        at: truth for at in got if isinstance(truth := sampler.truths[at], Allowance) and truth.fmt.kind == "float"
+    }
     with np.errstate(all="ignore"):
         found = {}
-        if is_example and not any(np.isnan(x).any() for x in runs.inputs.values()):
+        if is_example and not any(np.isnan(x).any() for x in sampler.inputs.values()):
             found = _without_a_value(truths, got, as_written)
-        if truths and (kinks := Kinks(runs)).met:
-            found = _AtKinks(kinks, truths, runs.seed).objections(got, as_written) | found
+        if truths and (kinks := Kinks(sampler)).met:
+            found = _AtKinks(kinks, truths, sampler.seed).objections(got, as_written) | found
     return found
 
 
-def excuse_norms_of_zeros(runs: Runs, got: Gradients) -> None:
+def excuse_norms_of_zeros(sampler: Sampler, got: Gradients) -> None:
     """A norm has no derivative at zero. So a NaN there is left out, if we made the input and the user did not."""
     undefined = {at: is_nan for at, values in got.items() if (is_nan := np.isnan(values)).any()}
-    if undefined and (plain := by_the_chain_rule(runs)):
+    if undefined and (plain := by_the_chain_rule(sampler)):
         for at, is_nan in undefined.items():
-            runs.truths[at].value = np.where(is_nan & np.isnan(plain[at]), np.nan, runs.truths[at].value)
+            sampler.truths[at].value = np.where(is_nan & np.isnan(plain[at]), np.nan, sampler.truths[at].value)
 
 
 def _objection(truth: Allowance, got: Array, failing: Array, message: str) -> Objection:

@@ -1,11 +1,11 @@
 """A whole comparison: every example, and the harder inputs that are made from it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 
 from conformance.backends.user_code.identity import identity
-from conformance.comparing import remarks, saved_inputs
+from conformance.comparing import patterns, remarks, saved_inputs
+from conformance.comparing.calls import Setting, constant_arrays, harder_variants
 from conformance.comparing.example import UserExample, examples_of, name_of
 from conformance.comparing.isolated import IsolatedKernel
 from conformance.comparing.kernel import Kernel, local_kernel
@@ -14,13 +14,12 @@ from conformance.comparing.record import ResultDraft
 from conformance.comparing.reference import ComparedQuantity, TracedReference
 from conformance.comparing.room import OUT_OF_MEMORY
 from conformance.comparing.sameness import SAME_CODE
-from conformance.comparing.trial import KernelTrial, Setting
+from conformance.comparing.trial import errors_when_scaled, try_inputs
 from conformance.errors import UsageError
 from conformance.formats import format_of
 from conformance.inputs import harder
-from conformance.inputs.harder import ALL_ZERO, EXAMPLE, OTHER_COTANGENTS, ZERO_ROWS, Variant, Varied
+from conformance.inputs.harder import THE_EXAMPLE, Variant
 from conformance.judge.baselines.gate import Gate
-from conformance.judge.compared import patterns
 from conformance.program.arrays.node import NoValue
 from conformance.results import REVISION, BackendInfo, Check, Result, Run
 from conformance.runner.session import environment
@@ -97,35 +96,6 @@ class Comparison:
             if kernel.facts.is_the_reference:
                 record.compared.warnings.append(f"{SAME_CODE}, so only the library's rounding is judged")
 
-    def _variants(self, setting: Setting, first: TracedReference) -> Iterator[Variant]:
-        """Those after the first."""
-        example, seed = setting.example, self._options.seed
-        if self._replayed:
-            return
-        has_cotangents = any(leaf.has_gradient for leaf in example.leaves)
-        usual = harder.variants(example.varied, seed, has_cotangents=has_cotangents)
-        for variant in chain(usual, harder.all_zero(example.varied, seed)):
-            # On a row of zeros all indices tie, and each choice leads to another answer that is as right.
-            if not (first.picks_indices and variant.label in (ZERO_ROWS, ALL_ZERO)):
-                yield variant
-        yield from harder.all_small(example.varied, seed)
-        yield from harder.truly_complex(example.varied, seed)
-        if first.cotangents and self._options.vary != ():
-            yield Variant(OTHER_COTANGENTS)
-        if constant := self._constant_arrays(setting, first):
-            yield harder.made_uneven(constant, seed)
-
-    def _constant_arrays(self, setting: Setting, reference: TracedReference) -> list[Varied]:
-        """Those that no other input varies. A kernel with copies that we cannot find would not see a change."""
-        example = setting.example
-        unpaired = {example.first_held + at for at in setting.kernel.facts.pairings[setting.number].unpaired}
-        return [
-            example.as_varied(at)
-            for at, leaf in enumerate(example.leaves if self._options.vary is None else ())
-            if at not in unpaired and leaf.is_float and not leaf.is_varied and harder.is_constant(leaf.values)
-            if reference.reads(at)
-        ]
-
     def _traced(
         self, example: UserExample, variant: Variant, earlier: TracedReference | None = None
     ) -> TracedReference:
@@ -139,17 +109,17 @@ class Comparison:
     def _try(self, setting: Setting, reference: TracedReference, variant: Variant) -> bool:
         """Says whether there was anything to judge."""
         records = [self._record(setting.example, quantity, reference) for quantity in reference.quantities]
-        return bool(records) and KernelTrial(setting, reference, variant).run(records)
+        return bool(records) and try_inputs(setting, reference, variant, records)
 
     def _run_example(self, setting: Setting) -> None:
         example, saved = setting.example, self._replayed
-        variant = Variant(saved.label, saved.is_hard, example.with_saved(saved)) if saved else Variant(EXAMPLE)
+        variant = Variant.saved(saved.label, saved.is_hard, example.with_saved(saved)) if saved else THE_EXAMPLE
         try:
             if setting.kernel.given_up or not self._try(setting, first := self._traced(example, variant), variant):
                 return
         except NoValue as error:
             raise UsageError(str(error)) from None
-        for variant in self._variants(setting, first):
+        for variant in () if saved else harder_variants(setting, first):
             if setting.kernel.given_up:
                 return
             try:
@@ -162,7 +132,7 @@ class Comparison:
             except NoValue as error:
                 self._leave_out(example, first, error)
         if not setting.number and not saved and not setting.kernel.given_up:
-            varied = [each.position for each in (*example.varied, *self._constant_arrays(setting, first))]
+            varied = [each.position for each in (*example.varied, *constant_arrays(setting, first))]
             if self._options.vary != ():
                 record = self._record(example, first.quantities[0], first)
                 record.compared.warnings += remarks.blind_spots(example, first, varied)
@@ -189,9 +159,9 @@ class Comparison:
             if reference.trace.depends_on_values or not (changed or reference.cotangents):
                 return
             try:
-                others = KernelTrial(
-                    setting, reference, Variant(label, changed={**variant.changed, **changed}), scaled=True
-                ).errors()
+                others = errors_when_scaled(
+                    setting, reference, replace(variant, changed={**variant.changed, **changed})
+                )
             except NoValue:
                 return
             for record, quantity, other in zip(records, reference.quantities, others, strict=True):

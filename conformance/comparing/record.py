@@ -5,9 +5,9 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
+from conformance.comparing.patterns import Errors
+from conformance.engine.scores import Score
 from conformance.inputs.harder import Variant
-from conformance.judge.compared.patterns import Errors
-from conformance.judge.compared.scores import Score
 from conformance.results import ERROR_CAP, SEVERITIES, Check, Compared, Finding, Result
 
 BLIND = "zeros would pass"
@@ -22,6 +22,7 @@ class ResultDraft:
     left_out: Counter[str] = field(default_factory=Counter)
     cannot_tell: str = ""  # why a failure on the example itself could not be laid at the kernel's door
     no_pass: str = ""  # why the kernel's agreeing with the truth would prove too little
+    fails_on_an_example: bool = False
     zeros: int = 0  # elements on inputs where the whole truth is zero, and the kernel agrees
     # For saying what the errors look like: those on the example, and `Explainer.widths` on the ordinary inputs.
     errors: Errors | None = None
@@ -65,6 +66,11 @@ class ResultDraft:
         known.count -= known.count * (known is finding)
         known.severity = max(known.severity, finding.severity, key=SEVERITIES.index)
         self.extends(finding.kind, label, found, tolerated=finding.tolerated)
+
+    def was_found_on(self, variant: Variant, kind: str, *, tolerated: bool) -> None:
+        finding = self.findings[kind, tolerated]
+        finding.since = min(finding.since, variant.since) if len(finding.cells) > 1 else variant.since
+        self.fails_on_an_example |= variant.is_example and not tolerated
 
     def remark(self, sentence: str) -> None:
         """On the first finding that fails."""

@@ -10,12 +10,13 @@ from conformance.backends.refusals import describe
 from conformance.comparing.example import UserExample, plain_name
 from conformance.comparing.outputs import keep_only, names_of_outputs
 from conformance.comparing.room import OUT_OF_MEMORY, require_room
+from conformance.engine.model import Model
+from conformance.engine.noise import Noise
 from conformance.errors import UsageError
 from conformance.formats import Array, Format, format_of
-from conformance.inputs.harder import cotangent
+from conformance.inputs.harder import Cotangents, cotangent
+from conformance.judge.limits import INDEPENDENT_RUNS
 from conformance.libraries.caller import LEFT_IN, Function, FunctionCall
-from conformance.oracle.rounding.noise import Noise
-from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Model
 from conformance.program.arrays.moving import full
 from conformance.program.arrays.node import Node, in_order, placeholder, stop_gradient
 from conformance.program.arrays.reverse import pull_back
@@ -134,16 +135,15 @@ class TracedReference:
         sides = [source for side in node.operands[1:] if not side.is_variable for source in in_order([side])]
         return node.op == "where" and any(x.op == "constant" and np.isnan(x.params["value"]).any() for x in sides)
 
-    def completed(self, call: FunctionCall, *, positive: bool) -> FunctionCall:
-        """With what the trace has to say of a call. `positive` is for the cotangents."""
-        cotangents = {at: np.abs(x).astype(x.dtype) if positive else x for at, x in self.cotangents.items()}
+    def completed(self, call: FunctionCall, cotangents: Cotangents = Cotangents.USUAL) -> FunctionCall:
+        """With what the trace has to say of a call."""
         return replace(
             call,
             outputs=list(self.trace.outputs),
             written=self.trace.written,
             returned=self._returned,
             unordered=self.trace.unordered,
-            cotangents=cotangents,
+            cotangents={at: cotangents.of(x) for at, x in self.cotangents.items()},
         )
 
     def inputs(self, call: FunctionCall) -> dict[Node, Array]:

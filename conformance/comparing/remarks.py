@@ -6,7 +6,7 @@ from conformance.comparing.answers import ONLY_SOME
 from conformance.comparing.example import UserExample
 from conformance.comparing.record import ResultDraft
 from conformance.comparing.reference import TracedReference
-from conformance.inputs.harder import EXAMPLE, is_trivial
+from conformance.inputs.harder import is_trivial
 from conformance.libraries.caller import Pairing
 
 NOT_WRITTEN = (
@@ -44,9 +44,6 @@ def on_failures(example: UserExample, pairing: Pairing, records: Sequence[Result
         found.append(f"the kernel's {held[pairing.differing[0]].name} does not hold the same values as the reference's")
     if unpaired := [held[at].name for at in pairing.unpaired if held[at].has_gradient]:
         found.append(f"the kernel has nothing with the name or the values of {_listed(unpaired)}")
-    failing = [
-        label for record in records for each in record.findings.values() if not each.tolerated for label in each.cells
-    ]
-    if not any(label.startswith((EXAMPLE, "example ")) for label in failing):
+    if not any(record.fails_on_an_example for record in records):
         found.append("the example itself passes; if such inputs cannot occur, leave them out with --vary or --range")
     return found

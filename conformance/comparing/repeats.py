@@ -2,32 +2,32 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
-from conformance.comparing.verdict import Answer
-from conformance.judge.compared.scores import score
-from conformance.oracle.rounding.runs import Runs
+from conformance.comparing.replies import KernelAnswer
+from conformance.engine.sampler import Sampler
+from conformance.engine.scores import score
 
 # They miss a fault of one call in twenty about once in 700 times. A slow kernel gets as many as fit in the time.
 MOST_CALLS, MOST_SECONDS = 128, 1.0
 
 
-def worst_of_repeats(call: Callable[[], Iterable[Answer]], runs: Runs, first: Mapping[int, bytes]) -> list[Answer]:
+def worst_of_repeats(
+    differing: Callable[[], Iterable[KernelAnswer]], has_failed: Callable[[], bool], sampler: Sampler
+) -> list[KernelAnswer]:
     """For each quantity, the worst answer that differs from the first. The runs so far are enough to rank them."""
-    worst: dict[int, Answer] = {}
+    worst: dict[int, KernelAnswer] = {}
     quickest = math.inf  # of the calls, so that a busy machine makes as many
     for count in range(1, MOST_CALLS + 1):
         start = time.perf_counter()
-        answers = list(call())
-        for answer in answers:
-            if answer.got.tobytes() != first.get(answer.quantity):
-                answer.score = score(runs.truths[answer.quantity], answer.got)
-                worst[answer.quantity] = max(worst.get(answer.quantity, answer), answer, key=_badness)
+        for answer in differing():
+            answer.score = score(sampler.truths[answer.quantity], answer.got)
+            worst[answer.quantity] = max(worst.get(answer.quantity, answer), answer, key=_badness)
         quickest = min(quickest, time.perf_counter() - start)
-        if not answers or count * quickest > MOST_SECONDS:
+        if has_failed() or count * quickest > MOST_SECONDS:
             break
     return list(worst.values())
 
 
-def _badness(answer: Answer) -> tuple[bool, float]:
+def _badness(answer: KernelAnswer) -> tuple[bool, float]:
     return bool(answer.score.fault), answer.score.excess

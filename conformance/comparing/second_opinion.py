@@ -8,16 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from conformance.engine.allowance import Allowance
+from conformance.engine.probes import RoundedOnce
+from conformance.engine.sampler import Sampler
+from conformance.engine.scores import Score
 from conformance.formats import Array
-from conformance.judge.compared.scores import Score
-from conformance.oracle.rounding.allowance import Allowance, least_error
-from conformance.oracle.rounding.probes import RoundedOnce
-from conformance.oracle.rounding.runs import INDEPENDENT_RUNS, Runs
+from conformance.judge.limits import FAR, INDEPENDENT_RUNS, LARGE_ERROR, least_error
 
-# A relative error that no allowance should let through unexamined.
-LARGE_ERROR = 0.05
-# How many times as far off as the reference, and as every run, a kernel has to be.
-_FAR = 8
 # A shorter row may be all but zero by chance, and fewer rows may all jump by chance.
 _SHORTEST_ROW, _FEWEST_ROWS = 4, 8
 
@@ -45,29 +42,29 @@ def agrees_with_neither(truth: Allowance, got: Array, as_written: Array) -> bool
         return bool((np.isfinite(given) & (np.abs(given - exact) > limit) & ~(np.abs(given - own) <= limit)).any())
 
 
-def objection(runs: Runs, quantity: int, got: Array, as_written: Array) -> Objection | None:
-    truth = runs.truths[quantity]
+def objection(sampler: Sampler, quantity: int, got: Array, as_written: Array) -> Objection | None:
+    truth = sampler.truths[quantity]
     if not isinstance(truth, Allowance) or not got.size:
         return None
     length = truth.shape[-1] if truth.shape and truth.shape[-1] >= _SHORTEST_ROW else 1
     with np.errstate(all="ignore"):
         exact, given, own = (x.astype(truth.value.dtype).reshape(-1, length) for x in (truth.value, got, as_written))
         size, error, own_error = _norms(exact), _norms(given - exact), _norms(own - exact)
-        is_clear = np.isfinite(size) & (size > 2**10 * least_error(truth.fmt)) & (own_error * _FAR <= size)
-        if not (is_clear & ~(error <= np.maximum(LARGE_ERROR * size, _FAR * own_error))).any():
+        is_clear = np.isfinite(size) & (size > 2**10 * least_error(truth.fmt)) & (own_error * FAR <= size)
+        if not (is_clear & ~(error <= np.maximum(LARGE_ERROR * size, FAR * own_error))).any():
             return None
         least, most, farthest = np.full(size.shape, np.inf), np.zeros(size.shape), own_error
         for run in range(INDEPENDENT_RUNS):
-            values = runs.run(RoundedOnce(runs.model.sites, (*runs.seed, run)))[quantity].reshape(-1, length)
+            values = sampler.run(RoundedOnce(sampler.model.sites, (*sampler.seed, run)))[quantity].reshape(-1, length)
             least, most = np.minimum(least, _norms(values)), np.maximum(most, _norms(values))
             farthest = np.maximum(farthest, _norms(values - exact))
         # Rounding moves these rows' values about, but keeps their size.
         keeps_size = is_clear & (least * 4 >= size) & (most <= 4 * size)
-        failing = keeps_size & ~(_norms(given) <= _FAR * most)
+        failing = keeps_size & ~(_norms(given) <= FAR * most)
         if length > 1:
             is_large = size * 16 >= np.sqrt(np.mean(size[is_clear] ** 2))
-            failing |= keeps_size & is_large & (_norms(given) * _FAR**2 <= least)
-        far = is_clear & (error > np.maximum(LARGE_ERROR * size, _FAR * farthest))
+            failing |= keeps_size & is_large & (_norms(given) * FAR**2 <= least)
+        far = is_clear & (error > np.maximum(LARGE_ERROR * size, FAR * farthest))
         if far.sum() >= max(_FEWEST_ROWS, is_clear.sum() / 2):
             failing |= far
         return _objection(truth, failing, given, exact, own) if failing.any() else None

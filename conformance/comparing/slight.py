@@ -1,11 +1,9 @@
 """Which failures on a hard input are only tolerated, because the result is still of use."""
 
-from conformance.comparing.verdict import Answer
-from conformance.judge.compared.scores import Score, without_fills
-from conformance.oracle.rounding.allowance import Allowance, Choices
-
-# On a hard input, a failed test counts only if the result is also off by this much in norm, and so far past a limit.
-HARD_TOLERANCE, HARD_FACTOR = 1e-3, 3
+from conformance.engine.allowance import Allowance, Choices
+from conformance.engine.scores import Score, without_fills
+from conformance.engine.stopping import Answer
+from conformance.judge.limits import HARD_FACTOR, HARD_TOLERANCE
 
 
 def _is_small(found: Score) -> bool:

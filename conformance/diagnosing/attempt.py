@@ -21,12 +21,11 @@ from conformance.diagnosing.input_noise import disturbed
 from conformance.diagnosing.meaning import with_literals, with_masks_as_fills, without_wrapping
 from conformance.diagnosing.range_guards import without_range_guards
 from conformance.diagnosing.undefined import WithPoles, origin_of_nan
+from conformance.engine.model import Model
 from conformance.errors import UsageError
 from conformance.formats import Array
-from conformance.inputs.harder import EXAMPLE, ONE_SIGN, Variant
+from conformance.inputs.harder import Variant
 from conformance.libraries.caller import Called, Function, FunctionCall
-from conformance.oracle.rounding.allowance import Choices
-from conformance.oracle.rounding.runs import Model
 from conformance.program.arrays.evaluation import Program, Rounding
 from conformance.program.arrays.node import Node, Source
 from conformance.results import Check
@@ -68,7 +67,7 @@ class Attempt:
 
     def _call_of(self, reference: TracedReference) -> FunctionCall:
         call = self.subject.example.call(self.variant.changed)
-        return reference.completed(call, positive=self.variant.label == ONE_SIGN)
+        return reference.completed(call, self.variant.cotangents)
 
     def _traced(self) -> TracedReference:
         """If only rounding makes the function leave the example's path, the truth stays on that path."""
@@ -98,7 +97,7 @@ class Attempt:
         inputs, seed = self.reference.inputs(self.call), self.subject.options.seed
         held = _held(inputs, self.subject.example)
         found = Conditioning(model, inputs, held, seed)
-        if self.variant.label == EXAMPLE and _undefined(found) and _work(model.program) < _MOST_FOR_WIDE_RANGE:
+        if self.variant.is_example and _undefined(found) and _work(model.program) < _MOST_FOR_WIDE_RANGE:
             return Conditioning(model, inputs, held, seed, widest=True)
         return found
 
@@ -110,8 +109,8 @@ class Attempt:
         # Where every value is finite, a NaN gradient is a slope at a kink or an infinite one times zero.
         if all(np.isfinite(value).all() for value in outputs.run(found.inputs, WithPoles(), found.real)):
             found.must_be_defined = undefined
-        elif variant.label == EXAMPLE or (isinstance(variant, Edge) and variant.zero_over_zero_fails):
-            self.nan_origin = origin_of_nan(outputs, found.inputs, found.real, only_quotients=variant.label != EXAMPLE)
+        elif variant.is_example or (isinstance(variant, Edge) and variant.zero_over_zero_fails):
+            self.nan_origin = origin_of_nan(outputs, found.inputs, found.real, only_quotients=not variant.is_example)
             if self.nan_origin:
                 found.must_be_defined = {at for at in undefined if np.isnan(found.truths[at].value).any()}
 
@@ -123,9 +122,9 @@ class Attempt:
             for at, scale in self.subject.scales.items()
             if variant.spreads or quantities[at].check == Check.GRAD
         }
-        conditioning.is_example, conditioning.is_hard = variant.label == EXAMPLE, variant.is_hard
+        conditioning.is_example, conditioning.is_hard = variant.is_example, variant.is_hard
         if isinstance(variant, Edge) and variant.only is not None:
-            conditioning.ignored |= conditioning.truths.keys() - variant.only
+            conditioning.ignored |= set(range(len(quantities))) - variant.only
 
     def held_to_derivatives(self, calls: Collection[Source]) -> "Attempt":
         """The same run, with a truth that takes these calls' gradients from their forward passes."""
@@ -144,7 +143,7 @@ class Attempt:
 
     def _scales(self) -> dict[int, float]:
         """Each quantity's norm on the example."""
-        floats = {at: truth.value for at, truth in self.conditioning.truths.items() if not isinstance(truth, Choices)}
+        floats = {at: truth.value for at, truth in self.conditioning.allowances.items()}
         return {at: norm(value[np.isfinite(value)]) for at, value in floats.items()}
 
     @cached_property
@@ -155,11 +154,11 @@ class Attempt:
             called: Called = library.call(function, self.call, function)
         except Exception as error:
             self.raised = f"the function raised {type(error).__name__}: {error}"
-            if self.variant.label != EXAMPLE and (emulated := self._emulated_failure()):
+            if not self.variant.is_example and (emulated := self._emulated_failure()):
                 return emulated
             raise UsageError(self.raised) from error
         found = {}
-        for at in self.conditioning.truths:
+        for at in range(len(self.conditioning.truths)):
             values, fault = answer_for(self.reference.quantities[at], called, self.reference)
             if values is None and (fault or AnswerFault("", "")).kind != "no_gradient":
                 raise UsageError(f"the function does not run as it was traced: {fault and fault.message}")
@@ -222,7 +221,7 @@ def _take_as_meant(reference: TracedReference, example: UserExample, call: Funct
 
 
 def _undefined(conditioning: Conditioning) -> set[int]:
-    return {at for at, truth in conditioning.truths.items() if not np.isfinite(truth.value).all()}
+    return {at for at, truth in enumerate(conditioning.truths) if not np.isfinite(truth.value).all()}
 
 
 def _work(program: Program) -> int:

@@ -4,34 +4,37 @@ No formula does better than that, so whatever is far outside it is the fault of 
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from conformance.diagnosing.input_noise import DecisionNoise, InputNoise, disturbed
 from conformance.diagnosing.inverses import inverse_behind, relative_residual
 from conformance.diagnosing.undefined import WithPoles
+from conformance.engine.allowance import Allowance, Choices
+from conformance.engine.exact_run import ExactRun, exact_run
+from conformance.engine.model import Model
+from conformance.engine.sampler import NoiseRun, Sampler
+from conformance.engine.scores import Score
+from conformance.engine.sites import is_given
+from conformance.engine.stopping import Answer, Tests
 from conformance.formats import Array, Format
-from conformance.oracle.rounding.allowance import WORST_FACTOR, Allowance, Choices
-from conformance.oracle.rounding.exact_run import exact_run
-from conformance.oracle.rounding.runs import Model, truth_of
-from conformance.oracle.rounding.sites import is_given
-from conformance.program.arrays.evaluation import Program, Rounding
+from conformance.judge.limits import LEAST_PART, ROOM_FOR_A_PART, UNSTABLE, UNSTABLE_IN_16_BITS
+from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.node import Node, in_order
 
-# How many times the allowance an error must be, in norm. A 16-bit float has few bits to lose.
-FACTOR_IN_16_BITS, FACTOR = 4, 64
-# The smallest values are also judged by themselves. They are at least this share of all, and get this much more room.
-LEAST_PART, ROOM_FOR_A_PART = 1 / 16, 4
 # A value lies in the tail of a function such as `sigmoid` if doubling the inputs shrinks it this many times.
 _TAIL = 8
 # A truth that is this share of the error, on other inputs too, is what its own rounding leaves of zero.
 _NEXT_TO_NOTHING = 2.0**-20
 # Even zero must not be missed by this many times the example's largest value.
 _MOST_BESIDE_ZERO = 2.0**10
-_STAGES = (2, 4, 8, 16, 32)
+# Runs raise an allowance in norm so little that an error of this many times it, over their number, will outlast them.
+_GROSS = 64
+_RUNS_FOR_CHOICES = 32
 
 
 @dataclass
@@ -53,6 +56,10 @@ class ConditioningVerdict:
     def fails(self) -> bool:
         return bool(self.failing.size)
 
+    @property
+    def score(self) -> Score:
+        return Score(self.judged, self.failing.size, self.nonfinite, worst=self.excess)
+
 
 def norm(values: Array) -> float:
     """It does not overflow."""
@@ -61,21 +68,18 @@ def norm(values: Array) -> float:
     return float(peak * np.sqrt(np.square(sizes / peak).sum())) if 0 < peak < np.inf else float(peak)
 
 
-class Conditioning:
+class Conditioning(Sampler):
     """The truths on one set of inputs, and how far rounding those inputs moves them."""
 
     def __init__(
         self, model: Model, inputs: Mapping[Node, Array], held: Collection[Node], seed: int, *, widest: bool = False
     ) -> None:
-        self.model, self.inputs, self._seed, self._runs = model, inputs, seed, 0
-        self._held = held
-        exact = exact_run(model.program, inputs, WithPoles(), wide=widest)
-        self.real, self.unsure = exact.real, exact.unsure
-        self.truths = dict(enumerate(map(truth_of, model.program.outputs, exact.values, model.is_index, exact.excess)))
-        self._floats = {at: truth for at, truth in self.truths.items() if isinstance(truth, Allowance)}
-        self._unit = max((truth.fmt.eps / 2 for truth in self._floats.values()), default=0.0)
+        self._held, self._widest = held, widest
+        super().__init__(model, inputs, (seed,))
+        self.real, self.unsure = self.exact.real, self.exact.unsure
+        self._unit = max((truth.fmt.eps / 2 for truth in self.allowances.values()), default=0.0)
         given = [node.fmt for node in model.program.nodes if is_given(node) and node.fmt.inexact]
-        self._factor = FACTOR_IN_16_BITS if self._unit > 2**-24 or any(fmt.narrow for fmt in given) else FACTOR
+        self._factor = UNSTABLE_IN_16_BITS if self._unit > 2**-24 or any(fmt.narrow for fmt in given) else UNSTABLE
         # By quantity: a norm beside which a few roundings do not count.
         self.scales: dict[int, float] = {}
         self.must_be_defined: set[int] = set()  # those that must be finite even where their truth is not
@@ -83,9 +87,21 @@ class Conditioning:
         self.is_example = self.is_hard = False
         self.is_strict = False  # every element counts, and not only those over their own limit
 
-    @property
-    def has_floats(self) -> bool:
-        return bool(self._floats)
+    @cached_property
+    def exact(self) -> ExactRun:
+        return exact_run(self.model.program, self.inputs, WithPoles(), wide=self._widest)
+
+    def _ties(self, at: int) -> None:
+        return None
+
+    def _noise_run(self, real: Any) -> tuple[NoiseRun, NoiseRun]:
+        noise = InputNoise(self.model, (*self.seed, self.count), self._disturbed, self._unit)
+        run: NoiseRun = self.run(noise, self.real), {}
+        return run, run
+
+    def extend(self, count: int, outputs: Collection[int] = ()) -> None:
+        """Each quantity may be judged again later, so all get every run."""
+        super().extend(count, self.allowances)
 
     @cached_property
     def _disturbed(self) -> set[Node]:
@@ -94,14 +110,11 @@ class Conditioning:
     @cached_property
     def _at_doubled_inputs(self) -> list[Array]:
         doubled = {node: 2 * node.fmt.widen(self.inputs[node]) for node in self._disturbed if node.op == "input"}
-        return self._flat({**self.inputs, **doubled}, None)
+        return [x.reshape(-1) for x in self.model.program.run({**self.inputs, **doubled}, None, self.real)]
 
     @cached_property
     def _at_other_inputs(self) -> list[Array]:
-        return self._flat(self.inputs, InputNoise(self.model, (self._seed, -1), self._disturbed, 2**-6))
-
-    def _flat(self, inputs: Mapping[Node, Array], rounding: Rounding | None) -> list[Array]:
-        return [value.reshape(-1) for value in self.model.program.run(inputs, rounding, self.real)]
+        return self.run(InputNoise(self.model, (*self.seed, -1), self._disturbed, 2**-6), self.real)
 
     def judge(self, at: int, got: Array, *, is_brief: bool = False) -> ConditioningVerdict:
         """With no more noise runs than it takes to clear a doubt. With `is_brief`, two will do."""
@@ -109,22 +122,9 @@ class Conditioning:
             return ConditioningVerdict()
         if isinstance(truth := self.truths[at], Choices):
             return self._of_choices(at, truth, got)
-        verdict = self._verdict(at, got)
-        for stage in _STAGES[: 1 if is_brief else None]:
-            if not verdict.fails or (self._runs >= 2 and verdict.excess > 64 / self._runs):
-                break
-            self.extend(stage)
-            verdict = self._verdict(at, got)
-        return verdict
-
-    def extend(self, runs: int) -> None:
-        while self._runs < runs:
-            noise = InputNoise(self.model, (self._seed, self._runs), self._disturbed, self._unit)
-            values = self._flat(self.inputs, noise)
-            with np.errstate(all="ignore"):
-                for at, truth in self._floats.items():
-                    truth.add(values[at], values[at])
-            self._runs += 1
+        tests = _StabilityTests(self, is_brief=is_brief)
+        tests.settle([Answer(at, got)], 0)
+        return tests.verdict
 
     def _of_choices(self, at: int, truth: Choices, got: Array) -> ConditioningVerdict:
         """An integer, a boolean or an 8-bit float fails if no error that a float may have would give it."""
@@ -132,10 +132,10 @@ class Conditioning:
         # Floats that round to a tie excuse a choice, but not most of those on the user's own example.
         kind = InputNoise if self.is_example and 2 * np.count_nonzero(got != truth.value) > got.size else DecisionNoise
         while (wrong := judged & ~truth.is_open & ~((truth.low <= got) & (got <= truth.high))).any():
-            if truth.runs == _STAGES[-1]:
+            if truth.runs == _RUNS_FOR_CHOICES:
                 break
-            noise = kind(self.model, (self._seed, truth.runs), self._disturbed, self._unit, self._factor)
-            flat = self._flat(self.inputs, noise)[at]
+            noise = kind(self.model, (*self.seed, truth.runs), self._disturbed, self._unit, self._factor)
+            flat = self.run(noise, self.real)[at]
             truth.is_open |= np.isnan(flat)  # an 8-bit float without infinities has overflowed
             flat = np.where(np.isnan(flat), truth.value, flat)
             truth.add(flat, flat)
@@ -144,13 +144,11 @@ class Conditioning:
             count, failing, excess=math.inf if failing.size else 0.0, error=failing.size / max(count, 1)
         )
 
-    def _verdict(self, at: int, got: Array) -> ConditioningVerdict:
-        truth = self._floats[at]
+    def verdict(self, at: int, got: Array) -> ConditioningVerdict:
+        truth = self.allowances[at]
         with np.errstate(all="ignore"):
             size, distance = np.abs(truth.value), distances(truth, got)
             limit, deviation = truth.margins(slice(None), size)
-            # Far out in float64, the squares behind a deviation overflow or vanish.
-            deviation = np.where((deviation > 0) & (deviation < np.inf), deviation, limit / WORST_FACTOR)
             # A harder input may make the truth too large for its dtype. Then infinity is right, and hiding it is not.
             fits = size + deviation <= truth.fmt.largest
             judged = (fits | np.isfinite(distance) | self.is_example) & np.isfinite(limit)
@@ -200,11 +198,30 @@ class Conditioning:
 
     def _residual(self, at: int, got: Array) -> float:
         """In roundings."""
-        truth = self._floats[at].value
+        truth = self.allowances[at].value
         if not truth.size or not (inverse := inverse_behind(self.model.program.outputs[at])):
             return 0.0
         (matrix,) = Program([inverse]).run(self.inputs, None, self.real)
         return relative_residual(matrix, truth, got.astype(truth.dtype) - truth) / self._unit
+
+
+class _StabilityTests(Tests):
+    """The one test is in norm. No probe applies, since nothing but the inputs is rounded."""
+
+    def __init__(self, conditioning: Conditioning, *, is_brief: bool) -> None:
+        super().__init__(conditioning)
+        self._conditioning, self._is_brief, self.verdict = conditioning, is_brief, ConditioningVerdict()
+
+    def score(self, answer: Answer) -> Score:
+        self.verdict = self._conditioning.verdict(answer.quantity, answer.got)
+        return self.verdict.score
+
+    def is_final(self, answer: Answer) -> bool:
+        runs = self.sampler.count
+        return runs >= 2 and (self._is_brief or self.verdict.excess > _GROSS / runs)
+
+    def reconsider(self, doubts: Sequence[Answer], *, is_first: bool) -> None:
+        return
 
 
 def _of_small_values(

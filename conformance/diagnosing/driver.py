@@ -23,7 +23,7 @@ from conformance.diagnosing.losses import losses
 from conformance.diagnosing.mildest import mildest
 from conformance.errors import UsageError
 from conformance.inputs import harder
-from conformance.inputs.harder import EXAMPLE, Variant
+from conformance.inputs.harder import EXAMPLE, THE_EXAMPLE, Variant
 from conformance.libraries.caller import Function, same_bits
 from conformance.libraries.choice import library_for
 from conformance.program.arrays.node import NoValue
@@ -59,7 +59,7 @@ class Diagnoser:
     def run(self) -> Outcome:
         subject = self._subject
         try:
-            self._first = Attempt(subject, Variant(EXAMPLE))
+            self._first = Attempt(subject, THE_EXAMPLE)
             is_defined = self._begin(self._first)
         except NoValue as error:
             raise UsageError(str(error)) from None
@@ -100,15 +100,14 @@ class Diagnoser:
             if not all(same_bits(changed[at], leaf.values) for at, leaf in enumerate(example.leaves)):
                 yield Edge(saved.label.replace(EXAMPLE, "the saved inputs"), changed=changed, zero_over_zero_fails=True)
             return
-        yield from harder.variants(example.varied, seed, has_cotangents=False)
-        yield from harder.all_zero(example.varied, seed)
-        yield from harder.further_shifts(example.varied, seed)
+        for generator in harder.FOR_DIAGNOSE:
+            yield from (variant for variant in generator(example.varied, seed) if variant.changed)
         yield from edges(example, self._first.reference)
 
     def _begin(self, attempt: Attempt) -> bool:
         """Says whether the truth is finite everywhere."""
         subject, reference = self._subject, attempt.reference
-        if not attempt.conditioning.has_floats:
+        if not attempt.conditioning.allowances:
             raise UsageError("the function has no output of 16-bit floats or wider, so there is nothing to diagnose")
         if Check.GRAD in subject.options.checks and not any(each.check == Check.GRAD for each in reference.quantities):
             raise UsageError("there is no gradient to check: no output of the function has one")
@@ -138,32 +137,32 @@ class Diagnoser:
             record, truth = self._records[at], attempt.conditioning.truths[at]
             record.left_out[_UNKNOWN] += truth.value.size - verdict.judged
             if verdict.judged and attempt.variant.label not in record.compared.inputs:
-                record.count(attempt.variant.label, findings.as_score(verdict))
+                record.count(attempt.variant.label, verdict.score)
             if verdict.fails and (excuse := self._excuse(attempt, at)):
-                record.add(excuse, attempt.variant.label, findings.as_score(verdict))
+                record.add(excuse, attempt.variant.label, verdict.score)
             elif verdict.fails:
                 self._failures[at, bool(verdict.nonfinite)].append((attempt.variant, verdict))
             elif is_ill_conditioned(verdict, truth.fmt):
-                record.add(findings.ill_conditioned(verdict), attempt.variant.label, findings.as_score(verdict))
+                record.add(findings.ill_conditioned(verdict), attempt.variant.label, verdict.score)
         self._hold_to_derivatives(attempt)
 
     def _hold_to_derivatives(self, attempt: Attempt) -> None:
         try:
             for at, derived in wrong_gradients.wrong_gradients(attempt):
-                record, label, score = self._records[at], attempt.variant.label, findings.as_score(derived.verdicts[at])
+                record, label, score = self._records[at], attempt.variant.label, derived.verdicts[at].score
                 if not record.extends("accuracy", label, score):
                     finding = findings.explained(derived, at, wrong_gradients.cause_of(attempt, at), [])
                     finding.wrt = record.wrt
                     record.add(finding, label, score)
         except (UsageError, NoValue) as error:
-            if attempt.variant.label == EXAMPLE:
+            if attempt.variant.is_example:
                 for record in (each for each in self._records.values() if each.result.check == Check.GRAD):
                     record.no_pass = f"a custom gradient's forward pass cannot be differentiated: {error}"
 
     def _excuse(self, attempt: Attempt, at: int) -> Finding | None:
         """A tolerated finding, for what the usual, sound forms of many functions do too."""
         verdict, variant = attempt.verdicts[at], attempt.variant
-        if verdict.is_undefined and not attempt.nan_origin and variant.label != EXAMPLE:
+        if verdict.is_undefined and not attempt.nan_origin and not variant.is_example:
             return findings.without_a_slope()
         values = [
             each for other, each in attempt.verdicts.items() if self._records[other].result.check == Check.FORWARD
@@ -185,7 +184,7 @@ class Diagnoser:
         return self._records[failure[0]].result.check
 
     def _cause_on(self, variant: Variant, at: int) -> tuple[Causes, Cause]:
-        failed = self._first if variant.label == EXAMPLE else Attempt(self._subject, variant)
+        failed = self._first if variant.is_example else Attempt(self._subject, variant)
         # The mildest input is on the edge, where a library's rounding may fail and an emulated one just pass.
         for attempt in dict.fromkeys([mildest(failed, at), failed]):
             cause = (causes := Causes(attempt)).of(at)
@@ -199,13 +198,13 @@ class Diagnoser:
         # The cause shows best where the whole array is off, and it matters most on the example.
         chosen, verdict = min(
             self._failures[lead],
-            key=lambda each: (bool(each[1].small_values), each[0].label != EXAMPLE, not each[0].milder),
+            key=lambda each: (bool(each[1].small_values), not each[0].is_example, not each[0].milder),
         )
         causes, cause = self._cause_on(chosen, lead[0])
         witness = causes.attempt
-        if cause.is_inside_a_call and not verdict.residual and (chosen.label != EXAMPLE or verdict.small_values):
+        if cause.is_inside_a_call and not verdict.residual and (not chosen.is_example or verdict.small_values):
             self._failures[lead] = [each for each in self._failures[lead] if each[0] is not chosen]
-            self._records[lead[0]].add(findings.inside_a_call(verdict, cause), chosen.label, findings.as_score(verdict))
+            self._records[lead[0]].add(findings.inside_a_call(verdict, cause), chosen.label, verdict.score)
             return []
         verdicts = witness.verdicts
         alike = [
@@ -219,7 +218,7 @@ class Diagnoser:
         explained = causes.explained_by(cause, [at for at, _ in alike])
         sharing = [lead, *(each for each in alike if each[0] in explained)]
         failing = {variant.label: variant for failure in sharing for variant, _ in self._failures[failure]}
-        others = list({EXAMPLE: Variant(EXAMPLE), **failing}.values())
+        others = list({EXAMPLE: THE_EXAMPLE, **failing}.values())
         cures = advice(witness, others, [at for at, _ in sharing], cause.calls, cause.harmed) if cause.calls else []
         for failure in sharing:
             self._add(failure, witness, cause, cures)
@@ -235,7 +234,7 @@ class Diagnoser:
             finding = findings.unexplained(verdict, place)
         finding.wrt = record.wrt
         for variant, verdict in self._failures[failure]:
-            record.add(finding, variant.label, findings.as_score(verdict))
+            record.add(finding, variant.label, verdict.score)
         self._failures[failure] = []
 
 

@@ -28,7 +28,7 @@ class Edge(Variant):
 
 def edges(example: UserExample, reference: TracedReference) -> Iterator[Edge]:
     def inputs(changed: Mapping[int, Array]) -> dict[Node, Array]:
-        return reference.inputs(reference.completed(example.call(changed), positive=False))
+        return reference.inputs(reference.completed(example.call(changed)))
 
     outputs = list(reference.trace.outputs.values())
     for array in example.varied:

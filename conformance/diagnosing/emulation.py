@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from conformance.engine.noise import Noise
+from conformance.engine.sites import Sites
 from conformance.formats import FORMATS, Array, Format
-from conformance.oracle.rounding.noise import Noise
-from conformance.oracle.rounding.sites import Sites
 from conformance.program.arrays.evaluation import Place, Rounding
 from conformance.program.arrays.node import Node, Source
 

@@ -8,15 +8,10 @@ from conformance.comparing.replay import replay_line
 from conformance.diagnosing.attempt import Attempt, DiagnosisSubject
 from conformance.diagnosing.causes import Cause
 from conformance.diagnosing.conditioning import ConditioningVerdict, distances
-from conformance.judge.compared.scores import Score
-from conformance.oracle.rounding.allowance import Choices
+from conformance.engine.allowance import Choices
 from conformance.results import ArrayWitness, Diagnosis, Finding
 
 _SHAPES_SHOWN = 6
-
-
-def as_score(verdict: ConditioningVerdict) -> Score:
-    return Score(verdict.judged, verdict.failing.size, verdict.nonfinite, worst=verdict.excess)
 
 
 def _bits(error: float) -> float:

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from itertools import permutations
 
+from conformance.engine.model import Model
+from conformance.engine.noise import Key, Noise
+from conformance.engine.sites import is_given
 from conformance.formats import Array
 from conformance.inputs.harder import is_mask
-from conformance.oracle.rounding.noise import Key, Noise
-from conformance.oracle.rounding.runs import Model
-from conformance.oracle.rounding.sites import is_given
 from conformance.program.arrays.evaluation import Place
 from conformance.program.arrays.node import Node, in_order
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from conformance.engine.probes import WithoutNewInfinities
 from conformance.formats import Array
-from conformance.oracle.rounding.probes import WithoutNewInfinities
 from conformance.program.arrays.evaluation import Place, Program, Rounding
 from conformance.program.arrays.node import Node
 

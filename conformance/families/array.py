@@ -13,7 +13,7 @@ from conformance.catalog.forms import form_of, forms_of
 from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError
 from conformance.families.array_question import Question
-from conformance.families.array_trial import trial_of
+from conformance.families.array_trial import ArrayRun, seeds_for
 from conformance.families.arrays import shapes_for
 from conformance.families.case import Case, Context, Trial
 from conformance.formats import Format
@@ -70,7 +70,9 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
             if sources := _sources(op, case.fmt, form, names, key, scope):
                 shown = fill or next(iter(names.values()))
                 for question in questions:
-                    yield from trial_of(question, context, sources, shown, region(shown, form.name), key)
+                    for seeds in seeds_for(question, f"{shown} {key}"):
+                        arrays, label = [*sources.values(), *seeds], region(shown, form.name)
+                        yield ArrayRun(question, context, arrays, shown, label, bool(key), bool(key)).trial()
 
 
 def _forms(op: ArrayFormula, variant: Params, case: Case, context: Context) -> list[ArrayCallForm]:

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,15 +11,36 @@ import numpy as np
 from conformance.backends.protocol import Call, OpName
 from conformance.catalog.array_formula import ArrayCallForm, ArrayFormula, CallGraph
 from conformance.catalog.op import Wrapping
+from conformance.engine.model import Model
+from conformance.engine.precision import AS_WRITTEN, TF32
 from conformance.families.case import Case
-from conformance.oracle.array_formula import derivatives
-from conformance.oracle.rounding.runs import Model
+from conformance.program.arrays import moving
+from conformance.program.arrays.forward import push_forward
 from conformance.program.arrays.node import Node, apply, placeholder
+from conformance.program.arrays.reverse import pull_back
 from conformance.results import Check, Params
 
 _PLAIN_SYNTAX = (
     ast.Expression, ast.BinOp, ast.operator, ast.Call, ast.Subscript, ast.Slice, ast.Tuple, ast.Constant, ast.Load,
 )  # fmt: skip
+
+
+def _derivatives(check: Check, output: Node, wrt: Sequence[Node], seed: Node, inner: Node | None = None) -> list[Node]:
+    """For a second derivative `wrt` has two arguments, and `inner` weighs the output or is the first tangent."""
+    found: Sequence[Node | None]
+    if check == Check.GRAD:
+        found = pull_back([(output, seed)], wrt)
+    elif check == Check.JVP:
+        found = push_forward([output], {wrt[0]: seed})
+    elif check == Check.GRAD2 and inner:
+        (slope,) = pull_back([(output * inner, moving.full(output.shape, 1, output.fmt))], wrt[:1])
+        found = pull_back([(slope, seed)], wrt[1:]) if slope else [None]
+    else:
+        assert inner
+        (slope,) = push_forward([output], {wrt[0]: inner})
+        found = push_forward([slope], {wrt[1]: seed}) if slope else [None]
+    like = wrt if check == Check.GRAD else [wrt[1] if check == Check.GRAD2 else output]
+    return [node or moving.full(x.shape, 0, x.fmt) for node, x in zip(found, like, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -61,11 +82,12 @@ class Question:
 
     @cached_property
     def model(self) -> Model:
+        precision = TF32 if self.case.target.tf32 and self.case.fmt.part.name == "float32" else AS_WRITTEN
         if not self.wrt:
-            return Model(self.judged)
+            return Model(self.judged, precision=precision)
         *inner, seed = (node for node, _ in self.extra_inputs)
         wrt = [self.traced.inputs[name] for name in self.wrt]
-        return Model(derivatives(self.case.check, self.judged[0], wrt, seed, *inner), self.judged[:1])
+        return Model(_derivatives(self.case.check, self.judged[0], wrt, seed, *inner), self.judged[:1], precision)
 
     @property
     def results(self) -> list[Node]:
@@ -96,6 +118,8 @@ class Question:
         arguments = {name: f"{{{at}}}" for at, name in enumerate(given)}
         if self.form.channels_last:
             arguments[given[0]] = "{channels_last}({0})"
+        if self.form.fused:
+            arguments[given[0]] = "({adjoint}({0}) * 1)"
         if check == Check.JVP2:
             arguments[self.wrt[0]] = f"({arguments[self.wrt[0]]} + {{{len(given)}}} * {{{len(given) + 1}}})"
         signature = self.case.name.signature

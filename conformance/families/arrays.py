@@ -1,4 +1,4 @@
-"""What the families of whole-array ops share: calls built from recipes, and their witnesses."""
+"""What the families of whole-array ops share, and the calls of those whose results are exact."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,26 +7,18 @@ from functools import partial
 import numpy as np
 
 from conformance.backends.protocol import Call, NoGradient, Replay
-from conformance.catalog.op import Wrapping
 from conformance.families.case import Case, Context, Outputs, Scorer, Trial, Witness
 from conformance.formats import Array, Format, format_of
 from conformance.inputs.recipes import Recipe
 from conformance.inputs.shapes import Shapes
-from conformance.judge.arrays import Bound
 from conformance.judge.noise import with_plain_noise
 from conformance.judge.profile import Budget
 from conformance.judge.scored import Point, Sampling, Scored
 from conformance.judge.scores import Scores
 from conformance.judge.tally import Tally
-from conformance.oracle.wide import Method
 from conformance.results import ArrayWitness, Check, Finding, Params
 
 Shape = tuple[int, ...]
-# From an output and the position of one of its scores to the index of that element.
-Locate = Callable[[int, int], Shape]
-
-# TensorFloat-32 keeps 11 bits of a product's operands.
-TF32_EPS = 2.0**-10
 
 
 def shapes_for(case: Case, context: Context) -> Shapes:
@@ -71,66 +63,41 @@ class ArrayCall:
     params: Params = field(default_factory=dict)
     cotangent: Recipe | None = None
     wrt: tuple[int, ...] = ()  # the arguments that are differentiated by, one at a time
-    strided: bool = False
-    seeded: bool = True  # whether the run's seed may move its values
-    size_class: str = ""
-    wrapping: Wrapping | None = None
 
     @property
     def budget(self) -> Budget:
         return self.context.settings.profile.budget(self.case.op, self.case.fmt, self.case.check)
 
-    def bound(self, *, constant: bool = False, squared: bool = False) -> Bound:
-        is_sum = self.case.op.accuracy == "summation"
-        return Bound(self.budget, self.case.fmt, is_sum, constant, squared, len(self.wrt[:1]), TF32_EPS * self.in_tf32)
-
-    @property
-    def in_tf32(self) -> bool:
-        return self.case.target.tf32 and self.case.op.family == "product" and self.case.fmt.part.name == "float32"
-
-    @property
-    def method(self) -> Method:
-        settings = self.context.settings
-        return Method(settings.mpmath_only, settings.cache, to_the_last_bit=self.bound().is_raw)
-
-    def call(self, args: Sequence[Array] | None = None, *, repeat: bool = False) -> Call:
+    def call(self, args: Sequence[Array] | None = None) -> Call:
         """`args` spares building them, where the caller has done so."""
-        name = self.case.name
         return Call(
-            replace(name, signature=replace(name.signature, wrapping=self.wrapping)) if self.wrapping else name,
+            self.case.name,
             tuple(args or (source.build() for source in self.sources)),
             self.params,
             self.case.check,
             tuple((position,) for position in self.wrt),
             self.cotangent.build() if self.cotangent else None,
-            strided=self.strided,
-            repeat=repeat,
         )
 
     def trial(
-        self, call: Call, expect: Sequence[tuple[Format, Shape]], score: Scorer, answer: Callable[[], Outputs],
-        locate: Locate | None = None, *, may_raise: bool = False,
-    ) -> Trial:  # fmt: skip
-        explain = partial(self._explain, call, locate or (lambda output, flat: index_in(expect[output][1], flat)))
-        return Trial(call, expect, score, self.label, explain, may_raise, answer)
+        self, call: Call, expect: Sequence[tuple[Format, Shape]], score: Scorer, answer: Callable[[], Outputs]
+    ) -> Trial:
+        explain = partial(self._explain, call, [shape for _, shape in expect])
+        return Trial(call, expect, score, self.label, explain, answer=answer)
 
     def scored(self, scores: Scores, got: Array, want: Array, output: int = 0, message: str = "") -> Scored:
         scores = with_plain_noise(scores, self.budget, format_of(got.dtype))
-        sampling = Sampling(not self.seeded, self.size_class and f"all values, {self.size_class}")
-        wrt = self.wrt[output : output + 1]
+        wrt, sampling = self.wrt[output : output + 1], Sampling(False)
         return Scored(scores, self.label, (want, got), wrt, output, messages=message, sampling=sampling)
 
-    def _explain(self, call: Call, locate: Locate, finding: Finding, point: Point) -> Witness:
-        witness, index, right = Witness(layout="strided" if self.strided else None), Shape(), None
+    def _explain(self, call: Call, results: Sequence[Shape], finding: Finding, point: Point) -> Witness:
+        witness, index, right = Witness(), Shape(), None
         if point.error is not None and point.index is not None:
             want, got = point.arrays()
-            fmt, index = format_of(got.dtype), locate(point.output, point.index)
+            fmt, index = format_of(got.dtype), index_in(results[point.output], point.index)
             right = fmt.widen(want).item()
             witness.got, witness.want = fmt.encode(got[0]), fmt.encode(right)
-            if fmt.inexact:
-                witness.why = f"{self.budget.why}, in TensorFloat-32" if self.in_tf32 else self.budget.why
-            else:
-                witness.why = "exact"
+            witness.why = self.budget.why if fmt.inexact else "exact"
         shapes = [list(shape) for shape in self.shapes]
         witness.array = ArrayWitness(self.generator, shapes, self.context.settings.seed, list(index), self.params)
         sources = tuple(recipe.source for recipe in (*self.sources, self.cotangent) if recipe)

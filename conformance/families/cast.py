@@ -269,7 +269,11 @@ def _quantized_answer(fmt: Format, right: Codes) -> Outputs:
 
 
 def _score_quantized(array_call: ArrayCall, right: Codes, values: Outputs, _tally: Tally) -> list[Scored]:
-    got, fmt, budget = np.ravel(np.asarray(values[0])), array_call.case.fmt, array_call.bound().raw_ulp
+    got, fmt, budget = (
+        np.ravel(np.asarray(values[0])),
+        array_call.case.fmt,
+        array_call.budget.for_one_term(array_call.case.fmt),
+    )
     exact, other = copy.deepcopy(right())
     nearer = np.abs(fmt.widen(got) - other.hi) < np.abs(fmt.widen(got) - exact.hi)
     exact[nearer] = other[nearer]

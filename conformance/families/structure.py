@@ -162,7 +162,7 @@ def _score_gradients(op: Structure, array_call: ArrayCall, call: Call, values: O
             # A broadcast argument's gradient is a sum.
             sizes = np.abs(cotangent.real) + 1j * np.abs(cotangent.imag)
             scale = structure.pulled_back(op.function, array_call.shapes, array_call.params, sizes, position)
-            budget = array_call.bound().raw_ulp * fmt.ulp(scale) / fmt.ulp(want)
+            budget = array_call.budget.for_one_term(fmt) * fmt.ulp(scale) / fmt.ulp(want)
             scores = score_same(got, want, fmt, budget.ravel(), signs=False)
         found.append(array_call.scored(scores, got, fmt.array(want), position))
     return found

@@ -1,23 +1,38 @@
 """Harder inputs, made from a user's example so that its shapes and structure stay."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 
 from conformance.formats import Array, Format, format_of
 from conformance.inputs.draws import Draws
 
-EXAMPLE, ONE_SIGN, ZERO_ROWS = "the example", "all of one sign", "some rows zero"
-ALL_SMALL, ALL_ZERO = "every array times 2^-10", "every array zero"
+EXAMPLE, ONE_SIGN = "the example", "all of one sign"
 OTHER_COTANGENTS = "cotangents of the other sign, with some rows zero"
 
 Change = Callable[[Array, Format, Draws], Array]
 
 
+class Cotangents(Enum):
+    USUAL = auto()
+    POSITIVE = auto()  # errors no longer cancel in their sums
+    OTHER = auto()  # a loss has only one, whose sign is left to chance, and a masked token's is zero
+
+    def of(self, usual: Array) -> Array:
+        fmt = format_of(usual.dtype)
+        if self is Cotangents.OTHER and usual.size:
+            return fmt.array(_zero_rows(-fmt.widen(usual), fmt, Draws(0)))
+        return np.abs(usual).astype(usual.dtype) if self is Cotangents.POSITIVE else usual
+
+
 @dataclass(frozen=True)
 class Variant:
+    """One set of inputs, as a change of the example. Its label is for people, and for a baseline's regions."""
+
     label: str
     # A kernel may lose some accuracy on a hard input, as long as the result is still of use.
     is_hard: bool = False
@@ -25,6 +40,19 @@ class Variant:
     spreads: bool = False  # it moves values apart, which saturates functions such as `softmax`
     # The same change by a share of its strength, if it has one.
     milder: "Callable[[float], Variant] | None" = None
+    cotangents: Cotangents = Cotangents.USUAL
+    is_example: bool = False
+    has_ties: bool = False  # some rows are all zeros
+    since: int = 1  # the revision that first tried it
+
+    @classmethod
+    def saved(cls, label: str, is_hard: bool, changed: Mapping[int, Array]) -> "Variant":
+        """A file of saved inputs tells the rest only by its label."""
+        cotangents = {ONE_SIGN: Cotangents.POSITIVE, OTHER_COTANGENTS: Cotangents.OTHER}.get(label, Cotangents.USUAL)
+        return cls(label, is_hard, changed, cotangents=cotangents, is_example=label == EXAMPLE)
+
+
+THE_EXAMPLE = Variant(EXAMPLE, is_example=True)
 
 
 @dataclass(frozen=True)
@@ -33,6 +61,9 @@ class Varied:
     name: str
     values: Array
     bounds: tuple[float, float] | None = None
+
+
+Generator = Callable[[Sequence[Varied], int], Iterable[Variant]]  # of the arrays to vary, and the seed
 
 
 def _deviation(x: Array) -> float:
@@ -104,17 +135,6 @@ def _both_signs(x: Array, fmt: Format, draws: Draws) -> Array:
     return _with_mean(0)(x, fmt, draws) if fmt.kind == "float" and x.min() >= 0 and x.min() < x.max() else x
 
 
-_TOGETHER: dict[str, tuple[Change, bool]] = {
-    ONE_SIGN: (_one_sign, False),
-    ZERO_ROWS: (_zero_rows, False),
-    "a ramp along the last axis": (_ramp, False),
-    "a ramp down the rows": (_ramp_down, False),
-    "constant arrays made uneven": (_uneven, False),
-    "positive arrays centred": (_both_signs, True),
-    "1% of outliers": (_outliers, True),
-}
-
-
 def _changed(label: str, change: Change, arrays: Sequence[Varied], seed: int) -> dict[int, Array]:
     """Without the arrays that stay the same, or that would overflow."""
     found = {}
@@ -166,60 +186,75 @@ def _large_mean(array: Varied) -> int:
     return 16 if format_of(array.values.dtype).narrow else 1024
 
 
-def variants(arrays: Sequence[Varied], seed: int, *, has_cotangents: bool) -> Iterator[Variant]:
-    """The ordinary ones come first."""
+def _together(label: str, change: Change, **traits: Any) -> Generator:
+    """One change, to all the arrays at once."""
 
-    def together(*, hard: bool) -> Iterator[Variant]:
-        for label, (change, is_hard) in _TOGETHER.items():
-            if is_hard == hard:
-                yield Variant(
-                    label, is_hard, _changed(label, change, arrays, seed), change in (_ramp, _ramp_down, _outliers)
-                )
+    def generator(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
+        if arrays:
+            yield Variant(label, changed=_changed(label, change, arrays, seed), **traits)
 
-    def all_of_them() -> Iterator[Variant]:
-        yield from together(hard=False)
-        yield from (_scaled(array, 2.0**-10, seed) for array in arrays)
-        yield from together(hard=True)
-        for array in arrays:
-            yield from (_scaled(array, factor, seed) for factor in (32, 256))
-            yield from (_shifted([array], deviations, seed) for deviations in (_large_mean(array), -128))
-
-    has_signs = has_cotangents and bool(arrays)
-    return (variant for variant in all_of_them() if variant.changed or (variant.label == ONE_SIGN and has_signs))
+    return generator
 
 
-def all_small(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
-    """For `compare`: a sum of arrays is small only if all are. It counts as hard, as their products may underflow."""
-    if len(changed := _changed(ALL_SMALL, _times(2.0**-10), arrays, seed)) > 1:
-        yield Variant(ALL_SMALL, True, changed)
+def _each_small(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
+    return (_scaled(array, 2.0**-10, seed) for array in arrays)
 
 
-def all_zero(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
+def _each_large(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
+    for array in arrays:
+        yield from (_scaled(array, factor, seed) for factor in (32, 256))
+        yield from (_shifted([array], deviations, seed) for deviations in (_large_mean(array), -128))
+
+
+def _all_small(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
+    """A sum of arrays is small only if all are. It counts as hard, as their products may underflow."""
+    if len(changed := _changed(label := "every array times 2^-10", _times(2.0**-10), arrays, seed)) > 1:
+        yield Variant(label, True, changed)
+
+
+def _all_zero(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
     """Where no array has several rows, this is the only way to have a row of zeros."""
-    has_rows = any(x.values.ndim > 1 and x.values.size > x.values.shape[-1] for x in arrays)
-    if not has_rows and (changed := _changed(ALL_ZERO, lambda x, fmt, draws: np.zeros_like(x), arrays, seed)):
-        yield Variant(ALL_ZERO, True, changed)
+    if not any(x.values.ndim > 1 and x.values.size > x.values.shape[-1] for x in arrays):
+        changed = _changed(label := "every array zero", lambda x, fmt, draws: np.zeros_like(x), arrays, seed)
+        yield Variant(label, True, changed, has_ties=True, since=4)
 
 
-def truly_complex(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
+def _turned(x: Array, fmt: Format, draws: Draws) -> Array:
     """Complex values that are all real would hide a missing conjugate."""
-
-    def turned(x: Array, fmt: Format, draws: Draws) -> Array:
-        if fmt.kind != "complex" or x.imag.any():
-            return x
-        return np.asarray(x * (1 + 1j * draws.uniform(-1, 1, x.size).reshape(x.shape))).astype(x.dtype)
-
-    if changed := _changed(label := "imaginary parts added", turned, arrays, seed):
-        yield Variant(label, changed=changed)
+    if fmt.kind != "complex" or x.imag.any():
+        return x
+    return np.asarray(x * (1 + 1j * draws.uniform(-1, 1, x.size).reshape(x.shape))).astype(x.dtype)
 
 
-def further_shifts(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
-    """For `diagnose`: into the tails of functions such as `sigmoid`, and all arrays by the same amount."""
+def _further_shifts(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
+    """Into the tails of functions such as `sigmoid`, and all arrays by the same amount."""
     shifts = [
         ([x], mean) for x in arrays for mean in ((-16,) if format_of(x.values.dtype).narrow else (6, -6, 16, -16))
     ]
     shifts += [(list(arrays), min(map(_large_mean, arrays)))] if len(arrays) > 1 else []
-    return (variant for chosen, mean in shifts if (variant := _shifted(chosen, mean, seed)).changed)
+    return (_shifted(chosen, mean, seed) for chosen, mean in shifts)
+
+
+# The ordinary ones come first. A variant that changes nothing is left out.
+_FOR_BOTH: tuple[Generator, ...] = (
+    _together(ONE_SIGN, _one_sign, cotangents=Cotangents.POSITIVE),
+    _together("some rows zero", _zero_rows, has_ties=True),
+    _together("a ramp along the last axis", _ramp, spreads=True),
+    _together("a ramp down the rows", _ramp_down, spreads=True),
+    _together("constant arrays made uneven", _uneven),
+    _each_small,
+    _together("positive arrays centred", _both_signs, is_hard=True),
+    _together("1% of outliers", _outliers, is_hard=True, spreads=True),
+    _each_large,
+    _all_zero,
+)
+FOR_COMPARE: tuple[Generator, ...] = (
+    *_FOR_BOTH,
+    _all_small,
+    _together("imaginary parts added", _turned, since=4),
+    lambda arrays, seed: [Variant(OTHER_COTANGENTS, cotangents=Cotangents.OTHER, since=4)],
+)
+FOR_DIAGNOSE = (*_FOR_BOTH, _further_shifts)
 
 
 def is_mask(values: Array) -> bool:
@@ -246,12 +281,6 @@ def made_uneven(arrays: Sequence[Varied], seed: int) -> Variant:
         return np.asarray(x + 1) if x.size == 1 else _uneven(x, fmt, draws)
 
     return Variant("constant parameters made uneven", changed=_changed("", change, arrays, seed))
-
-
-def other_cotangent(values: Array) -> Array:
-    """A loss has only one, whose sign is left to chance. A masked token's is zero."""
-    fmt = format_of(values.dtype)
-    return fmt.array(_zero_rows(-fmt.widen(values), fmt, Draws(0))) if values.size else values
 
 
 def slightly_scaled(values: Array, bounds: tuple[float, float] | None = None) -> Array:

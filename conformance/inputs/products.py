@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conformance.catalog.array_ops import Product
-from conformance.formats import Array, Format
+from conformance.formats import Format
 from conformance.inputs.fills import shaped
 from conformance.inputs.recipes import Recipe
 from conformance.inputs.shapes import Shapes
@@ -76,15 +76,6 @@ class Operand:
     dropped: tuple[int, ...] = ()  # axes of size 1 that an op on vectors does not see
     axis: int = -1  # where such an op wants the vectors' elements
 
-    def stored(self, matrices: Array) -> Array:
-        array = (matrices.swapaxes(-1, -2) if self.transposed else matrices).squeeze(self.dropped)
-        return (array.conj() if self.conjugated else array).swapaxes(-1, self.axis)
-
-    def matrices(self, stored: Array) -> Array:
-        """The inverse of `stored`."""
-        array = np.expand_dims((stored.conj() if self.conjugated else stored).swapaxes(-1, self.axis), self.dropped)
-        return array.swapaxes(-1, -2) if self.transposed else array
-
     def stored_source(self, matrices: Recipe) -> Recipe:
         stored = matrices.then("swapaxes", -1, -2) if self.transposed else matrices
         stored = stored.then("squeeze", self.dropped) if self.dropped else stored
@@ -93,7 +84,9 @@ class Operand:
 
     @property
     def stored_shape(self) -> Shape:
-        return self.stored(np.empty(self.shape)).shape
+        matrices = np.empty(self.shape, bool)
+        array = (matrices.swapaxes(-1, -2) if self.transposed else matrices).squeeze(self.dropped)
+        return array.swapaxes(-1, self.axis).shape
 
 
 def result(a: Operand, b: Operand) -> Operand:

@@ -15,7 +15,6 @@ from conformance.results import Check, Params
 
 # No standard says what these give in complex sums and products.
 REAL_ONLY = ("infinities", "zero and nan")
-PAST_THE_SQUARE = ("huge", "tiny")
 CONSTANTS = ("ones", "tenths")
 PLAIN = ("uniform", "near one", "ties", "small integers")
 LONG = (*PLAIN, "positive", "nan last", "greatest last", "least last", "padded", *CONSTANTS)
@@ -62,10 +61,8 @@ class Layout:
     def as_lanes(self, array: Array) -> Array:
         return array.transpose(self.order).reshape(self.lanes, self.n)
 
-    def index(self, lane: int, position: int) -> tuple[int, ...]:
-        """Where an element of a lane lies in the array."""
-        moved = np.unravel_index(lane * self.n + position, [self.shape[a] for a in self.order])
-        return tuple(int(moved[self.order.index(a)]) for a in range(len(self.shape)))
+    def from_lanes(self, lanes: Array) -> Array:
+        return lanes.reshape([self.shape[axis] for axis in self.order]).transpose(np.argsort(self.order))
 
     def source(self, name: str, fmt: Format, key: str) -> Recipe:
         if name in FILLS and FILLS[name].constant:
@@ -86,7 +83,7 @@ class Layout:
         params: Params = {"axis": list(self.axis) if isinstance(self.axis, tuple) else self.axis}
         if op.over != "lane":
             params["keepdims"] = self.keepdims
-        return params | ({"correction": self.correction} if op.signature.is_moment else {})
+        return params | ({"correction": self.correction} if "correction" in op.signature.defaults else {})
 
 
 SHORT = Layout("short", (16, 5), -1, values=Shapes.PLAINEST, derivatives=Shapes.PLAINEST)
@@ -159,7 +156,7 @@ def _further_fills(op: Reduction, fmt: Format) -> tuple[str, ...]:
     if not fmt.inexact:
         return ONE_SIGNED_INTEGERS
     uneven = ("uneven mean",) if "large mean" in op.fills else ()
-    return uneven + PAST_THE_SQUARE if op.signature.judged_squared else uneven
+    return uneven + op.more_fills
 
 
 def _own_layouts(op: Reduction, shapes: Sequence[tuple[int, ...]]) -> list[Layout]:
@@ -204,7 +201,7 @@ def samples(
             yield from ((fitted, name) for name in names if layout.fills is None or name in layout.fills)
 
 
-def formula_samples(
+def few_samples(
     op: Reduction, fmt: Format, check: Check, extent: Shapes, shapes: Sequence[tuple[int, ...]] = ()
 ) -> Iterator[tuple[Layout, str]]:
     """For second derivatives, and for a norm's other orders."""

@@ -8,10 +8,11 @@ from msgspec import structs
 
 from conformance.files import Record
 from conformance.formats import Array, hexadecimal
+from conformance.judge.limits import SLACK
 from conformance.judge.ordinary import least_magnitude, remoteness
 from conformance.judge.regions import Axis, cell_name
 from conformance.judge.scored import Point, Scored
-from conformance.judge.scores import SLACK, WRONG
+from conformance.judge.scores import WRONG
 from conformance.judge.shares import counts_over
 from conformance.judge.together import Moments
 from conformance.results import KINDS

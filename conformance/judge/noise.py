@@ -9,18 +9,11 @@ from conformance.judge.scores import CORRECTLY_ROUNDED, Scores
 
 # The steps of a formula whose rounding is relative to its result. Each derivative doubles them.
 STEPS = 5
-# The outputs of a scan or a softmax share their partial sums, so those errors do not average out.
-SHARED_SUMS = 3
 
 
 def rounding_noise(size: Array, terms: ArrayLike, fmt: Format, order: int = 0) -> Array:
     """Of a few steps on a result of this size, and of rounding once the terms or arguments that it comes from."""
     return np.asarray(fmt.eps / 2 * np.hypot(np.sqrt(STEPS * 2**order) * size, terms))
-
-
-def summation_noise(size: Array, norm: Array, count: Array, eps: float) -> Array:
-    """Of adding terms with this norm in any order, in an accumulator with this eps."""
-    return np.asarray(SHARED_SUMS * eps / 2 * np.sqrt(count - 1.0) * np.hypot(norm / np.sqrt(2), size / np.sqrt(3)))
 
 
 def with_plain_noise(scores: Scores, budget: Budget, fmt: Format) -> Scores:

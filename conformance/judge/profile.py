@@ -12,6 +12,7 @@ from conformance.catalog.tables import Catalog
 from conformance.errors import UsageError, require_known, unknown
 from conformance.files import FrozenRecord, Record, naming, read_extending, shipped
 from conformance.formats import Format, expand_dtypes
+from conformance.judge.limits import SUM_ROUNDINGS
 from conformance.judge.scores import CORRECTLY_ROUNDED, FAITHFUL
 from conformance.program.formula import parse
 from conformance.results import ERROR_CAP, KINDS, Check
@@ -19,6 +20,8 @@ from conformance.results import ERROR_CAP, KINDS, Check
 FORMAT = 1
 Amount = Annotated[float, Meta(ge=0, le=ERROR_CAP)]
 _expanded = cache(expand_dtypes)
+# As in the default profile.
+_CONDITIONED, _CONDITIONED_WHEN_NARROW = 8, 6
 
 
 class Budget(FrozenRecord, kw_only=True, frozen=True):
@@ -57,6 +60,31 @@ class Budget(FrozenRecord, kw_only=True, frozen=True):
         if self.rounding == "faithful":
             return FAITHFUL
         return next((limit for limit in (self.ulp, self.conditioned) if limit is not None), CORRECTLY_ROUNDED)
+
+    def for_one_term(self, fmt: Format) -> float:
+        """In raw ULP, for a result with nothing to cancel."""
+        if self.rtol is not None:
+            return max(_CONDITIONED, self.rtol / fmt.eps)
+        return self.raw_ulp if self.summation is None else self.summation + 1
+
+    @property
+    def is_raw(self) -> bool:
+        return self.rounding is not None or self.ulp is not None
+
+    def multiple(self, fmt: Format) -> float:
+        """Of the allowance that noise runs give. The default profile's budgets give 1, and others scale it."""
+        if self.summation is not None:
+            return self.summation / SUM_ROUNDINGS
+        usual = _CONDITIONED_WHEN_NARROW if fmt.narrow else _CONDITIONED
+        return 1.0 if self.conditioned is None else self.conditioned / usual
+
+    def why_for_a_formula(self, fmt: Format) -> str:
+        if self.is_raw:
+            return self.why
+        derived = "what rounding each step of the op's formula can do"
+        if (times := self.multiple(fmt)) != 1:
+            derived = f"{times:g} times {derived}"
+        return derived if self.rtol is None else f"{self.limit}, or {derived}"
 
     @property
     def limit(self) -> str:

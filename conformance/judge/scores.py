@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conformance.formats import FLOAT64, Array, Format
+from conformance.judge.limits import WRONG_ATOL, wrong_rtol
 from conformance.oracle.exact import Exact, Origin
 from conformance.results import ERROR_CAP, KINDS, SEVERITIES
 
@@ -14,9 +15,6 @@ PASS = 0
 KIND = {name: code for code, name in enumerate(KINDS, start=1)}
 MINOR, INACCURATE, WRONG = range(len(SEVERITIES))
 
-WRONG_ATOL = 1e-5
-# Under another seed or CPU, errors near a limit come and go.
-SLACK = 4
 # As a budget: the correctly rounded value and no other, ties included.
 CORRECTLY_ROUNDED = 0.5
 # As a budget: strictly under 1 ULP.
@@ -81,13 +79,6 @@ class Scores:
 def over_budget(error: Array, budget: Array) -> Array:
     with np.errstate(all="ignore"):
         return np.asarray(np.fmin(error / np.fmax(budget, CORRECTLY_ROUNDED), ERROR_CAP))
-
-
-def wrong_rtol(fmt: Format) -> float:
-    """The relative error at which `inaccurate` becomes `wrong`."""
-    if fmt.part.bits < 16:
-        return 4 * fmt.eps
-    return {"float16": 1e-2, "bfloat16": 3e-2}.get(fmt.name, 1e-3)
 
 
 def signed_error(got: Array, exact: Exact, fmt: Format, spacing: Array) -> Array:

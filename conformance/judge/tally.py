@@ -8,12 +8,13 @@ from msgspec import structs
 from conformance.files import Record
 from conformance.formats import Array
 from conformance.judge.cells import Cell, Failures, failures_of
+from conformance.judge.limits import BUDGET_GROWTH
 from conformance.judge.ordinary import is_ordinary
 from conformance.judge.plots import Mark
 from conformance.judge.regions import Axis, Grid
 from conformance.judge.scored import Point, Sampling, Scored
 from conformance.judge.scores import CORRECTLY_ROUNDED, WRONG, round_up
-from conformance.judge.together import BUDGET_GROWTH, moments_by_group
+from conformance.judge.together import moments_by_group
 from conformance.judge.tolerances import Tolerances, errors_for_tolerances, looser, seen_in, with_headroom
 from conformance.results import ERROR_CAP, Curve, Plane, Status
 
@@ -145,7 +146,7 @@ class Tally(Record, kw_only=True, omit_defaults=True):
         """The least relative error that would fail if every result had it. Of several derivatives, the worst's."""
         least = dict(self.resolutions)
         for cell in self.cells.values():
-            if cell.moments and "bias" not in tolerated:
+            if cell.moments and "bias" not in tolerated and str(cell.wrt) in least:
                 least[str(cell.wrt)] = min(least[str(cell.wrt)], cell.moments.resolution)
         return round_up(min(max(least.values()), ERROR_CAP)) if least else None
 

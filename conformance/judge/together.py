@@ -13,23 +13,18 @@ from msgspec import structs
 
 from conformance.files import Record
 from conformance.formats import Array
+from conformance.judge.limits import (
+    CLIP,
+    EXPLAINED_FROM,
+    FEWEST_FOR_BIAS,
+    FEWEST_FOR_SPREAD,
+    NOISE_GROWTH,
+    SHARED,
+    bias_limit,
+)
 from conformance.judge.scored import Point, Scored
 
-LEAST_POINTS = {"spread": 32, "bias": 8}
-# In noises. One point must not decide a test of many.
-CLIP = 3.0
-# In noises: the part of the error that all points may share, as they do that of a rounded constant.
-SHARED = 0.125
-# On other inputs or another CPU, a statistic near its limit comes and goes.
-TOGETHER_SLACK = 1.5
-# Where this share of the points fails one by one, the test says nothing new.
-EXPLAINED_FROM = {"spread": 0.02, "bias": 0.5}
-# How far more noise runs may raise the noise of many points, and the budget of one. A resolution allows for that.
-NOISE_GROWTH, BUDGET_GROWTH = 1.5, 3.0
-
-
-def bias_limit(count: int) -> float:
-    return 0.15 + 4 * max(SHARED, 1 / math.sqrt(count))
+_FEWEST = {"spread": FEWEST_FOR_SPREAD, "bias": FEWEST_FOR_BIAS}
 
 
 @dataclass(frozen=True)
@@ -66,22 +61,22 @@ class Moments(Record, array_like=True):
     @property
     def resolution(self) -> float:
         """The least relative error that, added to every point in either direction, fails the bias test."""
-        if not self._applies("bias"):
+        if not (self._applies("bias") and self.size):
             return math.inf
-        return (bias_limit(self.count) * self.count + abs(self.lean) + self.rounding) / self.size
+        return (bias_limit(self.count, SHARED) * self.count + abs(self.lean) + self.rounding) / self.size
 
     def _applies(self, kind: str) -> bool:
-        return self.count >= LEAST_POINTS[kind] and self.failing < EXPLAINED_FROM[kind] * (self.failing + self.count)
+        return self.count >= _FEWEST[kind] and self.failing < EXPLAINED_FROM[kind] * (self.failing + self.count)
 
     def breaches(self) -> Iterator[Breach]:
         if not (count := self.count):
             return
         mean, typical = self.lean / count, math.sqrt(self.squares_in_ulp / count)
-        biased = abs(mean) > bias_limit(count) and self._applies("bias")
+        biased = abs(mean) > bias_limit(count, SHARED) and self._applies("bias")
         if biased:
             direction = "large" if mean > 0 else "small"
             message = f"{count:,} results are too {direction} by {_percent(self.relative_lean / count)} on average"
-            yield Breach("bias", count, typical, abs(mean) / bias_limit(count), message)
+            yield Breach("bias", count, typical, abs(mean) / bias_limit(count, SHARED), message)
         spread = math.sqrt(max(self.squares / count - mean**2 * biased, 0.0))
         if spread > 1 and self._applies("spread"):
             size = _percent(math.sqrt(self.relative_squares / count))
@@ -105,6 +100,8 @@ def moments_by_group(scored: Scored, trial: int, usable: Array, groups: Array) -
     passing = ~failing
     lean, error = (np.where(passing, column[index], 0.0) for column in (scores.lean, scores.error))
     stray, signal = error / noise, size / noise / (NOISE_GROWTH if scored.is_estimated else 1)
+    if not scored.gives_resolution:
+        signal = np.zeros_like(signal)
     columns = (
         failing, passing, np.clip(lean / noise, -CLIP, CLIP), np.fmin(stray, CLIP) ** 2, passing * signal,
         passing * 0.5 / noise, lean / size, (error / size) ** 2, np.fmin(error, 1e100) ** 2,

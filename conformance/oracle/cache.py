@@ -33,7 +33,10 @@ _DRAFT = re.compile(r"\.[0-9a-f]{40}\.[0-9a-f]{32}\.tmp")
 _PROGRAMS, _TRANSCRIPTS = "programs", "transcripts"
 # As x86 and Arm name them.
 _CPU_FIELDS = ("vendor_id", "cpu family", "model", "model name", "flags", "CPU implementer", "CPU part", "Features")
-_SOURCES = ("oracle/**/*.py", "catalog/**/*.py", "program/**/*.py", "formats.py", "inputs/edges.py")
+_SOURCES = (
+    *("oracle/**/*.py", "engine/*.py", "catalog/**/*.py", "program/**/*.py"),
+    *("formats.py", "inputs/edges.py", "judge/limits.py"),
+)
 
 _next_pruning: dict[Path, float] = {}
 

@@ -9,7 +9,7 @@ from conformance.catalog.tables import load_catalog
 from conformance.inputs.elementwise import QUICK_SHARE
 from conformance.judge.baselines.entries import CAP_OVER_WORST, entry_for, in_budgets
 from conformance.judge.baselines.regression import BY_SIZE, Leniency, Regression, regression
-from conformance.judge.scores import SLACK
+from conformance.judge.limits import SLACK
 from conformance.report import compared, ordinary, overview
 from conformance.report.findings import beyond_measure, extent, gist, gravity, region_text, standing
 from conformance.report.text import amount, listed, shorten

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from conformance.catalog.array_formula import ArrayFormula
 from conformance.catalog.op import Op
 from conformance.formats import FORMATS, in_groups
-from conformance.judge import derived
 from conformance.judge.profile import Profile
 from conformance.report.text import markdown, printable
 from conformance.results import Check
@@ -29,7 +27,7 @@ def _budgets(op: Op, profile: Profile) -> list[str]:
     dtypes_by_budget: dict[str, list[str]] = {}
     for name in op.dtype_names:
         budgets = profile.budgets(op, fmt := FORMATS[name], Check.FORWARD)
-        reasons = (derived.why(each, fmt) if isinstance(op, ArrayFormula) else each.why for each in budgets)
+        reasons = (each.why_for_a_formula(fmt) if op.has_array_formula else each.why for each in budgets)
         dtypes_by_budget.setdefault("; ".join(reasons) if fmt.inexact else "exact", []).append(name)
     if len(dtypes_by_budget) == 1:
         return list(dtypes_by_budget)

@@ -9,7 +9,8 @@ from itertools import pairwise
 import numpy as np
 
 from conformance.formats import Array
-from conformance.judge.scores import CORRECTLY_ROUNDED, wrong_rtol
+from conformance.judge.limits import wrong_rtol
+from conformance.judge.scores import CORRECTLY_ROUNDED
 from conformance.sweep.domain import BINADE, SIGN
 from conformance.sweep.exact_queue import ExactQueue
 from conformance.sweep.histogram import EDGES

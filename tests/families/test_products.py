@@ -5,11 +5,10 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
-from array_runs import assert_caught, assert_pass, faults, needs, run
+from array_runs import assert_caught, assert_pass, faults, needs, run, truths
 
+from conformance.catalog.tables import load_catalog
 from conformance.formats import FORMATS
-from conformance.oracle import products
-from conformance.oracle.wide import Method
 
 PLAIN = ("transpose_a=false", "transpose_b=false")
 exactly = np.frompyfunc(Fraction, 1, 1)
@@ -20,29 +19,25 @@ def operands(fmt, *shapes):
     return [fmt.round(np.ldexp(stream.uniform(-1, 1, s), stream.randint(-30, 30, s))) for s in shapes]
 
 
-@pytest.mark.parametrize("mpmath_only", [False, True])
+def product(dtype, a, b, *cotangent):
+    formula = load_catalog().ops["batch_matmul"].as_formula("call", (a.shape, b.shape), {})
+    return truths(formula, dtype, "grad" if cotangent else "forward", a, b, *cotangent)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_the_oracle_agrees_with_fractions_under_broadcasting(dtype, mpmath_only):
-    fmt, method = FORMATS[dtype], Method(mpmath_only, cache=False)
+def test_the_oracle_agrees_with_fractions_under_broadcasting(dtype):
+    fmt = FORMATS[dtype]
     a, b, cotangent = operands(fmt, (2, 1, 3, 7), (3, 7, 2), (2, 3, 3, 2))
-    pairs = [
-        (products.product(a, b, fmt, method), exactly(a) @ exactly(b)),
-        (products.pulled_back(a, b, cotangent, 0, fmt, method), (exactly(cotangent) @ exactly(b).mT).sum(1)),
-        (products.pulled_back(a, b, cotangent, 1, fmt, method), (exactly(a).mT @ exactly(cotangent)).sum(0)),
-    ]
-    for reference, want in pairs:
-        assert reference.exact.rounded(fmt).tolist() == fmt.round(want.astype(float)).ravel().tolist()
-
-
-def test_the_oracle_keeps_what_cancellation_leaves():
-    a, b = np.array([[2.0**60, 1, -(2.0**60)]]), np.ones((3, 1))
-    assert products.product(a, b, FORMATS["float32"], Method(cache=False)).exact.hi.tolist() == [1]
+    wanted = [exactly(a) @ exactly(b), (exactly(cotangent) @ exactly(b).mT).sum(1)]
+    wanted.append((exactly(a).mT @ exactly(cotangent)).sum(0))
+    for got, want in zip([*product(dtype, a, b), *product(dtype, a, b, cotangent)], wanted, strict=True):
+        assert fmt.round(got).tolist() == fmt.round(want.astype(float)).ravel().tolist()
 
 
 def test_integer_products_wrap():
     a, b = np.array([[2**62 + 1, -3]]), np.array([[7], [2**61]])
     want = ((2**62 + 1) * 7 - 3 * 2**61 + 2**63) % 2**64 - 2**63
-    assert products.of_integers(a, b, a.dtype).tolist() == [[want]]
+    assert product("int64", a, b)[0].tolist() == [want]
 
 
 def tf32(x):

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from array_runs import assert_caught, assert_pass, faults, needs, run
 
+import conformance
+
 
 def on_rows(function):
     """An Array API reduction, from a function of contiguous rows."""
@@ -260,18 +262,7 @@ def test_a_planted_fault_is_found(name):
     assert_caught(results, region)
 
 
-def test_the_digits_that_a_shift_loses_at_the_greatest_element_are_recorded_and_tolerated():
-    (usual,) = run("log_softmax", "float32", kernel=along(log_softmax))
-    assert {(finding.kind, finding.tolerated) for finding in usual.findings} == {("small_part", True)}
-
-    def keeps_them(x):
-        first = np.arange(x.shape[-1]) == x.argmax(-1)[..., None]
-        return x - top(x) - np.log1p(total(np.exp(x - top(x)) * ~first))
-
-    assert run("log_softmax", "float32", kernel=along(keeps_them))[0].findings == []
-
-
-def test_a_larger_error_at_the_greatest_element_is_not_tolerated():
+def test_a_larger_error_at_the_greatest_element_fails():
     kernel = along(lambda x: log_softmax(x) - 1e-3 * (log_softmax(x) > -1e-6))
     assert_caught(run("log_softmax", "float32", kernel=kernel), "mixed magnitudes")
 
@@ -336,6 +327,38 @@ def cumulative_prod(x, axis):
     value = x.cumprod(axis).detach()
     return like(value, value * (x / x.detach()).cumsum(axis))
 """
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (1 + 1e-6, "fail")])
+def test_check_and_compare_agree_on_a_row_sum(factor, status):
+    kernel = on_rows(lambda x: x.sum(-1, np.float64) * factor)
+    x = np.random.default_rng(0).standard_normal((64, 67)).astype(np.float32)
+    (compared,) = conformance.compare(lambda x: kernel(x, -1), lambda x: x.sum(-1), (x,))
+    assert (compared.status, run("sum", "float32", kernel=kernel)[0].status) == (status, status)
+
+
+def test_one_element_of_a_16_bit_sum_is_held_to_a_few_roundings():
+    def kernel(x):
+        totals = x.sum(-1, np.float32)
+        totals[:1] *= 1.005
+        return totals
+
+    assert_caught(run("sum", "float16", kernel=on_rows(kernel)))
+    x = np.random.default_rng(0).uniform(1, 2, (64, 67)).astype(np.float16)
+    assert conformance.compare(lambda x: kernel(x).astype(x.dtype), lambda x: x.sum(-1), (x,))[0].status == "fail"
+
+
+def test_compare_allows_for_the_drift_of_equal_terms():
+    x = np.full((40, 8192), 0.1, np.float32)
+    assert abs(one_by_one(x)[0] / x.sum(-1, np.float64)[0] - 1) > 5e-5
+    assert conformance.compare(one_by_one, lambda x: x.sum(-1), (x,), vary=())[0].status == "pass"
+
+
+def test_a_table_can_add_a_reduction(tmp_path):
+    (table := tmp_path / "ops.toml").write_text('[rms]\nfamily = "reduction"\nformula = "sqrt(mean(x**2, axes, keep))"')
+    options = {"cases": [table]}
+    assert_pass(run("rms", "float32", kernel=on_rows(lambda x: np.sqrt((x * x).mean(-1))), **options))
+    assert_caught(run("rms", "float32", kernel=on_rows(lambda x: np.sqrt((x * x).mean(-1) + 1e-5)), **options))
 
 
 def test_an_index_beside_a_nan_may_be_any_but_must_be_an_index():

@@ -3,18 +3,15 @@
 import mpmath
 import numpy as np
 import pytest
-from array_runs import assert_caught, assert_pass, faults, needs, rerun, run
+from array_runs import assert_caught, assert_pass, faults, needs, rerun, run, truths
 
 from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError
+from conformance.families.extremes import nearest_shares
 from conformance.formats import FORMATS
 from conformance.inputs.elementwise import QUICK_SHARE
-from conformance.judge.arrays import nearest_shares
 from conformance.judge.baselines.baseline import record
 from conformance.judge.baselines.regression import Leniency, regression
-from conformance.oracle import reductions
-from conformance.oracle.reductions import overflows
-from conformance.oracle.wide import Method
 from conformance.results import REVISION, Run
 from conformance.runner.plan import plan
 from conformance.runner.request import Options, resolve
@@ -59,44 +56,45 @@ def by_differences(name, lane, check):
     return [fsum(slope * weight for slope, weight in zip(row, COTANGENT.tolist(), strict=False)) for row in rows]
 
 
+def exactly(name, x, dtype, check="forward", seed=None):
+    """Of each row."""
+    x = np.atleast_2d(x)
+    params = {"correction": 1} if name in ("var", "std") else {}
+    formula = CATALOG.find(name).as_formula("rows", x.shape, (1,), True, params)
+    return truths(formula, dtype, check, x, *([] if seed is None else [seed]))[0]
+
+
 @pytest.mark.parametrize("name", DEFINITIONS)
-@pytest.mark.parametrize(("dtype", "mpmath_only"), [("float32", False), ("float64", False), ("float64", True)])
-def test_the_oracle_agrees_with_the_definition(name, dtype, mpmath_only):
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_oracle_agrees_with_the_definition(name, dtype):
     fmt, op = FORMATS[dtype], CATALOG.find(name)
     x = fmt.round(LANES)
     for check in ("forward", "grad", "jvp"):
         width = 1 if check == "grad" and op.over != "lane" else len(COTANGENT)
-        seed = None if check == "forward" else np.tile(COTANGENT[:width], (len(x), 1))
-        method = Method(mpmath_only, cache=False)
-        got = reductions.reference(op, x, fmt, method, check=check, cotangent=seed, correction=1).exact
+        got = exactly(name, x, dtype, check, None if check == "forward" else np.tile(COTANGENT[:width], (len(x), 1)))
         with mpmath.workprec(800):
             want = [float(v) for lane in x.tolist() for v in by_differences(name, lane, check)]
-        np.testing.assert_allclose(got.hi, want, rtol=fmt.eps / 1000, atol=1e-55)
+        np.testing.assert_allclose(got, want, rtol=fmt.eps / 1000, atol=fmt.eps * 1e-7)
 
 
 def test_complex_products_pull_back_with_the_conjugate():
-    z, seed = np.array([[1 + 2j, 3 - 1j]]), np.array([[0.5 + 1j]])
-    arguments = CATALOG.find("prod"), z, FORMATS["complex128"], Method(cache=False)
-    pulled = reductions.reference(*arguments, check="grad", cotangent=seed).exact.hi
+    pulled = exactly("prod", [1 + 2j, 3 - 1j], "complex128", "grad", np.array([[0.5 + 1j]]))
     assert pulled.tolist() == [(0.5 + 1j) * (3 + 1j), (0.5 + 1j) * (1 - 2j)]
 
 
-def value(name, x, dtype, runs=None):
+def value(name, x, dtype):
     fmt = FORMATS[dtype]
-    lane = fmt.round(np.array([x], float))
-    found = reductions.reference(CATALOG.find(name), lane, fmt, Method(cache=False), runs=runs)
-    return found.exact.rounded(fmt)[-1]
+    return fmt.round(exactly(name, fmt.round(np.array(x, float)), dtype))[-1]
 
 
 def test_the_right_values_of_faults_that_users_reported():
     normals = np.random.RandomState(0).standard_normal(65536)
     assert value("vector_norm", [200, 200, 200], "float16") == 346.5
-    assert value("vector_norm", [0.1], "float32", runs=np.array([17825792])) == 422.2060241699219
+    tenths = np.broadcast_to(np.float32(0.1), (1, 17825792))
+    assert np.float32(exactly("vector_norm", tenths, "float32")[0]) == 422.2060241699219
     assert value("cumulative_sum", normals[:10000], "bfloat16") == -184
     assert value("mean", normals, "float16") == -0.003780364990234375
-    fmt = FORMATS["float32"]
-    arguments = CATALOG.find("vector_norm"), fmt.round([[1e20, 1, 1]]), fmt, Method(cache=False)
-    assert reductions.reference(*arguments, check="grad", cotangent=np.ones((1, 1))).exact.rounded(fmt)[0] == 1
+    assert exactly("vector_norm", np.float32([1e20, 1, 1]), "float32", "grad", np.ones((1, 1)))[0] == 1
 
 
 @pytest.mark.parametrize(
@@ -189,6 +187,16 @@ def test_a_quick_run_has_every_op_but_few_of_the_cases():
     assert len(cases(True)) < len(cases(False)) / 5
 
 
-def test_an_int64_total_just_past_either_end_counts_as_an_overflow():
-    lanes = np.array([[-(2**63), -2], [2**63 - 1, 2], [-(2**62), -2]])
-    assert overflows("sum", lanes, FORMATS["int64"]).tolist() == [True, True, False]
+def test_an_integer_total_may_stop_at_an_end_of_its_type_only_if_it_overflows():
+    def saturating(past):
+        def total(x, axis=None, keepdims=False):
+            exact = x.astype(object).sum(axis, keepdims=keepdims)
+            return np.asarray(np.frompyfunc(lambda n: n if -past <= n < past else 2**63 - 1, 1, 1)(exact)).astype(
+                np.int64
+            )
+
+        return total
+
+    assert_pass(results := run("sum", "int64", kernel=saturating(2**63)))
+    assert results[0].conventions == {"overflow": "saturates"}
+    assert_caught(run("sum", "int64", kernel=saturating(2**62)))

@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 
 import conformance
+from conformance.engine.exact_run import exact_run
+from conformance.engine.model import Model
+from conformance.engine.sampler import Sampler
 from conformance.formats import FORMATS
-from conformance.oracle.array_formula import NoiseRuns
-from conformance.oracle.rounding.exact_run import exact_run
-from conformance.oracle.rounding.runs import Model
 from conformance.program.arrays import formulas, moving, reducing
 from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.node import apply, cast, data, placeholder
 from conformance.program.arrays.wide.doubled import Doubled
-from conformance.results import ERROR_CAP
 
 DTYPES = ["float32", "float64"]
 
@@ -27,6 +26,11 @@ def random(dtype, *shape):
 def exactly(build, x):
     node = placeholder(x.shape, FORMATS[x.dtype.name])
     return exact_run(Program([build(node)]), {node: x})
+
+
+def allowance(model, inputs):
+    (sampler := Sampler(model, inputs, ())).extend(8, [0])
+    return sampler.truths[0]
 
 
 def softmax(x):
@@ -124,15 +128,15 @@ def test_a_wholly_masked_row_may_be_as_written_or_as_the_maths_has_it(dtype, fil
 def test_an_array_formula_has_the_same_limits_where_its_squares_leave_the_range(scale):
     node, x = placeholder((4, 50), FORMATS["float64"]), random("float64", 4, 50)
     model = Model([node / apply("sqrt", reducing.reduce("sum", node * node, [1]))])
-    (want, _, usual, _), (got, _, limit, _) = (NoiseRuns(model, {node: each}).columns(6) for each in (x, x * scale))
-    assert got.tolist() == want.tolist()
-    assert np.median(limit / usual) == pytest.approx(1, abs=0.1)
+    usual, far = (allowance(model, {node: each}) for each in (x, x * scale))
+    assert far.value.tolist() == usual.value.tolist()
+    assert np.median(far.limit / usual.limit) == pytest.approx(1, abs=0.1)
 
 
 def test_an_exact_complex_zero_of_an_array_formula_is_judged():
     node = placeholder((2,), FORMATS["complex128"])
-    _, _, limit, _ = NoiseRuns(Model([node * 3]), {node: np.array([0, 1j])}).columns(6)
-    assert limit[0] < ERROR_CAP and limit[1] < 100
+    limit = allowance(Model([node * 3]), {node: np.array([0, 1j])}).limit
+    assert limit[0] < 1e-300 and limit[1] < 1e-13
 
 
 WHERE_LONGDOUBLE_IS_FLOAT64 = """

@@ -11,6 +11,13 @@ import cloudpickle
 import pytest
 
 from conformance.backends import registry
+from conformance.backends.protocol import Target
+from conformance.engine.constant_rows import shortened
+from conformance.engine.model import Model
+from conformance.engine.sampler import Sampler
+from conformance.families.array_question import Question
+from conformance.families.case import Case
+from conformance.formats import FORMATS
 from conformance.runner.executor import Executor
 from conformance.runner.plan import plan
 from conformance.runner.request import Options, resolve
@@ -40,6 +47,18 @@ def run(op, dtype, *, backend="numpy", check="forward", kernel=None, **options):
     return results
 
 
+def truths(formula, dtype, check, *arrays):
+    """The exact outputs or derivatives of a formula's first call, flat. The last array may be a cotangent."""
+    fmt, form = FORMATS[dtype], formula.call_forms({})[0]
+    case = Case(Target("numpy"), formula, None, fmt, check)
+    question = next(Question.all_of(formula, case, form, formula.trace(form, fmt)))
+    nodes = [*question.traced.inputs.values(), *(node for node, _ in question.extra_inputs)]
+    model, inputs = question.model, dict(zip(nodes, arrays, strict=True))
+    if len(nodes) == 1 and (short := shortened(model.program.outputs, nodes[0], arrays[0])):
+        model, inputs = Model(short.outputs), short.inputs
+    return [truth.value for truth in Sampler(model, inputs, ()).truths]
+
+
 def faults(results):
     return [finding for result in results for finding in result.findings if not finding.tolerated]
 
@@ -52,7 +71,7 @@ def assert_pass(results):
 def assert_caught(results, region=""):
     """Wrong values must be what fails, not an exception of the kernel's."""
     found = faults(results)
-    assert {finding.kind for finding in found} <= {"accuracy", "nonfinite", "special", "signed_zero"}
+    assert {finding.kind for finding in found} <= {"accuracy", "nonfinite", "special", "signed_zero", "spread", "bias"}
     assert any(finding.severity != "minor" and region in finding.region for finding in found)
 
 

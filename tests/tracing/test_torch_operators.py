@@ -11,9 +11,9 @@ from torch import nn
 from torch.nn import functional
 
 import conformance
+from conformance.engine.model import Model
 from conformance.formats import FORMATS
 from conformance.libraries.torch.tracing.tracer import trace
-from conformance.oracle.rounding.runs import Model
 from conformance.program.arrays.node import FLOAT32, placeholder
 
 aten = torch.ops.aten

@@ -98,10 +98,13 @@ class Baseline:
         ops = {_op_of(key) for key in self._keys()} if result.compared else set()
         return _op_of(self.key_for(result)) not in ops and any(op.startswith(f"{result.op}{MARK}") for op in ops)
 
-    def is_older(self, backend: str) -> bool:
-        """Whether an earlier revision of the rules recorded it."""
+    def revision_of(self, backend: str) -> int:
+        """Of the rules that recorded it."""
         recording = self.recording(backend)
-        return (recording.revision if recording else self.revision) < REVISION
+        return recording.revision if recording else self.revision
+
+    def is_older(self, backend: str) -> bool:
+        return self.revision_of(backend) < REVISION
 
     def may_predate(self, result: Result) -> bool:
         """Whether the case may be missing only because the release that recorded the file did not have it."""

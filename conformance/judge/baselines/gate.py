@@ -15,7 +15,7 @@ from conformance.judge.baselines.file import load_baseline
 from conformance.judge.baselines.regression import Leniency, Regression, regression
 from conformance.judge.known.causes import KnownFaults
 from conformance.judge.known.file import known_faults
-from conformance.judge.scores import SLACK
+from conformance.judge.limits import SLACK
 from conformance.results import BackendInfo, Environment, Finding, Result, Scope
 
 SHIPPED = "shipped"
@@ -138,7 +138,7 @@ class Gate:
             if baseline.has_only_namesakes_of(result):
                 reason += f", {NAMESAKE}"
             excuse = ""
-            if baseline.may_predate(result):
+            if baseline.may_predate(result) or finding.since > baseline.revision_of(result.backend):
                 excuse = NEWER
             elif other_points and self._needs_this_scope(held, entries, recorded.scope, leniency):
                 excuse = OTHER_SCOPE

@@ -6,8 +6,8 @@ from typing import Literal
 
 from conformance.judge import shares
 from conformance.judge.baselines.entries import CAP_OVER_WORST, BaselineEntry, in_budgets
-from conformance.judge.scores import CORRECTLY_ROUNDED, SLACK
-from conformance.judge.together import EXPLAINED_FROM, TOGETHER_SLACK
+from conformance.judge.limits import EXPLAINED_FROM, SLACK, TOGETHER_SLACK
+from conformance.judge.scores import CORRECTLY_ROUNDED
 from conformance.results import ERROR_CAP, SEVERITIES, TOGETHER, Finding
 
 

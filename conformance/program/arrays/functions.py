@@ -109,6 +109,13 @@ def _argsort(x: Node, axis: int) -> Node:
     return reducing.sort(x if x.fmt.inexact else cast(x, FLOAT64), axis)[1]
 
 
+def _argmax(x: Node, axes: Sequence[int]) -> Node:
+    """Several axes count as one."""
+    kept = [1 if at in axes else size for at, size in enumerate(x.shape)]
+    lanes = moving.reshape(moving.move_axes(x, axes, 0), (_count(x, axes), math.prod(kept)))
+    return moving.reshape(reducing.argmax(lanes, 0), kept)
+
+
 def _softmax(x: Node, axis: int = -1) -> Node:
     powers = apply("exp", x - _peak(x, axis))
     return powers / cast(reducing.reduce("sum", formulas.widened(powers), _axes(x, axis)), x.fmt)
@@ -132,11 +139,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     # Elementwise
     **{name: partial(apply, name) for name in ("maximum", "minimum", "square", "sigmoid", "isnan", "isinf")},
     **{name: partial(_shorthand, name) for name in ("hypot", "ndtr", "isfinite", "isinteger", "isodd")},
+    "elementwise": lambda text, x: formulas.formula(text, {"x": x}),
     "where": where,
     "clip": formulas.clip,
     "softplus": _softplus,
     "weighted": _weighted,
     "stop_gradient": stop_gradient,
+    # For a shift or a scale that cancels. It ties with itself, so the noise has the errors of both ways.
+    "optional_gradient": lambda x: apply("maximum", x, stop_gradient(x)) if x.has_gradient else x,
     # Precision
     "widen": formulas.widened,
     "cast_like": lambda x, like: cast(x, like.fmt),
@@ -150,6 +160,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "range": lambda *ends: tuple(range(*ends)[:_TOO_LONG]),
     "arange": lambda *ends: constant(np.array(range(*ends), np.int64), INDEX),
     "ones_like": lambda x: moving.full(x.shape, 1, x.fmt),
+    "broadcast_to": lambda x, shape: moving.broadcast(x, np.broadcast_to(np.empty(x.shape, bool), shape).shape),
     "reshape": _reshape,
     "squeeze": _squeeze,
     "transpose": _transpose,
@@ -166,6 +177,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     # Reductions and scans
     **{name: _reduction(partial(reducing.reduce, name)) for name in ("sum", "max", "min")},
     "mean": _reduction(_mean),
+    "argmax": _reduction(_argmax),
+    "argmin": _reduction(lambda x, axes: _argmax(reducing.reversed_order(x), axes)),
     "prod": _reduction(partial(reducing.fold, operator.mul, empty=1)),
     "logsumexp": _reduction(lambda x, axes: cast(formulas.logsumexp(x, axes), x.fmt)),
     "peak": _peak,

@@ -214,7 +214,7 @@ class _ArrayFormulaReader:
         if name in primitives.FUNCTIONS:
             if len(args) != primitives.FUNCTIONS[name] or keywords:
                 raise UsageError(f"{name} takes {primitives.FUNCTIONS[name]} argument(s)")
-            if self.fmt and not any(isinstance(arg, Node) and arg.fmt.inexact for arg in args):
+            if self.fmt and name != "conj" and not any(isinstance(arg, Node) and arg.fmt.inexact for arg in args):
                 args = tuple(cast(arg, self.fmt) for arg in self._operands(*args))
         if name in _MAKE_ARRAYS and _elements_made(name, [*args, *keywords.values()]) > MAX_ELEMENTS:
             raise UsageError(f"the result of {name} has over {MAX_ELEMENTS:,} elements")

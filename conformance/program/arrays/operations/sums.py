@@ -1,6 +1,7 @@
 """The operations that add many terms. A reduction keeps its axes, with a length of 1."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +19,19 @@ def _cumsum_back(node: Node, at: int, cotangent: Node) -> Node:
     return moving.flip(reducing.cumsum(moving.flip(cotangent, [axis]), axis), [axis])
 
 
+def _repeated(node: Node, x: Any) -> Any:
+    """With `repeats`, each element stands for that many equal terms."""
+    return x * node.params["repeats"] if "repeats" in node.params else x
+
+
+def _terms(node: Node, x: Array) -> float:
+    return float(np.mean(node.params.get("repeats", 1))) * node.operands[0].size / max(node.size, 1)
+
+
 def _terms_so_far(node: Node, x: Array) -> Array:
     axis = node.params["axis"]
-    return np.ones([size if at == axis else 1 for at, size in enumerate(node.shape)]).cumsum(axis)
+    ones = np.ones([size if at == axis else 1 for at, size in enumerate(node.shape)])
+    return np.asarray(_repeated(node, ones).cumsum(axis))
 
 
 def _bilinear(node: Node, da: Node | None, db: Node | None) -> Node | None:
@@ -51,12 +62,13 @@ def _fourier_back(node: Node, at: int, cotangent: Node) -> Node:
 
 # fmt: off
 OPERATIONS.update({
-    "sum": Operation(lambda node, x: x.sum(node.params["axes"], x.dtype, keepdims=True), linear,
+    "sum": Operation(lambda node, x: _repeated(node, x).sum(node.params["axes"], x.dtype, keepdims=True), linear,
                      lambda node, at, ct: moving.broadcast(ct, node.operands[0].shape),
-                     wide=partial(wide.reduced, lambda rows: rows.sum(-1)),
-                     terms=lambda node, x: node.operands[0].size // max(node.size, 1), is_arithmetic=True),
-    "cumsum": Operation(lambda node, x: x.cumsum(node.params["axis"], x.dtype), linear, _cumsum_back,
-                        wide=wide.cumsum, terms=_terms_so_far, is_running=True, is_arithmetic=True),
+                     wide=lambda node, x: wide.reduced(lambda rows: rows.sum(-1), node, _repeated(node, x)),
+                     terms=_terms, is_arithmetic=True),
+    "cumsum": Operation(lambda node, x: _repeated(node, x).cumsum(node.params["axis"], x.dtype), linear, _cumsum_back,
+                        wide=lambda node, x: wide.cumsum(node, _repeated(node, x)),
+                        terms=_terms_so_far, is_running=True, is_arithmetic=True),
     "scatter_add": Operation(partial(scattered, np.add, 0), linear,
                              lambda node, at, ct: moving.gather(ct, node.operands[1:]),
                              wide=partial(wide.scattered, "+", 0.0),

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from conformance.oracle.rounding.allowance import Allowance
+from conformance.engine.allowance import Allowance
 
 # In powers of two.
 _LEAST_GAP = 4

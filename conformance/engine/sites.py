@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from conformance.engine.precision import AS_WRITTEN, Precision
 from conformance.formats import Format
 from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.node import Node, in_order
@@ -17,9 +18,9 @@ def _is_continuous(node: Node) -> bool:
 
 
 class Sites:
-    def __init__(self, program: Program, forward: Iterable[Node]) -> None:
+    def __init__(self, program: Program, forward: Iterable[Node], precision: Precision = AS_WRITTEN) -> None:
         """`forward` are the function's own outputs, as opposed to its gradients."""
-        self.program = program
+        self.program, self.precision = program, precision
         # Taking gradients must not widen the allowance of the values, so their readings are counted apart.
         self._forward = set(in_order(forward))
         self._forward_readings = Counter(operand for node in self._forward for operand in node.operands)
@@ -30,7 +31,7 @@ class Sites:
         self.grain: dict[Node, Format] = {}
         # Inputs, and values that several nodes read. Each reading by a node that rounds gets noise of its own.
         self._shared: set[Node] = set()
-        self._noisy: set[Node] = set()
+        self.noisy: set[Node] = set()
         # Nodes that jump: comparisons, orderings, and the roundings that are part of the maths.
         self.decisions: list[Node] = []
         # Roundings in float32 of a value whose every element has noise of 16 bits already.
@@ -41,6 +42,11 @@ class Sites:
         self.from_products: dict[Node, int] = {}
         for node in program.nodes:
             self._add(node)
+        # Differences such as `x - max(x)`. Rounding a huge argument `x` would excuse any result, so it is no excuse.
+        exponents = (node.operands[0] for node in program.nodes if node.op == "exp")
+        self.exponents = {node for node in exponents if node.op == "-" and self.noisy.isdisjoint(node.operands)}
+        # An allowance always has room for the last rounding, and that has a bound.
+        self.negligible.update(node for node in program.outputs if node.op == "cast" and not program.readings[node])
         self.feeds_rounding: set[Node] = set()
         for node in reversed(program.nodes):
             if node in self.rounding or node in self.feeds_rounding:
@@ -52,12 +58,12 @@ class Sites:
         floats = [operand for operand in node.operands if operand.fmt.inexact]
         rounds = node in self.rounding
         has_own_noise = rounds or node.op in ("kink", "with_error") or node.params.get("slack")
-        if has_own_noise or not self._noisy.isdisjoint(node.operands):
-            self._noisy.add(node)
+        if has_own_noise or not self.noisy.isdisjoint(node.operands):
+            self.noisy.add(node)
         if not _is_continuous(node):
-            if floats and (node.operation.orders or not self._noisy.isdisjoint(floats)):
+            if floats and (node.operation.orders or not self.noisy.isdisjoint(floats)):
                 self.decisions.append(node)
-                self._noisy.add(node)
+                self.noisy.add(node)
             return
         grains = [self.grain[x] for x in floats if x in self.grain]
         if rounds or is_given(node):

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from conformance.engine.noise import Noise
 from conformance.formats import Array
-from conformance.oracle.rounding.noise import Noise
 from conformance.program.arrays.evaluation import InFloat64, Place, Rounding
 from conformance.program.arrays.node import Node
 from conformance.program.arrays.wide.base import Complex, Wide
@@ -35,8 +35,9 @@ class Rescaled(InFloat64):
         self._sites = noise.sites
 
     def read(self, node: Node, position: int, value: Any, place: Place) -> Any:
-        # A value that is computed anew is compared with the exact run's.
-        shift = 0 if self._sites.recomputes(node, position) else _shift(value, of_each=True)
+        # A value that is computed anew is compared with the exact run's, and an exponent with a fixed size.
+        is_absolute = self._sites.recomputes(node, position) or node in self._sites.exponents
+        shift = 0 if is_absolute else _shift(value, of_each=True)
         return _times(super().read(node, position, _times(value, -shift), place), shift)
 
     def result(self, node: Node, operands: Sequence[Any], value: Any, place: Place) -> Any:

@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from conformance.engine.reach import size_behind_errors
+from conformance.engine.sites import Sites
 from conformance.formats import Array, Format
-from conformance.oracle.rounding.reach import size_behind_errors
-from conformance.oracle.rounding.sites import Sites
+from conformance.judge.limits import AMPLIFIED, RECOMPUTED
+from conformance.oracle.elementwise import CONDITION_CAP
 from conformance.program.arrays.evaluation import Place, Rounding
 from conformance.program.arrays.node import Node
 from conformance.program.arrays.schedule import BLOCK
 
-# The noise is this many times as large as rounding, so that a run also crosses the kinks and jumps nearby.
-AMPLIFIED = 3
-# A value that is computed anew differs by this share of the errors that it has in a noise run.
-_RECOMPUTED = 0.5
 _STARTS = 2**16
 _FAR = 1e308  # stands for an infinity that is being ordered
 
@@ -34,6 +32,12 @@ def _pool(dtype: Any, scale: float, centre: float = 0.0) -> Array:
 def unit_of_sums(fmt: Format) -> float:
     """Sums are kept in float32 at least."""
     return min(fmt.eps / 2, 2.0**-24)
+
+
+def sum_of_squares(node: Node, operands: Sequence[Array], value: Array) -> Array:
+    """Of the terms of each element of a sum."""
+    squared = [np.square(np.abs(x)) if x.dtype.kind in "fc" else x for x in operands]
+    return np.asarray(node.compute(squared, node.shape, value.real.dtype).real)
 
 
 class Noise(Rounding):
@@ -77,8 +81,14 @@ class Noise(Rounding):
         return np.asarray(noisy)
 
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
+        if (unit := self.sites.precision.operand_unit) and node.operation.is_product and node.rounds:
+            # A cut moves a subnormal as far as it moves the least normal value.
+            size = np.where(value == 0, 0, np.fmax(np.abs(value), node.fmt.tiny))
+            value = self.added(value, unit * size, (*self._key(node, position, place), 4))
         if grain := self.sites.grain_of_reading(node, position):
             key = self._key(node, position, place)
+            if node in self.sites.exponents:
+                return self.added(value, np.fmin(np.abs(value), CONDITION_CAP) * (grain.eps / 2), key)
             return self.rounded(value, grain.eps / 2, key, grain if node.operation.is_product else None)
         if node.operation.orders and value.dtype.kind == "f":  # equal values may come in any order
             wide = np.clip(value.astype(float), -_FAR, _FAR)
@@ -95,8 +105,9 @@ class Noise(Rounding):
             return self.added(value + operands[0] * common, operands[0], key)
         if node.op == "via_logarithm":
             # The logarithm rounds, and the peak that it is taken from again may have been summed in another order.
-            roundings = 1 + _RECOMPUTED * math.sqrt(self.sites.from_products.get(node.operands[1], 0) / 3)
-            return self.added(value, np.abs(value * operands[1]) * (roundings * unit_of_sums(node.fmt)), key)
+            roundings = 1 + RECOMPUTED * math.sqrt(self.sites.from_products.get(node.operands[1], 0) / 3)
+            peak = np.fmin(np.abs(operands[1]), math.inf if node.operands[1] in self.sites.noisy else CONDITION_CAP)
+            return self.added(value, np.abs(value) * peak * (roundings * unit_of_sums(node.fmt)), key)
         if node.op == "with_error" and value.size:
             size = _root_mean_square(value, node.params["axes"])
             return self.added(value, size * (node.params["roundings"] * node.fmt.eps / 2), key)
@@ -128,8 +139,7 @@ class Noise(Rounding):
         grain = self.sites.grain.get(node.operands[0])
         # Noise of 16 bits in the terms dwarfs this part.
         if alone or not (grain and grain.narrow):
-            squared = [np.square(np.abs(x)) if x.dtype.kind in "fc" else x for x in operands]
-            variance = variance + node.compute(squared, node.shape, size.dtype).real / 2
+            variance = variance + sum_of_squares(node, operands, value) / 2
         value = self.added(value, unit * np.sqrt(node.count_terms(operands) * variance), self._key(node, -5, place))
         if node.operation.is_running:  # each running total inherits the errors of those before it
             steps = self.added(np.zeros_like(value), unit * np.nan_to_num(size, posinf=0), self._key(node, -6, place))
@@ -172,7 +182,7 @@ class WatchedNoise(Noise):
         if node.operation.orders and node.operands[0] in self._exact:
             self.keys[node] = value
         if self.sites.recomputes(node, position):
-            error = np.abs(value - place.of(self._exact[node.operands[position]])) * (_RECOMPUTED / AMPLIFIED)
+            error = np.abs(value - place.of(self._exact[node.operands[position]])) * (RECOMPUTED / AMPLIFIED)
             error = error if np.isfinite(error).all() else np.nan_to_num(error, posinf=0)
             value = self.added(value, error, (*self._key(node, position, place), 3))
         return super().read(node, position, value, place)

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from conformance.engine.noise import Key, Noise
+from conformance.engine.sampler import Sampler
 from conformance.formats import Array
-from conformance.oracle.rounding.noise import Key, Noise
-from conformance.oracle.rounding.runs import Runs
 from conformance.program.arrays.evaluation import Place, Program, Rounding
 from conformance.program.arrays.node import Node
 
@@ -16,15 +16,15 @@ Slopes = Mapping[Node, Array | float]
 class Kinks:
     """Those that one set of inputs meets exactly."""
 
-    def __init__(self, runs: Runs) -> None:
-        self._runs = runs
-        kinks = [node for node in runs.model.program.nodes if node.op == "kink"]
-        masks = Program([node.operands[0] for node in kinks]).run(runs.inputs) if kinks else []
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler = sampler
+        kinks = [node for node in sampler.model.program.nodes if node.op == "kink"]
+        masks = Program([node.operands[0] for node in kinks]).run(sampler.inputs) if kinks else []
         self.met = {node: mask for node, mask in zip(kinks, masks, strict=True) if mask.any()}
 
     def _uniform(self, node: Node, run: int) -> Array:
         """Kinks with the same mask, as for the two operands of `maximum`, get the same values."""
-        number = self._runs.model.sites.number[node.operands[0]]
+        number = self._sampler.model.sites.number[node.operands[0]]
         return np.random.default_rng([run, number]).random(node.shape)
 
     def _slope(self, node: Node, way: Array | float, run: int) -> Array | float:
@@ -52,16 +52,18 @@ class Kinks:
         return slopes
 
     def exact(self, slopes: Slopes) -> list[Array]:
-        return self._runs.run(_WithSlopes(Rounding(), slopes))
+        return self._sampler.run(_WithSlopes(Rounding(), slopes))
 
     def noisy(self, slopes: Slopes, seed: Key) -> list[Array]:
-        return self._runs.run(_WithSlopes(Noise(self._runs.model.sites, seed), slopes))
+        return self._sampler.run(_WithSlopes(Noise(self._sampler.model.sites, seed), slopes))
 
 
-def by_the_chain_rule(runs: Runs) -> list[Array] | None:
+def by_the_chain_rule(sampler: Sampler) -> list[Array] | None:
     """The outputs if a norm of zeros has the slope 0/0. None if the graph has no norm."""
-    slopes = {node: np.nan for node in runs.model.program.nodes if node.op == "kink" and node.params.get("of_a_norm")}
-    return runs.run(_WithSlopes(Rounding(), slopes)) if slopes else None
+    slopes = {
+        node: np.nan for node in sampler.model.program.nodes if node.op == "kink" and node.params.get("of_a_norm")
+    }
+    return sampler.run(_WithSlopes(Rounding(), slopes)) if slopes else None
 
 
 class _WithSlopes(Rounding):

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from conformance.engine.noise import Noise
+from conformance.engine.sites import Sites
 from conformance.formats import FLOAT64, Array
-from conformance.oracle.rounding.allowance import least_error
-from conformance.oracle.rounding.noise import Noise
-from conformance.oracle.rounding.sites import Sites
+from conformance.judge.limits import least_error
 from conformance.program.arrays.evaluation import InFloat64, Place, Program, Rounding, is_wide, nearest
 from conformance.program.arrays.node import Node
 from conformance.program.arrays.wide.balls import balls_of

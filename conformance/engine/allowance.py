@@ -1,27 +1,19 @@
 """The truth about one output, and how far the noise runs strayed from it. All arrays are flat."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from conformance.engine.ties import Ties
 from conformance.formats import Array, Format
-from conformance.oracle.rounding.noise import AMPLIFIED
-from conformance.oracle.rounding.ties import Ties
+from conformance.judge.limits import AMPLIFIED, STEADY, WORST_FACTOR, least_error
 from conformance.program.arrays.evaluation import in_parallel
 from conformance.program.arrays.schedule import BLOCK
-
-WORST_FACTOR = 3
-# With fewer runs than this, the deviations are too rough to scale a run's mean error by.
-_RUNS_BEFORE_MEANS = 8
 
 
 def chunks(size: int) -> list[slice]:
     return [slice(start, start + BLOCK) for start in range(0, size, BLOCK)]
-
-
-def least_error(fmt: Format) -> float:
-    """No smaller error counts. Wide formats flush subnormals, also on the way; and float64 has to hold the square."""
-    return fmt.least if fmt.emin > -100 else max(fmt.tiny * 2**16, 1e-150)
 
 
 @dataclass
@@ -57,21 +49,58 @@ class Choices(Truth):
 class Allowance(Truth):
     excess: Array | None = None  # the truth's digits beyond float64
     doubt: Array | None = None  # how far another right answer lies, where float64 loses a term that a wider run keeps
+    drift: Array | None = None  # an error that may go one way in every element
+    ceiling: Array | None = None  # a bound on the error, which may be below what the runs allow
+    most_deviations: float = math.inf  # that a limit may be
+    times: float = 1.0  # a factor on the whole allowance
     means: list[float] = field(default_factory=list)  # of each run's signed errors, in deviations
     # What real rounding shows where many values are equal, and so round alike.
     common_bias: float = 0.0
     common_spread: float = 0.0
 
     def __post_init__(self) -> None:
+        # The squares of 64-bit errors may leave float64, so there `_squares` holds the root of their sum.
+        self._is_rooted = self.fmt.precision == 53
         self._farthest, self._squares = np.zeros(self.value.shape), np.zeros(self.value.shape)
+        peak = np.abs(self.value).max(initial=0, where=np.isfinite(self.value)) if self._is_rooted else 1
+        self.unit = float(peak) if peak and not 1e-100 < peak < 1e100 else 1.0  # that sums of squares are taken in
+
+    @property
+    def state(self) -> list[Array]:
+        return [self._farthest, self._squares, np.array(self.means)]
+
+    def restore(self, runs: int, state: list[Array]) -> None:
+        self.runs, self._farthest, self._squares, self.means = runs, state[0], state[1], state[2].tolist()
+
+    @property
+    def shared(self) -> float:
+        """In deviations: the mean error of a noise run, which does not average out over the elements."""
+        return float(np.sqrt(np.mean(np.square(self.means)))) if self.means else 0.0
+
+    @property
+    def limit(self) -> Array:
+        return self.margins(slice(None), np.abs(self.value))[0]
 
     def margins(self, part: slice | Array, size: Array, raised: float = 0.0) -> tuple[Array, Array]:
         """The limit of each element's error, and its standard deviation. `size` is the truth's magnitude."""
-        floor = size * (self.fmt.eps / 2) + (least_error(self.fmt) + raised)
-        if self.doubt is not None:
-            floor = floor + self.doubt[part]
-        variance = self._squares[part] * (1 / (AMPLIFIED**2 * max(self.runs, 1))) + floor * floor
-        return WORST_FACTOR * (self._farthest[part] + floor), np.sqrt(variance)
+        beside = raised if self.doubt is None else raised + self.doubt[part]
+        floor = size * (self.fmt.eps / 2) + (least_error(self.fmt) + beside)
+        limit, deviation = WORST_FACTOR * (self._farthest[part] + floor), self._deviation(part, floor)
+        if self.ceiling is not None:
+            limit = np.fmin(limit, self.ceiling[part] + WORST_FACTOR * beside)
+        if self.most_deviations < math.inf:
+            limit = np.minimum(limit, self.most_deviations * deviation)
+        if self.times != 1:
+            limit, deviation = limit * self.times, deviation * self.times
+        if self.drift is not None:
+            limit, deviation = np.maximum(limit, self.drift[part] + floor), deviation + self.drift[part]
+        return limit, deviation
+
+    def _deviation(self, part: slice | Array, floor: Array) -> Array:
+        amplified = AMPLIFIED**2 * max(self.runs, 1)
+        if self._is_rooted:
+            return np.asarray(np.hypot(self._squares[part] / amplified**0.5, floor))
+        return np.asarray(np.sqrt(self._squares[part] * (1 / amplified) + floor * floor))
 
     def add(self, noisy: Array, smooth: Array) -> None:
         """`smooth` is the same run, with every decision made as in the exact one."""
@@ -88,10 +117,12 @@ class Allowance(Truth):
                 held = np.where(np.isfinite(smooth[part]), smooth[part] - truth, error)
                 error = held + 2 * AMPLIFIED * (error - held)
                 distance = np.abs(error)
-            self._squares[part] += distance * distance
-            if self.runs <= _RUNS_BEFORE_MEANS:
+            squares = self._squares[part]
+            squares[...] = np.hypot(squares, distance) if self._is_rooted else squares + distance * distance
+            if self.runs <= STEADY:
                 return 0.0, 0
-            signed = (error * np.sign(truth).conj()).real / self.margins(part, np.abs(truth))[1]
+            floor = np.abs(truth) * (self.fmt.eps / 2) + least_error(self.fmt)
+            signed = (error * np.sign(truth).conj()).real / self._deviation(part, floor)
             counted = np.isfinite(signed) & (truth != 0)
             return float(signed.sum(where=counted)), int(np.count_nonzero(counted))
 

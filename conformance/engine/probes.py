@@ -5,9 +5,9 @@ from functools import reduce
 
 import numpy as np
 
+from conformance.engine.noise import Key, Noise
+from conformance.engine.sites import Sites, is_given
 from conformance.formats import Array, Format
-from conformance.oracle.rounding.noise import Key, Noise
-from conformance.oracle.rounding.sites import Sites, is_given
 from conformance.program.arrays.evaluation import Place, Rounding
 from conformance.program.arrays.node import Node
 

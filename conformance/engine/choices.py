@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from conformance.engine.allowance import Choices
 from conformance.formats import Array
-from conformance.oracle.rounding.allowance import Choices
 from conformance.program.arrays.elementwise import wide_dtype
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from conformance.engine.allowance import Allowance
+from conformance.engine.probes import PROBE_BITS
 from conformance.formats import Array
-from conformance.oracle.rounding.allowance import Allowance
-from conformance.oracle.rounding.probes import PROBE_BITS
 
 _FEWEST = 16
 # Real rounding errors have this RMS, in units of the largest one.

@@ -6,20 +6,24 @@ from dataclasses import dataclass, field, fields
 
 import numpy as np
 
+from conformance.engine.allowance import Allowance, Choices, chunks
+from conformance.engine.choices import ratios_of_choices, steps_off
+from conformance.engine.fills import fill_threshold
+from conformance.engine.noise import unit_of_sums
 from conformance.formats import Array, Format
-from conformance.judge.compared.choices import ratios_of_choices, steps_off
-from conformance.judge.compared.fills import fill_threshold
-from conformance.judge.scores import WRONG_ATOL, wrong_rtol
-from conformance.oracle.rounding.allowance import WORST_FACTOR, Allowance, Choices, chunks, least_error
-from conformance.oracle.rounding.noise import unit_of_sums
+from conformance.judge.limits import (
+    BUDGET_GROWTH,
+    FEWEST_FOR_SPREAD,
+    LEAST_BIAS,
+    NOISE_GROWTH,
+    SMALL_PART,
+    WORST_FACTOR,
+    bias_limit,
+    least_error,
+)
 from conformance.program.arrays.evaluation import in_parallel
 
-# Fewer errors than this may be larger by chance, so their squares are averaged as if there were this many.
-FEWEST_FOR_SPREAD = 32
 _FEWEST_FOR_TRUNCATION = 32
-BIAS_LIMIT, BIAS_DEVIATIONS = 0.15, 4
-# An error of up to this many float32 roundings of a typical element is small beside the whole output.
-SMALL_PART = 16
 
 
 @dataclass
@@ -89,11 +93,7 @@ class Score(_Sums):
     @property
     def resolution(self) -> float:
         """A uniform relative error that would fail. The factors cover the further runs that a doubt would bring."""
-        return 1 / max(self._truth_spread / 1.5, self.sharpest / 3, 1.0)
-
-
-def wrong_from(fmt: Format, size: float) -> float:
-    return WRONG_ATOL + wrong_rtol(fmt) * size
+        return 1 / max(self._truth_spread / NOISE_GROWTH, self.sharpest / BUDGET_GROWTH, 1.0)
 
 
 def small_part(allowance: Allowance) -> float:
@@ -119,13 +119,12 @@ def score(truth: Allowance | Choices, got: Array, raised: float = 0.0) -> Score:
         setattr(whole, name, max((getattr(part, name) for part in parts), default=0.0))
     whole.over = np.concatenate([whole.over, *(part.over for part in parts)])
     count = max(whole.inexact, 1)
-    of_runs = math.sqrt(np.mean(np.square(truth.means))) if truth.means else 0.0
     # Libraries' constants and polynomials may move every result by one rounding in float32.
     one_rounding = unit_of_sums(truth.fmt) * whole.scaled_truth / count
-    whole.bias_limit = BIAS_LIMIT + BIAS_DEVIATIONS * max(of_runs, truth.common_bias, count**-0.5) + one_rounding
+    whole.bias_limit = bias_limit(count, max(truth.shared, truth.common_bias)) + one_rounding
     whole.spread_limit = max(1.0, truth.common_spread)
     # Where the runs have a bias of their own, as from a rounded constant, that may look like truncation.
-    whole.truncates = of_runs < BIAS_LIMIT and _truncates(truth, got)
+    whole.truncates = truth.shared < LEAST_BIAS and _truncates(truth, got)
     return whole
 
 
@@ -210,7 +209,7 @@ class _Part:
         return found
 
     def _of_finite(self, ratio: Array, kept: Array | slice) -> Score:
-        fmt = self.allowance.fmt
+        fmt, unit = self.allowance.fmt, self.allowance.unit
         truth, size, distance, limit = self.truth[kept], self.size[kept], self.distance[kept], self.limit[kept]
         deviation, spacing = self.deviation[kept], _spacing(size, fmt)
         if fmt.precision == 53:
@@ -225,7 +224,7 @@ class _Part:
             ratio.size, int(np.count_nonzero(ratio > 1)), 0,
             int(np.count_nonzero(limit > 1.01 * WORST_FACTOR * (least_error(fmt) + self.raised))),
             _dot(scaled, scaled), _dot(signed, weight), float(scaled_truth.sum()), _dot(scaled_truth, scaled_truth),
-            _dot(distance, distance), _dot(rounding.conj(), rounding), _dot(size, size), _dot(deviation, deviation),
+            _squares(distance, unit), _squares(rounding, unit), _squares(size, unit), _squares(deviation, unit),
             float(ratio.max(initial=0)), float((distance / spacing).max(initial=0)),
             float((size / limit).max(initial=0)),
         )  # fmt: skip
@@ -241,6 +240,11 @@ def _spacing(size: Array, fmt: Format) -> Array:
 def _dot(a: Array, b: Array) -> float:
     # Not `dot`, which would start BLAS's threads inside ours.
     return float(np.einsum("i,i", a, b).real)
+
+
+def _squares(values: Array, unit: float) -> float:
+    scaled = values if unit == 1 else values / unit
+    return _dot(scaled.conj(), scaled)
 
 
 def _of_choices(choices: Choices, got: Array) -> Score:

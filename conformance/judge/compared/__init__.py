@@ -1,1 +1,0 @@
-"""Judges a kernel's whole output against the allowance that its reference gives it."""

@@ -1,0 +1,99 @@
+"""The numbers that decide a verdict, each with its reason. The budgets of single ops are in `cases/profiles`.
+
+`u` is the largest relative error of one rounding. A deviation is the typical error of a sound kernel at an element.
+"""
+
+from conformance.formats import Format
+
+# Severity
+
+# An error is `wrong`, and not just `inaccurate`, beyond this plus `wrong_rtol` of the value.
+WRONG_ATOL = 1e-5
+
+
+def wrong_rtol(fmt: Format) -> float:
+    if fmt.part.bits < 16:
+        return 4 * fmt.eps
+    return {"float16": 1e-2, "bfloat16": 3e-2}.get(fmt.name, 1e-3)
+
+
+# Noise runs
+
+# The noise is this many times as large as rounding, so that a run also crosses the kinks and jumps nearby.
+AMPLIFIED = 3
+# A value that is computed anew differs by this share of the errors that it has in a noise run.
+RECOMPUTED = 0.5
+# More runs only widen an allowance, so a pass can come early. A failure has to outlast them.
+STAGES = (0, 1, 2, 3, 4, 5, 6, 7, 8, 16, 32, 64, 128)
+# With fewer runs than this, deviations are too rough for a failure, and for what a pass says of itself.
+STEADY = 8
+# Runs come in batches of this many, and every other batch mirrors the one before it.
+INDEPENDENT_RUNS = 16
+# How far further runs may raise the deviations of many points, and the limit of one. A resolution allows for that.
+NOISE_GROWTH, BUDGET_GROWTH = 1.5, 3.0
+
+# One element
+
+# It may be off by this many times the furthest that a run strayed there.
+WORST_FACTOR = 3
+# An op that promises each element its own digits gets no more deviations than this.
+EACH_ELEMENT = 8
+# On inputs that are chosen to be hard, sound algorithms differ this much more from the formula and from each other.
+HARD_FACTOR = 3
+# An error of up to this many float32 roundings of a typical element is small beside the whole output.
+SMALL_PART = 16
+
+
+def least_error(fmt: Format) -> float:
+    """No smaller error counts. Wide formats may flush subnormals on the way, and later steps enlarge what was lost."""
+    return fmt.least if fmt.emin > -100 else fmt.tiny * 2**16
+
+
+# Sums
+
+# A sum of n terms may be off by this plus the root of n, times eps of the terms' magnitudes.
+SUM_ROUNDINGS = 4
+# Rounding each term moves a sum by about 0.4 u of the terms' norm. This is seven times that.
+TERM_ROUNDINGS = 3
+# Equal terms all round one way. However many there are, that excuses no more than this share of their sum.
+MOST_DRIFT = 1e-3
+
+# Many elements together. Errors are counted in deviations
+
+# Fewer errors than these may be large, or lean one way, by chance.
+FEWEST_FOR_SPREAD, FEWEST_FOR_BIAS = 32, 8
+# One point must not decide a test of the points of many calls.
+CLIP = 3.0
+# The part of the error that the points of many calls may share, as they do that of a rounded constant.
+SHARED = 0.125
+# No kernel is held to a smaller mean error than this.
+LEAST_BIAS = 0.15
+# Where this share of the points fails one by one, the test says nothing new.
+EXPLAINED_FROM = {"spread": 0.02, "bias": 0.5}
+
+
+def bias_limit(count: int, shared: float) -> float:
+    """Four standard deviations of the mean error, of which `shared` does not average out."""
+    return LEAST_BIAS + 4 * max(shared, count**-0.5)
+
+
+# Baselines
+
+# Under another seed or CPU, errors near a limit come and go. So do the statistics of many points, but less.
+SLACK, TOGETHER_SLACK = 4, 1.5
+
+# compare
+
+# On a hard input, a failed test counts only if the result is also off by this much in norm.
+HARD_TOLERANCE = 1e-3
+# A relative error that no allowance should let through unexamined.
+LARGE_ERROR = 0.05
+# There, a kernel fails if it is this many times as far off as the reference, and as every run with real rounding.
+FAR = 8
+
+# diagnose
+
+# How many times the effect of rounding the inputs an error must be, in norm. A 16-bit float has few bits to lose.
+UNSTABLE_IN_16_BITS, UNSTABLE = 4, 64
+# The smallest values are also judged by themselves. They are at least this share of all, and get this much more room.
+LEAST_PART, ROOM_FOR_A_PART = 1 / 16, 4
