@@ -38,17 +38,17 @@ class Channel:
     """Both ends use the same memory, so they must take turns at sending arrays. What does not fit takes the pipe."""
 
     def __init__(self, connection: Connection, memory: mmap.mmap | None) -> None:
-        self.connection, self._memory = connection, memory
+        self.connection, self.memory = connection, memory
 
     def send(self, message: object, *, lend: bool = False) -> None:
         """Arrays that are lent are not copied again. They last until the next message that lends any."""
         content = io.BytesIO()
-        _Packer(content, self._memory, _HALF if lend else 0).dump(message)
+        _Packer(content, self.memory, _HALF if lend else 0).dump(message)
         self.connection.send_bytes(content.getbuffer())
 
     def receive(self) -> Any:
         content = self.connection.recv_bytes()
-        token = _RECEIVING.set(self._memory)
+        token = _RECEIVING.set(self.memory)
         try:
             return pickle.loads(content)
         finally:

@@ -2,17 +2,19 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from conformance.backends.registry import ONE_THREAD
+from conformance.isolation.channel import Channel, map_file, shared_file
 
 _MAIN = str(Path(__file__).resolve().with_name("child_main.py"))
 
@@ -59,21 +61,29 @@ def _inheriting(handles: Sequence[int]) -> dict[str, Any]:
 class Child:
     """Runs a module of ours, which calls `attach`. Whatever it prints stays out of our output."""
 
-    def __init__(self, module: str, stdin: IO[bytes] | None = None, *, one_thread: bool = True) -> None:
+    def __init__(self, module: str, *, one_thread: bool = True, shares_memory: bool = False) -> None:
         self.connection, theirs = Pipe()
         watched, self._lifeline = Pipe(duplex=False)
         self._stderr = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        with theirs, watched:
+        # The shared memory reaches the child as its standard input.
+        with theirs, watched, shared_file() if shares_memory else nullcontext() as shared:
+            self.channel = Channel(self.connection, map_file(shared.fileno()) if shared else None)
             handles = theirs.fileno(), watched.fileno()
             self.process = subprocess.Popen(
                 # -P: a user's own random.py must not stand in for the standard library's.
                 [sys.executable, "-P", _MAIN, module, *map(str, handles)],
-                stdin=stdin or subprocess.DEVNULL,
+                stdin=shared or subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._stderr,
                 env=os.environ | (ONE_THREAD if one_thread else {}),
                 **_inheriting(handles),
             )
+        self.pid = self.process.pid
+
+    def has_ended(self, seconds: float = 0) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(seconds)
+        return self.process.returncode is not None
 
     def forget_output(self) -> None:
         # Even an empty file is slow to truncate, and this comes before every call.
@@ -88,7 +98,7 @@ class Child:
     def kill(self) -> int:
         """Gives the exit status. A second call does no harm."""
         if not self.connection.closed:
-            _kill_with_descendants(self.process.pid)
+            _kill_with_descendants(self.pid)
         self._close()
         return self.process.wait()
 
@@ -100,6 +110,35 @@ class Child:
     def _close(self) -> None:
         for end in (self.connection, self._lifeline, self._stderr):
             end.close()
+
+
+class ForkedCopy:
+    """A child forks one for each connection that it is sent, and answers with its number and then its exit status."""
+
+    def __init__(self, host: Child) -> None:
+        self._host, self.forget_output, self.last_error_line = host, host.forget_output, host.last_error_line
+        self.connection, theirs = Pipe()
+        self.channel = Channel(self.connection, host.channel.memory)
+        with theirs, socket.socket(fileno=os.dup(host.connection.fileno())) as orders:
+            socket.send_fds(orders, [b"m" if "ml_dtypes" in sys.modules else b"."], [theirs.fileno()])
+        self.pid: int = host.connection.recv()
+
+    def has_ended(self, seconds: float = 0) -> bool:
+        return self._host.connection.poll(seconds)
+
+    def kill(self) -> int:
+        """Gives the exit status."""
+        if not self.has_ended():
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+        try:
+            return int(self._host.connection.recv())
+        except (EOFError, OSError):
+            # It took the host with it.
+            self._host.kill()
+            return -signal.SIGKILL
+        finally:
+            self.connection.close()
 
 
 def attach() -> Connection:

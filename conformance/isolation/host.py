@@ -26,7 +26,7 @@ from conformance.errors import UsageError
 from conformance.isolation import loaded_files
 from conformance.isolation.channel import Channel, map_file
 from conformance.isolation.child import attach
-from conformance.isolation.messages import Ended, Imported, Open, Refusal, RowStarted, Start, Started, set_variables
+from conformance.isolation.messages import Imported, Open, Refusal, RowStarted, Start, set_variables
 from conformance.oracle.cache import programs
 
 
@@ -51,7 +51,7 @@ def main() -> None:
         return
     gc.freeze()
     gc.enable()
-    control.send(Started(os.getpid(), {} if start.keeps is None else loaded_files.stamps()))
+    control.send({} if start.keeps is None else loaded_files.stamps())
     if not start.forks:
         _serve(Channel(control, memory))
     replaces_a_copy = False
@@ -66,8 +66,8 @@ def main() -> None:
             if (pid := os.fork()) == 0:
                 _serve(Channel(Connection(order[1][0]), memory))
             os.close(order[1][0])
-            control.send(Started(pid))
-            control.send(Ended(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+            control.send(pid)
+            control.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
             replaces_a_copy = True
 
 
@@ -97,7 +97,7 @@ def _serve(channel: Channel) -> NoReturn:
             answer = _run_rows(backend, request.arguments[0], channel) if by_rows else request.answer(backend)
             stale_libraries.require_none_loaded()
             if imported != len(search_path.imported_by_user):
-                channel.send(Imported(backend.imported_versions()))
+                answer = Imported(answer, backend.imported_versions())
             channel.send(answer, lend=request.lends)
     except UsageError as error:
         channel.send(Refusal(str(error)))

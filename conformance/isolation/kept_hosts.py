@@ -9,9 +9,11 @@ from contextlib import suppress
 
 from conformance.backends import registry
 from conformance.backends.protocol import Target
+from conformance.backends.user_code import search_path
 from conformance.isolation.child import can_fork
 from conformance.isolation.loaded_files import any_changed
-from conformance.isolation.processes import Forker, Spawner
+from conformance.isolation.messages import Start
+from conformance.isolation.supervisor import Supervisor
 
 # Each may hold a framework of several hundred MB.
 MAX_KEPT = 3
@@ -23,36 +25,35 @@ class Hosts:
     """Keeps none until it is told to."""
 
     def __init__(self) -> None:
-        self._kept: dict[tuple[str, str], Forker] = {}  # the one used longest ago first
+        self._kept: dict[tuple[str, str], Supervisor] = {}  # the one used longest ago first
         self._imports: tuple[str, ...] | None = None
 
     def start_keeping(self, imports: Sequence[str]) -> None:
         """Each host imports these modules too, once for all its copies."""
         self._imports = (*_LOADERS, *imports)
 
-    def take(self, target: Target) -> Spawner:
-        if host := self._kept.pop((target.backend, target.mode), None):
-            if host.host.process.poll() is None and not any_changed(host.loaded):
-                return host
-            host.close()
-        if not can_fork():
-            return Spawner(target)
-        if self._imports is None:
-            return Forker(target)
-        return Forker(target, keeps=(*self._imports, *registry.late_imports(target)))
+    def take(self, target: Target) -> Supervisor:
+        if kept := self._kept.pop((target.backend, target.mode), None):
+            if not (kept.host.has_ended() or any_changed(kept.loaded)):
+                return kept
+            kept.close()
+        forks = can_fork()
+        keeps = (*self._imports, *registry.late_imports(target)) if forks and self._imports else None
+        start = Start(Target(target.backend, target.mode), search_path.callers(), forks, keeps)
+        return Supervisor("conformance.isolation.host", start, forks=forks, shares_memory=True)
 
-    def give_back(self, target: Target, host: Spawner, *, is_computing: bool) -> None:
+    def give_back(self, target: Target, supervisor: Supervisor) -> None:
         """Ends the process that computes, and all that it started."""
-        if isinstance(host, Forker) and host.loaded and not host.host.connection.closed:
-            if is_computing:
-                host.stop()
-            if not host.host.connection.closed and not _has_company(host.host.process.pid):
+        host = supervisor.host
+        if supervisor.loaded and not host.connection.closed:
+            supervisor.stop()
+            if not host.connection.closed and not _has_company(host.pid):
                 if replaced := self._kept.pop((target.backend, target.mode), None):
                     replaced.close()
-                self._kept[target.backend, target.mode] = host
+                self._kept[target.backend, target.mode] = supervisor
                 self.close(leaving=MAX_KEPT)
                 return
-        host.close()
+        supervisor.close()
 
     def close(self, leaving: int = 0) -> None:
         while len(self._kept) > leaving:

@@ -5,16 +5,17 @@ A worker is used again only if a new one would have started in the same surround
 
 import atexit
 import os
-import subprocess
 import sys
 import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from conformance.backends.protocol import Failure
 from conformance.backends.user_code import search_path
 from conformance.isolation.child import Child
 from conformance.isolation.messages import PASSED_ON, passed_on
 from conformance.isolation.pool import Begin, End, Pool, SetUp
+from conformance.isolation.supervisor import ask
 
 # For calls from several threads.
 MAX_IDLE_WORKERS = 4
@@ -49,7 +50,6 @@ class KeptPool(Pool):
         while entry := _take():
             surroundings, worker = entry
             self._workers[worker.connection] = worker
-            worker.forget_output()
             if surroundings == self._surroundings and _answers(worker, begin):
                 return worker.connection
             _dismiss(self._workers.pop(worker.connection))
@@ -76,22 +76,16 @@ def _take() -> tuple[object, Child] | None:
 
 
 def _answers(worker: Child, message: object) -> bool:
-    with suppress(EOFError, OSError):
-        if worker.process.poll() is None:
-            worker.connection.send(message)
-            if worker.connection.poll(ANSWER_SECONDS):
-                worker.connection.recv()
-                return True
-    return False
+    return not (worker.has_ended() or isinstance(ask(worker, message, ANSWER_SECONDS), Failure))
 
 
 def _dismiss(worker: Child) -> None:
     """Lets it end its own children first, so that none is left when this returns."""
     try:
-        with suppress(OSError, subprocess.TimeoutExpired):
-            if worker.process.poll() is None:
+        with suppress(OSError):
+            if not worker.has_ended():
                 worker.connection.send(None)
-                worker.process.wait(ANSWER_SECONDS)
+                worker.has_ended(ANSWER_SECONDS)
     finally:
         if worker.process.returncode is None:
             worker.kill()

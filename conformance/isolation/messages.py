@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from conformance.backends.base import Backend
 from conformance.backends.protocol import Target
-from conformance.isolation.loaded_files import Stamps
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -49,7 +48,7 @@ def request(function: Callable[Concatenate[Backend, P], T], *arguments: P.args, 
 
 @dataclass(frozen=True)
 class Start:
-    """The first message. Once the library is imported, the answer is `Started` or a `Refusal`."""
+    """The first message. Once the library is imported, the answer is a `Refusal`, or the `Stamps` if it is kept."""
 
     library: Target  # its backend and mode alone
     search_path: list[str]
@@ -74,19 +73,6 @@ class Refusal:
 
 
 @dataclass(frozen=True)
-class Started:
-    pid: int
-    loaded: Stamps = field(default_factory=dict)  # only of a process that is kept
-
-
-@dataclass(frozen=True)
-class Ended:
-    """Of a forked copy."""
-
-    status: int
-
-
-@dataclass(frozen=True)
 class RowStarted:
     """A notice, in a call whose rows are made one at a time."""
 
@@ -96,6 +82,7 @@ class RowStarted:
 
 @dataclass(frozen=True)
 class Imported:
-    """A notice that the user's code imported more."""
+    """An answer, on the way to which the user's code imported more."""
 
+    answer: object
     versions: dict[str, str]

@@ -1,5 +1,6 @@
 """Worker processes that take tasks one at a time."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -7,10 +8,11 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
+from conformance.backends.protocol import Failure
 from conformance.backends.user_code import search_path
-from conformance.errors import UsageError
-from conformance.isolation.child import Child, describe_exit
-from conformance.isolation.messages import Refusal, Variables
+from conformance.isolation.child import Child
+from conformance.isolation.messages import Variables
+from conformance.isolation.supervisor import receive
 
 T = TypeVar("T")
 # Makes what a worker keeps from task to task, such as an executor. It must pickle.
@@ -67,17 +69,11 @@ class Pool(AbstractContextManager["Pool"]):
             if not busy:
                 return
             for ready in wait(list(busy)):
-                try:
-                    message = self._workers[ready].connection.recv()
-                except (EOFError, OSError):
-                    worker = self._workers.pop(ready)
-                    died = WorkerDied(f"{describe_exit(worker.process.wait())} {worker.last_error_line()}".strip())
-                    worker.kill()
-                    yield busy.pop(ready), died
-                    continue
-                if isinstance(message, Refusal):
-                    raise UsageError(message.message)
-                if isinstance(message, TaskDone):
+                message = receive(self._workers[ready], math.inf)
+                if isinstance(message, Failure):
+                    del self._workers[ready]
+                    yield busy.pop(ready), WorkerDied(message.message)
+                elif isinstance(message, TaskDone):
                     del busy[ready]
                     idle.append(ready)
                 else:

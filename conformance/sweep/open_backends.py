@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import cache, cached_property
 from importlib.metadata import version
 
-from conformance.backends.protocol import Failure, Target
-from conformance.errors import UsageError
+from conformance.backends.protocol import Target
 from conformance.families.case import Case, Settings
 from conformance.isolation.messages import request
+from conformance.isolation.supervisor import require_loaded
 from conformance.runner.executor import Executor
 from conformance.runner.session import environment
 from conformance.sweep.provenance import Provenance, code_digest, process_facts
@@ -29,15 +29,14 @@ class OpenBackend:
 
     @cached_property
     def provenance(self) -> Provenance:
-        info, answer = self.backend.info, self.backend.ask(request(process_facts))
-        if isinstance(answer, Failure):
-            raise UsageError(f"{self.backend.target.backend} cannot be loaded: {answer.message}")
+        info = self.backend.info
+        cpu_features, impl_code = require_loaded(self.backend.target.backend, self.backend.ask(request(process_facts)))
         return Provenance(
             backend=info,
             environment=_environment(),
-            cpu_features=answer[0],
+            cpu_features=cpu_features,
             code=code_digest(),
-            impl_code=answer[1],
+            impl_code=impl_code,
             ml_dtypes=version("ml_dtypes"),
         )
 

@@ -263,7 +263,7 @@ def test_calls_that_were_given_up_do_not_count_as_crashes(folder):
 
 
 def test_a_hang_is_a_finding(folder):
-    assert "no answer within 0.2 seconds" in conformance(folder, "compare k.py:hangs ref.py --timeout 0.2", 1)
+    assert "no result after 0.2 s" in conformance(folder, "compare k.py:hangs ref.py --timeout 0.2", 1)
 
 
 def test_one_file_with_both_as_an_editor_on_windows_saves_it(tmp_path):
