@@ -3,7 +3,6 @@
 import os
 import random
 import sys
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +20,7 @@ from conformance.comparing.sameness import SAME_CODE, is_same_code
 from conformance.errors import UsageError, unknown
 from conformance.formats import FORMATS, format_of
 from conformance.libraries.choice import library_for
-from conformance.tracing.trace import first_of_the_users
+from conformance.tracing.trace import raising_line
 
 _KERNEL_NAMES, _REFERENCE_NAMES = ("ModelNew", "kernel"), ("Model", "reference")
 _HELPERS = ("get_inputs", "get_init_inputs", "main")
@@ -95,7 +94,8 @@ class Files:
         try:
             return function(*args)
         except (Exception, SystemExit) as error:
-            raise UsageError(f"{failure}: {describe(error)}{_where(error)}") from None
+            where = f" (at {source})" if (source := raising_line(error)).file else ""
+            raise UsageError(f"{failure}: {describe(error)}{where}") from None
         finally:
             np.random.default_rng = plain
 
@@ -136,12 +136,6 @@ class Files:
 def _shown(path: Path, name: str) -> str:
     """A file's name need not be UTF-8, and results.json must be."""
     return f"{path.as_posix()}:{name}".encode(errors="backslashreplace").decode()
-
-
-def _where(error: BaseException) -> str:
-    lines = [(frame.filename, frame.lineno or 0) for frame in reversed(traceback.extract_tb(error.__traceback__))]
-    source = first_of_the_users(lines, "")
-    return f" (at {source})" if source.file else ""
 
 
 def _own_names(module: ModuleType) -> list[str]:

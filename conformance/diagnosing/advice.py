@@ -9,11 +9,12 @@ import numpy as np
 from conformance.diagnosing.attempt import Attempt
 from conformance.diagnosing.emulation import may_round
 from conformance.diagnosing.events import noun
+from conformance.diagnosing.graphs import downstream
 from conformance.diagnosing.rewriting import matches_in, rewritten, spelled
 from conformance.formats import FORMATS, Array, Format
 from conformance.inputs.harder import Variant
 from conformance.program.arrays.evaluation import Program
-from conformance.program.arrays.node import Node, Source, in_order
+from conformance.program.arrays.node import Source, in_order
 
 _LISTED = 4
 
@@ -95,7 +96,9 @@ def _wider_dtypes(witness: Attempt, blamed: Collection[Source], harmed: Collecti
     if coarsest == 53:
         return []
     wider = FORMATS["float32" if coarsest < 24 else "float64"]
-    between = _after(witness, blamed) & set(in_order(node for node in nodes if node.source in harmed))
+    every = in_order(witness.outputs)
+    after = downstream(every, (node for node in every if node.source in blamed))
+    between = after & set(in_order(node for node in nodes if node.source in harmed))
     calls = [node.source for node in nodes if node.source in blamed or node in between]
     lines, modules = {(call.file, call.line) for call in calls}, {call.module for call in calls}
     on_lines = [
@@ -121,14 +124,6 @@ def _wider_dtypes(witness: Attempt, blamed: Collection[Source], harmed: Collecti
     guards = [node.source for node in nodes if node.params.get("is_range_guard")]
     without = f", without the clamp {_listed(map(place, guards))}" if set(guards) & set(harmed) else ""
     return [_in_dtype(f"{words} in {wider.name}{without}", set(chosen), wider) for words, chosen in choices.items()]
-
-
-def _after(attempt: Attempt, calls: Collection[Source]) -> set[Node]:
-    found: set[Node] = set()
-    for node in in_order(attempt.outputs):
-        if node.source in calls or not found.isdisjoint(node.operands):
-            found.add(node)
-    return found
 
 
 def _in_dtype(words: str, calls: Collection[Source], wider: Format) -> _Change:

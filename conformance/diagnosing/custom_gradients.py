@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 
 from conformance.diagnosing.graphs import rebuilt, with_operands
 from conformance.program.arrays.node import Node, Source, in_order, placeholder, stop_gradient
+from conformance.program.arrays.schedule import steps_to
 
 _OF_JAX = ("custom_jvp_call", "custom_vjp_call")
 _NEUTRAL = {"*": 1, "+": 0}
@@ -32,7 +33,7 @@ def _derived(node: Node) -> Node:
     # The forward pass may read an argument through another view of its memory.
     moving = {_base(x) for x in _differentiated(node)}
     new = {_base(x): stop_gradient(_base(x)) for x in arguments} | {x: x for x in moving}
-    for step in _between(value, new):
+    for step in steps_to(value, lambda each: each not in new):
         operands = [new[each] for each in step.operands]
         if step.params.get("is_inside_a_function") or step.op == "via_logarithm":
             new[step] = operands[0]
@@ -81,16 +82,6 @@ def _is_neutral(node: Node, op: str) -> bool:
     return node.exact_value is not None and bool((node.exact_value == _NEUTRAL[op]).all())
 
 
-def _between(value: Node, arguments: Collection[Node]) -> list[Node]:
-    """The steps from the arguments to the value, in order."""
-    found, waiting = set(), [value]
-    while waiting:
-        if (node := waiting.pop()) not in found and node not in arguments:
-            found.add(node)
-            waiting += node.operands
-    return sorted(found, key=lambda node: node.serial)
-
-
 def _is_step(node: Node) -> bool:
     is_coarse = not node.fmt.inexact or node.fmt.bits <= 8
     return node.operation.is_discrete or (is_coarse and any(x.fmt.inexact for x in node.operands))
@@ -98,7 +89,7 @@ def _is_step(node: Node) -> bool:
 
 def _quantises(value: Node, arguments: Collection[Node]) -> bool:
     """Whether an argument reaches the value only through steps, and through a scale that is taken from it."""
-    nodes = _between(value, arguments)
+    nodes = steps_to(value, lambda each: each not in arguments)
     for argument in arguments:
         reached, smoothly, has_step = {argument}, {argument}, False
         for node in nodes:

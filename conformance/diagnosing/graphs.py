@@ -21,6 +21,15 @@ def rebuilt(outputs: Sequence[Node], replacement: Callable[[Node], Node]) -> lis
     return [new[output] for output in outputs]
 
 
+def downstream(nodes: Sequence[Node], starts: Iterable[Node]) -> set[Node]:
+    """The starts, and those of the nodes that depend on them. `nodes` are in order."""
+    found = set(starts)
+    for node in nodes:
+        if not found.isdisjoint(node.operands):
+            found.add(node)
+    return found
+
+
 def is_root(node: Node) -> bool:
     if node.op == "pow" and (exponent := node.operands[1]).op == "constant":
         return bool((abs(exponent.params["value"]) < 1).all())

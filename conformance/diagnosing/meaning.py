@@ -4,12 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from conformance.diagnosing.graphs import rebuilt, with_operands
+from conformance.diagnosing.graphs import downstream, rebuilt, with_operands
 from conformance.diagnosing.range_guards import TOP_OF_THE_RANGE
 from conformance.formats import FLOAT64, Array
 from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.moving import reshape
 from conformance.program.arrays.node import FLOAT32, Node, apply, cast, in_order, made_at, number, where
+from conformance.program.arrays.schedule import steps_to
 from conformance.program.graph import COMPARISONS
 from conformance.tracing.trace import with_own_gradient
 
@@ -40,10 +41,8 @@ def _as_written(node: Node) -> Node:
 
 def with_masks_as_fills(outputs: Sequence[Node], inputs: Mapping[Node, Array], data: Collection[Node]) -> list[Node]:
     """A mask of zeros and the least float is meant to swallow what it is added to, as in a padding token's row."""
-    nodes, from_data = in_order(outputs), set(data)
-    for node in nodes:
-        if not from_data.isdisjoint(node.operands):
-            from_data.add(node)
+    nodes = in_order(outputs)
+    from_data = downstream(nodes, data)
     sums = [node for node in nodes if node.op in ("+", "-") and node.fmt.kind == "float" and node in from_data]
     added = list(dict.fromkeys(x for node in sums for x in node.operands if x not in from_data and x.size > 1))
     masks = {x for x, value in zip(added, Program(added).run(inputs), strict=True) if _is_a_mask(x, value)}
@@ -86,12 +85,7 @@ def without_wrapping(outputs: Sequence[Node], inputs: Mapping[Node, Array]) -> l
 def _in_float64(node: Node) -> dict[Node, Node]:
     """Each of the last integer steps, in order, with the same step in floats."""
     done: dict[Node, Node] = {}
-    waiting, steps = [node], set()
-    while waiting:
-        if (step := waiting.pop()) not in steps and _keeps_its_meaning(step):
-            steps.add(step)
-            waiting += step.operands
-    for step in sorted(steps, key=lambda each: each.serial):
+    for step in steps_to(node, _keeps_its_meaning):
         operands = tuple(done.get(x) or cast(x, FLOAT64) for x in step.operands)
         done[step] = operands[0] if step.op == "cast" else Node(step.op, operands, step.shape, FLOAT64, **step.params)
     return done

@@ -9,6 +9,7 @@ from functools import cache, partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from conformance.backends.user_code.fingerprint import cell_contents
 from conformance.backends.user_code.search_path import is_installed, is_library
 
 Named = tuple[str, Any]
@@ -75,12 +76,8 @@ def _contents(path: str, value: Any) -> list[Named]:
 
 def _variables(path: str, function: FunctionType) -> list[Named]:
     """In the order of their first use."""
-    code, cells = function.__code__, {}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            cells[name] = cell.cell_contents
-        except ValueError:  # it has no value yet
-            continue
+    code = function.__code__
+    cells = {code.co_freevars[at]: value for at, value in cell_contents(function).items()}
     if _is_library_code(function):  # a decorator's wrapper, which stands for what it wraps
         return [(path, value) for value in (vars(function).get("__wrapped__"), *cells.values()) if callable(value)]
     defaults = dict(zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False))

@@ -2,9 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from types import ModuleType
+from typing import Any
 
 from conformance.errors import UsageError
+from conformance.program.arrays.node import FLOAT32, Node, in_order, placeholder
+from conformance.program.arrays.reverse import pull_back
+from conformance.tracing.trace import Trace, Untraceable
+
+Function = Callable[[Any], Any]
 
 
 def _refusal(library: ModuleType, what: str) -> UsageError:
@@ -20,6 +27,29 @@ def needed_to(what: str, library: ModuleType) -> Iterator[None]:
         yield
     except Exception as error:
         raise _refusal(library, f"{what} ({type(error).__name__}: {error})") from error
+
+
+@dataclass(frozen=True)
+class HookProbe:
+    """`trace` traces a function of one array, which holds two ones in float32 and for which the node stands."""
+
+    trace: Callable[[Function, Node], Trace]
+
+    def nodes(self, function: Function) -> list[Node]:
+        """Of the output and its gradient."""
+        x = placeholder((2,), FLOAT32, differentiated=True)
+        (output,) = self.trace(function, x).outputs.values()
+        return in_order([output, *filter(None, pull_back([(output, placeholder(output.shape, output.fmt))], [x]))])
+
+    def has(self, op: str, function: Function) -> bool:
+        return any(node.op == op for node in self.nodes(function))
+
+    def refuses(self, function: Function) -> bool:
+        try:
+            self.nodes(function)
+        except Untraceable:
+            return True
+        return False
 
 
 def require(library: ModuleType, checks: Mapping[str, Callable[[], bool]]) -> None:

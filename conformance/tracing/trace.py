@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path
-from traceback import walk_stack
+from traceback import walk_stack, walk_tb
 
 import numpy as np
 
@@ -100,6 +100,11 @@ def first_of_the_users(lines: Iterable[tuple[str, int]], call: str) -> Source:
 
 def callers_line(call: str) -> Source:
     return first_of_the_users(((frame.f_code.co_filename, line) for frame, line in walk_stack(sys._getframe())), call)
+
+
+def raising_line(error: BaseException) -> Source:
+    lines = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
+    return first_of_the_users(reversed(lines), "")
 
 
 def fitted(node: Node, shape: Shape, fmt: Format) -> Node:

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from conformance.program.arrays.node import Node
@@ -38,6 +38,16 @@ def blocks(shape: Shape) -> list[Block]:
         (*(slice(at, at + 1) for at in lead), slice(start, start + length), *[slice(None)] * whole)
         for *lead, start in starts
     ]
+
+
+def steps_to(node: Node, is_step: Callable[[Node], bool]) -> list[Node]:
+    """As `in_order`, but it leaves out a node that is no step, and does not look behind it."""
+    found, waiting = set(), [node]
+    while waiting:
+        if (each := waiting.pop()) not in found and is_step(each):
+            found.add(each)
+            waiting += each.operands
+    return sorted(found, key=lambda each: each.serial)
 
 
 def _is_pointwise(node: Node) -> bool:

@@ -1,7 +1,6 @@
 """Walks a jaxpr: its calls, its control flow and its custom gradients."""
 
 import re
-import traceback
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -27,6 +26,7 @@ from conformance.program.arrays.node import (
     placeholder,
     where,
 )
+from conformance.program.arrays.schedule import steps_to
 from conformance.tracing.functions import ELEMENTWISE, elementwise
 from conformance.tracing.trace import (
     RANDOM,
@@ -36,6 +36,7 @@ from conformance.tracing.trace import (
     fitted,
     is_users,
     outputs_of,
+    raising_line,
     with_own_gradient,
 )
 
@@ -129,12 +130,7 @@ class _Walk:
 
     def _value(self, node: Node) -> Array:
         """On the inputs at hand, which the trace then depends on. A loop's earlier steps are not computed again."""
-        needed, waiting = set(), [node]
-        while waiting:
-            if (each := waiting.pop()) not in self._values and each not in needed:
-                needed.add(each)
-                waiting += each.operands
-        for each in sorted(needed, key=lambda each: each.serial):
+        for each in steps_to(node, lambda each: each not in self._values):
             if each.operands:
                 with np.errstate(all="ignore"):
                     self._values[each] = each.compute([self._values[x] for x in each.operands], each.shape)
@@ -265,9 +261,8 @@ def _trace(call: Callable[..., Any], values: Sequence[Array], inputs: Sequence[N
         # A new function each time, since JAX would otherwise reuse an earlier trace.
         closed, shapes = jax.make_jaxpr(lambda *x: call(*x), return_shape=True)(*map(_abstract, inputs, weak))
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        lines = [(frame.filename, frame.lineno or 0) for frame in reversed(traceback.extract_tb(error.__traceback__))]
         reason = "it needs an array's values in Python, which jax.jit does not allow either; use jnp.where or lax.cond"
-        raise Untraceable(reason, first_of_the_users(lines, "")) from None
+        raise Untraceable(reason, raising_line(error)) from None
     found = Trace()
     results = _Walk(found, dict(zip(inputs, values, strict=True))).closed(closed, inputs)
     paths = [path_names(path) for path, _ in jax.tree_util.tree_leaves_with_path(shapes)]
