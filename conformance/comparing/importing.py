@@ -16,7 +16,7 @@ from conformance.backends.user_code.impl import run_file
 
 def import_libraries(paths: Iterable[Path]) -> None:
     """PyTorch can be seeded only once it is imported, and a file may draw its weights as soon as it runs."""
-    if any("torch" in _imports([_parsed(path)]) for path in paths):
+    if any("torch" in _imports(path) for path in paths):
         with suppress(Exception):  # the file's own import will say what is wrong
             import_module("torch")
 
@@ -64,19 +64,13 @@ def _is_from(folder: str, name: str) -> bool:
     return any(place.startswith(str(Path(folder, name.partition(".")[0]))) for place in places)
 
 
-def _parsed(path: Path) -> ast.AST:
-    """Empty if it cannot be read, which importing it will report."""
-    with suppress(OSError, SyntaxError, ValueError):
-        return ast.parse(path.read_bytes())
-    return ast.Module([], [])
-
-
-def _imports(trees: Iterable[ast.AST]) -> set[str]:
-    """The top-level modules that this code names."""
+def _imports(path: Path) -> set[str]:
+    """The top-level modules that this file names. If it cannot be read, importing it will report that."""
     names = set()
-    for node in (node for tree in trees for node in ast.walk(tree)):
-        if isinstance(node, ast.Import):
-            names |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names.add(node.module)
+    with suppress(OSError, SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names.add(node.module)
     return {name.partition(".")[0] for name in names}

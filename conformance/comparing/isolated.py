@@ -1,13 +1,11 @@
 """A kernel in a process of its own, where it can crash or hang, and cannot change the reference or the example."""
 
-import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from conformance.backends.protocol import Failure
-from conformance.backends.refusals import describe
-from conformance.backends.user_code import search_path
+from conformance.backends.user_code import live, search_path
 from conformance.comparing.answers import AnswerFault
 from conformance.comparing.example import UserExample
 from conformance.comparing.kernel import KernelFacts
@@ -100,10 +98,5 @@ def isolated_kernel(
 
 def unpacked(content: bytes) -> tuple[FunctionPair, Callable[[], FunctionPair]]:
     """What `live.pack` made of a subject."""
-    search_path.put_first()
-    try:
-        subject: FunctionPair = pickle.loads(content).load()
-    except (Exception, SystemExit) as error:
-        reason = str(error) if isinstance(error, UsageError) else describe(error)
-        raise UsageError(f"the kernel, the reference or the arguments cannot be loaded in a worker: {reason}") from None
+    subject, _ = live.unpack(content, "the kernel, the reference or the arguments")
     return subject, lambda: subject

@@ -1,9 +1,7 @@
 """What a backend's results depend on. Results that differ in any of it are never merged."""
 
 import hashlib
-import site
 import sys
-import sysconfig
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -11,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from conformance.backends.base import Backend
+from conformance.backends.user_code.search_path import is_installed
 from conformance.files import Record
 from conformance.results import BackendInfo, Environment
 
@@ -64,13 +63,11 @@ def process_facts(backend: Backend) -> tuple[str, str]:
 def _users_files(impl: str) -> set[Path]:
     """The file or package that was named, and each module it imported that is not an installed one."""
     place = impl.rpartition(":")[0] or impl
-    installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"), _PACKAGE]
-    roots = [Path(str(folder)).resolve() for folder in installed]
     files = {Path(place).resolve()}
     for name, module in list(sys.modules.items()):
         file, package = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
         if isinstance(file, str) and package != "conformance":
             path = Path(file).resolve()
-            if package == place.partition(".")[0] or not any(map(path.is_relative_to, roots)):
+            if package == place.partition(".")[0] or not (is_installed(file) or path.is_relative_to(_PACKAGE)):
                 files.add(path)
     return files

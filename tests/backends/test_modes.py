@@ -3,7 +3,6 @@
 There is one class for each mode, so that its tests share one process and one import of the library.
 """
 
-import cloudpickle
 import numpy as np
 import pytest
 from array_runs import needs
@@ -12,6 +11,7 @@ from mode_kernels import is_transformed, run_kernel, run_with_own_gradient
 
 from conformance.backends import registry
 from conformance.backends.protocol import NoGradient
+from conformance.backends.user_code import live
 from conformance.isolation import messages
 from conformance.isolation.remote import RemoteBackend
 from conformance.runner.executor import Executor
@@ -114,7 +114,7 @@ class FrameworkMode(Mode):
                 assert high <= 1e-15 or low >= 1e15, finding
 
     def test_the_users_code_runs_in_the_mode(self):
-        kernel = cloudpickle.dumps(is_transformed(self.spec))
+        kernel = live.pack(is_transformed(self.spec))
         outcome = self.backend.ask(messages.request(run_kernel, kernel, call("positive", ONES)))
         assert outcome.arrays[0].tolist() == [float(not self.spec.endswith(":eager"))] * 4
 
@@ -147,7 +147,7 @@ class TestTorchCompile(FrameworkMode):
         self.assert_no_gradient("j0", ONES)
 
     def test_a_graph_break_is_unsupported(self):
-        breaks = cloudpickle.dumps(lambda x: x if x.sum() > 0 else -x)
+        breaks = live.pack(lambda x: x if x.sum() > 0 else -x)
         assert self.backend.ask(messages.request(run_kernel, breaks, call("positive", ONES))).kind == "unsupported"
 
     def test_a_compiler_that_is_switched_off_is_noticed(self, monkeypatch):

@@ -1,7 +1,6 @@
 """Loads the user's code that stands in for a library's functions."""
 
 import os
-import pickle
 import re
 import sys
 from dataclasses import dataclass
@@ -53,7 +52,10 @@ def loops_of(function: object) -> list[tuple[str, ...]]:
 
 def load_impl(target: Target) -> Impl | None:
     if target.function is not None:
-        return _load_function(target.function, target.impl)
+        from conformance.backends.user_code.live import unpack
+
+        function, modules = unpack(target.function, target.impl)
+        return Impl(function, loader="", modules=modules)
     if not target.impl:
         return None
     place, colon, symbol = target.impl.rpartition(":")
@@ -73,22 +75,6 @@ def load_impl(target: Target) -> Impl | None:
     if not callable(value):
         raise UsageError(f"{target.impl} is not a function, but of type {type(value).__name__}")
     return Impl(value, f"{loader}\nimpl = impl.{symbol}", modules=(module.__name__,))
-
-
-def _load_function(content: bytes, name: str) -> Impl:
-    from conformance.backends.user_code.live import LiveFunction
-
-    search_path.put_first()
-    try:
-        sent = pickle.loads(content)
-        if not isinstance(sent, LiveFunction):
-            return Impl(sent, loader="")
-        function = sent.load()
-    except (Exception, SystemExit) as error:
-        reason = str(error) if isinstance(error, UsageError) else describe(error)
-        raise UsageError(f"{name} cannot be loaded in a worker: {reason}") from None
-    loaded = [each.module for each in sent.namespaces if each.module in sys.modules]
-    return Impl(function, loader="", modules=(*sent.modules, *loaded))
 
 
 def _functions(module: Any) -> list[str]:

@@ -22,7 +22,7 @@ import cloudpickle
 import numpy as np
 
 from conformance.backends.refusals import describe
-from conformance.backends.user_code import stale_libraries
+from conformance.backends.user_code import search_path, stale_libraries
 from conformance.backends.user_code.fingerprint import (
     C_FUNCTION,
     Fingerprints,
@@ -103,6 +103,18 @@ def pack(function: Any) -> bytes:
     used = {name for name in seen.modules if is_library(name)} | seen.lazy_imports
     sent = [each for each in namespaces.values() if each.module != "__main__"]
     return pickle.dumps(LiveFunction(content, sent, lazy, sorted(used), stale_libraries.of_this_process()))
+
+
+def unpack(content: bytes, name: str) -> tuple[Any, tuple[str, ...]]:
+    """In a worker: what was packed, and the modules that it is known to use."""
+    search_path.put_first()
+    try:
+        sent: LiveFunction = pickle.loads(content)
+        function = sent.load()
+    except (Exception, SystemExit) as error:
+        reason = str(error) if isinstance(error, UsageError) else describe(error)
+        raise UsageError(f"{name} cannot be loaded in a worker: {reason}") from None
+    return function, (*sent.modules, *(each.module for each in sent.namespaces if each.module in sys.modules))
 
 
 def _not_yet_packed(seen: Fingerprints, namespaces: dict[Any, _Namespace]) -> list[tuple[_Namespace, str, Any]]:
