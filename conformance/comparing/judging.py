@@ -28,7 +28,7 @@ _OVERFLOWS = (
 
 
 @dataclass
-class Verdict:
+class AnswerVerdict:
     answer: KernelAnswer
     counted: Score | None = None  # for what it adds to a result's figures, with small parts allowed
     kind: str = ""  # of its finding, if it has one
@@ -52,7 +52,7 @@ class Judge(Tests):
         self._reference, self._caller, self._variant, self._failing = reference, caller, variant, failing
         self._values = {at for at, quantity in enumerate(reference.quantities) if quantity.check == Check.FORWARD}
 
-    def verdicts(self, answers: Sequence[KernelAnswer]) -> list[Verdict]:
+    def verdicts(self, answers: Sequence[KernelAnswer]) -> list[AnswerVerdict]:
         if not self._variant.is_example:
             excuse_norms_of_zeros(self.sampler, {each.quantity: each.got for each in answers})
         self.settle(answers, STEADY if self._variant.is_example else 1)
@@ -83,14 +83,14 @@ class Judge(Tests):
             return True
         return not score(truth, answer.got, small_part(truth)).fault
 
-    def _verdict(self, answer: KernelAnswer) -> Verdict:
+    def _verdict(self, answer: KernelAnswer) -> AnswerVerdict:
         truth, found, variant = self.sampler.truths[answer.quantity], answer.score, self._variant
         raised = found
         if isinstance(truth, Allowance) and (found.fault or variant.is_example):
             raised = score(truth, answer.got, small_part(truth))
         if raised.fault and (excuse := self._unsteady(found)):
-            return Verdict(answer, unsteady=excuse, cannot_tell=excuse if variant.is_example else "")
-        verdict = Verdict(answer, raised if answer.call.is_first else None, is_tolerated=not raised.fault)
+            return AnswerVerdict(answer, unsteady=excuse, cannot_tell=excuse if variant.is_example else "")
+        verdict = AnswerVerdict(answer, raised if answer.call.is_first else None, is_tolerated=not raised.fault)
         if raised.fault and variant.is_hard and isinstance(truth, Allowance):
             verdict.is_tolerated = is_slight(truth, answer) or self._is_no_worse_than_the_reference(answer)
         if found.fault:
@@ -98,7 +98,7 @@ class Judge(Tests):
             verdict.kind = verdict.kind if raised.fault else "small_part"
         return self._second_opinion(verdict) if verdict.is_tolerated else verdict
 
-    def _second_opinion(self, verdict: Verdict) -> Verdict:
+    def _second_opinion(self, verdict: AnswerVerdict) -> AnswerVerdict:
         """Values that the allowance lets through may fail all the same."""
         answer = verdict.answer
         truth, is_value = self.sampler.truths[answer.quantity], answer.quantity in self._values
@@ -112,12 +112,12 @@ class Judge(Tests):
             verdict.kind, verdict.is_tolerated, verdict.objection = found.score.fault, False, found
         return verdict
 
-    def _at_kinks(self, answers: Sequence[KernelAnswer]) -> list[Verdict]:
+    def _at_kinks(self, answers: Sequence[KernelAnswer]) -> list[AnswerVerdict]:
         gradients = [each for each in answers if each.call.is_first and each.quantity not in self._values]
         got = {answer.quantity: answer.got for answer in gradients if not answer.score.fault}
         found = objections_at_kinks(self.sampler, got, self._caller.as_written, is_example=self._variant.is_example)
         return [
-            Verdict(answer, kind=each.score.fault, objection=each)
+            AnswerVerdict(answer, kind=each.score.fault, objection=each)
             for answer in gradients
             if (each := found.get(answer.quantity)) and not self._unsteady(each.score)
         ]

@@ -67,7 +67,7 @@ def plain_pattern(errors: Errors, allowance: Allowance) -> str:
         size = np.sum(weights * term * (got - truth)) / np.sum(weights * term * term)
         after = _rms((got - truth - size * term) / errors.deviation)
         if after <= max(1, before / 30) and after < before:
-            digits = max(3 - math.floor(math.log10(abs(size))), 3)
+            digits = max(2 - math.floor(math.log10(abs(size))), 3)
             return f"they look like {words.format(size, round(1 + size, digits))}: a constant " + (
                 "factor" if term is truth else "offset"
             )

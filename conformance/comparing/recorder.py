@@ -5,7 +5,7 @@ from functools import cached_property
 
 from conformance.comparing.calls import PlannedCall, Setting
 from conformance.comparing.explain import Explainer
-from conformance.comparing.judging import Verdict
+from conformance.comparing.judging import AnswerVerdict
 from conformance.comparing.places import error_map
 from conformance.comparing.record import BLIND, ResultDraft, finite
 from conformance.comparing.reference import TracedReference
@@ -53,7 +53,7 @@ class Recorder:
             message = f"the call changed {', '.join(reply.spoiled)}, which the reference leaves alone"
             self._add(records[0], Finding(kind="mutation", severity="wrong", message=message), call)
 
-    def add_verdict(self, verdict: Verdict) -> None:
+    def add_verdict(self, verdict: AnswerVerdict) -> None:
         answer, record = verdict.answer, self._records[verdict.answer.quantity]
         record.cannot_tell = record.cannot_tell or verdict.cannot_tell
         if verdict.unsteady:
@@ -70,7 +70,7 @@ class Recorder:
             if verdict.kind:
                 self._add_failed_test(verdict, record)
 
-    def _add_failed_test(self, verdict: Verdict, record: ResultDraft) -> None:
+    def _add_failed_test(self, verdict: AnswerVerdict, record: ResultDraft) -> None:
         answer = verdict.answer
         if not verdict.is_tolerated:
             self._study(answer, record)

@@ -143,10 +143,10 @@ def test_an_identity_that_a_uniform_error_leaves_true_gives_no_resolution():
     assert survivors("cholesky", "complex64") == ""
 
 
-def test_a_formulas_resolution_holds_only_with_room_for_more_noise_runs(monkeypatch):
+def test_a_resolution_that_is_stated_too_finely(monkeypatch):
     assert survivors("eigh", "float32") == ""
-    monkeypatch.setattr(together, "NOISE_GROWTH", 1)
-    monkeypatch.setattr(tally, "BUDGET_GROWTH", 1)
+    monkeypatch.setattr(together, "NOISE_GROWTH", 0.25)
+    monkeypatch.setattr(tally, "BUDGET_GROWTH", 0.25)
     assert "passes with an error of its stated resolution" in survivors("eigh", "float32")
 
 

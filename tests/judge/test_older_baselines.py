@@ -1,7 +1,9 @@
 """A baseline of an earlier revision gates as one of another CPU does, in the cases that it tried."""
 
+import numpy as np
 import pytest
 
+import conformance
 from conformance.files import shipped
 from conformance.judge.baselines.file import load_baseline, write_baseline
 from conformance.judge.baselines.gate import Gate
@@ -69,3 +71,15 @@ def test_a_file_that_extended_a_shipped_baseline_builds_on_the_known_faults(tmp_
         result = Result(**names, status="fail", points=1, findings=[finding])
         Gate(tmp_path / "known.toml").apply(result, Environment(), 0, "default")
         assert result.status == expected
+
+
+@pytest.mark.parametrize(("revision", "expected"), [(3, "unreviewed"), (REVISION, "fail")])
+def test_a_fault_that_only_a_newer_kind_of_call_shows_is_unreviewed(tmp_path, revision, expected):
+    def kernel(x):
+        return x / np.abs(x).max() * np.abs(x).max()  # NaN if all are zero
+
+    x = np.linspace(1, 2, 50, dtype=np.float32)
+    judged = '[judged.numpy.eager]\n"positive" = { forward = "float32" }'
+    (path := tmp_path / "known.toml").write_text(f"format = 2\n[recorded.numpy]\nrevision = {revision}\n{judged}")
+    (result,) = conformance.compare(kernel, np.positive, (x,), baseline=path)
+    assert (result.status, result.findings[0].region) == (expected, "every array zero")

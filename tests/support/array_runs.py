@@ -7,11 +7,11 @@ import sys
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 
-import cloudpickle
 import pytest
 
 from conformance.backends import registry
 from conformance.backends.protocol import Target
+from conformance.backends.user_code.live import pack
 from conformance.engine.constant_rows import shortened
 from conformance.engine.model import Model
 from conformance.engine.sampler import Sampler
@@ -40,7 +40,7 @@ def run(op, dtype, *, backend="numpy", check="forward", kernel=None, **options):
     """The results of a library's own op, or of `kernel` in its place."""
     options = ({"impl": "kernel"} if kernel else {}) | options
     named = Options(backend=backend, op=op, dtype=dtype, check=check, no_cache=True, **options)
-    request = resolve(named, cloudpickle.dumps(kernel) if kernel else None)
+    request = resolve(named, pack(kernel) if kernel else None)
     with (InProcess if backend == "numpy" else Executor)(request.settings) as executor:
         results = [executor.run(case) for case in plan(request.selection, request.catalog)]
     assert not [(result.id, result.reason) for result in results if result.status == "error"]
