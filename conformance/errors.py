@@ -8,6 +8,13 @@ class UsageError(ValueError):
     """A wrong argument, a bad file or a broken set-up. The message names the cause."""
 
 
+class InterpreterGap(UsageError):
+    """Triton's interpreter cannot do what a GPU would. That says nothing about the kernel, so it is never a finding."""
+
+    def __str__(self) -> str:
+        return f"Triton's interpreter cannot run this kernel, which may be sound on a GPU: {super().__str__()}"
+
+
 class OracleError(RuntimeError):
     """The reference could not be trusted. That is our fault, never a backend's."""
 

@@ -34,6 +34,7 @@ def compare(kernel: str, reference: str, **given: Any) -> int:
     from conformance.comparing.importing import import_libraries, imports_undone
     from conformance.comparing.isolated import isolated_kernel
     from conformance.comparing.options import DEFAULT_TIMEOUT
+    from conformance.libraries.triton.prepare import on_cpu_when_needed
 
     chosen, gate, folder = chosen_from("compare", [kernel, reference], given)
     files, path = (
@@ -42,6 +43,7 @@ def compare(kernel: str, reference: str, **given: Any) -> int:
     )
     # The kernel's process and this one share a GPU, of which JAX would take most for each.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    on_cpu_when_needed()
     with isolated_kernel(files.in_two_steps, chosen, given["timeout"] or DEFAULT_TIMEOUT) as isolated:
         import_libraries([path])
         isolated.wait()

@@ -10,6 +10,7 @@ from conformance.comparing.answers import AnswerFault
 from conformance.comparing.example import UserExample, name_of
 from conformance.comparing.options import FunctionPair
 from conformance.comparing.sameness import is_same_code
+from conformance.errors import InterpreterGap
 from conformance.libraries.caller import Called, FunctionCall, Pairing
 from conformance.libraries.choice import guarding
 
@@ -56,6 +57,8 @@ class LocalKernel:
     def _try(self, example: int, call: FunctionCall) -> Called | AnswerFault:
         try:
             return self._examples[example].library.call(self._subject.kernel, call, self._subject.reference)
+        except InterpreterGap:
+            raise
         except Exception as error:
             return AnswerFault("exception", describe(error))
 

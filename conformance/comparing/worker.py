@@ -11,11 +11,13 @@ from conformance.comparing.kernel import local_kernel
 from conformance.errors import UsageError
 from conformance.isolation.child import attach
 from conformance.isolation.messages import Refusal
+from conformance.libraries.triton.prepare import on_cpu_when_needed
 
 
 def _serve(parent: Connection) -> None:
     job: Job = parent.recv()
     search_path.inherit(job.path)
+    on_cpu_when_needed()
     plain, with_kernel = job.load()
     examples = examples_of(plain, job.options)
     # A reference that ends or blocks its process does so here, and not in the one that gives the verdict.

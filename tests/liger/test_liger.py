@@ -11,7 +11,7 @@ import conformance
 
 if not find_spec("liger_kernel"):
     pytest.skip("needs Liger and Triton, which `nox -s liger` installs", allow_module_level=True)
-import_module("triton_interpreter")
+conformance.triton_on_cpu()
 EPS, ROWS, COLUMNS = 1e-6, 24, 200
 
 

@@ -11,7 +11,7 @@ import torch
 
 from conformance.backends import cpu
 from conformance.backends.refusals import describe
-from conformance.errors import UsageError
+from conformance.errors import InterpreterGap, UsageError
 from conformance.formats import Array
 from conformance.libraries.caller import Called, Function, FunctionCall, Leaf, Library, State, same_bits, steps_for
 from conformance.libraries.reach import Named
@@ -224,6 +224,8 @@ class TorchLibrary(Library):
                 if gradient is not None:
                     parts.setdefault(at, []).append(gradient.to_dense())
             called.gradients = {at: to_array(reduce(torch.add, each)) for at, each in parts.items()}
+        except InterpreterGap:
+            raise
         except (Exception, SystemExit) as error:
             called.backward_error = describe(error)
         if not all(map(torch.equal, sources, cotangents)):
