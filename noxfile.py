@@ -99,10 +99,18 @@ def slow(session: nox.Session) -> None:
 
 @nox.session
 def liger(session: nox.Session) -> None:
-    """`compare` on Liger's Triton kernels, under Triton's interpreter."""
+    """The tests of `triton_on_cpu`, and `compare` on Liger's Triton kernels with it."""
     install(session, "--editable", ".[torch,pytest]")
     install(session, "--no-deps", "liger-kernel", "triton")
     session.run("pytest", "tests/liger", "-q", *session.posargs)
+
+
+@nox.session
+def outside_kernels(session: nox.Session) -> None:
+    """`compare` on other people's kernels. Arguments: any options of `benchmarks/outside_kernels.py`."""
+    install(session, "--editable", ".[torch,jax]", "packaging")
+    install(session, "--no-deps", "liger-kernel", "triton", "fla-core", "einops", "torchao")
+    session.run("python", "benchmarks/outside_kernels.py", *session.posargs, env=ONE_THREAD)
 
 
 @nox.session
