@@ -98,7 +98,7 @@ def chunk_simple_gla(dtype):
     )
 
 
-@package.kernel()
+@package.kernel(fault="a first state that is not contiguous gets no gradient")
 def recurrent_delta_rule(dtype):
     def reference(q, k, v, beta, state):
         out, last = recurrence(*heads_first(q, k, v, beta), state)

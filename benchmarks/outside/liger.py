@@ -84,7 +84,7 @@ def geglu(dtype):
     return Case(liger("geglu", "GELUMul"), lambda gate, up: functional.gelu(gate, approximate="tanh") * up, args)
 
 
-@package.kernel()
+@package.kernel(fault="for transposed logits, it returns the logits as their gradient")
 def cross_entropy(dtype):
     fused = liger("cross_entropy", "CrossEntropy")
     return Case(

@@ -7,24 +7,30 @@ import numpy as np
 from outside.records import Case, Package, for_jax
 
 package = Package("pallas", for_jax)
+WIDENS = "it casts its output to the dtype of the queries, but a float32 epsilon then promotes it to float32"
 
 
 def ops(name):
     return import_module(f"jax.experimental.pallas.ops.{name}")
 
 
+def jitted(kernel):
+    """Otherwise its backward pass would be compiled anew for each call."""
+    return import_module("jax").jit(kernel)
+
+
 def norm_case(name, normal):
     fused, reference = getattr(ops(f"gpu.{name}"), name), getattr(ops(f"gpu.{name}"), f"{name}_reference")
     args = normal(2, 6, 96), normal(96), normal(96)
-    return Case(lambda x, weight, bias: fused(x, weight, bias, interpret=True), reference, args)
+    return Case(jitted(lambda x, weight, bias: fused(x, weight, bias, interpret=True)), reference, args)
 
 
 @package.kernel()
 def attention(normal):
     module = ops("gpu.attention")
-    blocks = module.BlockSizes(*[16] * 6)
+    options = {"sm_scale": 0.25, "causal": True, "block_sizes": module.BlockSizes(*[16] * 6), "interpret": True}
     return Case(
-        lambda q, k, v: module.mha(q, k, v, None, sm_scale=0.25, causal=True, block_sizes=blocks, interpret=True),
+        jitted(lambda q, k, v: module.mha(q, k, v, None, **options)),
         lambda q, k, v: module.mha_reference(q, k, v, None, sm_scale=0.25, causal=True),
         tuple(normal(1, 32, 2, 16) for _ in range(3)),
     )
@@ -48,7 +54,7 @@ def softmax(normal):
     return Case(lambda x: fused(x, interpret=True), lambda x: jax.nn.softmax(x), (normal(6, 129),))
 
 
-@package.kernel(forward_only=True)
+@package.kernel(fault=WIDENS, forward_only=True)
 def decode_mqa(normal):
     module = ops("gpu.decode_attention")
     return Case(
@@ -93,7 +99,7 @@ def grouped_matmul(normal):
     )
 
 
-@package.kernel(forward_only=True)
+@package.kernel(fault=WIDENS, forward_only=True)
 def decode_gqa(normal):
     module = ops("gpu.decode_attention")
     return Case(
@@ -110,4 +116,4 @@ def splash_attention(normal):
     fused = splash.make_splash_mha_single_device(mask, interpret=True)
     plain = splash.make_masked_mha_reference(mask)
     args = normal(1, 128, 16) / 4, normal(1, 128, 16), normal(1, 128, 16)  # it leaves the scale to its caller
-    return Case(lambda q, k, v: fused(q, k, v), lambda q, k, v: plain(q, k, v), args)
+    return Case(jitted(lambda q, k, v: fused(q, k, v)), lambda q, k, v: plain(q, k, v), args)

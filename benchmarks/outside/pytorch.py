@@ -25,7 +25,7 @@ def attention(dtype):
     return Case(lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, is_causal=True), reference, args)
 
 
-@package.kernel()
+@package.kernel(fault="it sums the gradients of weight and bias in bfloat16, so their error grows with the rows")
 def layer_norm(dtype):
     return Case(
         lambda x, weight, bias: functional.layer_norm(x, weight.shape, weight, bias, EPS),
@@ -45,7 +45,7 @@ def weight_norm(dtype):
     )
 
 
-@package.kernel()
+@package.kernel(fault="it ignores the strides of tensors that are sliced from wider ones")
 def adamw(dtype):
     rate, first, second, decay, eps, step = 1e-3, 0.9, 0.999, 0.01, 1e-8, 10
 

@@ -45,15 +45,19 @@ def quantise_rows(dtype):
 
 @package.kernel()
 def scaled_int8_mm(dtype):
-    # The public function launches it only for tensors on a GPU.
     from torchao.prototype.quantized_training.int8_mm import scaled_int8_mm_cuda
+
+    def kernel(a, b, row_scales, column_scales):
+        # The public function insists on this, and then launches the kernel only for tensors on a GPU.
+        assert row_scales.is_contiguous() and column_scales.is_contiguous()
+        return scaled_int8_mm_cuda(a, b, row_scales, column_scales)
 
     def reference(a, b, row_scales, column_scales):
         # Not `torch._int_mm`, which gives wrong sums on some CPUs when oneDNN is held to AVX2.
         return (a.int() @ b.int()) * column_scales * row_scales
 
     a, b = (torch.randint(-128, 128, shape, dtype=torch.int8) for shape in [(24, 72), (72, 40)])
-    return Case(scaled_int8_mm_cuda, reference, (a, b, torch.randn(24, 1).to(dtype), torch.randn(1, 40).to(dtype)))
+    return Case(kernel, reference, (a, b, torch.randn(24, 1).to(dtype), torch.randn(1, 40).to(dtype)))
 
 
 @package.kernel()
