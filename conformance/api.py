@@ -229,13 +229,15 @@ def _compare(
     kwargs: Mapping[str, Any] | None = None, *, check: Names | None = None, vary: Any = None, seed: int = 0,
     examples: Sequence[Sequence[Any]] = (), ranges: Mapping[Any, tuple[float, float]] | None = None,
     layouts: bool = True, outputs: Any = None, isolate: bool = False, timeout: float | None = None,
-    baseline: File | None = None, out: File | None = None, replay: File | None = None,
+    baseline: File | None = None, out: File | None = None, replay: File | None = None, precision: str | None = None,
+    strict: bool = False,
 ) -> Run:  # fmt: skip
     if out:
         set_aside(Path(out))
     subject = comparison.FunctionPair(kernel, reference, [args, *examples], {} if kwargs is None else kwargs)
-    options = replace(_example_options(check, vary, seed, ranges, out, replay), layouts=layouts, outputs=_keys(outputs))
-    gate = Gate(Path(baseline) if baseline else None)
+    options = _example_options(check, vary, seed, ranges, out, replay)
+    options = replace(options, layouts=layouts, outputs=_keys(outputs), precision=precision, strict=strict)
+    gate = Gate(Path(baseline) if baseline else None, strict=strict)
     # Only a kernel in another process can be stopped.
     if isolate or timeout is not None:
         try:
@@ -289,7 +291,8 @@ def compare(
     kwargs: Mapping[str, Any] | None = None, *, check: Names | None = None, vary: Any = None, seed: int = 0,
     examples: Sequence[Sequence[Any]] = (), ranges: Mapping[Any, tuple[float, float]] | None = None,
     layouts: bool = True, outputs: Any = None, isolate: bool = False, timeout: float | None = None,
-    baseline: File | None = None, out: File | None = None, replay: File | None = None,
+    baseline: File | None = None, out: File | None = None, replay: File | None = None, precision: str | None = None,
+    strict: bool = False,
 ) -> list[Result]:  # fmt: skip
     """Checks `kernel` against `reference` on the example `args`, and on harder inputs that are made from it.
 
@@ -299,6 +302,7 @@ def compare(
     return _compare(
         kernel, reference, args, kwargs, check=check, vary=vary, seed=seed, examples=examples, ranges=ranges,
         layouts=layouts, outputs=outputs, isolate=isolate, timeout=timeout, baseline=baseline, out=out, replay=replay,
+        precision=precision, strict=strict,
     ).results  # fmt: skip
 
 
@@ -315,7 +319,7 @@ def diagnose(
     fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, *,
     check: Names | None = None, vary: Any = None, seed: int = 0,
     ranges: Mapping[Any, tuple[float, float]] | None = None, baseline: File | None = None, out: File | None = None,
-    replay: File | None = None, quiet: bool = False,
+    replay: File | None = None, quiet: bool = False, precision: str | None = None,
 ) -> list[Result]:  # fmt: skip
     """Checks that `fn` is numerically stable on the example `args`, and on harder inputs that are made from it.
 
@@ -327,7 +331,8 @@ def diagnose(
     if not callable(fn):
         raise UsageError(f"fn must be a function, not {type(fn).__name__}")
     subject = comparison.FunctionPair(fn, fn, [args], {} if kwargs is None else kwargs)
-    options, gate = _example_options(check, vary, seed, ranges, out, replay), Gate(Path(baseline) if baseline else None)
+    options = replace(_example_options(check, vary, seed, ranges, out, replay), precision=precision)
+    gate = Gate(Path(baseline) if baseline else None)
     run = _published(gated(Diagnoser(fn, args, subject.kwargs, options).run(), gate, options), out, stacklevel=3)
     if not quiet:
         print(summary(run, Path(out, "index.html") if out else None))

@@ -142,6 +142,8 @@ class Finding(Record, kw_only=True):
     gravest_ordinary: Mildest | None = None  # where `mildest` or the region does not tell of it
     remoteness: float | None = None  # of the mildest input; up to 1, it is ordinary
     least_magnitude: str | None = None  # the least M for which a failing input has all its arguments in [-M, M]
+    blames: Literal["", "formula", "rounding"] = ""  # for a comparison: whether its errors repeat on nearby inputs
+    assumption: str = ""  # the property of the example that its inputs lack
     since: int = 1  # for a comparison, the first revision that tried any of its calls
     cells: dict[str, tuple[float, float]] = {}  # grid cell -> worst error, worst error over its budget
     # The cells whose worst point depends on the seed -> the same over the other points, or None if they all pass.
@@ -225,6 +227,10 @@ class Compared(Record, kw_only=True, omit_defaults=True):
     error: float | None = None
     reference_error: float | None = None  # of the reference as written
     rounding_error: float | None = None  # of the truth, correctly rounded
+    repeatable_error: float | None = None  # the part that is the same on nearby inputs, if the kernel was tried there
+    random_error: float | None = None  # the rest
+    random_resolution: float | None = None  # a random error that would fail
+    precision: str = ""  # that it was judged by, if not the reference's dtypes alone
     fallbacks: list[str] = []  # the calls whose truth is the library's own float64
     warnings: list[str] = []
     map: ErrorMap | None = None

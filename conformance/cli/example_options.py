@@ -25,9 +25,13 @@ _OPTIONS = (
         "--range", "ranges", multiple=True, type=(str, float, float), metavar="NAME LO HI",
         help="Keep an argument inside this interval.",
     ),
+    click.option(
+        "--precision", metavar="NAME",
+        help="What may be rounded to: tf32, float16, bfloat16, int8 or float8_e4m3fn. Default: the code's own dtypes.",
+    ),
     click.option("--replay", metavar="FILE", help="Judge only the inputs that a failure saved."),
     click.option("--baseline", metavar="FILE", help="Known findings. Default: none."),
-    click.option("--strict", is_flag=True, help="Unreviewed findings fail too."),
+    click.option("--strict", is_flag=True, help="Unreviewed findings, assumptions and lost bits fail too."),
     click.option(
         "--seed", type=int, default=0, metavar="N",
         help="For the models, the example and the harder inputs. Default: 0.",
@@ -62,13 +66,15 @@ def chosen_from(command: str, targets: Sequence[str], given: dict[str, Any]) -> 
     replay, baseline = (Path(given[key]) if given[key] else None for key in ("replay", "baseline"))
     # In a replay, the models must be built as they were then.
     seed, vary = saved_inputs.load(replay).seed if replay else given["seed"], given["vary"]
-    kept = {key: given.get(key) for key in ("dtype", "device")} | {"check": ",".join(given["check"]), "seed": seed}
+    kept = {key: given.get(key) for key in ("dtype", "device", "precision")}
+    kept |= {"check": ",".join(given["check"]), "seed": seed}
     again = [
         *("conformance", command, *(f"./{file}" if file.startswith("-") else file for file in targets)),
         *(f"--{key}={value}" for key, value in (kept | {"timeout": given.get("timeout")}).items() if value),
         *([f"--vary={','.join(vary)}"] if vary else []),
         *(str(word) for bounds in given["ranges"] for word in ("--range", *bounds)),
         *(f"--outputs={names}" for names in given.get("outputs", ())),
+        *(["--strict"] if given["strict"] else []),
         *(["--no-layouts"] if given.get("no_layouts") else []),
     ]
     folder, gate = out_folder(given["out"]), Gate(baseline, strict=given["strict"])
@@ -77,6 +83,7 @@ def chosen_from(command: str, targets: Sequence[str], given: dict[str, Any]) -> 
         {_key(name): (low, high) for name, low, high in given["ranges"]}, not given.get("no_layouts"), seed, replay,
         folder / "inputs", " ".join(map(saved_inputs.shell_word, again)),
         tuple(map(_key, _names(given["outputs"]))) if given.get("outputs") else None,
+        given["precision"], given["strict"],
     )  # fmt: skip
     require_writable(folder)
     return chosen, gate, folder

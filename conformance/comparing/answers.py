@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conformance.comparing.reference import ComparedQuantity, TracedReference
-from conformance.formats import FORMATS, Array
+from conformance.formats import FORMATS, Array, Format
 from conformance.libraries.caller import Called
 from conformance.results import Check
 
@@ -17,6 +17,37 @@ ONLY_SOME = "if the kernel is not meant to give them all, name the outputs to ju
 class AnswerFault:
     kind: str
     message: str
+
+
+def _detached(positions: list[int], reference: TracedReference) -> str:
+    paths = list(reference.trace.outputs)
+    keys = [int(path) if path.isdecimal() else path for at, path in enumerate(paths) if at not in positions]
+    option = f"outputs={tuple(keys)!r} (--outputs {','.join(map(str, keys))})"
+    return (
+        f"output {' and '.join(paths[at] for at in positions)} has no gradient in the kernel, and has one in the "
+        f"reference\nif it is only a metric, judge the rest with {option}"
+    )
+
+
+def narrower_outputs(called: Called | AnswerFault, reference: TracedReference, given: set[Format]) -> dict[int, Format]:
+    """Those that the reference leaves in a wide dtype, and that the kernel rounds to one that it was `given`.
+
+    References often keep float32 or float64 to the end, and their tests round them.
+    """
+    outputs = list(reference.trace.outputs.values())
+    if isinstance(called, AnswerFault) or len(called.outputs) != len(outputs):
+        return {}
+    found = ((at, FORMATS.get(x.dtype.name)) for at, x in enumerate(called.outputs) if isinstance(x, np.ndarray))
+    return {at: fmt for at, fmt in found if fmt and fmt in narrower_formats(outputs[at].fmt, given)}
+
+
+def narrower_formats(wide: Format, given: set[Format]) -> set[Format]:
+    """Float32 stands for float64 only if no argument has that."""
+    if wide.kind != "float":
+        return set()
+    return {
+        fmt for fmt in given if 8 < fmt.bits < wide.bits and fmt.kind == "float" and (fmt.narrow or wide not in given)
+    }
 
 
 def answer_for(
@@ -37,6 +68,8 @@ def answer_for(
         return None, AnswerFault("exception", f"{called.backward_error} (in the backward pass{_FORWARD_ONLY})")
     elif misshapen := [at for at in reference.cotangents if np.shape(called.outputs[at]) != outputs[at].shape]:
         return None, AnswerFault("shape", f"output {misshapen[0]} has the wrong shape, so no gradient was taken")
+    elif detached := [at for at in called.detached if at in reference.differentiated]:
+        return None, AnswerFault("no_gradient", _detached(detached, reference))
     elif (got := called.gradients.get(quantity.position)) is None:
         if wanted.exact_value is None:
             advice = "" if any(x is not None for x in called.gradients.values()) else _FORWARD_ONLY

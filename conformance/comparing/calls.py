@@ -1,13 +1,16 @@
 """The first stage of a comparison: which calls the kernel gets."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from conformance.comparing.example import UserExample
 from conformance.comparing.kernel import Kernel
 from conformance.comparing.options import CompareOptions
 from conformance.comparing.reference import TracedReference
+from conformance.formats import Format
 from conformance.inputs import harder
+from conformance.inputs.assumptions import ShownDomains
 from conformance.inputs.harder import Cotangents, Variant, Varied
 from conformance.libraries.caller import Function
 
@@ -22,6 +25,22 @@ class Setting:
     number: int  # of the example, from 0
     options: CompareOptions
     kernel: Kernel
+    answers_in: Mapping[int, Format] = field(default_factory=dict)  # the outputs that the kernel gives in fewer bits
+
+    @cached_property
+    def domains(self) -> ShownDomains:
+        return ShownDomains(self.example.varied)
+
+    @property
+    def unpaired(self) -> set[int]:
+        """The leaves that the reference holds, and of which the kernel may have copies that we cannot find."""
+        return {self.example.first_held + at for at in self.kernel.facts.pairings[self.number].unpaired}
+
+    def traced(self, variant: Variant, earlier: TracedReference | None = None) -> TracedReference:
+        if earlier and not earlier.trace.depends_on_values:
+            return earlier
+        call = self.example.call(variant.changed)
+        return TracedReference(self.function, self.example, call, self.options, self.answers_in)
 
 
 @dataclass(frozen=True)
@@ -33,6 +52,7 @@ class PlannedCall:
     layout: str = ""
     is_repeat: bool = False
     spoils_memory: bool = False
+    is_moved: bool = False  # the variant's values are near those of its label
 
     @property
     def is_first(self) -> bool:
@@ -46,7 +66,7 @@ class PlannedCall:
             parts.append(self.variant.label)
         if not self.is_first:
             parts.append(self.layout or "called again")
-        return ", ".join(parts)
+        return ", ".join([*parts, "slightly moved"] if self.is_moved else parts)
 
 
 def other_ways(setting: Setting, first: PlannedCall) -> Iterator[PlannedCall]:
@@ -65,15 +85,14 @@ def harder_variants(setting: Setting, reference: TracedReference) -> Iterator[Va
             is_new = variant.changed or (varies_cotangents and variant.cotangents is not Cotangents.USUAL)
             # Where all indices tie, each choice leads to another answer that is as right.
             if is_new and not (variant.has_ties and reference.picks_indices):
-                yield variant
+                yield from setting.domains.variants_for(variant)
     if constant := constant_arrays(setting, reference):
         yield harder.made_uneven(constant, seed)
 
 
 def constant_arrays(setting: Setting, reference: TracedReference) -> list[Varied]:
     """Those that no other input varies. A kernel with copies that we cannot find would not see a change."""
-    example = setting.example
-    unpaired = {example.first_held + at for at in setting.kernel.facts.pairings[setting.number].unpaired}
+    example, unpaired = setting.example, setting.unpaired
     return [
         example.as_varied(at)
         for at, leaf in enumerate(example.leaves if setting.options.vary is None else ())

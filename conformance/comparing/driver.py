@@ -1,28 +1,35 @@
 """A whole comparison: every example, and the harder inputs that are made from it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 from conformance.backends.user_code.identity import identity
-from conformance.comparing import patterns, remarks, saved_inputs
+from conformance.comparing import remarks, saved_inputs
+from conformance.comparing.answers import narrower_formats, narrower_outputs
 from conformance.comparing.calls import Setting, constant_arrays, harder_variants
 from conformance.comparing.example import UserExample, examples_of, name_of
 from conformance.comparing.isolated import IsolatedKernel
+from conformance.comparing.judging import History
 from conformance.comparing.kernel import Kernel, local_kernel
 from conformance.comparing.options import CompareOptions, FunctionPair
 from conformance.comparing.record import ResultDraft
 from conformance.comparing.reference import ComparedQuantity, TracedReference
 from conformance.comparing.room import OUT_OF_MEMORY
 from conformance.comparing.sameness import SAME_CODE
-from conformance.comparing.trial import errors_when_scaled, try_inputs
+from conformance.comparing.trial import try_inputs
+from conformance.engine.precision import PRECISIONS, TF32
 from conformance.errors import UsageError
-from conformance.formats import format_of
-from conformance.inputs import harder
+from conformance.formats import Format, format_of
 from conformance.inputs.harder import THE_EXAMPLE, Variant
 from conformance.judge.baselines.gate import Gate
 from conformance.program.arrays.node import NoValue
 from conformance.results import REVISION, BackendInfo, Check, Result, Run
 from conformance.runner.session import environment
+
+# A precision is named only if the kernel's error is this share of what it allows.
+_OF_ITS_ROOM = 1 / 16
 
 
 @dataclass
@@ -63,11 +70,8 @@ class Comparison:
         info, is_complete = first.library.info(first.leaves[0].original), True
         info.impl = kernel.facts.name
         try:
-            for number, example in enumerate(self._examples):
-                if not self._replayed or number == self._replayed.example:
-                    self._run_example(
-                        Setting(self._subject.reference, self._name, example, number, self._options, kernel)
-                    )
+            self._run_examples(kernel)
+            self._add_advice(kernel)
         except KeyboardInterrupt:
             is_complete = False
         except MemoryError:
@@ -81,8 +85,23 @@ class Comparison:
         records = list(self._records.values())
         self._add_remarks(kernel, records)
         is_judged = any(record.result.points for record in records)
+        info.tf32 = any(record.compared.precision == TF32.name for record in records)
         results = [record.finish(beside_others=is_judged) for record in records]
         return Outcome(results, first.library.name, info, is_complete, self._untried)
+
+    def _run_examples(self, kernel: Kernel) -> None:
+        for number, example in enumerate(self._examples):
+            if not self._replayed or number == self._replayed.example:
+                self._run_example(Setting(self._subject.reference, self._name, example, number, self._options, kernel))
+
+    def _add_advice(self, kernel: Kernel) -> None:
+        failing = [record for record in self._records.values() if record.fails]
+        precision = self._precision_that_passes(kernel, failing) if failing and not kernel.given_up else ""
+        for record in failing:
+            record.remark(remarks.narrow_part(record))
+            record.remark(remarks.on_layouts(record))
+            if precision:
+                record.remark(f'it passes with precision="{precision}" (--precision {precision}), if you accept that')
 
     def _add_remarks(self, kernel: Kernel, records: Sequence[ResultDraft]) -> None:
         failing = [record for record in records if record.fails]
@@ -96,47 +115,46 @@ class Comparison:
             if kernel.facts.is_the_reference:
                 record.compared.warnings.append(f"{SAME_CODE}, so only the library's rounding is judged")
 
-    def _traced(
-        self, example: UserExample, variant: Variant, earlier: TracedReference | None = None
-    ) -> TracedReference:
-        if earlier and not earlier.trace.depends_on_values:
-            return earlier
-        options = self._options
-        return TracedReference(
-            self._subject.reference, example, example.call(variant.changed), options.checks, options.seed
-        )
-
-    def _try(self, setting: Setting, reference: TracedReference, variant: Variant) -> bool:
+    def _try(self, setting: Setting, reference: TracedReference, variant: Variant, history: History) -> bool:
         """Says whether there was anything to judge."""
         records = [self._record(setting.example, quantity, reference) for quantity in reference.quantities]
-        return bool(records) and try_inputs(setting, reference, variant, records)
+        return bool(records) and try_inputs(setting, reference, variant, records, history)
+
+    @property
+    def _fails(self) -> bool:
+        return any(record.fails for record in self._records.values())
 
     def _run_example(self, setting: Setting) -> None:
-        example, saved = setting.example, self._replayed
+        example, saved, history = setting.example, self._replayed, History()
         variant = Variant.saved(saved.label, saved.is_hard, example.with_saved(saved)) if saved else THE_EXAMPLE
+        if setting.kernel.given_up:
+            return
         try:
-            if setting.kernel.given_up or not self._try(setting, first := self._traced(example, variant), variant):
+            first = setting.traced(variant)
+            if answers_in := _narrower_answers(setting, first, variant):
+                first = (setting := replace(setting, answers_in=answers_in)).traced(variant)
+            if not self._try(setting, first, variant, history):
                 return
         except NoValue as error:
             raise UsageError(str(error)) from None
         for variant in () if saved else harder_variants(setting, first):
-            if setting.kernel.given_up:
+            if setting.kernel.given_up or (setting.options.is_tryout and self._fails):
                 return
+            if variant.breaks and variant.breaks in history.assumptions:
+                continue
             try:
-                reference = self._traced(example, variant, first)
+                reference = setting.traced(variant, first)
             except UsageError as error:
                 self._leave_out(example, first, error)
                 continue
             try:
-                self._try(setting, reference, variant)
+                self._try(setting, reference, variant, history)
             except NoValue as error:
                 self._leave_out(example, first, error)
-        if not setting.number and not saved and not setting.kernel.given_up:
+        if not setting.number and not saved and not setting.kernel.given_up and setting.options.vary != ():
             varied = [each.position for each in (*example.varied, *constant_arrays(setting, first))]
-            if self._options.vary != ():
-                record = self._record(example, first.quantities[0], first)
-                record.compared.warnings += remarks.blind_spots(example, first, varied)
-            self._recognise_narrow_parts(setting, first)
+            record = self._record(example, first.quantities[0], first)
+            record.compared.warnings += remarks.blind_spots(example, first, varied)
 
     def _leave_out(self, example: UserExample, reference: TracedReference, error: Exception) -> None:
         for quantity, node in zip(reference.quantities, reference.model.program.outputs, strict=True):
@@ -148,32 +166,33 @@ class Comparison:
             record.compared.identity, record.no_pass = self._identity, reference.why_not_judged(quantity)
         return self._records.setdefault(key, record)
 
-    def _recognise_narrow_parts(self, setting: Setting, reference: TracedReference) -> None:
-        """One more call, on slightly scaled inputs, tells rounding errors from those of a wrong formula."""
-        records = [self._record(setting.example, quantity, reference) for quantity in reference.quantities]
-        for label, variant in {r.studied.label: r.studied for r in records if r.errors and r.studied}.items():
-            changed = {
-                x.position: harder.slightly_scaled(variant.changed.get(x.position, x.values), x.bounds)
-                for x in setting.example.varied
-            }
-            if reference.trace.depends_on_values or not (changed or reference.cotangents):
-                return
-            try:
-                others = errors_when_scaled(
-                    setting, reference, replace(variant, changed={**variant.changed, **changed})
-                )
-            except NoValue:
-                return
-            for record, quantity, other in zip(records, reference.quantities, others, strict=True):
-                if (
-                    record.errors
-                    and record.studied
-                    and record.studied.label == label
-                    and other is not None
-                    and patterns.are_like_noise(record.errors, other)
-                ):
-                    of_sums, of_operands = zip(*record.widths, strict=True)
-                    record.remark(patterns.narrow_part(of_sums, of_operands, quantity.fmt.precision))
+    def _precision_that_passes(self, kernel: Kernel, failing: Sequence[ResultDraft]) -> str:
+        """If all that fails is the rounding. A precision that is far coarser than the kernel is no explanation."""
+        failures = [record.first_failure for record in failing]
+        if not all(each and (each.blames == "rounding" or each.kind == "dtype") for each in failures):
+            return ""
+        names = list(PRECISIONS)
+        given = failing[0].compared.precision
+        for name in names[names.index(given) + 1 if given else 0 :]:
+            tryout = copy(self)
+            tryout._records, tryout._options = {}, replace(self._options, precision=name, is_tryout=True)
+            with suppress(UsageError):
+                tryout._run_examples(kernel)
+                if not tryout._fails:
+                    found = (record.compared for record in tryout._records.values())
+                    is_needed = any(x.error and x.error > _OF_ITS_ROOM * (x.random_resolution or 1) for x in found)
+                    return name if is_needed else ""
+        return ""
+
+
+def _narrower_answers(setting: Setting, reference: TracedReference, variant: Variant) -> dict[int, Format]:
+    """It takes a call to know them, which is made only if there can be any."""
+    call = reference.completed(setting.example.call(variant.changed))
+    given = {format_of(leaf.values.dtype) for leaf in call.leaves}
+    given |= {reference.precision.works_in} if reference.precision.works_in else set()
+    if not any(narrower_formats(output.fmt, given) for output in reference.trace.outputs.values()):
+        return {}
+    return narrower_outputs(setting.kernel.call(setting.number, replace(call, cotangents={})), reference, given)
 
 
 def new_record(example: UserExample, op: str, quantity: ComparedQuantity) -> ResultDraft:

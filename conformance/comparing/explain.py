@@ -64,6 +64,8 @@ class Explainer:
             first = f"the errors are too large in most elements, and over the limit in {found.failing:,} of them"
         elif found.failing:
             first = f"the errors are {places(failing.reshape(truth.shape))}" if truth.shape else ""
+        elif found.repeatable:
+            first = ""
         elif found.truncates:
             first = "the errors all lean toward zero"
         elif found.fault == "spread":
@@ -107,12 +109,12 @@ class Explainer:
             for kind in (SumsAlone, OperandsAlone)
         ]
 
-    def widths(self, answer: Answer) -> tuple[patterns.Errors, list[float]] | None:
-        """The errors, and the bits of accumulators and of operands that would each explain them."""
+    def widths(self, answer: Answer) -> list[float] | None:
+        """The bits of accumulators and of operands that would each explain the errors."""
         truth = self._sampler.truths[answer.quantity]
         if not isinstance(truth, Allowance) or answer.score.nonfinite:
             return None
         with np.errstate(all="ignore"):
             errors = patterns.Errors.at(truth, answer.got, ~np.isnan(ratios(truth, answer.got)))
             of_sums, of_operands = ([run[answer.quantity] for run in kind] for kind in self._probes)
-            return errors, [patterns.width(errors, of_sums), patterns.width(errors.less_a_factor(), of_operands)]
+            return [patterns.width(errors, of_sums), patterns.width(errors.less_a_factor(), of_operands)]

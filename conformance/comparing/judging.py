@@ -1,30 +1,45 @@
 """The fourth stage of a comparison: the verdict on each answer for one set of inputs. It calls no kernel."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+
+import numpy as np
 
 from conformance.comparing.at_kinks import excuse_norms_of_zeros, objections_at_kinks
 from conformance.comparing.overflow import leave_out_overflow
 from conformance.comparing.reference import TracedReference
 from conformance.comparing.replies import Caller, KernelAnswer
-from conformance.comparing.second_opinion import Objection, agrees_with_neither, is_doubtful, objection
+from conformance.comparing.second_opinion import Objection, agrees_with_neither, is_doubtful, kept_narrow, objection
 from conformance.comparing.slight import is_slight
 from conformance.engine.allowance import Allowance
+from conformance.engine.leniency import Leniency, typical_deviation
 from conformance.engine.sampler import Sampler
 from conformance.engine.scores import Score, score, small_part
 from conformance.engine.stopping import Answer, Tests
 from conformance.inputs.harder import Variant
-from conformance.judge.limits import INDEPENDENT_RUNS, LARGE_ERROR, STEADY
+from conformance.judge.limits import EXPLODES, INDEPENDENT_RUNS, LARGE_ERROR, STEADY
 from conformance.results import Check
 from conformance.tracing.trace import Guard
 
 # In limits. Once a quantity fails, so large an error gets no further runs.
 _GROSS = 10
+_FEW = 8
 _OVERFLOWS = (
     "the reference as written overflows on the example, and there the kernel agrees neither with it nor with the "
     "exact answer; use smaller values, or a wider dtype in the reference"
 )
+
+
+@dataclass(frozen=True)
+class Repetition:
+    """How an answer's errors behave on nearby inputs. The sizes are relative errors."""
+
+    is_formula: bool
+    resolution: float
+    repeatable: float
+    random: float
+    limit: float  # of what may repeat
 
 
 @dataclass
@@ -33,6 +48,9 @@ class AnswerVerdict:
     counted: Score | None = None  # for what it adds to a result's figures, with small parts allowed
     kind: str = ""  # of its finding, if it has one
     is_tolerated: bool = False
+    leniency: Leniency | None = None  # if it is tolerated only as long as its errors are random
+    assumption: str = ""  # if it is tolerated since the example has this property, and these inputs do not
+    repetition: Repetition | None = None
     objection: Objection | None = None  # a failure that the allowance lets through
     unsteady: str = ""  # why a failure cannot be laid at the kernel's door
     cannot_tell: str = ""
@@ -41,16 +59,46 @@ class AnswerVerdict:
     def fails(self) -> bool:
         return bool(self.kind) and not self.is_tolerated
 
+    @property
+    def loses_bits(self) -> bool:
+        return self.is_tolerated and self.leniency is not None and not self.leniency.is_for_quiet_elements
+
+    def fail(self) -> None:
+        self.kind, self.is_tolerated = self.answer.score.fault, False
+
+
+@dataclass
+class History:
+    """What the earlier inputs for an example have shown. The keys are quantities."""
+
+    failing: set[int] = field(default_factory=set)
+    deviations: dict[int, float] = field(default_factory=dict)  # the typical ones, on the example
+    peak: float = 0.0  # the largest value on the example
+    assumptions: set[str] = field(default_factory=set)
+
 
 class Judge(Tests):
-    """`failing` are the quantities that have failed on other inputs."""
-
     def __init__(
-        self, sampler: Sampler, reference: TracedReference, caller: Caller, variant: Variant, failing: Collection[int]
+        self, sampler: Sampler, reference: TracedReference, caller: Caller, variant: Variant, history: History
     ) -> None:
         super().__init__(sampler)
-        self._reference, self._caller, self._variant, self._failing = reference, caller, variant, failing
+        self._reference, self._caller, self._variant, self._history = reference, caller, variant, history
+        self._failing = history.failing
         self._values = {at for at, quantity in enumerate(reference.quantities) if quantity.check == Check.FORWARD}
+        self._lenient: set[int] = set()  # the quantities whose first answers needed a leniency
+
+    @cached_property
+    def _peak(self) -> float:
+        truths = (truth for at, truth in self.sampler.allowances.items() if at in self._values or not self._values)
+        with np.errstate(all="ignore"):
+            return max((float(np.abs(truth.value).max(initial=0)) for truth in truths), default=0.0)
+
+    @cached_property
+    def assumption(self) -> str:
+        """What a kernel that fails here takes for granted. A mere range counts if the reference explodes beyond it."""
+        variant = self._variant
+        has_exploded = variant.leaves and not self._peak <= EXPLODES * self._history.peak
+        return variant.breaks or (variant.leaves if has_exploded and np.isfinite(self._history.peak) else "")
 
     def verdicts(self, answers: Sequence[KernelAnswer]) -> list[AnswerVerdict]:
         if not self._variant.is_example:
@@ -63,7 +111,15 @@ class Judge(Tests):
                 found.append(verdict := self._verdict(answer))
                 if answer.call.is_first and answer.score.fault and (verdict.fails or answer.quantity in self._failing):
                     failed.add(answer.quantity)
-        return found if self._variant.is_hard else found + self._at_kinks(answers)
+        if self._variant.is_example:
+            self._history.deviations = {at: typical_deviation(truth) for at, truth in self.sampler.allowances.items()}
+            self._history.peak = self._peak
+        found += [] if self._variant.is_hard else self._at_kinks(answers)
+        found += self._kept_narrow(found) if self._variant.is_example else []
+        for verdict in found:
+            if verdict.fails and self.assumption:
+                verdict.is_tolerated, verdict.assumption = True, self.assumption
+        return found
 
     def widen(self, quantities: Collection[int]) -> None:
         # On the example, the infinity of an exact zero, such as its logarithm, is judged.
@@ -75,13 +131,24 @@ class Judge(Tests):
     def is_final(self, answer: Answer) -> bool:
         """It would be tolerated, or it is gross and its quantity fails already."""
         truth = self.sampler.truths[answer.quantity]
-        if truth.runs >= STEADY and answer.quantity in self._failing and answer.score.worst > _GROSS:
+        is_decided = answer.quantity in self._failing or self.assumption
+        if truth.runs >= STEADY and is_decided and answer.score.worst > _GROSS:
             return True
         if not isinstance(truth, Allowance) or truth.runs < INDEPENDENT_RUNS:
             return False
         if self._variant.is_hard and is_slight(truth, answer):
             return True
-        return not score(truth, answer.got, small_part(truth)).fault
+        # A few elements that are over their limits are more often cleared by further runs.
+        is_widespread = answer.score.fault_together or answer.score.failing > _FEW
+        return not score(truth, answer.got, small_part(truth)).fault or bool(is_widespread and self._leniency(answer))
+
+    def _leniency(self, answer: Answer) -> Leniency | None:
+        truth, variant = self.sampler.truths[answer.quantity], self._variant
+        if not isinstance(truth, Allowance) or answer.score.nonfinite or answer.score.truncates:
+            return None
+        # A hard input may leave nothing but residues, as when a gate lets nothing through.
+        at_least = self._history.deviations.get(answer.quantity, 0.0) if variant.is_hard and not variant.shrinks else 0
+        return Leniency.that_passes(truth, answer.got, at_least)
 
     def _verdict(self, answer: KernelAnswer) -> AnswerVerdict:
         truth, found, variant = self.sampler.truths[answer.quantity], answer.score, self._variant
@@ -96,7 +163,19 @@ class Judge(Tests):
         if found.fault:
             verdict.kind = "nondeterminism" if answer.call.is_repeat else found.fault
             verdict.kind = verdict.kind if raised.fault else "small_part"
+        if not verdict.is_tolerated and (leniency := self._leniency(answer)):
+            self._be_lenient(verdict, leniency)
         return self._second_opinion(verdict) if verdict.is_tolerated else verdict
+
+    def _be_lenient(self, verdict: AnswerVerdict, leniency: Leniency) -> None:
+        """Only a first call is repeated on nearby inputs, so a later one has to go by that."""
+        answer = verdict.answer
+        if answer.call.is_first:
+            self._lenient.add(answer.quantity)
+        elif self.sampler.truths[answer.quantity].fmt.narrow and answer.quantity not in self._lenient:
+            return
+        verdict.is_tolerated, verdict.leniency = True, leniency
+        verdict.kind = "small_part" if leniency.is_for_quiet_elements else answer.score.fault
 
     def _second_opinion(self, verdict: AnswerVerdict) -> AnswerVerdict:
         """Values that the allowance lets through may fail all the same."""
@@ -120,6 +199,19 @@ class Judge(Tests):
             AnswerVerdict(answer, kind=each.score.fault, objection=each)
             for answer in gradients
             if (each := found.get(answer.quantity)) and not self._unsteady(each.score)
+        ]
+
+    def _kept_narrow(self, verdicts: Sequence[AnswerVerdict]) -> list[AnswerVerdict]:
+        values = {at: truth for at, truth in self.sampler.allowances.items() if at in self._values}
+        narrow = [truth.fmt for truth in values.values() if truth.fmt.narrow]
+        if not narrow or self._reference.precision.works_in:
+            return []
+        return [
+            AnswerVerdict(answer, kind=found.score.fault, objection=found)
+            for answer in (each.answer for each in verdicts if each.answer.call.is_first and not each.fails)
+            if (truth := values.get(answer.quantity)) and truth.fmt.kind == "float" and not truth.fmt.narrow
+            if (own := self._caller.as_written()[answer.quantity]) is not None
+            if (found := kept_narrow(truth, answer.got, own, narrow[0]))
         ]
 
     def _is_no_worse_than_the_reference(self, answer: Answer) -> bool:

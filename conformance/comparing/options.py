@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from conformance.engine.precision import PRECISIONS
 from conformance.errors import UsageError, require_known
 from conformance.results import Check
 
@@ -48,12 +49,18 @@ class CompareOptions:
     inputs_folder: Path | None = None  # for the inputs that fail; by default in the cache
     command: str = ""  # that a replay adds its option to; without it, a replay is a call in Python
     outputs: tuple[int | str, ...] | None = None  # those to judge
+    precision: str | None = None
+    strict: bool = False  # what a sound kernel might be let off fails too
 
     # One library call is judged against itself: no inputs are saved, and its own overflow is no excuse.
     is_one_call: bool = False
+    # Only whether it passes counts, so it ends at the first failure, and explains and saves nothing.
+    is_tryout: bool = False
 
     def __post_init__(self) -> None:
         require_known("check", self.checks, CHECKS)
+        if self.precision is not None:
+            require_known("precision", [str(self.precision)], PRECISIONS)
         if not isinstance(self.seed, int):
             raise UsageError(f"the seed must be an integer, not {self.seed!r}")
         if self.outputs is not None and not (self.outputs and all(isinstance(x, int | str) for x in self.outputs)):

@@ -91,17 +91,6 @@ def narrow_result(errors: Errors, precision: int) -> str:
     return ""
 
 
-def are_like_noise(errors: Errors, other: Array) -> bool:
-    """`other` has the errors at slightly scaled inputs. A wrong formula repeats itself there, and rounding does not."""
-    both = errors, replace(errors, got=errors.truth + other[errors.index])
-    pairs = np.array([each.less_a_factor().got - errors.truth for each in both]).real
-    pairs = pairs[:, np.isfinite(pairs).all(0) & (np.abs(pairs[0]) > errors.deviation)]
-    if pairs.shape[1] < max(_FEWEST / 2, errors.index.size / 4):
-        return False
-    sizes = np.linalg.norm(pairs, axis=1)
-    return bool(np.mean(np.sign(pairs[0] * pairs[1])) < 0.5 and sizes[0] / 5 < sizes[1] < sizes[0] * 2.5)
-
-
 def width(errors: Errors, probes: Sequence[Array]) -> float:
     """The bits at which a probe's errors, which are for `PROBE_BITS`, would be as large as the kernel's."""
     expected = np.sqrt(np.mean([np.abs(probe[errors.index]) ** 2 for probe in probes], axis=0))

@@ -4,13 +4,25 @@ import hashlib
 import math
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from conformance.comparing.patterns import Errors
+from conformance.comparing.calls import PlannedCall
 from conformance.engine.scores import Score
-from conformance.inputs.harder import Variant
 from conformance.results import ERROR_CAP, SEVERITIES, Check, Compared, Finding, Result
 
 BLIND = "zeros would pass"
+
+
+class FindingKey(NamedTuple):
+    """Failures on several inputs make one finding if they agree in these."""
+
+    kind: str
+    is_tolerated: bool = False
+    excuse: str = ""  # the assumption, or the cause that is tolerated
+
+    @classmethod
+    def of(cls, finding: Finding) -> "FindingKey":
+        return cls(finding.kind, finding.tolerated, finding.assumption or (finding.blames if finding.tolerated else ""))
 
 
 @dataclass
@@ -18,16 +30,16 @@ class ResultDraft:
     result: Result
     wrt: int | None = None
     compared: Compared = field(default_factory=Compared)
-    findings: dict[tuple[str, bool], Finding] = field(default_factory=dict)  # by kind, and whether it is tolerated
+    findings: dict[FindingKey, Finding] = field(default_factory=dict)
     left_out: Counter[str] = field(default_factory=Counter)
     cannot_tell: str = ""  # why a failure on the example itself could not be laid at the kernel's door
     no_pass: str = ""  # why the kernel's agreeing with the truth would prove too little
     fails_on_an_example: bool = False
+    fails_only_in_layouts: bool = True
     zeros: int = 0  # elements on inputs where the whole truth is zero, and the kernel agrees
-    # For saying what the errors look like: those on the example, and `Explainer.widths` on the ordinary inputs.
-    errors: Errors | None = None
-    studied: Variant | None = None  # the inputs that those errors are from
+    # For saying what the errors look like: `Explainer.widths` on the ordinary inputs, unless they are recognised.
     widths: list[list[float]] = field(default_factory=list)
+    has_pattern: bool = False
 
     def __post_init__(self) -> None:
         self._digest = hashlib.sha256()
@@ -37,7 +49,7 @@ class ResultDraft:
 
     @property
     def fails(self) -> bool:
-        return any(not tolerated for _, tolerated in self.findings)
+        return any(not key.is_tolerated for key in self.findings)
 
     @property
     def is_always_zero(self) -> bool:
@@ -48,9 +60,9 @@ class ResultDraft:
         self.result.max_ulp = min(max(self.result.max_ulp or 0.0, found.max_ulp), ERROR_CAP)
         self.compared.inputs.append(label)
 
-    def extends(self, kind: str, label: str, found: Score | None = None, *, tolerated: bool = False) -> bool:
+    def extends(self, key: FindingKey, label: str, found: Score | None = None) -> bool:
         """Adds these inputs to the finding of their kind, if there is one. Its witness stays the first and mildest."""
-        if finding := self.findings.get((kind, tolerated)):
+        if finding := self.findings.get(key):
             finding.cells[label] = (
                 (min(found.max_ulp, ERROR_CAP), min(found.excess, ERROR_CAP)) if found else (0.0, 0.0)
             )
@@ -62,19 +74,25 @@ class ResultDraft:
 
     def add(self, finding: Finding, label: str, found: Score | None = None) -> None:
         finding.standing = "tolerated" if finding.tolerated else "new"
-        known = self.findings.setdefault((finding.kind, finding.tolerated), finding)
-        known.count -= known.count * (known is finding)
+        known = self.findings.setdefault(FindingKey.of(finding), finding)
+        if known is finding:
+            known.count = 0
         known.severity = max(known.severity, finding.severity, key=SEVERITIES.index)
-        self.extends(finding.kind, label, found, tolerated=finding.tolerated)
+        self.extends(FindingKey.of(finding), label, found)
 
-    def was_found_on(self, variant: Variant, kind: str, *, tolerated: bool) -> None:
-        finding = self.findings[kind, tolerated]
+    def was_found_on(self, call: PlannedCall, key: FindingKey) -> None:
+        finding, variant = self.findings[key], call.variant
         finding.since = min(finding.since, variant.since) if len(finding.cells) > 1 else variant.since
-        self.fails_on_an_example |= variant.is_example and not tolerated
+        self.fails_on_an_example |= variant.is_example and not key.is_tolerated
+        self.fails_only_in_layouts &= bool(call.layout) or key.is_tolerated
+
+    @property
+    def first_failure(self) -> Finding | None:
+        return next((each for each in self.findings.values() if not each.tolerated), None)
 
     def remark(self, sentence: str) -> None:
         """On the first finding that fails."""
-        if sentence and (first := next((each for each in self.findings.values() if not each.tolerated), None)):
+        if sentence and (first := self.first_failure):
             first.message = f"{first.message}\n{sentence}".strip()
 
     def finish(self, *, beside_others: bool = False) -> Result:
@@ -90,7 +108,7 @@ class ResultDraft:
         result.not_judged, result.digest = sum(result.not_judged_why.values()), self._digest.hexdigest()[:16]
         result.findings, result.compared = sorted(self.findings.values(), key=lambda f: f.tolerated), self.compared
         if self.fails:
-            result.status, result.resolution = "fail", None
+            result.status, result.resolution, self.compared.random_resolution = "fail", None, None
         elif self.cannot_tell:
             result.status, result.reason, result.points, result.findings = "error", self.cannot_tell, 0, []
         elif not result.points:

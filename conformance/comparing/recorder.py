@@ -4,21 +4,27 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from conformance.comparing.calls import PlannedCall, Setting
+from conformance.comparing.causes import cause_in_words, cause_of
 from conformance.comparing.explain import Explainer
 from conformance.comparing.judging import AnswerVerdict
 from conformance.comparing.places import error_map
-from conformance.comparing.record import BLIND, ResultDraft, finite
+from conformance.comparing.record import BLIND, FindingKey, ResultDraft, finite
 from conformance.comparing.reference import TracedReference
 from conformance.comparing.remarks import NOT_WRITTEN
 from conformance.comparing.replay import replay_line
 from conformance.comparing.replies import Caller, KernelAnswer, Reply
 from conformance.engine.allowance import Allowance
+from conformance.engine.leniency import tolerated_rounding
 from conformance.engine.sampler import Sampler
 from conformance.engine.scores import Score, ratios, score
 from conformance.inputs.harder import Cotangents
+from conformance.judge.limits import NOISE_GROWTH
+from conformance.judge.scores import round_up
 from conformance.results import ArrayWitness, Finding
 
 _SHAPES_SHOWN = 6
+_TESTS_REPEATS_SINCE = 4
+_TOO_WIDE = "its allowance is so wide that even an error of 50% might pass"
 _NOT_EVERY_CALL = "only a later call fails, as after a race, or when memory is read before it is written"
 
 
@@ -35,16 +41,19 @@ class Recorder:
     def _explainer(self) -> Explainer:
         return Explainer(self._sampler, self._caller.as_written)
 
-    def add_reply(self, reply: Reply) -> None:
-        """All of it but the values."""
+    def add_reply(self, reply: Reply, assumption: str) -> None:
+        """All of it but the values. A kernel may well raise on inputs that break an `assumption`."""
         call, records = reply.call, self._records
         for record, truth in zip(records, self._sampler.truths, strict=True) if reply.is_outside_the_domain else ():
             record.left_out["the reference raises on these inputs too"] += truth.value.size
         for at in reply.refused:
             records[at].result.refused = sorted({*records[at].result.refused, call.layout})
         for at, fault in reply.faults.items():
-            self._add(records[at], Finding(kind=fault.kind, severity="wrong", message=fault.message), call)
-        for answer in reply.answers if call.variant.is_example else ():
+            finding = Finding(kind=fault.kind, severity="wrong", message=fault.message)
+            if assumption and fault.kind == "exception":
+                self._excuse(finding, assumption)
+            self._add(records[at], finding, call)
+        for answer in reply.answers if call.variant.is_example and not call.is_moved else ():
             records[answer.quantity].saw(answer.got.tobytes())
         if reply.overwritten:
             message = f"the call wrote into {', '.join(reply.overwritten)}"
@@ -60,42 +69,67 @@ class Recorder:
             record.left_out[verdict.unsteady] += answer.got.size
         elif found := verdict.objection:
             finding = self._explainer.at(answer, found.score, found.index)
-            finding.message = found.message
+            finding.message, finding.blames = found.message, "rounding" if found.is_of_rounding else ""
+            self._excuse(finding, verdict.assumption)
             self._add(record, finding, answer.call, found.score)
             if verdict.counted:
                 record.count(answer.call.label, found.score)
         else:
             if verdict.counted:
                 self._count(answer, verdict.counted, record)
+                self._note_repetition(verdict, record)
             if verdict.kind:
                 self._add_failed_test(verdict, record)
 
+    def _excuse(self, finding: Finding, assumption: str) -> None:
+        if assumption:
+            finding.assumption, finding.tolerated = assumption, not self._setting.options.strict
+            finding.message = f"the kernel assumes that {assumption}, as in the example\n{finding.message}"
+
     def _add_failed_test(self, verdict: AnswerVerdict, record: ResultDraft) -> None:
-        answer = verdict.answer
-        if not verdict.is_tolerated:
+        answer, options = verdict.answer, self._setting.options
+        is_tolerated = verdict.is_tolerated and not (options.strict and (verdict.assumption or verdict.loses_bits))
+        if not (is_tolerated or options.is_tryout):
             self._study(answer, record)
-        if record.extends(verdict.kind, answer.call.label, answer.score, tolerated=verdict.is_tolerated):
-            record.was_found_on(answer.call.variant, verdict.kind, tolerated=verdict.is_tolerated)
+        cause = cause_of(verdict)
+        key = FindingKey(verdict.kind, is_tolerated, verdict.assumption or (cause if is_tolerated else ""))
+        if record.extends(key, answer.call.label, answer.score):
+            record.was_found_on(answer.call, key)
             return
         finding, has_pattern = self._explainer.finding(answer, verdict.kind)
-        finding.tolerated = verdict.is_tolerated
+        finding.tolerated, finding.blames = is_tolerated, cause
+        if verdict.loses_bits:
+            finding.severity = "minor" if is_tolerated else "inaccurate"
         if verdict.kind == "nondeterminism":
             finding.message = f"{_NOT_EVERY_CALL}\n{finding.message}"
         if self._caller.has_left_unwritten(answer):
             finding.message, has_pattern = NOT_WRITTEN, True
-        if has_pattern:
-            record.errors = None
+        else:
+            finding.message = f"{cause_in_words(verdict)}\n{finding.message}".strip()
+        record.has_pattern |= has_pattern and not is_tolerated
+        self._excuse(finding, verdict.assumption)
         self._add(record, finding, answer.call, answer.score)
+        if answer.score.repeatable:
+            finding.since = _TESTS_REPEATS_SINCE
 
     def _study(self, answer: KernelAnswer, record: ResultDraft) -> None:
         call = answer.call
         if not record.fails:
             self._draw(answer, record)
         is_plain = call.variant.is_example or call.variant.cotangents is Cotangents.POSITIVE
-        if is_plain and call.is_first and not call.example and (studied := self._explainer.widths(answer)):
-            record.widths.append(studied[1])
-            record.errors = studied[0] if not record.fails else record.errors
-            record.studied = record.studied or call.variant
+        if is_plain and call.is_first and not call.example and (widths := self._explainer.widths(answer)):
+            record.widths.append(widths)
+
+    def _note_repetition(self, verdict: AnswerVerdict, record: ResultDraft) -> None:
+        call, result = verdict.answer.call, record.result
+        if (found := verdict.repetition) and call.variant.is_example and not call.example:
+            record.compared.repeatable_error, record.compared.random_error = (
+                finite(found.repeatable),
+                finite(found.random),
+            )
+            if found.resolution < (result.resolution or 1) and not verdict.fails:
+                result.resolution = round_up(found.resolution)
+                record.compared.warnings[:] = [each for each in record.compared.warnings if each != _TOO_WIDE]
 
     def _draw(self, answer: KernelAnswer, record: ResultDraft) -> None:
         truth = self._sampler.truths[answer.quantity]
@@ -120,6 +154,7 @@ class Recorder:
     def _note_figures(self, answer: KernelAnswer, found: Score, record: ResultDraft) -> None:
         truth, compared = self._sampler.truths[answer.quantity], record.compared
         compared.fallbacks = self._reference.fallbacks(self._reference.quantities[answer.quantity])
+        compared.precision = self._reference.precision.name
         self._draw(answer, record)
         if truth.fmt.inexact and found.truth_squares:
             compared.error = None if found.nonfinite else finite(found.in_norm(found.error_squares))
@@ -130,18 +165,21 @@ class Recorder:
             compared.rounding_error = finite(found.in_norm(found.rounding_squares))
             record.result.resolution = float(f"{found.resolution:.2g}") if found.resolution < 1 else None
             if found.resolution >= 1 and not answer.score.fault:
-                compared.warnings.append("its allowance is so wide that even an error of 50% might pass")
+                compared.warnings.append(_TOO_WIDE)
+            allowed = max(NOISE_GROWTH * found.in_norm(found.variances), tolerated_rounding(truth))
+            compared.random_resolution = round_up(allowed) if allowed < 1 else None
 
     def _add(self, record: ResultDraft, finding: Finding, call: PlannedCall, found: Score | None = None) -> None:
         setting = self._setting
         shapes = [list(leaf.values.shape) for leaf in self._caller.call.leaves if leaf.argument]
         index = finding.array.index if finding.array else []
         finding.array = ArrayWitness(call.label, shapes[:_SHAPES_SHOWN], setting.options.seed, index)
-        if not (setting.options.is_one_call or finding.tolerated or (finding.kind, False) in record.findings):
+        is_saved = not (setting.options.is_one_call or setting.options.is_tryout or finding.tolerated)
+        if is_saved and FindingKey.of(finding) not in record.findings:
             in_python = "conformance.assert_matches(kernel, reference, args"
             finding.rerun = self._replay_line = self._replay_line or replay_line(
                 self._caller.call, call.variant, call.example, setting.name, setting.options, in_python
             )
         finding.wrt = record.wrt
         record.add(finding, call.label, found)
-        record.was_found_on(call.variant, finding.kind, tolerated=finding.tolerated)
+        record.was_found_on(call, FindingKey.of(finding))

@@ -1,26 +1,29 @@
 """The reference as a graph: its outputs, its gradients, and what must hold for the graph to be valid."""
 
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from conformance.backends.refusals import describe
 from conformance.comparing.example import UserExample, plain_name
+from conformance.comparing.options import CompareOptions
 from conformance.comparing.outputs import keep_only, names_of_outputs
 from conformance.comparing.room import OUT_OF_MEMORY, require_room
 from conformance.engine.model import Model
 from conformance.engine.noise import Noise
+from conformance.engine.precision import AS_WRITTEN, PRECISIONS, Precision, narrowed
 from conformance.errors import UsageError
 from conformance.formats import Array, Format, format_of
 from conformance.inputs.harder import Cotangents, cotangent
 from conformance.judge.limits import INDEPENDENT_RUNS
 from conformance.libraries.caller import LEFT_IN, Function, FunctionCall
 from conformance.program.arrays.moving import full
-from conformance.program.arrays.node import Node, in_order, placeholder, stop_gradient
+from conformance.program.arrays.node import Node, cast, in_order, placeholder, stop_gradient
 from conformance.program.arrays.reverse import pull_back
 from conformance.results import Check
+from conformance.tracing.switches import noting_switches
 from conformance.tracing.trace import Guard, Trace, first_of_the_users
 
 
@@ -56,15 +59,25 @@ def _could_have_a_gradient(output: Node) -> bool:
     return output.is_variable and output.fmt.inexact and output.fmt.bits > 8
 
 
+def _coarsest(given: str | None, *asked: str) -> Precision:
+    """The user's choice stands. Without one, the switches that the reference's products ran under have made it."""
+    names = [given] if given else sorted(asked, key=list(PRECISIONS).index)
+    return PRECISIONS[names[-1]] if names else AS_WRITTEN
+
+
 class TracedReference:
     def __init__(
-        self, function: Function, example: UserExample, call: FunctionCall, checks: tuple[str, ...], seed: int
-    ) -> None:
+        self, function: Function, example: UserExample, call: FunctionCall, options: CompareOptions,
+        answers_in: Mapping[int, Format] | None = None, *, as_written: bool = False,
+    ) -> None:  # fmt: skip
+        """`answers_in` has the narrower dtypes of some outputs. With `as_written`, no precision changes the graph."""
+        checks, seed = options.checks, options.seed
         self._inputs = [
             placeholder(x.values.shape, format_of(x.values.dtype), differentiated=x.has_gradient) for x in call.leaves
         ]
         try:
-            self.trace = example.library.trace(function, call, self._inputs)
+            with noting_switches() as switches:
+                self.trace = example.library.trace(function, call, self._inputs)
         except UsageError:
             raise
         except MemoryError:
@@ -83,7 +96,14 @@ class TracedReference:
         if example.outputs:
             keep_only(self.trace, example.outputs, [leaf.name for leaf in call.leaves])
         _require_traced(self.trace)
+        self.precision = _coarsest(options.precision, *switches.of_products)
+        self.asked_for = _coarsest(options.precision, *switches.of_products, *switches.of_autocast)
+        if as_written:
+            self.precision = AS_WRITTEN
         outputs = list(self.trace.outputs.values())
+        outputs = narrowed(outputs, self.precision.works_in) if self.precision.works_in else outputs
+        outputs = [cast(y, (answers_in or {}).get(at, y.fmt)) for at, y in enumerate(outputs)]
+        self.trace.outputs = dict(zip(self.trace.outputs, outputs, strict=True))
         self._seeds = {at: placeholder(y.shape, y.fmt) for at, y in enumerate(outputs) if y.has_gradient}
         # An output that the reference detaches gets one too, since no gradient may flow back from it.
         self.cotangents = {
@@ -102,9 +122,19 @@ class TracedReference:
             self.quantities[:0] = [
                 ComparedQuantity(Check.FORWARD, name and plain_name(name), at, y.fmt) for at, (name, y) in pairs
             ]
-        self.model = Model(self.with_outputs(outputs), outputs)
+        self.model = Model(self.with_outputs(outputs), outputs, self.precision)
         require_room(self.model.program)
         self.picks_indices = any(node.operation.orders and node.is_variable for node in in_order(outputs))
+
+    @property
+    def results(self) -> list[Node]:
+        """The node of each quantity."""
+        return self.model.program.outputs
+
+    @property
+    def differentiated(self) -> list[int]:
+        """The outputs that have a gradient."""
+        return list(self._seeds)
 
     def with_outputs(self, outputs: Sequence[Node]) -> list[Node]:
         """The node of each quantity, if the function's outputs were these."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from conformance.comparing import patterns
 from conformance.comparing.answers import ONLY_SOME
 from conformance.comparing.example import UserExample
 from conformance.comparing.record import ResultDraft
 from conformance.comparing.reference import TracedReference
+from conformance.formats import format_of
 from conformance.inputs.harder import is_trivial
 from conformance.libraries.caller import Pairing
 
@@ -35,6 +37,21 @@ def blind_spots(example: UserExample, reference: TracedReference, varied: Sequen
     return (
         [f"a kernel could ignore what is all ones or all zeros, and still pass: {_listed(trivial)}"] if trivial else []
     )
+
+
+def narrow_part(record: ResultDraft) -> str:
+    """What the errors of too coarse a rounding look like."""
+    first = record.first_failure
+    if not (first and first.blames == "rounding" and record.widths) or record.has_pattern:
+        return ""
+    of_sums, of_operands = zip(*record.widths, strict=True)
+    return patterns.narrow_part(of_sums, of_operands, format_of(record.result.result_dtype).precision)
+
+
+def on_layouts(record: ResultDraft) -> str:
+    if not record.fails_only_in_layouts:
+        return ""
+    return "only other layouts fail; if arrays always lie as the example's do, pass layouts=False (--no-layouts)"
 
 
 def on_failures(example: UserExample, pairing: Pairing, records: Sequence[ResultDraft]) -> list[str]:

@@ -12,11 +12,13 @@ from conformance.engine.allowance import Allowance
 from conformance.engine.probes import RoundedOnce
 from conformance.engine.sampler import Sampler
 from conformance.engine.scores import Score
-from conformance.formats import Array
+from conformance.formats import Array, Format
 from conformance.judge.limits import FAR, INDEPENDENT_RUNS, LARGE_ERROR, least_error
 
 # A shorter row may be all but zero by chance, and fewer rows may all jump by chance.
 _SHORTEST_ROW, _FEWEST_ROWS = 4, 8
+# Fewer values may all have few digits by chance.
+_FEWEST_VALUES, _MOST_LOOKED_AT = 8, 4096
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Objection:
     score: Score
     index: int  # of the worst element
     message: str
+    is_of_rounding: bool = False
 
 
 def is_doubtful(found: Score, size: int) -> bool:
@@ -40,6 +43,25 @@ def agrees_with_neither(truth: Allowance, got: Array, as_written: Array) -> bool
         exact = np.clip(exact.real, -truth.fmt.largest, truth.fmt.largest) if np.isrealobj(exact) else exact
         limit = truth.margins(truth.left_out, np.abs(exact))[0]
         return bool((np.isfinite(given) & (np.abs(given - exact) > limit) & ~(np.abs(given - own) <= limit)).any())
+
+
+def kept_narrow(truth: Allowance, got: Array, as_written: Array, narrow: Format) -> Objection | None:
+    """For a wide output beside a narrow one, such as a recurrence's state, if it has only the narrow dtype's digits.
+
+    Its errors are no larger than those that narrow operands would give it, but those leave all its digits in use.
+    """
+
+    def fits(values: Array) -> bool:
+        return np.array_equal(values, values.astype(narrow.dtype).astype(values.dtype), equal_nan=True)
+
+    with np.errstate(all="ignore"):
+        if len(np.unique(got[:_MOST_LOOKED_AT])) < _FEWEST_VALUES or not fits(got) or fits(as_written):
+            return None
+        ulps = np.nan_to_num(np.abs(got - truth.value) / truth.fmt.ulp(truth.value), posinf=0)
+    found = Score(got.size, int(np.count_nonzero(ulps > 1)), worst=truth.fmt.precision - narrow.precision)
+    found.max_ulp = float(ulps.max())
+    message = f"too coarse a rounding: every value has been rounded to {narrow.name}, and the reference keeps more"
+    return Objection(found, int(ulps.argmax()), message, is_of_rounding=True) if found.failing else None
 
 
 def objection(sampler: Sampler, quantity: int, got: Array, as_written: Array) -> Objection | None:

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from conformance.comparing.calls import PlannedCall, Setting, other_ways
-from conformance.comparing.judging import Judge
+from conformance.comparing.formula_or_rounding import FormulaOrRounding
+from conformance.comparing.judging import History, Judge
+from conformance.comparing.nearby import Nearby
 from conformance.comparing.record import ResultDraft
 from conformance.comparing.recorder import Recorder
 from conformance.comparing.reference import TracedReference
@@ -14,13 +17,14 @@ from conformance.comparing.repeats import worst_of_repeats
 from conformance.comparing.replies import Caller, KernelAnswer, Reply
 from conformance.engine.sampler import Sampler
 from conformance.engine.sums import bound_plain_sums
-from conformance.formats import Array
-from conformance.inputs.harder import Variant, slightly_scaled
+from conformance.inputs.harder import Variant
 from conformance.judge.limits import STEADY
 from conformance.results import Check
 
 
-def try_inputs(setting: Setting, reference: TracedReference, variant: Variant, records: Sequence[ResultDraft]) -> bool:
+def try_inputs(
+    setting: Setting, reference: TracedReference, variant: Variant, records: Sequence[ResultDraft], history: History
+) -> bool:
     """`records` has one for each of the reference's quantities. Says whether there was anything to judge."""
     first = PlannedCall(setting.number, variant)
     caller = Caller(setting, reference, first)
@@ -29,12 +33,21 @@ def try_inputs(setting: Setting, reference: TracedReference, variant: Variant, r
     answers = list(replies[0].answers)
     if variant.is_example and answers:
         answers += _other_answers(setting, caller, sampler, replies)
+    history.failing = {at for at, record in enumerate(records) if record.fails}
+    verdicts = (judge := Judge(sampler, reference, caller, variant, history)).verdicts(answers)
+
+    nearby = FormulaOrRounding(sampler, partial(Nearby, setting, reference, variant, replies))
+    nearby.revise(verdicts)
+    if not setting.options.is_tryout:
+        nearby.name_causes([each for each in verdicts if each.fails and each.answer.quantity not in history.failing])
+
     recorder = Recorder(setting, reference, caller, sampler, records)
     for reply in replies:
-        recorder.add_reply(reply)
-    failing = {at for at, record in enumerate(records) if record.fails}
-    for verdict in Judge(sampler, reference, caller, variant, failing).verdicts(answers):
+        recorder.add_reply(reply, judge.assumption)
+    for verdict in verdicts:
         recorder.add_verdict(verdict)
+    if any(verdict.assumption for verdict in verdicts) or replies[0].faults:
+        history.assumptions.add(variant.breaks)
     return bool(answers)
 
 
@@ -59,20 +72,8 @@ def _other_answers(setting: Setting, caller: Caller, sampler: Sampler, replies: 
         return [answer for answer in reply.answers if answer.got.tobytes() != same[answer.quantity]]
 
     others = [answer for call in other_ways(setting, first.call) for answer in differing(call)]
-    if setting.options.is_one_call:
+    if setting.options.is_one_call or setting.options.is_tryout:
         return others
     sampler.extend(STEADY, same)
     again = replace(first.call, is_repeat=True)
     return others + worst_of_repeats(lambda: differing(again), lambda: bool(replies[-1].faults), sampler)
-
-
-def errors_when_scaled(setting: Setting, reference: TracedReference, variant: Variant) -> list[Array | None]:
-    """The kernel's, with nothing judged. The cotangents are scaled a little, as the variant's arrays are."""
-    caller = Caller(setting, reference, first := PlannedCall(setting.number, variant))
-    caller.call.cotangents = {at: slightly_scaled(x) for at, x in caller.call.cotangents.items()}
-    truths = _truth(setting, reference, caller, is_example=False).allowances
-    got = {answer.quantity: answer.got for answer in caller.reply(first).answers if answer.quantity in truths}
-    return [
-        truths[at].fmt.widen(got[at]) - truths[at].value if at in got else None
-        for at in range(len(reference.quantities))
-    ]

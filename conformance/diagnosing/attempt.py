@@ -80,7 +80,7 @@ class Attempt:
 
         try:
             call = subject.example.call(self.variant.changed)
-            reference = TracedReference(subject.function, subject.example, call, options.checks, options.seed)
+            reference = TracedReference(subject.function, subject.example, call, options, as_written=True)
             if reference.trace.unseen_number:
                 raise reference.trace.unseen_number
         except UsageError as error:
@@ -95,10 +95,10 @@ class Attempt:
 
     def _conditioning(self, model: Model) -> Conditioning:
         inputs, seed = self.reference.inputs(self.call), self.subject.options.seed
-        held = _held(inputs, self.subject.example)
-        found = Conditioning(model, inputs, held, seed)
+        held, unit = _held(inputs, self.subject.example), self.reference.asked_for.unit
+        found = Conditioning(model, inputs, held, seed, unit)
         if self.variant.is_example and _undefined(found) and _work(model.program) < _MOST_FOR_WIDE_RANGE:
-            return Conditioning(model, inputs, held, seed, widest=True)
+            return Conditioning(model, inputs, held, seed, unit, widest=True)
         return found
 
     def _require_values(self) -> None:

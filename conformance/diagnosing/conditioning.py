@@ -72,12 +72,14 @@ class Conditioning(Sampler):
     """The truths on one set of inputs, and how far rounding those inputs moves them."""
 
     def __init__(
-        self, model: Model, inputs: Mapping[Node, Array], held: Collection[Node], seed: int, *, widest: bool = False
-    ) -> None:
+        self, model: Model, inputs: Mapping[Node, Array], held: Collection[Node], seed: int, unit: float, *,
+        widest: bool = False,
+    ) -> None:  # fmt: skip
+        """`unit` is the rounding of a precision that the function asks for, or 0."""
         self._held, self._widest = held, widest
         super().__init__(model, inputs, (seed,))
         self.real, self.unsure = self.exact.real, self.exact.unsure
-        self._unit = max((truth.fmt.eps / 2 for truth in self.allowances.values()), default=0.0)
+        self._unit = max([unit, *(truth.fmt.eps / 2 for truth in self.allowances.values())])
         given = [node.fmt for node in model.program.nodes if is_given(node) and node.fmt.inexact]
         self._factor = UNSTABLE_IN_16_BITS if self._unit > 2**-24 or any(fmt.narrow for fmt in given) else UNSTABLE
         # By quantity: a norm beside which a few roundings do not count.

@@ -5,8 +5,8 @@ docs/diagnose.md says which custom gradients are meant to be something else, and
 
 from collections.abc import Collection, Sequence
 
-from conformance.diagnosing.graphs import rebuilt, with_operands
 from conformance.program.arrays.node import Node, Source, in_order, placeholder, stop_gradient
+from conformance.program.arrays.rebuilding import rebuilt, with_operands
 from conformance.program.arrays.schedule import steps_to
 
 _OF_JAX = ("custom_jvp_call", "custom_vjp_call")

@@ -11,7 +11,7 @@ from conformance.comparing import saved_inputs
 from conformance.comparing.driver import Outcome, new_record
 from conformance.comparing.example import UserExample, name_of
 from conformance.comparing.options import CompareOptions
-from conformance.comparing.record import ResultDraft, finite
+from conformance.comparing.record import FindingKey, ResultDraft, finite
 from conformance.diagnosing import findings, wrong_gradients
 from conformance.diagnosing.advice import advice
 from conformance.diagnosing.attempt import Attempt, DiagnosisSubject
@@ -150,7 +150,7 @@ class Diagnoser:
         try:
             for at, derived in wrong_gradients.wrong_gradients(attempt):
                 record, label, score = self._records[at], attempt.variant.label, derived.verdicts[at].score
-                if not record.extends("accuracy", label, score):
+                if not record.extends(FindingKey("accuracy"), label, score):
                     finding = findings.explained(derived, at, wrong_gradients.cause_of(attempt, at), [])
                     finding.wrt = record.wrt
                     record.add(finding, label, score)

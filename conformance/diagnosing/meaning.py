@@ -4,12 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from conformance.diagnosing.graphs import downstream, rebuilt, with_operands
+from conformance.diagnosing.graphs import downstream
 from conformance.diagnosing.range_guards import TOP_OF_THE_RANGE
 from conformance.formats import FLOAT64, Array
 from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.moving import reshape
 from conformance.program.arrays.node import FLOAT32, Node, apply, cast, in_order, made_at, number, where
+from conformance.program.arrays.rebuilding import rebuilt, with_operands
 from conformance.program.arrays.schedule import steps_to
 from conformance.program.graph import COMPARISONS
 from conformance.tracing.trace import with_own_gradient

@@ -10,8 +10,8 @@ from functools import reduce
 
 import numpy as np
 
-from conformance.diagnosing.graphs import rebuilt
 from conformance.program.arrays.node import Node, apply, make
+from conformance.program.arrays.rebuilding import rebuilt
 from conformance.program.graph import COMPARISONS
 
 # A bound above this power of the dtype's largest value guards its range: 4096 in float16, and 8e28 in float32.

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from conformance.diagnosing.graphs import with_operands
 from conformance.diagnosing.patterns import PATTERNS, SPELLINGS, STABLE, USUAL
 from conformance.program.arrays.formulas import widened
 from conformance.program.arrays.node import Node, Operand, Source, apply, in_order, made_at
+from conformance.program.arrays.rebuilding import with_operands
 from conformance.tracing.trace import fitted
 
 _OPERATORS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.USub: "neg"}

@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.engine.ties import Ties
 from conformance.formats import Array, Format
-from conformance.judge.limits import AMPLIFIED, STEADY, WORST_FACTOR, least_error
+from conformance.judge.limits import AMPLIFIED, EACH_ELEMENT, STEADY, WORST_FACTOR, least_error
 from conformance.program.arrays.evaluation import in_parallel
 from conformance.program.arrays.schedule import BLOCK
 
@@ -51,6 +51,7 @@ class Allowance(Truth):
     doubt: Array | None = None  # how far another right answer lies, where float64 loses a term that a wider run keeps
     drift: Array | None = None  # an error that may go one way in every element
     ceiling: Array | None = None  # a bound on the error, which may be below what the runs allow
+    least_deviation: Array | None = None
     most_deviations: float = math.inf  # that a limit may be
     times: float = 1.0  # a factor on the whole allowance
     means: list[float] = field(default_factory=list)  # of each run's signed errors, in deviations
@@ -94,6 +95,9 @@ class Allowance(Truth):
             limit, deviation = limit * self.times, deviation * self.times
         if self.drift is not None:
             limit, deviation = np.maximum(limit, self.drift[part] + floor), deviation + self.drift[part]
+        if self.least_deviation is not None:
+            least = self.least_deviation[part]
+            limit, deviation = np.maximum(limit, EACH_ELEMENT * least), np.maximum(deviation, least)
         return limit, deviation
 
     def _deviation(self, part: slice | Array, floor: Array) -> Array:

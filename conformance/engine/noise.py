@@ -80,11 +80,17 @@ class Noise(Rounding):
             )
         return np.asarray(noisy)
 
+    def _as_an_operand(self, value: Array, fmt: Format, key: Key) -> Array:
+        precision, size = self.sites.precision, np.abs(value)
+        step = precision.operand_step * size.max(initial=0, where=np.isfinite(size))
+        # A cut moves a subnormal as far as it moves the least normal value.
+        return self.added(
+            value, np.where(size, np.fmax(precision.operand_unit * np.fmax(size, fmt.tiny), step), 0), key
+        )
+
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
-        if (unit := self.sites.precision.operand_unit) and node.operation.is_product and node.rounds:
-            # A cut moves a subnormal as far as it moves the least normal value.
-            size = np.where(value == 0, 0, np.fmax(np.abs(value), node.fmt.tiny))
-            value = self.added(value, unit * size, (*self._key(node, position, place), 4))
+        if self.sites.precision.narrows_operands and node.operation.is_product and node.rounds:
+            value = self._as_an_operand(value, node.fmt, (*self._key(node, position, place), 4))
         if grain := self.sites.grain_of_reading(node, position):
             key = self._key(node, position, place)
             if node in self.sites.exponents:

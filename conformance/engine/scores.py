@@ -41,6 +41,7 @@ class _Sums:
     rounding_squares: float = 0.0
     truth_squares: float = 0.0
     variances: float = 0.0
+    scaled_drift: float = 0.0
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Score(_Sums):
     spread_limit: float = 1.0
     bias_limit: float = math.inf
     truncates: bool = False
+    repeatable: float = 0.0  # the error that repeats on nearby inputs over its limit, if only that fails
     over: Array = field(default_factory=lambda: np.zeros(0, np.intp))  # the indices of the finite failing elements
 
     @property
@@ -70,13 +72,13 @@ class Score(_Sums):
     def fault_together(self) -> str:
         if self.spread > self.spread_limit:
             return "spread"
-        return "bias" if self.truncates or abs(self.bias) > self.bias_limit else ""
+        return "bias" if self.truncates or self.repeatable > 1 or abs(self.bias) > self.bias_limit else ""
 
     @property
     def excess(self) -> float:
         """How many times its limit the failed test is."""
-        together = {"spread": self.spread / self.spread_limit, "bias": max(abs(self.bias) / self.bias_limit, 1)}
-        return together.get(self.fault, self.worst)
+        bias = max(abs(self.bias) / self.bias_limit, self.repeatable, 1)
+        return {"spread": self.spread / self.spread_limit, "bias": bias}.get(self.fault, self.worst)
 
     def in_norm(self, squares: float) -> float:
         """Relative to the truth's."""
@@ -122,6 +124,7 @@ def score(truth: Allowance | Choices, got: Array, raised: float = 0.0) -> Score:
     # Libraries' constants and polynomials may move every result by one rounding in float32.
     one_rounding = unit_of_sums(truth.fmt) * whole.scaled_truth / count
     whole.bias_limit = bias_limit(count, max(truth.shared, truth.common_bias)) + one_rounding
+    whole.bias_limit += whole.scaled_drift / count
     whole.spread_limit = max(1.0, truth.common_spread)
     # Where the runs have a bias of their own, as from a rounded constant, that may look like truncation.
     whole.truncates = truth.shared < LEAST_BIAS and _truncates(truth, got)
@@ -209,7 +212,7 @@ class _Part:
         return found
 
     def _of_finite(self, ratio: Array, kept: Array | slice) -> Score:
-        fmt, unit = self.allowance.fmt, self.allowance.unit
+        fmt, unit, drift = self.allowance.fmt, self.allowance.unit, self.allowance.drift
         truth, size, distance, limit = self.truth[kept], self.size[kept], self.distance[kept], self.limit[kept]
         deviation, spacing = self.deviation[kept], _spacing(size, fmt)
         if fmt.precision == 53:
@@ -225,6 +228,7 @@ class _Part:
             int(np.count_nonzero(limit > 1.01 * WORST_FACTOR * (least_error(fmt) + self.raised))),
             _dot(scaled, scaled), _dot(signed, weight), float(scaled_truth.sum()), _dot(scaled_truth, scaled_truth),
             _squares(distance, unit), _squares(rounding, unit), _squares(size, unit), _squares(deviation, unit),
+            0.0 if drift is None else _dot(drift[self.part][kept], weight),
             float(ratio.max(initial=0)), float((distance / spacing).max(initial=0)),
             float((size / limit).max(initial=0)),
         )  # fmt: skip

@@ -1,4 +1,4 @@
-"""What is known of sums beyond their noise: a sharp bound on a plain one, and the drift of equal terms."""
+"""What is known of sums beyond their noise: a sharp bound on a plain one, and the errors that go one way."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,8 +7,9 @@ import numpy as np
 
 from conformance.engine.noise import sum_of_squares, unit_of_sums
 from conformance.engine.sampler import Sampler
+from conformance.engine.sites import Sites
 from conformance.formats import Array
-from conformance.judge.limits import MOST_DRIFT, SUM_ROUNDINGS, TERM_ROUNDINGS
+from conformance.judge.limits import FP8_SUM_TERMS, FP8_SUM_UNIT, MOST_DRIFT, SUM_ROUNDINGS, TERM_ROUNDINGS
 from conformance.program.arrays.evaluation import Place, Program, Rounding
 from conformance.program.arrays.node import Node, in_order
 
@@ -41,6 +42,8 @@ class PlainSum:
         sums = [node for node in nodes if node.operation.terms]
         # Fast convolutions add other terms.
         if len(sums) != 1 or sums[0].op == "convolve" or not set(nodes).isdisjoint(sampler.model.sites.decisions):
+            return None
+        if sampler.model.sites.precision.operand_step:
             return None
         terms = set(in_order(sums[0].operands))
         is_plain = all(_multiplies(node) if node in terms else _scales(node) for node in nodes if node is not sums[0])
@@ -121,12 +124,50 @@ def _typical_term(node: Node, operands: Sequence[Array], value: Array) -> tuple[
     return mean, np.sqrt(np.fmax(sum_of_squares(node, operands, value) / count - mean * mean, 0))
 
 
+class _Truncating(Rounding):
+    """Tensor cores add products of narrow operands, and cut each term and each partial sum toward zero.
+
+    That costs up to half a unit of the partial sum for each term, which is about as large as the result or the terms'
+    norm. The operands themselves may be cut too.
+    """
+
+    def __init__(self, sites: Sites) -> None:
+        self._sites, self.has_drifted = sites, False
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        if not (node.operation.is_product and node.rounds):
+            return value
+        precision, count = self._sites.precision, node.count_terms(operands)
+        if all(map(_is_fp8, node.operands)):
+            share = min(count, FP8_SUM_TERMS) * FP8_SUM_UNIT
+        elif precision.narrows_operands or all(self._sites.grain.get(x, node.fmt).narrow for x in node.operands):
+            share = min(count * unit_of_sums(node.fmt), MOST_DRIFT)
+        else:
+            return value
+        self.has_drifted, size = True, np.abs(value)
+        drift = share / 2 * (size + np.sqrt(sum_of_squares(node, operands, value)) / 2)
+        if precision.truncates:
+            drift = drift + size * (2 * precision.operand_unit)
+        return np.asarray(value - np.sign(value) * np.nan_to_num(drift, posinf=0))
+
+
+def _is_fp8(node: Node) -> bool:
+    """But for moves and scales."""
+    while node.fmt.bits > 8 and node.operands and (node.operation.moves or node.op in ("cast", "*", "/")):
+        node = node.operands[0]
+    return node.fmt.kind == "float" and node.fmt.bits <= 8
+
+
 def allow_for_drift(sampler: Sampler) -> None:
     """Unless the terms are equal, only its first order counts: a variance must not square what its mean loses."""
-    up = sampler.run(drifting := _Drifting(1))
-    if drifting.has_drifted:
-        down, equal, still = map(sampler.run, (_Drifting(-1), _Drifting(1, only_equal=True), None))
-        for at, truth in sampler.allowances.items():
-            with np.errstate(all="ignore"):
-                drift = np.fmax(np.abs(up[at] - down[at]) / 2, np.abs(equal[at] - still[at]))
-            truth.drift = np.nan_to_num(drift, posinf=0)
+    drifting, truncating = _Drifting(1), _Truncating(sampler.model.sites)
+    has_products = any(node.operation.is_product for node in sampler.model.program.nodes)
+    up, cut = sampler.run(drifting), sampler.run(truncating) if has_products else []
+    if not (drifting.has_drifted or truncating.has_drifted):
+        return
+    still = sampler.run(None)
+    down, equal = map(sampler.run, (_Drifting(-1), _Drifting(1, only_equal=True))) if drifting.has_drifted else [up] * 2
+    for at, truth in sampler.allowances.items():
+        with np.errstate(all="ignore"):
+            drift = np.fmax(np.abs(up[at] - down[at]) / 2, np.abs(equal[at] - still[at]))
+            truth.drift = np.nan_to_num(np.fmax(drift, np.abs(cut[at] - still[at])) if cut else drift, posinf=0)

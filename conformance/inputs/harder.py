@@ -43,6 +43,9 @@ class Variant:
     cotangents: Cotangents = Cotangents.USUAL
     is_example: bool = False
     has_ties: bool = False  # some rows are all zeros
+    shrinks: bool = False  # it is hard because its values are small
+    breaks: str = ""  # a property that the example plainly has and it lacks, as in "g is negative"
+    leaves: str = ""  # a range that the example may have by chance
     since: int = 1  # the revision that first tried it
 
     @classmethod
@@ -209,14 +212,14 @@ def _each_large(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
 def _all_small(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
     """A sum of arrays is small only if all are. It counts as hard, as their products may underflow."""
     if len(changed := _changed(label := "every array times 2^-10", _times(2.0**-10), arrays, seed)) > 1:
-        yield Variant(label, True, changed)
+        yield Variant(label, True, changed, shrinks=True)
 
 
 def _all_zero(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
     """Where no array has several rows, this is the only way to have a row of zeros."""
     if not any(x.values.ndim > 1 and x.values.size > x.values.shape[-1] for x in arrays):
         changed = _changed(label := "every array zero", lambda x, fmt, draws: np.zeros_like(x), arrays, seed)
-        yield Variant(label, True, changed, has_ties=True, since=4)
+        yield Variant(label, True, changed, has_ties=True, shrinks=True, since=4)
 
 
 def _turned(x: Array, fmt: Format, draws: Draws) -> Array:
@@ -281,11 +284,6 @@ def made_uneven(arrays: Sequence[Varied], seed: int) -> Variant:
         return np.asarray(x + 1) if x.size == 1 else _uneven(x, fmt, draws)
 
     return Variant("constant parameters made uneven", changed=_changed("", change, arrays, seed))
-
-
-def slightly_scaled(values: Array, bounds: tuple[float, float] | None = None) -> Array:
-    """Much the same values, which round in other ways."""
-    return _changed("", _times(0.84), [Varied(0, "", values, bounds)], 0).get(0, values)
 
 
 def cotangent(shape: tuple[int, ...], fmt: Format, seed: int, position: int) -> Array:

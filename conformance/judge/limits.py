@@ -36,7 +36,7 @@ NOISE_GROWTH, BUDGET_GROWTH = 1.5, 3.0
 
 # It may be off by this many times the furthest that a run strayed there.
 WORST_FACTOR = 3
-# An op that promises each element its own digits gets no more deviations than this.
+# An op that promises each element its own digits gets no more deviations than this, and nor does a quiet element.
 EACH_ELEMENT = 8
 # On inputs that are chosen to be hard, sound algorithms differ this much more from the formula and from each other.
 HARD_FACTOR = 3
@@ -57,6 +57,8 @@ SUM_ROUNDINGS = 4
 TERM_ROUNDINGS = 3
 # Equal terms all round one way. However many there are, that excuses no more than this share of their sum.
 MOST_DRIFT = 1e-3
+# Tensor cores cut their sums short. For fp8 they keep 13 bits, and kernels add up in float32 after so many terms.
+FP8_SUM_UNIT, FP8_SUM_TERMS = 2.0**-14, 128
 
 # Many elements together. Errors are counted in deviations
 
@@ -90,6 +92,40 @@ HARD_TOLERANCE = 1e-3
 LARGE_ERROR = 0.05
 # There, a kernel fails if it is this many times as far off as the reference, and as every run with real rounding.
 FAR = 8
+# An example's largest value has exploded if it has grown this many times, which no scaling that we try explains.
+EXPLODES = 2.0**30
+
+# Another algorithm
+
+# In 32 and 64 bits, a random error of up to this many u of the norm is tolerated. Such algorithms lose 3 to 5 bits.
+RANDOM_ROUNDINGS = 256
+# An element is quiet below this share of the typical deviation, and is then judged as if it had this multiple of it.
+QUIET, AS_IF_QUIET = 1 / 4, 2
+# Of that, this share may repeat.
+QUIET_MAY_REPEAT = 1 / 4
+# A few loud elements raise the typical deviation to no more than this many times the median.
+LOUDEST = 30
+
+# A wrong formula, or rounding
+
+# Nearby inputs move by two of the coarsest roundings, or by the first share. The second would show a cut operand.
+LEAST_MOVE, LARGE_MOVE = 2.0**-12, 2.0**-6
+# The calls on them, while there is doubt. A failure needs the second number.
+NEARBY_CALLS = (6, 12, 24, 48)
+# The probabilities with which chance may bring further calls, and with which it may fail one result.
+SUSPECT, CERTAIN = 0.02, 1e-7
+# A value's rounding is new once it has moved by this many steps of its dtype.
+MOVES_ENOUGH = 0.4
+# The noise runs for the roundings that do not move: at first, and before a failure.
+FIXED_RUNS = (4, 16)
+# The limit is this share of their mean error, as real roundings are smaller than u, plus so many standard deviations.
+FIXED_SHARE, FIXED_DEVIATIONS = 0.55, 2.5
+# They count this many times for steps in 32 and 64 bits, as polynomials err more, and for operands that are narrowed.
+FIXED_FUNCTIONS, FIXED_OPERANDS = 3, 1.5
+# Large random errors pass through curved functions, which makes up to this share of them repeat.
+OF_THE_RANDOM = 0.25
+# A failure is a wrong formula if the part that repeats is this many times the rest, or the rest is allowed.
+MOSTLY_REPEATABLE = 4
 
 # diagnose
 

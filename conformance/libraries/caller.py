@@ -133,6 +133,7 @@ class Called:
     gradients: dict[int, Array | None] = field(default_factory=dict)  # by leaf
     changed: list[str] = field(default_factory=list)  # what it wrote into
     spoiled: list[str] = field(default_factory=list)  # the buffers that it changed, and that the reference leaves alone
+    detached: list[int] = field(default_factory=list)  # the outputs that have no gradient, if others have one
     backward_error: str = ""
 
 

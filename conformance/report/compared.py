@@ -10,10 +10,11 @@ from conformance.results import ERROR_CAP, RATIO_EDGES, TOGETHER, Check, Compare
 Row = tuple[str, str]
 
 KINDS_LISTED = 3
-FIGURES = ("kernel", "reference", "rounding", "resolution")
+FIGURES = ("kernel", "reference", "rounding", "resolution", "if random")
 FIGURES_LEGEND = (
     "kernel, reference (as written) and rounding (the best possible): the relative error on the example, in norm.",
     "resolution: the kernel would have failed, had all its values been off by this relative error.",
+    "if random: the same for errors that change when the inputs move a little, as those of rounding do.",
 )
 # One call that ends so gives each of its outputs and gradients the same finding.
 _OF_THE_CALL = ("exception", "crash", "hang", "mutation")
@@ -128,7 +129,8 @@ def in_reading_order(pairs: Sequence[tuple[Result, Finding]], run: Run) -> list[
 def figures(result: Result) -> dict[str, str]:
     """By their names, without those that were not measured."""
     found = result.compared or Compared()
-    values: tuple[float | None, ...] = (found.error, found.reference_error, found.rounding_error, result.resolution)
+    values: tuple[float | None, ...] = (found.error, found.reference_error, found.rounding_error)
+    values += (result.resolution, found.random_resolution)
     values = (found.error, result.diagnosed.conditioning) if result.diagnosed else values
     pairs = zip(figure_names([result]), values, strict=True)
     return {name: _relative(value) for name, value in pairs if value is not None}
@@ -159,12 +161,22 @@ def kinds_judged(results: Sequence[Result]) -> list[str]:
     return list(dict.fromkeys(kind for result in results if result.compared for kind in result.compared.inputs))
 
 
+def assumptions(results: Sequence[Result]) -> list[str]:
+    """A sentence, if the kernel is right only within a domain that the example shows."""
+    found = dict.fromkeys(f.assumption for r in results for f in r.findings if f.assumption and f.tolerated)
+    if not found:
+        return []
+    return [f"The kernel assumes that {' and that '.join(found)}, as in the example; --strict fails it elsewhere."]
+
+
 def caveats(results: Sequence[Result]) -> list[str]:
     """Sentences on what makes a verdict say less than it seems to. Each is there once, however many it holds for."""
     concerned: dict[tuple[str, str], list[Result]] = {}
     for result in results:
         found = result.compared or Compared()
         said = [("Warning", shorten(warning, 300)) for warning in found.warnings]
+        if found.precision:
+            said.append(("Precision", f"the kernel may round as {found.precision} allows"))
         if found.fallbacks:
             calls = listed(found.fallbacks, 8, ", ")
             said.append(("Fallback", f"for {calls}, the truth is the library's own float64"))
@@ -189,12 +201,17 @@ def result_rows(result: Result) -> list[Row]:
     sources |= {"error": "the function", "conditioning": "rounding the inputs alone"}
     errors = ", ".join(f"{found[name]} for {source}" for name, source in sources.items() if name in found)
     resolution = f"a uniform relative error of {found['resolution']} would fail" if "resolution" in found else ""
+    if resolution and "if random" in found:
+        resolution += f", and so would a random one of {found['if random']}"
+    parts = result.compared or Compared()
+    if parts.repeatable_error is not None and parts.random_error is not None:
+        errors += f"; {_relative(parts.repeatable_error)} repeats nearby, and {_relative(parts.random_error)} is random"
     rows = [
         ("error", errors and f"{errors} (relative, in norm, on the example)"),
         ("resolution", resolution),
         ("judged", f"{counted(result.points, 'value')}, on {counted(len(kinds), 'kind')} of input" if kinds else ""),
         *(("not judged", f"{counted(count, 'value')}: {why}") for why, count in result.not_judged_why.items()),
-        *(("note", sentence) for sentence in caveats([result])),
+        *(("note", sentence) for sentence in (*assumptions([result]), *caveats([result]))),
     ]
     return [(name, text) for name, text in rows if text]
 

@@ -79,6 +79,7 @@ def summary(run: Run, report_path: Path | None) -> str:
         body = [_what_ran(run), _counts(run), *_sweeps(run), *found, _meanings(found)]
         body += [_errors(run), _resolutions(run), _notes(run)]
     remarks = (*run.ungated, *_unmet(run, sentence), *overview.outside_ordinary_use(run), *overview.limits(run))
+    remarks += tuple(compared.assumptions(run.results))
     sections = [
         [f"{word}: {sentence}", *(f"  {reason}" for reason in remarks)],
         *body,

@@ -18,6 +18,7 @@ from conformance.libraries.reach import Named
 from conformance.libraries.torch.modules.compiled import eagerly
 from conformance.libraries.torch.modules.held import Held
 from conformance.libraries.torch.modules.state import TorchState, module_of
+from conformance.libraries.torch.switches import pinned, switches
 from conformance.libraries.torch.tracing.modules import naming_modules
 from conformance.libraries.torch.tracing.tensors import (
     Tensor,
@@ -77,6 +78,7 @@ def _surroundings(call: FunctionCall, reference: Function) -> Iterator[None]:
     torch.clear_autocast_cache()
     try:
         with (
+            pinned(),
             torch.inference_mode(False),
             torch.set_grad_enabled(is_enabled),
             _on_device(call.leaves[0].original.device),
@@ -140,6 +142,7 @@ class TorchLibrary(Library):
             device=array.device.type,
             device_name=name_of(array.device) if name_of else "",
             cpu_path=cpu.normalise(torch.backends.cpu.get_cpu_capability()),
+            settings=switches(array.device.type),
         )
 
     def state(self, reference: Function, others: Sequence[Named], call: FunctionCall) -> State:
@@ -213,6 +216,7 @@ class TorchLibrary(Library):
         self, outputs: Sequence[Any], edges: list[tuple[int, Any]], call: FunctionCall, called: Called
     ) -> None:
         live = {at: outputs[at] for at in call.cotangents if self.is_array(outputs[at]) and outputs[at].requires_grad}
+        called.detached = [at for at in call.cotangents if at not in live] if live else []
         if not live or not edges or any(y.shape != call.cotangents[at].shape for at, y in live.items()):
             return
         sources = [to_tensor(call.cotangents[at]).to(y.device, y.dtype) for at, y in live.items()]

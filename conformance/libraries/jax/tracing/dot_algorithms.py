@@ -4,14 +4,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from conformance.formats import FORMATS, Format
 from conformance.program.arrays.formulas import widened
 from conformance.program.arrays.node import FLOAT32, Node, cast
 from conformance.program.arrays.reducing import with_error
+from conformance.tracing.switches import note_precision
 from conformance.tracing.trace import with_own_gradient
 
+_BY_DEFAULT = {"gpu": "tf32", "tpu": "bfloat16"}
 _DTYPES = {"F16": "float16", "BF16": "bfloat16", "F32": "float32"}
 # The bits that are kept of a float32 operand, where no dtype stands for them: it is cut short, or split into parts.
 _BITS = {("TF32", 1): 11, ("TF32", 3): 21, ("bfloat16", 3): 16, ("bfloat16", 6): 23}
@@ -31,6 +34,13 @@ def is_algorithm(precision: Any) -> bool:
     """The presets for fp8 take their operands as they are."""
     name = getattr(precision, "name", "")
     return hasattr(precision, "accumulation_type") and name != "DEFAULT" and not name.startswith("ANY")
+
+
+def note(precision: Any, *operands: Node) -> None:
+    """Of a plain `Precision`, or a pair of them. By default a GPU takes TensorFloat-32, and a TPU bfloat16."""
+    names = {getattr(each, "name", "DEFAULT") for each in (precision if isinstance(precision, tuple) else [precision])}
+    if all(x.fmt is FLOAT32 for x in operands) and names & {"DEFAULT", "HIGH"}:
+        note_precision(_BY_DEFAULT.get(jax.default_backend(), "") if "DEFAULT" in names else "tf32")
 
 
 def _narrowed(x: Node, fmt: Format | None) -> Node:

@@ -90,12 +90,14 @@ def _dot(out: Node, a: Node, b: Node, *, dimension_numbers: Any, precision: Any,
         return dot_algorithms.product(
             lambda a, b: reducing.contract(a, a_axes, b, b_axes, axes), a, b, precision, terms
         )
+    dot_algorithms.note(precision, a, b)
     return reducing.contract(cast(a, out.fmt) if a.fmt.bits < out.fmt.bits else a, a_axes, b, b_axes, axes)
 
 
 def _convolve(out: Node, x: Node, weights: Node, *, dimension_numbers: Any, **sizes: Any) -> Node | None:
     if sizes["batch_group_count"] != 1:
         return None
+    dot_algorithms.note(sizes.get("precision"), x, weights)
     x, weights = (
         moving.transpose(cast(each, out.fmt), order)
         for each, order in zip((x, weights), dimension_numbers, strict=False)

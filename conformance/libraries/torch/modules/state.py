@@ -34,7 +34,11 @@ class TorchState(State):
         # Any other tensor is a constant, unless it is updated, or has to be varied to show whether it is used.
         constant = [held for held in used if _is_constant(held.tensor)]
         wanted |= {id(held.tensor) for held in (*changed, *constant) if not strides_of(held.tensor).may_overlap}
+        # Frozen parameters are moved a little, which is all that can be moved where the arguments are integers.
+        frozen = [x for x in used if _is_weight(x.tensor) and id(x.tensor) not in wanted]
         self._held = _without_aliases([held for key, held in self._theirs.tensors.items() if key in wanted])
+        storages = {held.tensor.untyped_storage() for held in self._held}
+        self._held += [held for held in frozen if held.tensor.untyped_storage() not in storages]
         self._used = {*self._held, *used}
         buffers = {held.name for held in self._theirs.tensors.values() if held.is_buffer}
         self._left_alone = buffers - {held.name for held in changed}
@@ -86,6 +90,10 @@ def _without_aliases(candidates: Sequence[Held]) -> list[Held]:
     parameters = {held for held in candidates if held.tensor.is_leaf and held.tensor.requires_grad}
     storages = {held.tensor.untyped_storage() for held in parameters}
     return [held for held in candidates if held in parameters or held.tensor.untyped_storage() not in storages]
+
+
+def _is_weight(tensor: Tensor) -> bool:
+    return isinstance(tensor, torch.nn.Parameter) and tensor.is_floating_point() and not strides_of(tensor).may_overlap
 
 
 def _is_constant(tensor: Tensor) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from conformance.libraries.torch.switches import precision_now
 from conformance.libraries.torch.tracing import operators, products, windows
 from conformance.libraries.torch.tracing.decompositions import DECOMPOSITIONS
 from conformance.libraries.torch.tracing.fallback import fallback
@@ -45,7 +46,15 @@ from conformance.program.arrays.node import (
     stop_gradient,
 )
 from conformance.tracing.functions import ELEMENTWISE, elementwise
-from conformance.tracing.trace import RANDOM, Trace, Untraceable, callers_line, fitted, with_own_gradient
+from conformance.tracing.switches import note_precision
+from conformance.tracing.trace import (
+    RANDOM,
+    Trace,
+    Untraceable,
+    callers_line,
+    fitted,
+    with_own_gradient,
+)
 
 _RULES = operators.RULES | products.RULES | windows.RULES
 _FILLS = {"empty": math.nan, "zeros": 0, "ones": 1, "full": None, "scalar_tensor": None}
@@ -58,6 +67,8 @@ _OPERANDS = ("x", "other", "exponent", "min", "max", "value")
 # Batch norm writes into these, and most of its schemas do not say so.
 _STATISTICS = ("running_mean", "running_var")
 _READ_NO_VALUES = ("is_same_size", "is_set_to", "is_pinned", "_fused_sdp_choice")
+
+_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "addbmm", "convolution")
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -122,6 +133,8 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), "CompositeImplicitAutograd"):
             with self:
                 return operator.decompose(*args, **kwargs)
+        if name in _PRODUCTS and args[0].dtype == torch.float32:
+            note_precision(precision_now(args[0].device.type, is_convolution=name == "convolution"))
         if torch.Tag.nondeterministic_seeded in operator.tags and not _is_switched_off(operator, args, kwargs):
             raise Untraceable(f"{operator.overloadpacket} {RANDOM}")
         if hasattr(operator, "impl_aten"):  # one of the `prims` that decompositions are written in

@@ -1,0 +1,74 @@
+"""Calls the kernel on inputs that have moved a little, and finds the truth there."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from conformance.comparing.calls import PlannedCall, Setting
+from conformance.comparing.reference import TracedReference
+from conformance.comparing.replies import Caller, Reply
+from conformance.engine.exact_run import run_in
+from conformance.engine.fixed_noise import Movement
+from conformance.errors import UsageError
+from conformance.formats import Array
+from conformance.inputs.harder import Variant, is_constant, is_mask
+from conformance.inputs.nearby import moved
+from conformance.program.arrays.node import NoValue
+
+# By quantity: the kernel's answer, the truth, and its digits beyond float64.
+NearbyAnswers = dict[int, tuple[Array, Array, Array | None]]
+
+
+class Nearby:
+    """Arguments move only if they may be varied, and what the reference holds only if the kernel sees the change."""
+
+    def __init__(
+        self, setting: Setting, reference: TracedReference, variant: Variant, replies: list[Reply], size: float
+    ) -> None:
+        """A call that crashes or hangs is added to the `replies`."""
+        self._setting, self._reference, self._variant, self._size = setting, reference, variant, size
+        self.movement, self.count = Movement(reference.model.sites), 0
+        self._replies = replies
+        example, unpaired = setting.example, setting.unpaired
+        self._arrays = [
+            example.as_varied(at)
+            for at, leaf in enumerate(example.leaves)
+            if leaf.is_varied or (leaf.is_float and not leaf.argument and at not in unpaired and reference.reads(at))
+            if not is_mask(leaf.values) and not (leaf.values.size == 1 and is_constant(leaf.values))
+        ]
+
+    @property
+    def can_move(self) -> bool:
+        return self._setting.options.vary != () and bool(self._arrays or self._reference.cotangents)
+
+    def next(self) -> NearbyAnswers:
+        """Empty if the kernel or the reference has none there."""
+        setting, key = self._setting, (self._setting.options.seed, self.count)
+        self.count += 1
+        changed = dict(self._variant.changed)
+        for x in self._arrays:
+            values = moved(changed.get(x.position, x.values), self._size, (*key, 0, x.position), x.bounds)
+            changed[x.position] = values if self._variant.breaks else setting.domains.restored(x.position, values)
+        variant = replace(self._variant, changed=changed)
+        try:
+            reference = setting.traced(variant, self._reference)
+            if [node.shape for node in reference.results] != [node.shape for node in self._reference.results]:
+                return {}
+            return self._answers(reference, PlannedCall(setting.number, variant, is_moved=True), key)
+        except (UsageError, NoValue):
+            return {}
+
+    def _answers(self, reference: TracedReference, planned: PlannedCall, key: tuple[int, ...]) -> NearbyAnswers:
+        caller, model = Caller(self._setting, reference, planned), reference.model
+        cotangents = caller.call.cotangents.items()
+        caller.call.cotangents = {at: moved(x, self._size, (*key, 1, at)) for at, x in cotangents}
+        reply = caller.reply(planned)
+        if any(fault.kind in ("crash", "hang") for fault in reply.faults.values()):
+            self._replies.append(reply)
+        is_watched = reference is self._reference and not model.is_wide
+        exact = run_in(model.real, model.program, reference.inputs(caller.call), self.movement if is_watched else None)
+        return {
+            at: (answer.got, np.ravel(exact.values[at]), None if (rest := exact.excess[at]) is None else np.ravel(rest))
+            for answer in reply.answers
+            for at in [answer.quantity]
+        }

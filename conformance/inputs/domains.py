@@ -1,0 +1,81 @@
+"""What an array plainly shows of the values that it may have. Such a property does not come about by chance."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conformance.formats import Array, Format
+
+# A property counts if random values would have it less than once in 2 to this power.
+_BITS_OF_EVIDENCE = 8
+
+
+@dataclass(frozen=True)
+class Domain:
+    words: str  # they follow the array's name
+    holds: Callable[[Array, Format], bool]
+    restore: Callable[[Array, Array], Array]  # from changed values and the example's, to near ones that have it
+    evidence: Callable[[Array, Format], Any] = lambda x, fmt: x.size  # in bits
+
+
+def _is_one(totals: Array, fmt: Format) -> bool:
+    return bool((np.abs(totals - 1) <= max(4 * fmt.eps, 1e-5)).all())
+
+
+def _norms(x: Array) -> Array:
+    return np.asarray(np.sqrt(np.square(x).sum(-1, keepdims=True)))
+
+
+def _over(x: Array, totals: Array, example: Array) -> Array:
+    """A row of zeros cannot be scaled, and stays as it was."""
+    return np.where(totals > 0, x / totals, example)
+
+
+def _log_normalised(x: Array) -> Array:
+    shifted = x - x.max(-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
+
+
+def _of_rows(x: Array, fmt: Format) -> float:
+    """A row has a total of 1 to within a few roundings."""
+    return x.size // x.shape[-1] * min(fmt.precision, 16) if x.ndim and x.shape[-1] > 1 else 0
+
+
+def _of_an_order(x: Array, fmt: Format) -> float:
+    return (np.diff(x) != 0).sum() * math.lgamma(x.shape[-1] + 1) / x.shape[-1] if x.ndim else 0
+
+
+def _of_matrices(x: Array, fmt: Format) -> float:
+    return x.size if x.ndim > 1 and x.shape[-1] == x.shape[-2] > 2 else 0
+
+
+_DOMAINS = (
+    Domain("is negative", lambda x, fmt: bool((x <= 0).all()), lambda x, _: -np.abs(x),
+           lambda x, fmt: np.count_nonzero(x)),
+    Domain("has rows of unit norm", lambda x, fmt: _is_one(_norms(x), fmt),
+           lambda x, example: _over(x, _norms(x), example), _of_rows),
+    Domain("has rows that add up to 1", lambda x, fmt: bool((x >= 0).all()) and _is_one(x.sum(-1), fmt),
+           lambda x, example: _over(np.abs(x), np.abs(x).sum(-1, keepdims=True), example), _of_rows),
+    Domain("has logarithms of probabilities", lambda x, fmt: _is_one(np.exp(x).sum(-1) ** 0.25, fmt),
+           lambda x, _: _log_normalised(x), _of_rows),
+    Domain("is sorted", lambda x, fmt: bool((np.diff(x) >= 0).all()), lambda x, _: np.sort(x), _of_an_order),
+    Domain("is sorted downward", lambda x, fmt: bool((np.diff(x) <= 0).all()), lambda x, _: -np.sort(-x), _of_an_order),
+    Domain("is symmetric", lambda x, fmt: bool((x == x.mT).all()), lambda x, _: (x + x.mT) / 2, _of_matrices),
+    Domain("is lower triangular", lambda x, fmt: not np.triu(x, 1).any(), lambda x, _: np.tril(x), _of_matrices),
+    Domain("is upper triangular", lambda x, fmt: not np.tril(x, -1).any(), lambda x, _: np.triu(x), _of_matrices),
+    # Large values are whole only because the dtype has no more digits.
+    Domain("has whole numbers", lambda x, fmt: bool((x == np.rint(x)).all()), lambda x, _: np.rint(x),
+           lambda x, fmt: np.count_nonzero((x != 0) & (np.abs(x) < 0.25 / fmt.eps))),
+)  # fmt: skip
+
+
+def domains_of(x: Array, fmt: Format) -> tuple[Domain, ...]:
+    """Of widened values. An array with one value beside zero shows none: that is how weights and masks begin."""
+    others = x[x != 0]
+    if fmt.kind != "float" or (others == others[:1]).all():
+        return ()
+    with np.errstate(all="ignore"):
+        return tuple(each for each in _DOMAINS if each.evidence(x, fmt) >= _BITS_OF_EVIDENCE and each.holds(x, fmt))
