@@ -173,7 +173,8 @@ class Comparison:
             return ""
         names = list(PRECISIONS)
         given = failing[0].compared.precision
-        for name in names[names.index(given) + 1 if given else 0 :]:
+        unit = fmt.eps / 2 if (fmt := format_of(failing[0].result.dtype)).inexact and fmt.bits > 8 else 0
+        for name in (name for name in names[names.index(given) + 1 if given else 0 :] if PRECISIONS[name].unit >= unit):
             tryout = copy(self)
             tryout._records, tryout._options = {}, replace(self._options, precision=name, is_tryout=True)
             with suppress(UsageError):

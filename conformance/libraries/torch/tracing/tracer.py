@@ -9,6 +9,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
+from conformance.libraries.torch.switches import is_autocast_to
 from conformance.libraries.torch.tracing import constants
 from conformance.libraries.torch.tracing.dispatch import Dispatch, tensors_in
 from conformance.libraries.torch.tracing.gradients import HOOK
@@ -17,6 +18,7 @@ from conformance.libraries.torch.tracing.tensors import Constant, Tensor, has_me
 from conformance.libraries.torch.tracing.unordered import Orders, sort_outputs
 from conformance.program.arrays.node import Node, in_order, made_at
 from conformance.tracing.containers import leaves, mapped
+from conformance.tracing.switches import note_precision
 from conformance.tracing.trace import LEAVES, Trace, Untraceable, callers_line, outputs_of
 
 _EXPORTS = ("numpy", "__array__", "data_ptr", "__dlpack__")
@@ -50,6 +52,8 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
         if name == "item":
             return self._dispatch.floats.followed(partial(function, *args, **kwargs))
         result = function(*args, **kwargs)
+        if isinstance(result, torch.Tensor) and is_autocast_to(result):
+            note_precision(str(result.dtype).removeprefix("torch."), is_autocast=True)
         if name in ("tensor", "as_tensor", "asarray", "new_tensor"):
             self._note_literal(args[1:] if name == "new_tensor" else args, result)
         # Only now does a result have its place in autograd's graph, which a custom function may name as its argument.
