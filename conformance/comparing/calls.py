@@ -37,9 +37,9 @@ class Setting:
         return {self.example.first_held + at for at in self.kernel.facts.pairings[self.number].unpaired}
 
     def traced(self, variant: Variant, earlier: TracedReference | None = None) -> TracedReference:
-        if earlier and not earlier.trace.depends_on_values:
-            return earlier
         call = self.example.call(variant.changed)
+        if earlier and earlier.holds_for(call):
+            return earlier
         return TracedReference(self.function, self.example, call, self.options, self.answers_in)
 
 

@@ -65,8 +65,10 @@ class Nearby:
         reply = caller.reply(planned)
         if any(fault.kind in ("crash", "hang") for fault in reply.faults.values()):
             self._replies.append(reply)
-        is_watched = reference is self._reference and not model.is_wide
-        exact = run_in(model.real, model.program, reference.inputs(caller.call), self.movement if is_watched else None)
+        movement, first = None if model.is_wide else self.movement, self._reference
+        if movement and reference is not first:  # it knows the nodes of the first graph
+            run_in(first.model.real, first.model.program, first.inputs(caller.call), movement)
+        exact = run_in(model.real, model.program, reference.inputs(caller.call), movement if reference is first else None)
         return {
             at: (answer.got, np.ravel(exact.values[at]), None if (rest := exact.excess[at]) is None else np.ravel(rest))
             for answer in reply.answers

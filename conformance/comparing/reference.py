@@ -18,7 +18,7 @@ from conformance.errors import UsageError
 from conformance.formats import Array, Format, format_of
 from conformance.inputs.harder import Cotangents, cotangent
 from conformance.judge.limits import INDEPENDENT_RUNS
-from conformance.libraries.caller import LEFT_IN, Function, FunctionCall
+from conformance.libraries.caller import LEFT_IN, Function, FunctionCall, same_bits
 from conformance.program.arrays.moving import full
 from conformance.program.arrays.node import Node, cast, in_order, placeholder, stop_gradient
 from conformance.program.arrays.reverse import pull_back
@@ -96,6 +96,8 @@ class TracedReference:
         if example.outputs:
             keep_only(self.trace, example.outputs, [leaf.name for leaf in call.leaves])
         _require_traced(self.trace)
+        guarded = set(in_order([guard.node for guard in self.trace.guards]))
+        self._guarded = {at: call.values[at] for at, x in enumerate(self._inputs) if x in guarded}
         self.precision = _coarsest(options.precision, *switches.of_products)
         self.asked_for = _coarsest(options.precision, *switches.of_products, *switches.of_autocast)
         if as_written:
@@ -142,6 +144,11 @@ class TracedReference:
         gradients = pull_back([(outputs[at], seed) for at, seed in self._seeds.items()], wrt)
         values = [outputs[each.position] for each in self.quantities if each.check == Check.FORWARD]
         return values + [gradient or full(x.shape, 0, x.fmt) for x, gradient in zip(wrt, gradients, strict=True)]
+
+    def holds_for(self, call: FunctionCall) -> bool:
+        """Whether the graph is the same there, since the values that went to Python are."""
+        is_same = all(same_bits(values, call.values[at]) for at, values in self._guarded.items())
+        return is_same and not self.trace.has_dynamic_shapes
 
     def reads(self, leaf: int) -> bool:
         return self._inputs[leaf] in self.model.program.readings

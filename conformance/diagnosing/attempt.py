@@ -72,14 +72,14 @@ class Attempt:
     def _traced(self) -> TracedReference:
         """If only rounding makes the function leave the example's path, the truth stays on that path."""
         subject, first, options = self.subject, self.subject.first, self.subject.options
-        if first and not first.trace.depends_on_values:
+        call = subject.example.call(self.variant.changed)
+        if first and first.holds_for(call):
             return first
 
         def is_on_the_first_path() -> bool:
             return first is not None and hold_exactly(first.trace.guards, first.inputs(self._call_of(first)))
 
         try:
-            call = subject.example.call(self.variant.changed)
             reference = TracedReference(subject.function, subject.example, call, options, as_written=True)
             if reference.trace.unseen_number:
                 raise reference.trace.unseen_number

@@ -70,14 +70,13 @@ class Trace:
     written: list[int] = field(default_factory=list)
     # Outputs that may come in any one order, and are sorted by the first of them. See `tracing.torch.unordered`.
     unordered: Unordered = field(default_factory=dict)
-    depends_on_values: bool = False  # it has to be made anew for other inputs
+    has_dynamic_shapes: bool = False  # they depend on values in a way that no guard shows
     # Python computed one number from the floats that it took out. Rounding that happened before is then in the truth.
     unseen_number: Untraceable | None = None
 
     def guard(self, node: Node, value: Array) -> None:
         if node.is_variable:
             self.guards.append(Guard(node, np.array(value), current_source()))
-            self.depends_on_values = True
 
 
 @cache

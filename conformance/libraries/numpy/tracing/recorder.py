@@ -244,7 +244,7 @@ def _factorised(
         node = as_operand(given)
         return cast(node, promoted(node, cast(0, fmt))) if isinstance(node, Node) and node.ndim else node
 
-    trace.depends_on_values = True  # the shapes and dtypes of its results may
+    trace.has_dynamic_shapes = True  # the shapes and dtypes of its results may
     named = {key: operand(given) for key, given in kwargs.items() if key not in factorisations.NOT_MATHS}
     return _attempt(factorisations.RULES[name], theirs, *map(operand, args), **named) or ()
 
@@ -354,7 +354,7 @@ def _by_numpy(function: Callable[..., Any], output: int, out: Node, args: Any, k
     operands, value = _on_arrays(function, args, kwargs, _in_float64)
     floats = (leaf for _, leaf in leaves((args, kwargs)) if issubclass(type(leaf), float | np.floating))
     trace.settings += [number(float(leaf), FORMATS["float64"]) for leaf in floats]
-    trace.depends_on_values = True  # its shape may
+    trace.has_dynamic_shapes = True  # its shape may
     is_elementwise = isinstance(function, np.ufunc | np.vectorize) and not function.signature
     return by_the_library(operands, out.shape, out.fmt, partial(value, output), is_elementwise=is_elementwise)
 

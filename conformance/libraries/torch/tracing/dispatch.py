@@ -197,7 +197,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         if operator.namespace != "aten" and (found := self._from_inside(operator, args, kwargs, results)):
             return found
         if torch.Tag.dynamic_output_shape in operator.tags:
-            self.trace.depends_on_values = True
+            self.trace.has_dynamic_shapes = True
         self._note_floats((args, kwargs))
         return fallback(operator, args, kwargs, results, self.read)
 
