@@ -53,7 +53,6 @@ def scaled_int8_mm(dtype):
         return scaled_int8_mm_cuda(a, b, row_scales, column_scales)
 
     def reference(a, b, row_scales, column_scales):
-        # Not `torch._int_mm`, which gives wrong sums on some CPUs when oneDNN is held to AVX2.
         return (a.int() @ b.int()) * column_scales * row_scales
 
     a, b = (torch.randint(-128, 128, shape, dtype=torch.int8) for shape in [(24, 72), (72, 40)])

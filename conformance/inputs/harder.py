@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
@@ -229,11 +229,14 @@ def _turned(x: Array, fmt: Format, draws: Draws) -> Array:
     return np.asarray(x * (1 + 1j * draws.uniform(-1, 1, x.size).reshape(x.shape))).astype(x.dtype)
 
 
+def _each_in_the_tail(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
+    """Where a function such as `softplus` is tiny, but has not yet underflowed."""
+    return (replace(_shifted([array], -16, seed), since=4) for array in arrays)
+
+
 def _further_shifts(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
     """Into the tails of functions such as `sigmoid`, and all arrays by the same amount."""
-    shifts = [
-        ([x], mean) for x in arrays for mean in ((-16,) if format_of(x.values.dtype).narrow else (6, -6, 16, -16))
-    ]
+    shifts = [([x], mean) for x in arrays if not format_of(x.values.dtype).narrow for mean in (6, -6, 16)]
     shifts += [(list(arrays), min(map(_large_mean, arrays)))] if len(arrays) > 1 else []
     return (_shifted(chosen, mean, seed) for chosen, mean in shifts)
 
@@ -249,6 +252,7 @@ _FOR_BOTH: tuple[Generator, ...] = (
     _together("positive arrays centred", _both_signs, is_hard=True),
     _together("1% of outliers", _outliers, is_hard=True, spreads=True),
     _each_large,
+    _each_in_the_tail,
     _all_zero,
 )
 FOR_COMPARE: tuple[Generator, ...] = (
