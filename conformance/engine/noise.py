@@ -83,10 +83,9 @@ class Noise(Rounding):
     def _as_an_operand(self, value: Array, fmt: Format, key: Key) -> Array:
         precision, size = self.sites.precision, np.abs(value)
         step = precision.operand_step * size.max(initial=0, where=np.isfinite(size))
-        # A cut moves a subnormal as far as it moves the least normal value.
-        return self.added(
-            value, np.where(size, np.fmax(precision.operand_unit * np.fmax(size, fmt.tiny), step), 0), key
-        )
+        # A cut is a rounding and a drift toward zero. It moves a subnormal as far as it moves the least normal value.
+        unit = precision.operand_unit / (2 if precision.truncates else 1)
+        return self.added(value, np.where(size, np.fmax(unit * np.fmax(size, fmt.tiny), step), 0), key)
 
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
         if self.sites.precision.narrows_operands and node.operation.is_product and node.rounds:

@@ -88,6 +88,8 @@ class RoundedOnce(Noise):
     """Inputs and the factors of products are really rounded, and all other uses of a value see the same one."""
 
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
+        if node.operation.is_product and self.sites.precision.narrows_operands:
+            return super().read(node, position, value, place)
         if node.operation.is_product and (grain := self.sites.grain_of_reading(node, position)):
             key = self._key(node, position, Place())
             return self.rounded(_on_a_grid(value, grain, key), 0.0, key, grain)

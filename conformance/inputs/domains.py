@@ -40,8 +40,8 @@ def _log_normalised(x: Array) -> Array:
 
 
 def _of_rows(x: Array, fmt: Format) -> float:
-    """A row has a total of 1 to within a few roundings."""
-    return x.size // x.shape[-1] * min(fmt.precision, 16) if x.ndim and x.shape[-1] > 1 else 0
+    """A row has a total of 1 to within a few roundings, which in 16 bits is no rare chance."""
+    return x.size // x.shape[-1] * (min(fmt.precision, 16) - 6) if x.ndim and x.shape[-1] > 1 else 0
 
 
 def _of_an_order(x: Array, fmt: Format) -> float:
