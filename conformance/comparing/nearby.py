@@ -68,7 +68,9 @@ class Nearby:
         movement, first = None if model.is_wide else self.movement, self._reference
         if movement and reference is not first:  # it knows the nodes of the first graph
             run_in(first.model.real, first.model.program, first.inputs(caller.call), movement)
-        exact = run_in(model.real, model.program, reference.inputs(caller.call), movement if reference is first else None)
+        exact = run_in(
+            model.real, model.program, reference.inputs(caller.call), movement if reference is first else None
+        )
         return {
             at: (answer.got, np.ravel(exact.values[at]), None if (rest := exact.excess[at]) is None else np.ravel(rest))
             for answer in reply.answers

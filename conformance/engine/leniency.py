@@ -9,28 +9,25 @@ from conformance.engine.allowance import Allowance
 from conformance.engine.fills import fill_threshold
 from conformance.engine.scores import Score, score
 from conformance.formats import Array
-from conformance.judge.limits import AS_IF_QUIET, LOUDEST, QUIET, RANDOM_ROUNDINGS, least_error
+from conformance.judge.limits import AS_IF_QUIET, JUMPS, LOUDEST, QUIET, RANDOM_ROUNDINGS, least_error
 
 
-def _root_mean_square(values: Array) -> float:
-    """It does not overflow."""
-    peak = float(values.max(initial=0))
-    return peak * float(np.sqrt(np.mean(np.square(values / peak)))) if peak else 0.0
+def _without_the_loudest(values: Array) -> float:
+    """Their root mean square, unless a few make most of it. It does not overflow."""
+    if not (peak := float(values.max(initial=0))):
+        return 0.0
+    return min(peak * float(np.sqrt(np.mean(np.square(values / peak)))), LOUDEST * float(np.median(values)))
 
 
 def _typical(truth: Allowance) -> tuple[float, float]:
-    """The deviation and the size of a typical element that the noise moved. A mask's fill is not typical."""
+    """The deviation and the size of a typical element that the noise moved. Fills and jumps are not typical."""
     part = slice(None, None, truth.value.size // 2**16 * 2 + 1)
     with np.errstate(all="ignore"):
         sizes = np.abs(truth.value[part])
         deviations = truth.margins(part, sizes)[1]
         counted = np.isfinite(deviations) & (deviations > 2 * least_error(truth.fmt)) & (sizes < fill_threshold(truth))
-    if not counted.any():
-        return 0.0, 0.0
-    deviation, size = (
-        min(_root_mean_square(each[counted]), LOUDEST * float(np.median(each[counted]))) for each in (deviations, sizes)
-    )
-    return deviation, size
+    size = _without_the_loudest(sizes[counted])
+    return _without_the_loudest(deviations[counted & (deviations < JUMPS * size)]), size
 
 
 def typical_deviation(truth: Allowance) -> float:

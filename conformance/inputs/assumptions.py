@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from conformance.formats import Array, format_of
-from conformance.inputs.domains import Domain, domains_of
+from conformance.inputs.domains import ShownDomain, domains_of
 from conformance.inputs.harder import Cotangents, Variant, Varied, inner_bounds
 
 
@@ -18,7 +18,7 @@ class ShownDomains:
             for array in arrays
         }
 
-    def _broken(self, position: int, values: Array) -> list[Domain]:
+    def _broken(self, position: int, values: Array) -> list[ShownDomain]:
         fmt = format_of(values.dtype)
         with np.errstate(all="ignore"):
             return [each for each in self._domains.get(position, ()) if not each.holds(fmt.widen(values), fmt)]

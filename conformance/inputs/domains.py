@@ -14,7 +14,7 @@ _BITS_OF_EVIDENCE = 8
 
 
 @dataclass(frozen=True)
-class Domain:
+class ShownDomain:
     words: str  # they follow the array's name
     holds: Callable[[Array, Format], bool]
     restore: Callable[[Array, Array], Array]  # from changed values and the example's, to near ones that have it
@@ -53,26 +53,26 @@ def _of_matrices(x: Array, fmt: Format) -> float:
 
 
 _DOMAINS = (
-    Domain("is negative", lambda x, fmt: bool((x <= 0).all()), lambda x, _: -np.abs(x),
+    ShownDomain("is negative", lambda x, fmt: bool((x <= 0).all()), lambda x, _: -np.abs(x),
            lambda x, fmt: np.count_nonzero(x)),
-    Domain("has rows of unit norm", lambda x, fmt: _is_one(_norms(x), fmt),
+    ShownDomain("has rows of unit norm", lambda x, fmt: _is_one(_norms(x), fmt),
            lambda x, example: _over(x, _norms(x), example), _of_rows),
-    Domain("has rows that add up to 1", lambda x, fmt: bool((x >= 0).all()) and _is_one(x.sum(-1), fmt),
+    ShownDomain("has rows that add up to 1", lambda x, fmt: bool((x >= 0).all()) and _is_one(x.sum(-1), fmt),
            lambda x, example: _over(np.abs(x), np.abs(x).sum(-1, keepdims=True), example), _of_rows),
-    Domain("has logarithms of probabilities", lambda x, fmt: _is_one(np.exp(x).sum(-1) ** 0.25, fmt),
+    ShownDomain("has logarithms of probabilities", lambda x, fmt: _is_one(np.exp(x).sum(-1) ** 0.25, fmt),
            lambda x, _: _log_normalised(x), _of_rows),
-    Domain("is sorted", lambda x, fmt: bool((np.diff(x) >= 0).all()), lambda x, _: np.sort(x), _of_an_order),
-    Domain("is sorted downward", lambda x, fmt: bool((np.diff(x) <= 0).all()), lambda x, _: -np.sort(-x), _of_an_order),
-    Domain("is symmetric", lambda x, fmt: bool((x == x.mT).all()), lambda x, _: (x + x.mT) / 2, _of_matrices),
-    Domain("is lower triangular", lambda x, fmt: not np.triu(x, 1).any(), lambda x, _: np.tril(x), _of_matrices),
-    Domain("is upper triangular", lambda x, fmt: not np.tril(x, -1).any(), lambda x, _: np.triu(x), _of_matrices),
+    ShownDomain("is sorted", lambda x, fmt: bool((np.diff(x) >= 0).all()), lambda x, _: np.sort(x), _of_an_order),
+    ShownDomain("is sorted downward", lambda x, fmt: bool((np.diff(x) <= 0).all()), lambda x, _: -np.sort(-x), _of_an_order),
+    ShownDomain("is symmetric", lambda x, fmt: bool((x == x.mT).all()), lambda x, _: (x + x.mT) / 2, _of_matrices),
+    ShownDomain("is lower triangular", lambda x, fmt: not np.triu(x, 1).any(), lambda x, _: np.tril(x), _of_matrices),
+    ShownDomain("is upper triangular", lambda x, fmt: not np.tril(x, -1).any(), lambda x, _: np.triu(x), _of_matrices),
     # Large values are whole only because the dtype has no more digits.
-    Domain("has whole numbers", lambda x, fmt: bool((x == np.rint(x)).all()), lambda x, _: np.rint(x),
+    ShownDomain("has whole numbers", lambda x, fmt: bool((x == np.rint(x)).all()), lambda x, _: np.rint(x),
            lambda x, fmt: np.count_nonzero((x != 0) & (np.abs(x) < 0.25 / fmt.eps))),
 )  # fmt: skip
 
 
-def domains_of(x: Array, fmt: Format) -> tuple[Domain, ...]:
+def domains_of(x: Array, fmt: Format) -> tuple[ShownDomain, ...]:
     """Of widened values. An array with one value beside zero shows none: that is how weights and masks begin."""
     others = x[x != 0]
     if fmt.kind != "float" or (others == others[:1]).all():

@@ -105,6 +105,8 @@ QUIET, AS_IF_QUIET = 1 / 4, 2
 QUIET_MAY_REPEAT = 1 / 4
 # A few loud elements raise the typical deviation to no more than this many times the median.
 LOUDEST = 30
+# A deviation of this share of the typical size is no rounding, but a jump, as from another order.
+JUMPS = 1 / 4
 
 # A wrong formula, or rounding
 

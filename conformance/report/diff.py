@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from conformance.catalog.tables import load_catalog
 from conformance.inputs.elementwise import QUICK_SHARE
 from conformance.judge.baselines.entries import CAP_OVER_WORST, entry_for, in_budgets
-from conformance.judge.baselines.regression import BY_SIZE, Leniency, Regression, regression
+from conformance.judge.baselines.regression import BY_SIZE, Regression, Slack, regression
 from conformance.judge.limits import SLACK
 from conformance.report import compared, ordinary, overview
 from conformance.report.findings import beyond_measure, extent, gist, gravity, region_text, standing
@@ -119,9 +119,9 @@ def compare_results(
     """
     if not (_judged(old) and _judged(new)):
         return _support_change(old, new)
-    leniency = Leniency(loose, QUICK_SHARE if thinned else 1)
+    leniency = Slack(loose, QUICK_SHARE if thinned else 1)
     if new.compared:  # As in the gate, only a kernel that was over its limits gets any slack.
-        leniency = Leniency(loose and not was_sound, compared=True)
+        leniency = Slack(loose and not was_sound, compared=True)
     worse, better = (list(_regressions(*pair, leniency)) for pair in ((old, new), (new, old)))
     if new.compared:  # A fault is not gone just because its inputs were not made.
         tried = tuple(new.compared.inputs)
@@ -199,7 +199,7 @@ def _support_change(old: Result, new: Result) -> Change | None:
 _GAINS = {"new": "gone", "spread": "gone in part", "severity": "milder", "error": "smaller", "share": "rarer"}
 
 
-def _regressions(old: Result, new: Result, leniency: Leniency) -> Iterator[tuple[Finding, str, str]]:
+def _regressions(old: Result, new: Result, leniency: Slack) -> Iterator[tuple[Finding, str, str]]:
     """Each finding of `new` that is worse than `old`, how it is, and that in words."""
     # Results say more than a baseline does, so each cell gets an entry of its own.
     known = {

@@ -142,7 +142,9 @@ def test_a_softplus_that_loses_its_tail_fails():
     args = normal((16, 40), requires_grad=False)
     stable = conformance.compare(lambda x: x.clamp(min=0) + (-x.abs()).exp().log1p(), functional.softplus, args)
     assert not faults(stable)
-    found = faults(conformance.compare(lambda x: torch.where(x > 20, x, (1 + x.exp()).log()), functional.softplus, args))
+    found = faults(
+        conformance.compare(lambda x: torch.where(x > 20, x, (1 + x.exp()).log()), functional.softplus, args)
+    )
     assert "with a mean of -16 deviations" in found[0].region
 
 
@@ -152,5 +154,7 @@ def test_a_reference_is_traced_once_if_only_its_integers_go_to_python(monkeypatc
     traces, trace = [], caller.TorchLibrary.trace
     monkeypatch.setattr(caller.TorchLibrary, "trace", lambda *given: traces.append(1) or trace(*given))
     args = (*normal((8, 30), dtype=torch.bfloat16, requires_grad=False), torch.tensor(5))
-    assert not faults(conformance.compare(lambda x, n: x[:n].exp(), lambda x, n: x[: int(n)].exp(), args, ranges={0: (-5, 5)}))
+    assert not faults(
+        conformance.compare(lambda x, n: x[:n].exp(), lambda x, n: x[: int(n)].exp(), args, ranges={0: (-5, 5)})
+    )
     assert len(traces) == 1

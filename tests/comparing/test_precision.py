@@ -36,7 +36,9 @@ def with_operands(name, factor=1):
     return lambda a, b: factor * (OPERANDS[name](a) @ OPERANDS[name](b))
 
 
-@pytest.mark.parametrize(("name", "factor"), [("tf32", 1.01), ("bfloat16", 1.03), ("int8", 1.1), ("float8_e4m3fn", 1.3)])
+@pytest.mark.parametrize(
+    ("name", "factor"), [("tf32", 1.01), ("bfloat16", 1.03), ("int8", 1.1), ("float8_e4m3fn", 1.3)]
+)
 def test_a_precision_allows_its_rounding_and_no_wrong_formula(name, factor):
     assert faults(conformance.compare(with_operands(name), product, ARGS, vary=()))
     conformance.assert_matches(with_operands(name), product, ARGS, precision=name)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from conformance.inputs.harder import EXAMPLE
 from conformance.judge import shares
 from conformance.judge.baselines.entries import CAP_OVER_WORST, BaselineEntry
-from conformance.judge.baselines.regression import BY_SIZE, Leniency, regression
+from conformance.judge.baselines.regression import BY_SIZE, Slack, regression
 from conformance.results import Finding
 
 # Where a result cancels, its worst error on one kind of input varies some fiftyfold between seeds.
@@ -33,7 +33,7 @@ def needs_these_harder_inputs(finding: Finding, entries: Sequence[BaselineEntry]
         return False
     strays = 0
     for cell, worst in finding.cells.items():
-        if not regression(replace(finding, cells={cell: worst}), entries, Leniency(moved=True, compared=True)):
+        if not regression(replace(finding, cells={cell: worst}), entries, Slack(moved=True, compared=True)):
             continue
         if _AN_EXAMPLE.fullmatch(cell) or _has_spread(finding, cell, known):
             return False

@@ -12,7 +12,7 @@ from conformance.judge.baselines import chance, coverage, scopes
 from conformance.judge.baselines.baseline import Baseline, Recording
 from conformance.judge.baselines.entries import BaselineEntry, in_budgets, notes
 from conformance.judge.baselines.file import load_baseline
-from conformance.judge.baselines.regression import Leniency, Regression, regression
+from conformance.judge.baselines.regression import Regression, Slack, regression
 from conformance.judge.known.causes import KnownFaults
 from conformance.judge.known.file import known_faults
 from conformance.judge.limits import SLACK
@@ -38,12 +38,12 @@ def _in_words(worse: Regression, finding: Finding, entries: Sequence[BaselineEnt
     }[worse.how]
 
 
-def _why_known(finding: Finding, entries: Sequence[BaselineEntry], leniency: Leniency) -> str:
+def _why_known(finding: Finding, entries: Sequence[BaselineEntry], leniency: Slack) -> str:
     """Empty if an entry plainly covers it."""
     if regression(finding, entries, leniency):
         return "in the place of a graver fault of the baseline's, which is gone"
     spared = (
-        regression(finding, entries, Leniency(thinning=leniency.thinning, compared=leniency.compared))
+        regression(finding, entries, Slack(thinning=leniency.thinning, compared=leniency.compared))
         if leniency.moved
         else None
     )
@@ -54,7 +54,7 @@ def _needs_this_seed(finding: Finding, entries: Sequence[BaselineEntry]) -> bool
     """Whether the points that every seed has are covered, so that nothing got worse: a known fault reaches further."""
     fixed = {cell: worst for cell, worst in (finding.cells | finding.seed_cells).items() if worst}
     at_any_seed = replace(finding, cells=fixed, severity="wrong" if finding.plainly_wrong else "minor")
-    return bool(finding.seed_cells) and not (fixed and regression(at_any_seed, entries, Leniency(moved=True)))
+    return bool(finding.seed_cells) and not (fixed and regression(at_any_seed, entries, Slack(moved=True)))
 
 
 def _may_be_a_known_fault(finding: Finding, entries: Sequence[BaselineEntry]) -> bool:
@@ -113,10 +113,10 @@ class Gate:
         moved = (recorded.seed, recorded.cpu, recorded.cpu_path) != (seed, environment.cpu, info.cpu_path)
         moved |= baseline.is_older(result.backend)
         # A baseline shows which errors lie near its own budgets, and says nothing of others.
-        leniency = Leniency(moved and baseline.is_for(result.backend, profile), QUICK_SHARE if quick else 1)
+        leniency = Slack(moved and baseline.is_for(result.backend, profile), QUICK_SHARE if quick else 1)
         if result.compared:
             # Its limits hold for every seed, so only a kernel that is known to be over them gets any slack.
-            leniency = Leniency(moved and baseline.knows_a_fault_of(result), compared=True)
+            leniency = Slack(moved and baseline.knows_a_fault_of(result), compared=True)
         entries = baseline.applying_to(result)
         result.findings = [finding for finding in result.findings if finding.kind != "not_judged"]
         counted = _counted(result)
@@ -158,7 +158,7 @@ class Gate:
         return (chance.needs_these_harder_inputs if result.compared else _needs_this_seed)(finding, entries)
 
     def _needs_this_scope(
-        self, finding: Finding, entries: Sequence[BaselineEntry], then: Scope, leniency: Leniency
+        self, finding: Finding, entries: Sequence[BaselineEntry], then: Scope, leniency: Slack
     ) -> bool:
         """Whether the fault is known, and nothing got worse at the inputs that both runs try."""
         if not changes_the_points(self.scope) or not _may_be_a_known_fault(finding, entries):

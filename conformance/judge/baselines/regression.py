@@ -12,7 +12,7 @@ from conformance.results import ERROR_CAP, SEVERITIES, TOGETHER, Finding
 
 
 @dataclass(frozen=True)
-class Leniency:
+class Slack:
     """How a run differs from the recorded one."""
 
     moved: bool = False  # another seed or CPU, under the same budgets
@@ -20,7 +20,7 @@ class Leniency:
     compared: bool = False  # the result is one of `compare`
 
 
-SAME = Leniency()
+SAME = Slack()
 # The kinds that say only that errors are too large. Near its limits, `compare` finds one or another by chance.
 BY_SIZE = ("accuracy", *TOGETHER)
 # The values of such a call are judged all the same.
@@ -38,7 +38,7 @@ class Regression:
 def regression(
     finding: Finding,
     entries: Sequence[BaselineEntry],
-    leniency: Leniency = SAME,
+    leniency: Slack = SAME,
     beside: Sequence[Finding] | None = None,
 ) -> Regression | None:
     """How the finding goes beyond what is known, or None if it does not.
