@@ -19,6 +19,7 @@ from conformance.catalog.tables import load_catalog
 from conformance.comparing import options as comparison
 from conformance.comparing.driver import Comparison, gated
 from conformance.comparing.isolated import isolated_kernel, unpacked
+from conformance.comparing.named_sizes import sizes_of
 from conformance.diagnosing.driver import Diagnoser
 from conformance.errors import UsageError
 from conformance.formats import FORMATS, Array, Format, format_of
@@ -35,6 +36,7 @@ from conformance.runner.session import run_cases
 Names = str | Sequence[str]
 File = str | PathLike[str]
 Ends = tuple[float, float]
+Example = Sequence[Any] | Callable[..., Sequence[Any]]
 
 
 def reference(
@@ -225,23 +227,26 @@ def _require_a_pass(run: Run) -> None:
 
 
 def _compare(
-    kernel: Callable[..., Any], reference: Callable[..., Any], args: Sequence[Any],
+    kernel: Callable[..., Any], reference: Callable[..., Any], args: Example,
     kwargs: Mapping[str, Any] | None = None, *, check: Names | None = None, vary: Any = None, seed: int = 0,
     examples: Sequence[Sequence[Any]] = (), ranges: Mapping[Any, tuple[float, float]] | None = None,
     layouts: bool = True, outputs: Any = None, isolate: bool = False, timeout: float | None = None,
     baseline: File | None = None, out: File | None = None, replay: File | None = None, precision: str | None = None,
-    strict: bool = False,
+    strict: bool = False, shapes: bool = True, keywords: bool = True, may_write: Any = (),
 ) -> Run:  # fmt: skip
     if out:
         set_aside(Path(out))
-    subject = comparison.FunctionPair(kernel, reference, [args, *examples], {} if kwargs is None else kwargs)
+    make, sizes = (args, sizes_of(args)) if callable(args) else (None, {})
+    given = [args() if callable(args) else args, *examples]
+    subject = comparison.FunctionPair(kernel, reference, given, {} if kwargs is None else kwargs, "", "", make, sizes)
     options = _example_options(check, vary, seed, ranges, out, replay)
     options = replace(options, layouts=layouts, outputs=_keys(outputs), precision=precision, strict=strict)
+    options = replace(options, shapes=shapes, keywords=keywords, may_write=_keys(may_write) or ())
     gate = Gate(Path(baseline) if baseline else None, strict=strict)
     # Only a kernel in another process can be stopped.
     if isolate or timeout is not None:
         try:
-            packed = live.pack(subject)
+            packed = live.pack(replace(subject, make_example=None))
         except Exception as error:
             raise UsageError(
                 f"the kernel, the reference or the arguments cannot be sent to a worker: {error}"
@@ -287,12 +292,12 @@ def _published(run: Run, out: File | None, stacklevel: int) -> Run:
 
 
 def compare(
-    kernel: Callable[..., Any], reference: Callable[..., Any], args: Sequence[Any],
+    kernel: Callable[..., Any], reference: Callable[..., Any], args: Example,
     kwargs: Mapping[str, Any] | None = None, *, check: Names | None = None, vary: Any = None, seed: int = 0,
     examples: Sequence[Sequence[Any]] = (), ranges: Mapping[Any, tuple[float, float]] | None = None,
     layouts: bool = True, outputs: Any = None, isolate: bool = False, timeout: float | None = None,
     baseline: File | None = None, out: File | None = None, replay: File | None = None, precision: str | None = None,
-    strict: bool = False,
+    strict: bool = False, shapes: bool = True, keywords: bool = True, may_write: Any = (),
 ) -> list[Result]:  # fmt: skip
     """Checks `kernel` against `reference` on the example `args`, and on harder inputs that are made from it.
 
@@ -302,12 +307,12 @@ def compare(
     return _compare(
         kernel, reference, args, kwargs, check=check, vary=vary, seed=seed, examples=examples, ranges=ranges,
         layouts=layouts, outputs=outputs, isolate=isolate, timeout=timeout, baseline=baseline, out=out, replay=replay,
-        precision=precision, strict=strict,
+        precision=precision, strict=strict, shapes=shapes, keywords=keywords, may_write=may_write,
     ).results  # fmt: skip
 
 
 def assert_matches(
-    kernel: Callable[..., Any], reference: Callable[..., Any], args: Sequence[Any],
+    kernel: Callable[..., Any], reference: Callable[..., Any], args: Example,
     kwargs: Mapping[str, Any] | None = None, **options: Any,
 ) -> None:  # fmt: skip
     """Like `compare`, but raises `AssertionError` if a finding fails or if nothing could be compared."""

@@ -59,7 +59,7 @@ SEVERITIES: tuple[Severity, ...] = ("minor", "inaccurate", "wrong")
 KINDS = (
     *("accuracy", "nonfinite", "special", "signed_zero", "branch_cut", "flush", "small_part", "property"),
     *("dtype", "shape", "mutation", "nondeterminism", "exception", "crash", "hang", "no_gradient"),
-    *("bias", "spread", "not_judged"),
+    *("bias", "spread", "not_judged", "memory"),
 )
 # These are found in many points together, each of which passes alone.
 TOGETHER = ("bias", "spread")
@@ -144,6 +144,7 @@ class Finding(Record, kw_only=True):
     least_magnitude: str | None = None  # the least M for which a failing input has all its arguments in [-M, M]
     blames: Literal["", "formula", "rounding"] = ""  # for a comparison: whether its errors repeat on nearby inputs
     assumption: str = ""  # the property of the example that its inputs lack
+    test: str = ""  # for a comparison: Python to paste, which makes the failing call
     since: int = 1  # for a comparison, the first revision that tried any of its calls
     cells: dict[str, tuple[float, float]] = {}  # grid cell -> worst error, worst error over its budget
     # The cells whose worst point depends on the seed -> the same over the other points, or None if they all pass.
@@ -231,6 +232,8 @@ class Compared(Record, kw_only=True, omit_defaults=True):
     random_error: float | None = None  # the rest
     random_resolution: float | None = None  # a random error that would fail
     precision: str = ""  # that it was judged by, if not the reference's dtypes alone
+    tried: list[str] = []  # other sizes and options that passed. The first result has them, for all
+    refused: list[str] = []  # the calls on which the kernel raised, beside whole layouts
     fallbacks: list[str] = []  # the calls whose truth is the library's own float64
     warnings: list[str] = []
     map: ErrorMap | None = None

@@ -18,6 +18,9 @@ from conformance.cli.verdict_command import VerdictCommand, publish
     "--outputs", multiple=True, metavar="NAME,...", help="Judge only these outputs, by position or key. Default: all."
 )
 @click.option("--no-layouts", is_flag=True, help="Try no memory layout but the example's.")
+@click.option("--no-shapes", is_flag=True, help="Try no sizes but the example's.")
+@click.option("--no-keywords", is_flag=True, help="Try no options but the example's.")
+@click.option("--may-write", multiple=True, metavar="NAME,...", help="The kernel may overwrite these arguments.")
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 10**6, min_open=True),

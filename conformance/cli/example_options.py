@@ -75,7 +75,8 @@ def chosen_from(command: str, targets: Sequence[str], given: dict[str, Any]) -> 
         *(str(word) for bounds in given["ranges"] for word in ("--range", *bounds)),
         *(f"--outputs={names}" for names in given.get("outputs", ())),
         *(["--strict"] if given["strict"] else []),
-        *(["--no-layouts"] if given.get("no_layouts") else []),
+        *(f"--no-{name}" for name in ("layouts", "shapes", "keywords") if given.get(f"no_{name}")),
+        *(f"--may-write={names}" for names in given.get("may_write", ())),
     ]
     folder, gate = out_folder(given["out"]), Gate(baseline, strict=given["strict"])
     chosen = CompareOptions(
@@ -83,7 +84,8 @@ def chosen_from(command: str, targets: Sequence[str], given: dict[str, Any]) -> 
         {_key(name): (low, high) for name, low, high in given["ranges"]}, not given.get("no_layouts"), seed, replay,
         folder / "inputs", " ".join(map(saved_inputs.shell_word, again)),
         tuple(map(_key, _names(given["outputs"]))) if given.get("outputs") else None,
-        given["precision"], given["strict"],
+        given["precision"], given["strict"], not given.get("no_shapes"), not given.get("no_keywords"),
+        tuple(map(_key, _names(given.get("may_write", ())))),
     )  # fmt: skip
     require_writable(folder)
     return chosen, gate, folder

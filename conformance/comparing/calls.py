@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from conformance.comparing.example import UserExample
 from conformance.comparing.kernel import Kernel
 from conformance.comparing.options import CompareOptions
@@ -11,8 +13,9 @@ from conformance.comparing.reference import TracedReference
 from conformance.formats import Format
 from conformance.inputs import harder
 from conformance.inputs.assumptions import ShownDomains
-from conformance.inputs.harder import Cotangents, Variant, Varied
-from conformance.libraries.caller import Function
+from conformance.inputs.harder import LAYOUTS, Cotangents, Variant, Varied
+from conformance.libraries.caller import LEFT_IN, Function
+from conformance.libraries.ways import COTANGENTS, FORWARD_ONLY, PLAIN, Way, steps_for
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,9 @@ class Setting:
 
     @cached_property
     def domains(self) -> ShownDomains:
-        return ShownDomains(self.example.varied)
+        return ShownDomains(
+            [self.example.as_varied(at) for at, x in enumerate(self.example.leaves) if x.argument and x.is_float]
+        )
 
     @property
     def unpaired(self) -> set[int]:
@@ -37,8 +42,8 @@ class Setting:
         return {self.example.first_held + at for at in self.kernel.facts.pairings[self.number].unpaired}
 
     def traced(self, variant: Variant, earlier: TracedReference | None = None) -> TracedReference:
-        call = self.example.call(variant.changed)
-        if earlier and earlier.holds_for(call):
+        call = self.example.call(variant.changed, variant.settings)
+        if earlier and (variant.has_nan or earlier.holds_for(call)):
             return earlier
         return TracedReference(self.function, self.example, call, self.options, self.answers_in)
 
@@ -49,15 +54,34 @@ class PlannedCall:
 
     example: int
     variant: Variant
-    layout: str = ""
+    way: Way = PLAIN
+    words: str = ""  # for its way
     is_repeat: bool = False
-    spoils_memory: bool = False
     is_moved: bool = False  # the variant's values are near those of its label
 
     @property
     def is_first(self) -> bool:
         """Of the calls on these inputs."""
-        return not (self.layout or self.is_repeat)
+        return not (self.words or self.is_repeat)
+
+    @property
+    def is_another_mode(self) -> bool:
+        """The reference may mean something else there too."""
+        return self.way.gradients is not None or self.way.is_interrupted
+
+    @property
+    def may_be_refused(self) -> bool:
+        return self.variant.may_be_refused or bool(self.words)
+
+    @property
+    def since(self) -> int:
+        is_new = self.words and not (self.way.layout and self.way.only is None)
+        return max(self.variant.since, 4 if is_new else 1)
+
+    @property
+    def leave_out(self) -> str:
+        """Empty if no option does."""
+        return LAYOUTS if self.way.layout else "" if self.variant.is_example else self.variant.leave_out
 
     @property
     def label(self) -> str:
@@ -65,15 +89,63 @@ class PlannedCall:
         if not (self.example and self.variant.is_example):
             parts.append(self.variant.label)
         if not self.is_first:
-            parts.append(self.layout or "called again")
+            parts.append(self.words or "called again")
         return ", ".join([*parts, "slightly moved"] if self.is_moved else parts)
 
 
-def other_ways(setting: Setting, first: PlannedCall) -> Iterator[PlannedCall]:
+def first_call(setting: Setting, variant: Variant) -> PlannedCall:
+    """At other sizes, a kernel may leave a part of its output unwritten, or write past it."""
+    return PlannedCall(
+        setting.number, variant, FORWARD_ONLY if variant.has_nan else Way(spoils_memory=variant.is_resized)
+    )
+
+
+def other_ways(
+    setting: Setting, reference: TracedReference, first: PlannedCall, configurations: int
+) -> Iterator[PlannedCall]:
     """To call the kernel with the same values."""
-    yield replace(first, is_repeat=True, spoils_memory=True)
-    if setting.options.layouts and setting.example.varied:
-        yield from (replace(first, layout=layout) for layout in setting.example.library.layouts)
+    yield replace(first, way=Way(spoils_memory=True), is_repeat=True)
+    ways = dict(_layouts(setting, reference)) if setting.options.layouts else {}
+    if not (setting.options.is_one_call or setting.options.vary == ()):
+        ways |= dict(_modes(setting, reference))
+        ways |= {f"configuration {at + 1} of the autotuner": Way(configuration=at) for at in range(1, configurations)}
+    yield from (replace(first, way=way, words=words) for words, way in ways.items())
+
+
+def _layouts(setting: Setting, reference: TracedReference) -> Iterator[tuple[str, Way]]:
+    example, vary = setting.example, setting.options.vary
+    yield from ((layout, Way(layout)) for layout in example.library.layouts if example.varied)
+    if vary == ():
+        return
+    arrays = [
+        (at, leaf.name, leaf.values)
+        for at, leaf in enumerate(example.leaves)
+        if leaf.argument and (leaf.is_varied or vary is None)
+    ]
+    arrays += [(COTANGENTS, "the cotangent", x) for x in sorted(reference.cotangents.values(), key=np.size)[-1:]]
+    is_alone = len(arrays) == len(example.varied) == 1
+    for layout in () if is_alone else example.library.layouts:
+        for at, name, values in arrays:
+            if steps_for(layout, squeezed := values.squeeze().shape) != steps_for("", squeezed):
+                yield f"only {name} {layout}", Way(layout, at)
+
+
+def _modes(setting: Setting, reference: TracedReference) -> Iterator[tuple[str, Way]]:
+    example = setting.example
+    if not example.library.has_memory:
+        return
+    # A second call would rightly change what the first one has written.
+    if not (reference.trace.written or any(name.startswith(LEFT_IN) for name in reference.trace.outputs)):
+        yield "with another call before its results are used", Way(is_interrupted=True)
+    wanted = [at for at, leaf in enumerate(example.leaves) if leaf.has_gradient]
+    if wanted:
+        yield "without gradients", FORWARD_ONLY
+    if len(wanted) > 1 and reference.cotangents:
+        first, last = (example.leaves[at].name for at in (wanted[0], wanted[-1]))
+        yield f"with a gradient only for {first}", Way(gradients=frozenset(wanted[:1]))
+        yield f"with a gradient only for {last}", Way(gradients=frozenset(wanted[-1:]))
+        if len(wanted) > 2:
+            yield f"without a gradient for {first}", Way(gradients=frozenset(wanted[1:]))
 
 
 def harder_variants(setting: Setting, reference: TracedReference) -> Iterator[Variant]:

@@ -4,25 +4,30 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from conformance.backends.user_code.identity import identity
 from conformance.comparing import remarks, saved_inputs
 from conformance.comparing.answers import narrower_formats, narrower_outputs
+from conformance.comparing.axes import Axes
 from conformance.comparing.calls import Setting, constant_arrays, harder_variants
 from conformance.comparing.example import UserExample, examples_of, name_of
+from conformance.comparing.inquiry import Inquiry
 from conformance.comparing.isolated import IsolatedKernel
-from conformance.comparing.judging import History
 from conformance.comparing.kernel import Kernel, local_kernel
+from conformance.comparing.keywords import other_options
+from conformance.comparing.named_sizes import NamedSizes
 from conformance.comparing.options import CompareOptions, FunctionPair
+from conformance.comparing.other_values import other_values
 from conformance.comparing.record import ResultDraft
 from conformance.comparing.reference import ComparedQuantity, TracedReference
 from conformance.comparing.room import OUT_OF_MEMORY
 from conformance.comparing.sameness import SAME_CODE
-from conformance.comparing.trial import try_inputs
+from conformance.comparing.sizes import SizeSearch
 from conformance.engine.precision import PRECISIONS, TF32
 from conformance.errors import UsageError
 from conformance.formats import Format, format_of
-from conformance.inputs.harder import THE_EXAMPLE, Variant
+from conformance.inputs.harder import SHAPES, THE_EXAMPLE, VALUES, Variant
 from conformance.judge.baselines.gate import Gate
 from conformance.program.arrays.node import NoValue
 from conformance.results import REVISION, BackendInfo, Check, Result, Run
@@ -99,7 +104,6 @@ class Comparison:
         precision = self._precision_that_passes(kernel, failing) if failing and not kernel.given_up else ""
         for record in failing:
             record.remark(remarks.narrow_part(record))
-            record.remark(remarks.on_layouts(record))
             if precision:
                 record.remark(f'it passes with precision="{precision}" (--precision {precision}), if you accept that')
 
@@ -115,50 +119,44 @@ class Comparison:
             if kernel.facts.is_the_reference:
                 record.compared.warnings.append(f"{SAME_CODE}, so only the library's rounding is judged")
 
-    def _try(self, setting: Setting, reference: TracedReference, variant: Variant, history: History) -> bool:
-        """Says whether there was anything to judge."""
-        records = [self._record(setting.example, quantity, reference) for quantity in reference.quantities]
-        return bool(records) and try_inputs(setting, reference, variant, records, history)
-
     @property
     def _fails(self) -> bool:
         return any(record.fails for record in self._records.values())
 
     def _run_example(self, setting: Setting) -> None:
-        example, saved, history = setting.example, self._replayed, History()
-        variant = Variant.saved(saved.label, saved.is_hard, example.with_saved(saved)) if saved else THE_EXAMPLE
+        example, saved, options = setting.example, self._replayed, setting.options
+        variant = _saved_variant(saved, example) if saved else THE_EXAMPLE
         if setting.kernel.given_up:
             return
         try:
-            first = setting.traced(variant)
+            first = setting.traced(THE_EXAMPLE if variant.has_nan else variant)
             if answers_in := _narrower_answers(setting, first, variant):
-                first = (setting := replace(setting, answers_in=answers_in)).traced(variant)
-            if not self._try(setting, first, variant, history):
-                return
+                first = (setting := replace(setting, answers_in=answers_in)).traced(
+                    THE_EXAMPLE if variant.has_nan else variant
+                )
         except NoValue as error:
             raise UsageError(str(error)) from None
-        for variant in () if saved else harder_variants(setting, first):
-            if setting.kernel.given_up or (setting.options.is_tryout and self._fails):
-                return
-            if variant.breaks and variant.breaks in history.assumptions:
-                continue
-            try:
-                reference = setting.traced(variant, first)
-            except UsageError as error:
-                self._leave_out(example, first, error)
-                continue
-            try:
-                self._try(setting, reference, variant, history)
-            except NoValue as error:
-                self._leave_out(example, first, error)
-        if not setting.number and not saved and not setting.kernel.given_up and setting.options.vary != ():
+        inquiry = Inquiry(setting, first, partial(self._record, example))
+        if not inquiry.begin(variant) or saved or options.vary == ():
+            return
+        for variant in harder_variants(setting, first):
+            inquiry.record(inquiry.examine(variant))
+        if not (inquiry.is_all_wrong or inquiry.is_over):
+            self._try_other_calls(inquiry)
+        if not setting.number and not setting.kernel.given_up:
             varied = [each.position for each in (*example.varied, *constant_arrays(setting, first))]
-            record = self._record(example, first.quantities[0], first)
-            record.compared.warnings += remarks.blind_spots(example, first, varied)
+            inquiry.records[0].compared.warnings += remarks.blind_spots(example, first, varied)
 
-    def _leave_out(self, example: UserExample, reference: TracedReference, error: Exception) -> None:
-        for quantity, node in zip(reference.quantities, reference.model.program.outputs, strict=True):
-            self._record(example, quantity, reference).left_out[str(error).partition("\n")[0]] += node.size
+    def _try_other_calls(self, inquiry: Inquiry) -> None:
+        setting, reference, subject = inquiry.setting, inquiry.reference, self._subject
+        for variant in other_values(setting, reference):
+            inquiry.record(inquiry.examine(variant))
+        for variant in other_options(setting, reference) if setting.options.keywords else ():
+            inquiry.record(inquiry.examine(variant))
+        # Further examples are the user's own choice of sizes.
+        if setting.options.shapes and not setting.number:
+            named = subject.make_example and subject.sizes and NamedSizes(setting, subject.make_example, subject.sizes)
+            SizeSearch(inquiry, named or Axes(setting, reference)).run()
 
     def _record(self, example: UserExample, quantity: ComparedQuantity, reference: TracedReference) -> ResultDraft:
         record = new_record(example, self._name, quantity)
@@ -186,9 +184,16 @@ class Comparison:
         return ""
 
 
+def _saved_variant(saved: saved_inputs.SavedInputs, example: UserExample) -> Variant:
+    leave_out = SHAPES if saved.is_resized else VALUES
+    return Variant.saved(
+        saved.label, saved.is_hard, example.with_saved(saved), settings=saved.settings, leave_out=leave_out
+    )
+
+
 def _narrower_answers(setting: Setting, reference: TracedReference, variant: Variant) -> dict[int, Format]:
     """It takes a call to know them, which is made only if there can be any."""
-    call = reference.completed(setting.example.call(variant.changed))
+    call = reference.completed(setting.example.call(variant.changed, variant.settings))
     given = {format_of(leaf.values.dtype) for leaf in call.leaves}
     given |= {reference.precision.works_in} if reference.precision.works_in else set()
     if not any(narrower_formats(output.fmt, given) for output in reference.trace.outputs.values()):

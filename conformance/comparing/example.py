@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from conformance.libraries.caller import Function, FunctionCall, Leaf, Library, 
 from conformance.libraries.choice import library_for
 from conformance.results import Check
 
+Number = bool | int | float
+
 
 def plain_name(text: str) -> str:
     """Fit for a result's key and for a region's label."""
@@ -28,13 +31,25 @@ def name_of(function: Function) -> str:
     return plain_name(getattr(owner or function, "__name__", type(owner or function).__name__))
 
 
-def _argument_names(reference: Function, count: int) -> list[str]:
+def _parameters(function: Function) -> list[inspect.Parameter]:
     try:
-        parameters = inspect.signature(getattr(reference, "forward", reference)).parameters.values()
+        return list(inspect.signature(getattr(function, "forward", function)).parameters.values())
     except (TypeError, ValueError):  # one that is written in C
-        parameters = {}.values()
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+        return []
+
+
+def _argument_names(reference: Function, count: int) -> list[str]:
+    names = [x.name for x in _parameters(reference) if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
     return [names[at] if at < len(names) else f"arg{at}" for at in range(count)]
+
+
+def defaults_of(function: Function) -> dict[str, Number]:
+    """The numbers among those that a keyword can change."""
+    return {x.name: x.default for x in _parameters(function) if x.kind != x.POSITIONAL_ONLY and _is_number(x.default)}
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (bool, int, float)
 
 
 class UserExample:
@@ -55,6 +70,8 @@ class UserExample:
             self._leaf(self.names[at], self._name(self._found[at][0][:2]), self._found[at][1]) for at in self._places
         ]
         self.objects = [(self.names[at], x) for at, (_, x) in enumerate(self._found) if at not in self._places]
+        self.settings: dict[str, Number] = {name: x for name, x in self.objects if _is_number(x)}
+        self._kwargs, self.given = kwargs, {*self._positional, *kwargs}
         self.outputs, self.first_held, self.state = options.outputs, len(self.leaves), State()
         self.state = library.state(reference, self.objects, self.call({}))
         for name, array in self.state.arrays:
@@ -69,6 +86,7 @@ class UserExample:
             leaf.name: ends for key, ends in options.ranges.items() for leaf in self._named([key], "ranges")
         }
         self._choose_varied(options.vary)
+        self.may_write = {leaf.name for leaf in self._named(options.may_write, "may_write", only_floats=False)}
 
     def _name(self, path: Sequence[str]) -> str:
         kind, key, *rest = path
@@ -107,7 +125,7 @@ class UserExample:
                     f"the example's {leaf.name} runs from {values.min():g} to {values.max():g}, outside its range"
                 )
 
-    def _named(self, keys: Iterable[int | str], option: str) -> list[Leaf]:
+    def _named(self, keys: Iterable[int | str], option: str, *, only_floats: bool = True) -> list[Leaf]:
         found = []
         for key in keys:
             if isinstance(key, int) and not -len(self._positional) <= key < len(self._positional):
@@ -118,9 +136,10 @@ class UserExample:
             known = {*self.names, *self._positional, *(leaf.argument for leaf in self.leaves)} - {""}
             if name not in known:
                 raise unknown(f"argument in {option}:", name, known)
-            if not (floats := [leaf for leaf in self.leaves if name in (leaf.name, leaf.argument) and leaf.is_float]):
-                raise UsageError(f"{option}: {name} is no float array")
-            found += floats
+            arrays = [x for x in self.leaves if name in (x.name, x.argument) and (x.is_float or not only_floats)]
+            if not arrays:
+                raise UsageError(f"{option}: {name} is no {'float array' if only_floats else 'array'}")
+            found += arrays
         return found
 
     def place_of(self, leaf: int) -> int:
@@ -133,16 +152,36 @@ class UserExample:
 
     def as_varied(self, at: int) -> Varied:
         leaf = self.leaves[at]
-        return Varied(at, leaf.name, leaf.values, self._bounds.get(leaf.name))
+        return Varied(at, leaf.name, leaf.values, self.bounds(at))
 
-    def call(self, changed: Mapping[int, Array]) -> FunctionCall:
-        values = [changed.get(at, leaf.values) for at, leaf in enumerate(self.leaves)]
-        return FunctionCall(self.leaves, values, self._arguments, self.state, self._positional)
+    def bounds(self, at: int) -> tuple[float, float] | None:
+        return self._bounds.get(self.leaves[at].name)
+
+    def call(self, changed: Mapping[int, Array], settings: Mapping[str, Number] | None = None) -> FunctionCall:
+        values, settings = [changed.get(at, leaf.values) for at, leaf in enumerate(self.leaves)], settings or {}
+        arguments = partial(self._arguments, settings)
+        return FunctionCall(self.leaves, values, arguments, self.state, self._positional, settings=settings)
+
+    def differences(self, args: Sequence[Any]) -> tuple[dict[int, Array], dict[str, Number]] | None:
+        """The arrays and the changed numbers of other arguments, if they are of the example's kind."""
+        found = self.library.flatten((tuple(args), dict(self._kwargs)))[0]
+        if [path for path, _ in found] != [path for path, _ in self._found]:
+            return None
+        arrays, settings = {}, dict[str, Number]()
+        for at, ((_, old), (_, new)) in enumerate(zip(self._found, found, strict=True)):
+            if at in self._places and self.library.is_array(new) and (new.dtype, new.ndim) == (old.dtype, old.ndim):
+                arrays[self._places.index(at)] = self.library.to_numpy(new)
+            elif _is_number(old) and _is_number(new):
+                settings |= {self.names[at]: new} if new != old else {}
+            elif new is not old and (at in self._places or new != old):
+                return None
+        return arrays, settings
 
     def with_saved(self, saved: SavedInputs) -> dict[int, Array]:
         """By leaf. An array that the reference holds may be missing from the file, and then keeps its values."""
-        kept = {at: x for at, x in enumerate(self.leaves) if x.argument or x.name in saved.arrays}
-        if (then := _summary(saved.arrays)) != (now := _summary({x.name: x.values for x in kept.values()})):
+        kept = {x.name: x.values for x in self.leaves if x.argument or x.name in saved.arrays}
+        then, now = (_summary(each) for each in (saved.arrays, kept))
+        if then != now and not (saved.is_resized and _kinds(saved.arrays) == _kinds(kept)):
             raise UsageError(f"the saved inputs are {then}, but the example's are {now}")
         return {at: saved.arrays.get(leaf.name, leaf.values) for at, leaf in enumerate(self.leaves)}
 
@@ -159,10 +198,15 @@ class UserExample:
                 raise UsageError(f"the reference's {leaf.name} {advice}")
             leaf.values = contents[leaf.name]
 
-    def _arguments(self, arrays: Sequence[Any]) -> tuple[Any, Any]:
-        given = dict(zip(self._places, arrays, strict=True))
-        args, kwargs = self._rebuild([given.get(at, value) for at, (_, value) in enumerate(self._found)])
-        return args, kwargs
+    def _arguments(self, settings: Mapping[str, Number], arrays: Sequence[Any]) -> tuple[Any, Any]:
+        given = dict(zip(self._places, arrays, strict=False))
+        new = [given.get(at, settings.get(self.names[at], value)) for at, (_, value) in enumerate(self._found)]
+        args, kwargs = self._rebuild(new)
+        return args, kwargs | {name: value for name, value in settings.items() if name not in self.settings}
+
+
+def _kinds(arrays: Mapping[str, Array]) -> list[tuple[str, str, int]]:
+    return [(name, x.dtype.name, x.ndim) for name, x in arrays.items()]
 
 
 def _summary(arrays: Mapping[str, Array]) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 from conformance.backends.refusals import describe
 from conformance.comparing.example import plain_name
 from conformance.comparing.importing import import_libraries, imported, keep_apart
+from conformance.comparing.named_sizes import sizes_of
 from conformance.comparing.options import FunctionPair
 from conformance.comparing.sameness import SAME_CODE, is_same_code
 from conformance.errors import UsageError, unknown
@@ -60,11 +61,14 @@ class Files:
             raise UsageError(f"{path} needs a function get_inputs() that returns the example's arguments")
         if self.dtype == "float64" and (jax := sys.modules.get("jax")):
             jax.config.update("jax_enable_x64", True)
-        args = self._seeded("get_inputs raised", get_inputs)
-        reference = self._built(module, name, module)
-        example = self._converted(args if isinstance(args, tuple | list) else (args,))
+
+        def make_example(**sizes: int) -> Any:
+            args = self._seeded("get_inputs raised", partial(get_inputs, **sizes))
+            return self._converted(args if isinstance(args, tuple | list) else (args,))
+
+        sizes, example, reference = sizes_of(get_inputs), make_example(), self._built(module, name, module)
         op = plain_name(path.stem if name in _REFERENCE_NAMES else name)
-        subject = FunctionPair(reference, reference, [example], {}, _shown(path, name), op)
+        subject = FunctionPair(reference, reference, [example], {}, _shown(path, name), op, make_example, sizes)
         return subject, partial(self._with_kernel, subject, module)
 
     def _with_kernel(self, subject: FunctionPair, theirs: ModuleType) -> FunctionPair:

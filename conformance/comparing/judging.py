@@ -75,6 +75,8 @@ class History:
     deviations: dict[int, float] = field(default_factory=dict)  # the typical ones, on the example
     peak: float = 0.0  # the largest value on the example
     assumptions: set[str] = field(default_factory=set)
+    wrong: set[int] = field(default_factory=set)  # in the example's first call
+    strays: bool = False  # that call does
 
 
 class Judge(Tests):

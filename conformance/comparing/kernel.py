@@ -7,7 +7,7 @@ from typing import Protocol
 
 from conformance.backends.refusals import describe
 from conformance.comparing.answers import AnswerFault
-from conformance.comparing.example import UserExample, name_of
+from conformance.comparing.example import UserExample, defaults_of, name_of
 from conformance.comparing.options import FunctionPair
 from conformance.comparing.sameness import is_same_code
 from conformance.errors import InterpreterGap
@@ -20,6 +20,7 @@ class KernelFacts:
     name: str
     is_the_reference: bool
     pairings: list[Pairing]  # by example
+    defaults: dict[str, bool | int | float]
 
 
 class Kernel(Protocol):
@@ -41,6 +42,7 @@ class LocalKernel:
             subject.kernel_name or name_of(subject.kernel),
             is_same_code(subject.kernel, subject.reference),
             [example.state.pair(subject.kernel) for example in examples],
+            defaults_of(subject.kernel),
         )
 
     def call(self, example: int, call: FunctionCall) -> Called | AnswerFault:

@@ -47,8 +47,8 @@ class Nearby:
         self.count += 1
         changed = dict(self._variant.changed)
         for x in self._arrays:
-            values = moved(changed.get(x.position, x.values), self._size, (*key, 0, x.position), x.bounds)
-            changed[x.position] = values if self._variant.breaks else setting.domains.restored(x.position, values)
+            values = moved(old := changed.get(x.position, x.values), self._size, (*key, 0, x.position), x.bounds)
+            changed[x.position] = values if self._variant.breaks else setting.domains.restored(x.position, values, old)
         variant = replace(self._variant, changed=changed)
         try:
             reference = setting.traced(variant, self._reference)
@@ -61,7 +61,8 @@ class Nearby:
     def _answers(self, reference: TracedReference, planned: PlannedCall, key: tuple[int, ...]) -> NearbyAnswers:
         caller, model = Caller(self._setting, reference, planned), reference.model
         cotangents = caller.call.cotangents.items()
-        caller.call.cotangents = {at: moved(x, self._size, (*key, 1, at)) for at, x in cotangents}
+        if not caller.call.expands_cotangents:
+            caller.call.cotangents = {at: moved(x, self._size, (*key, 1, at)) for at, x in cotangents}
         reply = caller.reply(planned)
         if any(fault.kind in ("crash", "hang") for fault in reply.faults.values()):
             self._replies.append(reply)

@@ -24,6 +24,9 @@ class FunctionPair:
     kwargs: Mapping[str, Any]
     kernel_name: str = ""  # by default its own, as is the reference's
     reference_name: str = ""
+    # It makes the first example in other sizes, which have these names and defaults.
+    make_example: Callable[..., Sequence[Any]] | None = None
+    sizes: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for role in ("kernel", "reference"):
@@ -51,6 +54,9 @@ class CompareOptions:
     outputs: tuple[int | str, ...] | None = None  # those to judge
     precision: str | None = None
     strict: bool = False  # what a sound kernel might be let off fails too
+    shapes: bool = True
+    keywords: bool = True
+    may_write: tuple[int | str, ...] = ()
 
     # One library call is judged against itself: no inputs are saved, and its own overflow is no excuse.
     is_one_call: bool = False

@@ -34,8 +34,7 @@ class ResultDraft:
     left_out: Counter[str] = field(default_factory=Counter)
     cannot_tell: str = ""  # why a failure on the example itself could not be laid at the kernel's door
     no_pass: str = ""  # why the kernel's agreeing with the truth would prove too little
-    fails_on_an_example: bool = False
-    fails_only_in_layouts: bool = True
+    leave_out: dict[str, None] = field(default_factory=dict)  # as each failing call has it
     zeros: int = 0  # elements on inputs where the whole truth is zero, and the kernel agrees
     # For saying what the errors look like: `Explainer.widths` on the ordinary inputs, unless they are recognised.
     widths: list[list[float]] = field(default_factory=list)
@@ -80,11 +79,15 @@ class ResultDraft:
         known.severity = max(known.severity, finding.severity, key=SEVERITIES.index)
         self.extends(FindingKey.of(finding), label, found)
 
-    def was_found_on(self, call: PlannedCall, key: FindingKey) -> None:
-        finding, variant = self.findings[key], call.variant
-        finding.since = min(finding.since, variant.since) if len(finding.cells) > 1 else variant.since
-        self.fails_on_an_example |= variant.is_example and not key.is_tolerated
-        self.fails_only_in_layouts &= bool(call.layout) or key.is_tolerated
+    def was_found_on(self, call: PlannedCall, key: FindingKey, since: int = 1) -> None:
+        """`since` is the revision that first had the test."""
+        finding, since = self.findings[key], max(since, call.since)
+        finding.since = min(finding.since, since) if len(finding.cells) > 1 else since
+        self.leave_out |= {} if key.is_tolerated else {call.leave_out: None}
+
+    def note(self, key: FindingKey, sentence: str) -> None:
+        finding = self.findings[key]
+        finding.message = f"{finding.message}\n{sentence}".strip()
 
     @property
     def first_failure(self) -> Finding | None:

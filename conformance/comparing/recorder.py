@@ -1,9 +1,8 @@
 """The last stage of a comparison: explains the verdicts for one set of inputs, and adds them to the results."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
-from conformance.comparing.calls import PlannedCall, Setting
+from conformance.comparing.calls import Setting
 from conformance.comparing.causes import cause_in_words, cause_of
 from conformance.comparing.explain import Explainer
 from conformance.comparing.judging import AnswerVerdict
@@ -11,8 +10,8 @@ from conformance.comparing.places import error_map
 from conformance.comparing.record import BLIND, FindingKey, ResultDraft, finite
 from conformance.comparing.reference import TracedReference
 from conformance.comparing.remarks import NOT_WRITTEN
-from conformance.comparing.replay import replay_line
-from conformance.comparing.replies import Caller, KernelAnswer, Reply
+from conformance.comparing.replies import Caller, KernelAnswer
+from conformance.comparing.reply_recorder import ReplyRecorder
 from conformance.engine.allowance import Allowance
 from conformance.engine.leniency import tolerated_rounding
 from conformance.engine.sampler import Sampler
@@ -20,9 +19,7 @@ from conformance.engine.scores import Score, ratios, score
 from conformance.inputs.harder import Cotangents
 from conformance.judge.limits import NOISE_GROWTH
 from conformance.judge.scores import round_up
-from conformance.results import ArrayWitness, Finding
 
-_SHAPES_SHOWN = 6
 _TESTS_REPEATS_SINCE = 4
 _TOO_WIDE = "its allowance is so wide that even an error of 50% might pass"
 _NOT_EVERY_CALL = "only a later call fails, as after a race, or when memory is read before it is written"
@@ -30,48 +27,24 @@ _NOT_EVERY_CALL = "only a later call fails, as after a race, or when memory is r
 
 class Recorder:
     def __init__(
-        self, setting: Setting, reference: TracedReference, caller: Caller, sampler: Sampler,
-        records: Sequence[ResultDraft],
-    ) -> None:  # fmt: skip
+        self, setting: Setting, reference: TracedReference, caller: Caller, sampler: Sampler, findings: ReplyRecorder
+    ) -> None:
         self._setting, self._reference, self._caller = setting, reference, caller
-        self._sampler, self._records = sampler, records
-        self._replay_line = ""
+        self._sampler, self._findings = sampler, findings
 
     @cached_property
     def _explainer(self) -> Explainer:
         return Explainer(self._sampler, self._caller.as_written)
 
-    def add_reply(self, reply: Reply, assumption: str) -> None:
-        """All of it but the values. A kernel may well raise on inputs that break an `assumption`."""
-        call, records = reply.call, self._records
-        for record, truth in zip(records, self._sampler.truths, strict=True) if reply.is_outside_the_domain else ():
-            record.left_out["the reference raises on these inputs too"] += truth.value.size
-        for at in reply.refused:
-            records[at].result.refused = sorted({*records[at].result.refused, call.layout})
-        for at, fault in reply.faults.items():
-            finding = Finding(kind=fault.kind, severity="wrong", message=fault.message)
-            if assumption and fault.kind == "exception":
-                self._excuse(finding, assumption)
-            self._add(records[at], finding, call)
-        for answer in reply.answers if call.variant.is_example and not call.is_moved else ():
-            records[answer.quantity].saw(answer.got.tobytes())
-        if reply.overwritten:
-            message = f"the call wrote into {', '.join(reply.overwritten)}"
-            records[0].add(Finding(kind="mutation", severity="minor", tolerated=True, message=message), call.label)
-        if reply.spoiled:
-            message = f"the call changed {', '.join(reply.spoiled)}, which the reference leaves alone"
-            self._add(records[0], Finding(kind="mutation", severity="wrong", message=message), call)
-
     def add_verdict(self, verdict: AnswerVerdict) -> None:
-        answer, record = verdict.answer, self._records[verdict.answer.quantity]
+        answer, record = verdict.answer, self._findings.records[verdict.answer.quantity]
         record.cannot_tell = record.cannot_tell or verdict.cannot_tell
         if verdict.unsteady:
             record.left_out[verdict.unsteady] += answer.got.size
         elif found := verdict.objection:
             finding = self._explainer.at(answer, found.score, found.index)
             finding.message, finding.blames = found.message, "rounding" if found.is_of_rounding else ""
-            self._excuse(finding, verdict.assumption)
-            self._add(record, finding, answer.call, found.score)
+            self._findings.add(record, finding, answer.call, verdict.assumption, found.score)
             if verdict.counted:
                 record.count(answer.call.label, found.score)
         else:
@@ -80,11 +53,6 @@ class Recorder:
                 self._note_repetition(verdict, record)
             if verdict.kind:
                 self._add_failed_test(verdict, record)
-
-    def _excuse(self, finding: Finding, assumption: str) -> None:
-        if assumption:
-            finding.assumption, finding.tolerated = assumption, not self._setting.options.strict
-            finding.message = f"the kernel assumes that {assumption}, as in the example\n{finding.message}"
 
     def _add_failed_test(self, verdict: AnswerVerdict, record: ResultDraft) -> None:
         answer, options = verdict.answer, self._setting.options
@@ -95,6 +63,7 @@ class Recorder:
         key = FindingKey(verdict.kind, is_tolerated, verdict.assumption or (cause if is_tolerated else ""))
         if record.extends(key, answer.call.label, answer.score):
             record.was_found_on(answer.call, key)
+            record.note(key, self._findings.note)
             return
         finding, has_pattern = self._explainer.finding(answer, verdict.kind)
         finding.tolerated, finding.blames = is_tolerated, cause
@@ -107,10 +76,8 @@ class Recorder:
         else:
             finding.message = f"{cause_in_words(verdict)}\n{finding.message}".strip()
         record.has_pattern |= has_pattern and not is_tolerated
-        self._excuse(finding, verdict.assumption)
-        self._add(record, finding, answer.call, answer.score)
-        if answer.score.repeatable:
-            finding.since = _TESTS_REPEATS_SINCE
+        since = _TESTS_REPEATS_SINCE if answer.score.repeatable else 1
+        self._findings.add(record, finding, answer.call, verdict.assumption, answer.score, since)
 
     def _study(self, answer: KernelAnswer, record: ResultDraft) -> None:
         call = answer.call
@@ -168,18 +135,3 @@ class Recorder:
                 compared.warnings.append(_TOO_WIDE)
             allowed = max(NOISE_GROWTH * found.in_norm(found.variances), tolerated_rounding(truth))
             compared.random_resolution = round_up(allowed) if allowed < 1 else None
-
-    def _add(self, record: ResultDraft, finding: Finding, call: PlannedCall, found: Score | None = None) -> None:
-        setting = self._setting
-        shapes = [list(leaf.values.shape) for leaf in self._caller.call.leaves if leaf.argument]
-        index = finding.array.index if finding.array else []
-        finding.array = ArrayWitness(call.label, shapes[:_SHAPES_SHOWN], setting.options.seed, index)
-        is_saved = not (setting.options.is_one_call or setting.options.is_tryout or finding.tolerated)
-        if is_saved and FindingKey.of(finding) not in record.findings:
-            in_python = "conformance.assert_matches(kernel, reference, args"
-            finding.rerun = self._replay_line = self._replay_line or replay_line(
-                self._caller.call, call.variant, call.example, setting.name, setting.options, in_python
-            )
-        finding.wrt = record.wrt
-        record.add(finding, call.label, found)
-        record.was_found_on(call, FindingKey.of(finding))

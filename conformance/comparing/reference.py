@@ -72,12 +72,13 @@ class TracedReference:
     ) -> None:  # fmt: skip
         """`answers_in` has the narrower dtypes of some outputs. With `as_written`, no precision changes the graph."""
         checks, seed = options.checks, options.seed
-        self._inputs = [
-            placeholder(x.values.shape, format_of(x.values.dtype), differentiated=x.has_gradient) for x in call.leaves
+        self.leaves = [
+            placeholder(x.shape, format_of(x.dtype), differentiated=leaf.has_gradient)
+            for leaf, x in zip(call.leaves, call.values, strict=True)
         ]
         try:
             with noting_switches() as switches:
-                self.trace = example.library.trace(function, call, self._inputs)
+                self.trace = example.library.trace(function, call, self.leaves)
         except UsageError:
             raise
         except MemoryError:
@@ -97,7 +98,8 @@ class TracedReference:
             keep_only(self.trace, example.outputs, [leaf.name for leaf in call.leaves])
         _require_traced(self.trace)
         guarded = set(in_order([guard.node for guard in self.trace.guards]))
-        self._guarded = {at: call.values[at] for at, x in enumerate(self._inputs) if x in guarded}
+        self._settings = call.settings
+        self._guarded = {at: call.values[at] for at, x in enumerate(self.leaves) if x in guarded}
         self.precision = _coarsest(options.precision, *switches.of_products)
         self.asked_for = _coarsest(options.precision, *switches.of_products, *switches.of_autocast)
         if as_written:
@@ -115,7 +117,7 @@ class TracedReference:
         }
         self.quantities = [
             ComparedQuantity(Check.GRAD, leaf.name, at, x.fmt)
-            for at, (leaf, x) in enumerate(zip(call.leaves, self._inputs, strict=True))
+            for at, (leaf, x) in enumerate(zip(call.leaves, self.leaves, strict=True))
             if x.has_gradient and self._seeds
         ]
         if Check.FORWARD in checks or not checks:
@@ -140,7 +142,7 @@ class TracedReference:
 
     def with_outputs(self, outputs: Sequence[Node]) -> list[Node]:
         """The node of each quantity, if the function's outputs were these."""
-        wrt = [self._inputs[each.position] for each in self.quantities if each.check == Check.GRAD]
+        wrt = [self.leaves[each.position] for each in self.quantities if each.check == Check.GRAD]
         gradients = pull_back([(outputs[at], seed) for at, seed in self._seeds.items()], wrt)
         values = [outputs[each.position] for each in self.quantities if each.check == Check.FORWARD]
         return values + [gradient or full(x.shape, 0, x.fmt) for x, gradient in zip(wrt, gradients, strict=True)]
@@ -148,10 +150,15 @@ class TracedReference:
     def holds_for(self, call: FunctionCall) -> bool:
         """Whether the graph is the same there, since the values that went to Python are."""
         is_same = all(same_bits(values, call.values[at]) for at, values in self._guarded.items())
-        return is_same and not self.trace.has_dynamic_shapes
+        is_alike = call.settings == self._settings and [x.shape for x in call.values] == [x.shape for x in self.leaves]
+        return is_same and is_alike and not self.trace.has_dynamic_shapes
 
     def reads(self, leaf: int) -> bool:
-        return self._inputs[leaf] in self.model.program.readings
+        return self.leaves[leaf] in self.model.program.readings
+
+    def uses(self, leaf: int) -> bool:
+        """It reads it, returns it, or takes it into Python."""
+        return self.reads(leaf) or leaf in self._guarded or self.leaves[leaf] in self.results
 
     def fallbacks(self, quantity: ComparedQuantity) -> list[str]:
         output = self.model.program.outputs[self.quantities.index(quantity)]
@@ -181,10 +188,11 @@ class TracedReference:
             returned=self._returned,
             unordered=self.trace.unordered,
             cotangents={at: cotangents.of(x) for at, x in self.cotangents.items()},
+            expands_cotangents=cotangents is Cotangents.EXPANDED,
         )
 
     def inputs(self, call: FunctionCall) -> dict[Node, Array]:
-        given = dict(zip(self._inputs, call.values, strict=True))
+        given = dict(zip(self.leaves, call.values, strict=True))
         return given | {node: call.cotangents[at] for at, node in self._seeds.items()}
 
     def unsteady_guard(self, call: FunctionCall) -> Guard | None:

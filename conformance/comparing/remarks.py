@@ -48,12 +48,6 @@ def narrow_part(record: ResultDraft) -> str:
     return patterns.narrow_part(of_sums, of_operands, format_of(record.result.result_dtype).precision)
 
 
-def on_layouts(record: ResultDraft) -> str:
-    if not record.fails_only_in_layouts:
-        return ""
-    return "only other layouts fail; if arrays always lie as the example's do, pass layouts=False (--no-layouts)"
-
-
 def on_failures(example: UserExample, pairing: Pairing, records: Sequence[ResultDraft]) -> list[str]:
     """Causes that may lie outside the kernel's code."""
     held, found = example.leaves[example.first_held :], []
@@ -61,6 +55,6 @@ def on_failures(example: UserExample, pairing: Pairing, records: Sequence[Result
         found.append(f"the kernel's {held[pairing.differing[0]].name} does not hold the same values as the reference's")
     if unpaired := [held[at].name for at in pairing.unpaired if held[at].has_gradient]:
         found.append(f"the kernel has nothing with the name or the values of {_listed(unpaired)}")
-    if not any(record.fails_on_an_example for record in records):
-        found.append("the example itself passes; if such inputs cannot occur, leave them out with --vary or --range")
+    if "" not in (options := dict.fromkeys(each for record in records for each in record.leave_out)):
+        found.append(f"the example itself passes; if such inputs cannot occur, leave them out {' and '.join(options)}")
     return found

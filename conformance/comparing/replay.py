@@ -12,7 +12,8 @@ def replay_line(
 ) -> str:
     """It saves the inputs. `in_python` begins the call that the line is, unless the options came from a command."""
     arrays = {leaf.name: x for leaf, x in zip(call.leaves, call.values, strict=True)}
-    inputs = saved_inputs.SavedInputs(variant.label, variant.is_hard, example, options.seed, arrays)
+    about = variant.label, variant.is_hard, example, options.seed
+    inputs = saved_inputs.SavedInputs(*about, arrays, variant.is_resized, variant.settings)
     try:
         path = str(options.replay or saved_inputs.save(inputs, name, options.inputs_folder))
     except UsageError as error:

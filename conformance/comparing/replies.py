@@ -3,12 +3,16 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from conformance.comparing.answers import AnswerFault, answer_for
 from conformance.comparing.calls import PlannedCall, Setting
 from conformance.comparing.reference import TracedReference
 from conformance.engine.stopping import Answer
-from conformance.formats import Array
-from conformance.libraries.caller import Called
+from conformance.formats import Array, format_of
+from conformance.judge.limits import LARGE_ERROR
+from conformance.libraries.caller import Called, FunctionCall
+from conformance.libraries.ways import FORWARD_ONLY, PLAIN, Way
 from conformance.results import Check
 
 
@@ -24,59 +28,131 @@ class Reply:
     call: PlannedCall
     answers: list[KernelAnswer] = field(default_factory=list)
     faults: dict[int, AnswerFault] = field(default_factory=dict)  # by quantity
-    refused: list[int] = field(default_factory=list)  # the quantities for which it raised on a layout
-    overwritten: list[str] = field(default_factory=list)  # the arguments that only the kernel writes into
-    spoiled: list[str] = field(default_factory=list)  # as those of `Called`
+    refused: list[int] = field(
+        default_factory=list
+    )  # the quantities for which it raised, on a call that it need not take
+    overwritten: list[str] = field(default_factory=list)  # what only the kernel writes into, and may
+    mutations: list[str] = field(default_factory=list)  # a sentence on each change that it may not make
+    strays: list[str] = field(default_factory=list)  # as `Called` has them, and so is the next
+    configurations: int = 1
     is_outside_the_domain: bool = False  # the reference raises too
+
+
+def _allowing(names: list[str]) -> str:
+    return f"if that is meant, pass may_write={tuple(names)!r} (--may-write {','.join(names)})"
+
+
+def _is_far(a: Array, b: Array) -> bool:
+    a, b = (np.nan_to_num(format_of(x.dtype).widen(x) + 0.0, posinf=0, neginf=0) for x in (a, b))
+    with np.errstate(all="ignore"):
+        return bool(np.linalg.norm(a - b) > LARGE_ERROR * np.linalg.norm(a))
 
 
 class Caller:
     def __init__(self, setting: Setting, reference: TracedReference, first: PlannedCall) -> None:
         self._setting, self._reference = setting, reference
-        self.call = reference.completed(setting.example.call(first.variant.changed), first.variant.cotangents)
+        variant, self._way = first.variant, FORWARD_ONLY if first.variant.has_nan else PLAIN
+        self.call = reference.completed(setting.example.call(variant.changed, variant.settings), variant.cotangents)
         self._first: Reply | None = None
+
+    def _made(self, way: Way) -> FunctionCall:
+        return replace(self.call, way=way, cotangents={} if way == FORWARD_ONLY else self.call.cotangents)
+
+    def _call_the_reference(self, way: Way) -> Called | AnswerFault:
+        setting = self._setting
+        try:
+            return setting.example.library.call(setting.function, self._made(way), setting.function)
+        except Exception:
+            return AnswerFault("exception", "")
+
+    @cached_property
+    def _own_call(self) -> Called | AnswerFault:
+        return (
+            AnswerFault("exception", "") if self._setting.options.is_one_call else self._call_the_reference(self._way)
+        )
+
+    def _values_of(self, called: Called | AnswerFault) -> list[Array | None]:
+        return [answer_for(quantity, called, self._reference)[0] for quantity in self._reference.quantities]
 
     @cached_property
     def _own_values(self) -> list[Array | None]:
-        setting, reference = self._setting, self._reference
-        if setting.options.is_one_call:
-            return [None] * len(reference.quantities)
-        try:
-            called: Called | AnswerFault = setting.example.library.call(setting.function, self.call, setting.function)
-        except Exception:
-            called = AnswerFault("exception", "")
-        return [answer_for(quantity, called, reference)[0] for quantity in reference.quantities]
+        return self._values_of(self._own_call)
 
     def as_written(self) -> list[Array | None]:
         """What the reference itself gives for each quantity, in its own dtypes."""
         return self._own_values
+
+    def has_the_answers_of(self, other: "Caller") -> bool:
+        """Whether the reference gives the same bits for both."""
+        own, theirs = ([None if x is None else x.tobytes() for x in each.as_written()] for each in (self, other))
+        return own == theirs
+
+    def differs_too(self, planned: PlannedCall) -> bool:
+        """Whether the reference gives something else in that way, by more than any rounding."""
+        pairs = zip(self.as_written(), self._values_of(self._call_the_reference(planned.way)), strict=True)
+        return any(
+            usual is not None and (other is None or _is_far(usual, other))
+            for at, (usual, other) in enumerate(pairs)
+            if self._is_asked(at, planned.way)
+        )
+
+    def _is_asked(self, at: int, way: Way) -> bool:
+        quantity = self._reference.quantities[at]
+        return quantity.check == Check.FORWARD or way.gradients is None or quantity.position in way.gradients
 
     def reply(self, planned: PlannedCall) -> Reply:
         """What went wrong in the first call is not the fault of a layout, or of a later call, and is left out."""
         setting, reply, first = self._setting, Reply(planned), self._first
         if setting.kernel.given_up:
             return reply
-        call = replace(self.call, layout=planned.layout, spoils_memory=planned.spoils_memory)
-        called, self._first = setting.kernel.call(setting.number, call), first or reply
+        called, self._first = setting.kernel.call(setting.number, self._made(planned.way)), first or reply
         # A harder input may be one that the op does not take, such as a probability above 1.
         has_raised = isinstance(called, AnswerFault) and called.kind == "exception"
         if has_raised and not planned.variant.is_example and all(own is None for own in self.as_written()):
             reply.is_outside_the_domain = True
             return reply
+        if isinstance(called, Called) and planned.way.gradients:  # an output may depend on none of those
+            called.detached = []
         answered = {answer.quantity for answer in first.answers} if first else range(len(self._reference.quantities))
         for at, quantity in enumerate(self._reference.quantities):
-            got, fault = answer_for(quantity, called, self._reference)
-            if fault and fault.kind == "exception" and planned.layout:
-                reply.refused.append(at)
+            got, fault = (
+                answer_for(quantity, called, self._reference) if self._is_asked(at, planned.way) else (None, None)
+            )
+            if fault and fault.kind == "exception" and planned.may_be_refused:
+                reply.refused += [at] if at in answered else []
             elif fault and not (first and at in first.faults and first.faults[at].kind == fault.kind):
                 reply.faults[at] = fault
             if got is not None and at in answered:
                 reply.answers.append(KernelAnswer(at, got, call=planned))
-        if isinstance(called, Called) and not first:
-            written = {each.name for each in self._reference.quantities if each.check == Check.FORWARD}
-            written |= {call.leaves[at].name for at in call.written}
-            reply.overwritten, reply.spoiled = [name for name in called.changed if name not in written], called.spoiled
+        if isinstance(called, Called):
+            reply.strays, reply.configurations = [] if first and first.strays else called.strays, called.configurations
+            if not first:
+                self._sort_writes(called, reply)
         return reply
+
+    def _sort_writes(self, called: Called, reply: Reply) -> None:
+        """A forward pass must leave what the reference reads, unless it returns that memory."""
+        example, reference = self._setting.example, self._reference
+        written = {each.name for each in reference.quantities if each.check == Check.FORWARD}
+        written |= {self.call.leaves[at].name for at in self.call.written}
+        changed = [name for name in (*called.changed, *called.changed_later) if name not in written]
+        free = example.may_write | {name for _, name in called.aliases}
+        free |= {leaf.name for at, leaf in enumerate(example.leaves) if leaf.name in changed and not reference.uses(at)}
+        lost = [name for name in called.changed if name in changed and name not in free]
+        # With `outputs`, what the reference writes may have been left out.
+        if (lost or called.aliases) and reply.call.variant.is_example and isinstance(own := self._own_call, Called):
+            if lost := [name for name in lost if name not in own.changed]:
+                reply.mutations.append(f"the call overwrote {', '.join(lost)}, which the reference leaves alone")
+                reply.mutations.append(_allowing(lost))
+            theirs = {name for _, name in own.aliases} | {*called.changed, *example.may_write}
+            if shared := sorted({name for _, name in called.aliases} - theirs):
+                reply.mutations.append(
+                    f"an output shares the memory of {', '.join(shared)}, and the reference's is a copy"
+                )
+                reply.mutations.append(_allowing(shared))
+        if called.spoiled:
+            reply.mutations.append(f"the call changed {', '.join(called.spoiled)}, which the reference leaves alone")
+        reply.overwritten = [name for name in changed if name not in lost and name not in example.may_write]
 
     def has_left_unwritten(self, answer: Answer) -> bool:
         """Whether this is an array that the reference writes into, and the kernel has left it as it was."""

@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -17,7 +17,7 @@ from conformance.files import Record, naming, require_format, validate, write_at
 from conformance.formats import Array, format_of
 from conformance.oracle import cache
 
-FORMAT = 1
+FORMAT = 2
 MOST_IN_THE_CACHE = 2**30
 
 
@@ -34,6 +34,9 @@ class _Contents(Record):
     example: int
     seed: int
     arrays: list[_Stored]
+    # Format 1 lacks these.
+    is_resized: bool = False
+    settings: dict[str, bool | int | float] = {}
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,14 @@ class SavedInputs:
     example: int  # from 0
     seed: int  # of the cotangents
     arrays: Mapping[str, Array]
+    is_resized: bool = False
+    settings: Mapping[str, bool | int | float] = field(default_factory=dict)
 
 
 def save(inputs: SavedInputs, stem: str, folder: Path | None) -> Path:
     stored = [_Stored(name, x.dtype.name, list(x.shape)) for name, x in inputs.arrays.items()]
-    contents = msgspec.json.encode(_Contents(FORMAT, inputs.label, inputs.is_hard, inputs.example, inputs.seed, stored))
+    about = inputs.label, inputs.is_hard, inputs.example, inputs.seed
+    contents = msgspec.json.encode(_Contents(FORMAT, *about, stored, inputs.is_resized, dict(inputs.settings)))
     parts = [contents, *(x.tobytes() for x in inputs.arrays.values())]
     digest, file = hashlib.sha256(), io.BytesIO()
     for part in parts:
@@ -95,4 +101,5 @@ def load(path: Path) -> SavedInputs:
             raise
         except Exception:  # a damaged archive raises errors of many kinds
             raise UsageError("not a file of inputs that `compare` saved") from None
-    return SavedInputs(contents.label, contents.is_hard, contents.example, contents.seed, arrays)
+    about = contents.label, contents.is_hard, contents.example, contents.seed
+    return SavedInputs(*about, arrays, contents.is_resized, contents.settings)

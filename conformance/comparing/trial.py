@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from enum import Enum, auto
+from functools import cached_property, partial
 
 import numpy as np
 
-from conformance.comparing.calls import PlannedCall, Setting, other_ways
+from conformance.comparing.calls import PlannedCall, Setting, first_call, other_ways
 from conformance.comparing.formula_or_rounding import FormulaOrRounding
-from conformance.comparing.judging import History, Judge
+from conformance.comparing.judging import AnswerVerdict, History, Judge
 from conformance.comparing.nearby import Nearby
+from conformance.comparing.nonfinite import judge_by_nan
 from conformance.comparing.record import ResultDraft
 from conformance.comparing.recorder import Recorder
 from conformance.comparing.reference import TracedReference
 from conformance.comparing.repeats import worst_of_repeats
-from conformance.comparing.replies import Caller, KernelAnswer, Reply
+from conformance.comparing.replies import Caller, KernelAnswer
+from conformance.comparing.reply_recorder import ReplyRecorder
 from conformance.engine.sampler import Sampler
 from conformance.engine.sums import bound_plain_sums
 from conformance.inputs.harder import Variant
@@ -22,58 +25,102 @@ from conformance.judge.limits import STEADY
 from conformance.results import Check
 
 
-def try_inputs(
-    setting: Setting, reference: TracedReference, variant: Variant, records: Sequence[ResultDraft], history: History
-) -> bool:
-    """`records` has one for each of the reference's quantities. Says whether there was anything to judge."""
-    first = PlannedCall(setting.number, variant)
-    caller = Caller(setting, reference, first)
-    sampler = _truth(setting, reference, caller, is_example=variant.is_example)
-    replies = [caller.reply(first)]
-    answers = list(replies[0].answers)
-    if variant.is_example and answers:
-        answers += _other_answers(setting, caller, sampler, replies)
-    history.failing = {at for at, record in enumerate(records) if record.fails}
-    verdicts = (judge := Judge(sampler, reference, caller, variant, history)).verdicts(answers)
-
-    nearby = FormulaOrRounding(sampler, partial(Nearby, setting, reference, variant, replies))
-    nearby.revise(verdicts)
-    if not setting.options.is_tryout:
-        nearby.name_causes([each for each in verdicts if each.fails and each.answer.quantity not in history.failing])
-
-    recorder = Recorder(setting, reference, caller, sampler, records)
-    for reply in replies:
-        recorder.add_reply(reply, judge.assumption)
-    for verdict in verdicts:
-        recorder.add_verdict(verdict)
-    if any(verdict.assumption for verdict in verdicts) or replies[0].faults:
-        history.assumptions.add(variant.breaks)
-    return bool(answers)
+class Ending(Enum):
+    PASSED = auto()
+    FAILED = auto()  # in a way that the example does not, though that may only be an assumption
+    REFUSED = auto()
+    UNJUDGED = auto()
 
 
-def _truth(setting: Setting, reference: TracedReference, caller: Caller, *, is_example: bool) -> Sampler:
-    sampler = Sampler(reference.model, reference.inputs(caller.call), (setting.options.seed,), is_quick=True)
-    if is_example:
-        bound_plain_sums(sampler)
-        has_nan = any(np.isnan(x).any() for x in caller.call.values)
-        for quantity, truth in zip(reference.quantities, sampler.truths, strict=True):
-            truth.nan_is_meant = quantity.check == Check.FORWARD and (has_nan or reference.fills_with_nan(quantity))
-    return sampler
+class Trial:
+    """It makes its calls and reaches its verdicts at once. Nothing is in the results until it is recorded."""
 
+    def __init__(self, setting: Setting, reference: TracedReference, variant: Variant, history: History) -> None:
+        self._setting, self.reference, self.variant, self._history = setting, reference, variant, history
+        self.caller, self.note = Caller(setting, reference, first := first_call(setting, variant)), ""
+        self._replies = [reply := self.caller.reply(first)]
+        self._verdicts: list[AnswerVerdict] = []
+        self._assumption, self.has_answers = variant.breaks, bool(reply.answers)
+        if variant.has_nan:
+            judge_by_nan(reply, self.caller.as_written(), [node.shape for node in reference.results])
+        answers = list(reply.answers)
+        if variant.is_example and answers:
+            answers += self._other_answers()
+        if answers:
+            judge = Judge(self._sampler, reference, self.caller, variant, history)
+            self._verdicts, self._assumption = judge.verdicts(answers), judge.assumption
+            self._nearby.revise(self._verdicts)
+        if variant.is_example:
+            history.wrong, history.strays = self._wrong, bool(reply.strays)
 
-def _other_answers(setting: Setting, caller: Caller, sampler: Sampler, replies: list[Reply]) -> list[KernelAnswer]:
-    """Those that differ from the first call's. The replies are added to the list."""
-    first = replies[0]
-    same = {answer.quantity: answer.got.tobytes() for answer in first.answers}
+    @cached_property
+    def _sampler(self) -> Sampler:
+        reference, call = self.reference, self.caller.call
+        sampler = Sampler(reference.model, reference.inputs(call), (self._setting.options.seed,), is_quick=True)
+        if self.variant.is_example:
+            bound_plain_sums(sampler)
+            has_nan = any(np.isnan(x).any() for x in call.values)
+            for quantity, truth in zip(reference.quantities, sampler.truths, strict=True):
+                truth.nan_is_meant = quantity.check == Check.FORWARD and (has_nan or reference.fills_with_nan(quantity))
+        return sampler
 
-    def differing(call: PlannedCall) -> list[KernelAnswer]:
-        reply = caller.reply(call)
-        replies.append(replace(reply, answers=[]))
-        return [answer for answer in reply.answers if answer.got.tobytes() != same[answer.quantity]]
+    @cached_property
+    def _nearby(self) -> FormulaOrRounding:
+        nearby = partial(Nearby, self._setting, self.reference, self.variant, self._replies)
+        return FormulaOrRounding(self._sampler, nearby)
 
-    others = [answer for call in other_ways(setting, first.call) for answer in differing(call)]
-    if setting.options.is_one_call or setting.options.is_tryout:
-        return others
-    sampler.extend(STEADY, same)
-    again = replace(first.call, is_repeat=True)
-    return others + worst_of_repeats(lambda: differing(again), lambda: bool(replies[-1].faults), sampler)
+    def _other_answers(self) -> list[KernelAnswer]:
+        """Those that differ from the first call's."""
+        first, options = self._replies[0], self._setting.options
+        same = {answer.quantity: answer.got.tobytes() for answer in first.answers}
+
+        def differing(call: PlannedCall) -> list[KernelAnswer]:
+            reply = self.caller.reply(call)
+            reply.answers = [answer for answer in reply.answers if answer.got.tobytes() != same[answer.quantity]]
+            if call.is_another_mode and (reply.answers or reply.faults) and self.caller.differs_too(call):
+                return []
+            self._replies.append(replace(reply, answers=[]))
+            return reply.answers
+
+        ways = other_ways(self._setting, self.reference, first.call, first.configurations)
+        others = [answer for call in ways for answer in differing(call)]
+        if options.is_one_call or options.is_tryout:
+            return others
+        self._sampler.extend(STEADY, same)
+        again = replace(first.call, is_repeat=True)
+        return others + worst_of_repeats(
+            lambda: differing(again), lambda: bool(self._replies[-1].faults), self._sampler
+        )
+
+    @property
+    def _wrong(self) -> set[int]:
+        """The quantities that the first call gets wrong."""
+        failed = (each.answer for each in self._verdicts if each.fails or each.assumption)
+        return {*self._replies[0].faults, *(answer.quantity for answer in failed if answer.call.is_first)}
+
+    @property
+    def ending(self) -> Ending:
+        reply = self._replies[0]
+        if self._wrong - self._history.wrong or (reply.strays and not self._history.strays):
+            return Ending.FAILED
+        return Ending.REFUSED if reply.refused else Ending.PASSED if self.has_answers else Ending.UNJUDGED
+
+    @property
+    def has_ended_its_process(self) -> bool:
+        return any(fault.kind in ("crash", "hang") for reply in self._replies for fault in reply.faults.values())
+
+    def record(self, records: Sequence[ResultDraft]) -> None:
+        """`records` has one for each of the reference's quantities."""
+        setting, history, verdicts = self._setting, self._history, self._verdicts
+        new = [each for each in verdicts if each.fails and each.answer.quantity not in history.failing]
+        if new and not setting.options.is_tryout:
+            self._nearby.name_causes(new)
+        findings = ReplyRecorder(setting, self.reference, self.caller, records, self.note)
+        for reply in self._replies:
+            findings.add_reply(reply, self._assumption)
+        if verdicts:
+            recorder = Recorder(setting, self.reference, self.caller, self._sampler, findings)
+            for verdict in verdicts:
+                recorder.add_verdict(verdict)
+        if self._wrong:
+            history.assumptions.add(self.variant.breaks)

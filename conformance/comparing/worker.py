@@ -29,7 +29,7 @@ def _serve(parent: Connection) -> None:
             example.adopt(contents)
         parent.send(None)
         while request := parent.recv():
-            own = examples[request.example].call(request.changed)
+            own = examples[request.example].call(request.changed, request.call.settings)
             call = replace(request.call, leaves=own.leaves, values=own.values, arguments=own.arguments, state=own.state)
             parent.send(kernel.call(request.example, call))
     stale_libraries.require_none_loaded()

@@ -23,17 +23,20 @@ class ShownDomains:
         with np.errstate(all="ignore"):
             return [each for each in self._domains.get(position, ()) if not each.holds(fmt.widen(values), fmt)]
 
-    def restored(self, position: int, values: Array) -> Array:
-        """Near values that have all the example's properties, or else the example's own."""
+    def shows_any(self, position: int) -> bool:
+        return bool(self._domains.get(position))
+
+    def restored(self, position: int, values: Array, otherwise: Array) -> Array:
+        """Near values that have all the example's properties."""
         if not self._broken(position, values):
             return values
         array, fmt = self._arrays[position], format_of(values.dtype)
-        new, example = fmt.widen(values), fmt.widen(array.values)
+        new, spare = fmt.widen(values), fmt.widen(otherwise)
         with np.errstate(all="ignore"):
             for domain in self._domains[position]:
-                new = domain.restore(new, example)
+                new = domain.restore(new, spare)
             new = fmt.array(np.clip(new, *inner_bounds(array.bounds, fmt)) if array.bounds else new)
-        return array.values if self._broken(position, new) else new
+        return otherwise if self._broken(position, new) else new
 
     def variants_for(self, variant: Variant) -> Iterator[Variant]:
         """One that keeps the domains, if any is left of it, and then one that breaks them."""
@@ -41,7 +44,7 @@ class ShownDomains:
         if not broken:
             yield replace(variant, leaves=self._left_range(variant))
             return
-        restored = {at: self.restored(at, values) for at, values in variant.changed.items()}
+        restored = {at: self.restored(at, values, self._arrays[at].values) for at, values in variant.changed.items()}
         changed = {at: values for at, values in restored.items() if self._differs(at, values)}
         if changed or variant.cotangents is not Cotangents.USUAL:
             yield replace(kept := replace(variant, changed=changed), leaves=self._left_range(kept))

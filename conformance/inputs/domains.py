@@ -10,14 +10,14 @@ import numpy as np
 from conformance.formats import Array, Format
 
 # A property counts if random values would have it less than once in 2 to this power.
-_BITS_OF_EVIDENCE = 8
+BITS_OF_EVIDENCE = 8
 
 
 @dataclass(frozen=True)
 class ShownDomain:
     words: str  # they follow the array's name
     holds: Callable[[Array, Format], bool]
-    restore: Callable[[Array, Array], Array]  # from changed values and the example's, to near ones that have it
+    restore: Callable[[Array, Array], Array]  # from changed values and spare ones, to near ones that have it
     evidence: Callable[[Array, Format], Any] = lambda x, fmt: x.size  # in bits
 
 
@@ -63,7 +63,8 @@ _DOMAINS = (
            lambda x, _: _log_normalised(x), _of_rows),
     ShownDomain("is sorted", lambda x, fmt: bool((np.diff(x) >= 0).all()), lambda x, _: np.sort(x), _of_an_order),
     ShownDomain("is sorted downward", lambda x, fmt: bool((np.diff(x) <= 0).all()), lambda x, _: -np.sort(-x), _of_an_order),
-    ShownDomain("is symmetric", lambda x, fmt: bool((x == x.mT).all()), lambda x, _: (x + x.mT) / 2, _of_matrices),
+    ShownDomain("is symmetric", lambda x, fmt: np.array_equal(x, x.mT),
+                lambda x, _: (x + x.mT) / 2 if x.shape == x.mT.shape else x, _of_matrices),
     ShownDomain("is lower triangular", lambda x, fmt: not np.triu(x, 1).any(), lambda x, _: np.tril(x), _of_matrices),
     ShownDomain("is upper triangular", lambda x, fmt: not np.tril(x, -1).any(), lambda x, _: np.triu(x), _of_matrices),
     # Large values are whole only because the dtype has no more digits.
@@ -78,4 +79,4 @@ def domains_of(x: Array, fmt: Format) -> tuple[ShownDomain, ...]:
     if fmt.kind != "float" or (others == others[:1]).all():
         return ()
     with np.errstate(all="ignore"):
-        return tuple(each for each in _DOMAINS if each.evidence(x, fmt) >= _BITS_OF_EVIDENCE and each.holds(x, fmt))
+        return tuple(each for each in _DOMAINS if each.evidence(x, fmt) >= BITS_OF_EVIDENCE and each.holds(x, fmt))

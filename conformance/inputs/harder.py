@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -12,18 +12,27 @@ from conformance.formats import Array, Format, format_of
 from conformance.inputs.draws import Draws
 
 EXAMPLE, ONE_SIGN = "the example", "all of one sign"
-OTHER_COTANGENTS = "cotangents of the other sign, with some rows zero"
+ONE_NAN = "with one NaN"
+# How to leave a kind of call out. Each ends a sentence.
+VALUES, LAYOUTS = "with --vary or --range", "with layouts=False (--no-layouts)"
+SHAPES = "with shapes=False (--no-shapes)"
 
 Change = Callable[[Array, Format, Draws], Array]
 
 
 class Cotangents(Enum):
-    USUAL = auto()
-    POSITIVE = auto()  # errors no longer cancel in their sums
-    OTHER = auto()  # a loss has only one, whose sign is left to chance, and a masked token's is zero
+    """By the label of the inputs that have them."""
+
+    USUAL = EXAMPLE
+    POSITIVE = ONE_SIGN  # errors no longer cancel in their sums
+    # A loss has only one, whose sign is left to chance, and a masked token's is zero.
+    OTHER = "cotangents of the other sign, with some rows zero"
+    EXPANDED = "cotangents that are expanded from one value"  # as `sum().backward()` gives them
 
     def of(self, usual: Array) -> Array:
         fmt = format_of(usual.dtype)
+        if self is Cotangents.EXPANDED:
+            return np.ones_like(usual)
         if self is Cotangents.OTHER and usual.size:
             return fmt.array(_zero_rows(-fmt.widen(usual), fmt, Draws(0)))
         return np.abs(usual).astype(usual.dtype) if self is Cotangents.POSITIVE else usual
@@ -47,12 +56,21 @@ class Variant:
     breaks: str = ""  # a property that the example plainly has and it lacks, as in "g is negative"
     leaves: str = ""  # a range that the example may have by chance
     since: int = 1  # the revision that first tried it
+    settings: Mapping[str, bool | int | float] = field(default_factory=dict)  # other arguments than arrays, by name
+    may_be_refused: bool = False  # by raising
+    has_nan: bool = False  # it is judged by where that comes out
+    leave_out: str = VALUES
+
+    @property
+    def is_resized(self) -> bool:
+        return self.leave_out == SHAPES
 
     @classmethod
-    def saved(cls, label: str, is_hard: bool, changed: Mapping[int, Array]) -> "Variant":
+    def saved(cls, label: str, is_hard: bool, changed: Mapping[int, Array], **traits: Any) -> "Variant":
         """A file of saved inputs tells the rest only by its label."""
-        cotangents = {ONE_SIGN: Cotangents.POSITIVE, OTHER_COTANGENTS: Cotangents.OTHER}.get(label, Cotangents.USUAL)
-        return cls(label, is_hard, changed, cotangents=cotangents, is_example=label == EXAMPLE)
+        cotangents = next((each for each in Cotangents if each.value == label), Cotangents.USUAL)
+        traits |= {"is_example": label == EXAMPLE, "has_nan": label.endswith(ONE_NAN)}
+        return cls(label, is_hard, changed, cotangents=cotangents, **traits)
 
 
 THE_EXAMPLE = Variant(EXAMPLE, is_example=True)
@@ -215,6 +233,14 @@ def _all_small(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
         yield Variant(label, True, changed, shrinks=True)
 
 
+def _opposed(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
+    """Their products are then all very negative, as attention's scores may be."""
+    if len(pair := [x for x in arrays if x.values.ndim > 1][:2]) == 2:
+        label = f"{pair[0].name} and {pair[1].name} large in opposite directions"
+        up, down = (_changed(label, _with_mean(mean), [x], seed) for x, mean in zip(pair, (64, -64), strict=True))
+        yield Variant(label, True, up | down if up and down else {}, since=4)
+
+
 def _all_zero(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
     """Where no array has several rows, this is the only way to have a row of zeros."""
     if not any(x.values.ndim > 1 and x.values.size > x.values.shape[-1] for x in arrays):
@@ -258,8 +284,9 @@ _FOR_BOTH: tuple[Generator, ...] = (
 FOR_COMPARE: tuple[Generator, ...] = (
     *_FOR_BOTH,
     _all_small,
+    _opposed,
     _together("imaginary parts added", _turned, since=4),
-    lambda arrays, seed: [Variant(OTHER_COTANGENTS, cotangents=Cotangents.OTHER, since=4)],
+    lambda arrays, seed: [Variant(Cotangents.OTHER.value, cotangents=Cotangents.OTHER, since=4)],
 )
 FOR_DIAGNOSE = (*_FOR_BOTH, _further_shifts)
 

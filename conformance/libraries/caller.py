@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from conformance.errors import UsageError
 from conformance.formats import FORMATS, Array, format_of
 from conformance.libraries import objects
 from conformance.libraries.reach import Named
+from conformance.libraries.ways import PLAIN, SLICED, TRANSPOSED, Way
 from conformance.program.arrays.node import Node
 from conformance.results import BackendInfo
 from conformance.tracing.containers import leaves, mapped
@@ -24,8 +25,6 @@ Path = tuple[str, ...]
 Results = Callable[[Any], Iterable[Named]]
 # It begins the name of an output that the reference puts into an argument, as in `cache.keys = ...`.
 LEFT_IN = "left in "
-TRANSPOSED, SLICED = "transposed in memory", "sliced from a wider array"
-_GAP = 64
 
 
 @dataclass
@@ -70,6 +69,7 @@ class Ran:
     returned: dict[str, Any]
     left: dict[str, Any]  # all that the arguments hold afterwards
     replaced: dict[str, Any]  # those of them that were not there before
+    uncopied: dict[str, Any]  # what it returned, in the memory that it gave
 
 
 @dataclass
@@ -87,8 +87,15 @@ class FunctionCall:
     returned: Sequence[str] = ()  # all that the reference returns, whether it is judged or not
     unordered: Unordered = field(default_factory=dict)
     cotangents: Mapping[int, Array] = field(default_factory=dict)  # by output
-    layout: str = ""
-    spoils_memory: bool = False  # memory that is read before it is written should then hold something else
+    expands_cotangents: bool = False  # each is one value in memory, as `sum().backward()` gives it
+    settings: Mapping[str, Any] = field(default_factory=dict)  # the arguments that are no arrays and have changed
+    way: Way = PLAIN
+
+    @property
+    def interruption(self) -> "FunctionCall":
+        """A call on other values of the same kind."""
+        pairs = zip(self.leaves, self.values, strict=True)
+        return replace(self, values=[np.flip(x).copy() if leaf.is_varied else x for leaf, x in pairs], way=PLAIN)
 
     def run(self, function: Function, arrays: Sequence[Any], results: Results = objects.results_in) -> Ran:
         """The objects among the arguments are left as they were."""
@@ -97,13 +104,13 @@ class FunctionCall:
         named = [*zip(self.names, args, strict=True), *kwargs.items()]
         with objects.put_back(named, arrays):
             before = objects.values_in(named)
-            returned = dict(results(call_users(function, args, kwargs)))
+            returned = uncopied = dict(results(call_users(function, args, kwargs)))
             after = objects.values_in(named)
             # It may be one of the arrays that are about to be put back.
             returned, left = (
                 {k: x.copy() if type(x) is np.ndarray else x for k, x in each.items()} for each in (returned, after)
             )
-        return Ran(returned, left, objects.changed(before, after))
+        return Ran(returned, left, objects.changed(before, after), uncopied)
 
     def apply(self, function: Function, arrays: Sequence[Any], results: Results = objects.results_in) -> Any:
         """For a tracer: what it returns, and what it puts into its arguments, by their names as outputs."""
@@ -131,7 +138,11 @@ class FunctionCall:
 class Called:
     outputs: list[Any] = field(default_factory=list)  # NumPy's arrays, or Python's numbers
     gradients: dict[int, Array | None] = field(default_factory=dict)  # by leaf
-    changed: list[str] = field(default_factory=list)  # what it wrote into
+    changed: list[str] = field(default_factory=list)  # the arguments that the forward pass wrote into
+    changed_later: list[str] = field(default_factory=list)  # what the backward pass did
+    aliases: set[tuple[int, str]] = field(default_factory=set)  # each output that has the memory of an argument
+    strays: list[str] = field(default_factory=list)  # a sentence on each access outside its arrays
+    configurations: int = 1  # that an autotuner had to choose from
     spoiled: list[str] = field(default_factory=list)  # the buffers that it changed, and that the reference leaves alone
     detached: list[int] = field(default_factory=list)  # the outputs that have no gradient, if others have one
     backward_error: str = ""
@@ -140,6 +151,7 @@ class Called:
 class Library(ABC):
     name: str
     has_gradients = True
+    has_memory = True  # its arrays can be written, and a gradient can be asked for one of them alone
     layouts: tuple[str, ...] = (TRANSPOSED, SLICED)
 
     @abstractmethod
@@ -153,6 +165,14 @@ class Library(ABC):
 
     @abstractmethod
     def call(self, function: Function, call: FunctionCall, reference: Function) -> Called: ...
+
+    def accepts(self, reference: Function, call: FunctionCall) -> bool:
+        """Whether it returns, as cheaply as that can be told."""
+        try:
+            self.call(reference, call, reference)
+        except Exception:
+            return False
+        return True
 
     def to_numpy(self, value: Any) -> Array:
         """A copy."""
@@ -181,18 +201,6 @@ class Library(ABC):
 def require_dtype(name: str, dtype: object) -> None:
     if str(dtype).removeprefix("torch.") not in FORMATS:
         raise UsageError(f"{name} has the dtype {dtype}, which is not supported")
-
-
-def steps_for(layout: str, shape: Sequence[int]) -> list[int]:
-    """A layout's strides, in elements."""
-    order = list(range(len(shape)))
-    if layout == TRANSPOSED:
-        order[-2:] = order[:-3:-1] if len(shape) > 1 else order
-    steps, step = [0] * len(shape), 2 if layout == SLICED and len(shape) == 1 else 1
-    for axis in reversed(order):
-        steps[axis] = step
-        step *= max(shape[axis], 1) + (_GAP if layout == SLICED and axis == order[-1] else 0)
-    return steps
 
 
 def same_bits(a: Array, b: Array) -> bool:

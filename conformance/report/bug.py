@@ -29,6 +29,7 @@ _EXPECTATIONS = {
     "dtype": "The result's dtype follows from those of the arguments.",
     "shape": "The result's shape follows from those of the arguments.",
     "mutation": "The op should write to its result, and to nothing else.",
+    "memory": "The op should read and write only its own arrays.",
     "nondeterminism": "The same call should give the same result.",
     "no_gradient": "The result depends on this argument, so it has a gradient.",
     "property": "The exact function has this property, and correct rounding keeps it.",
@@ -61,7 +62,7 @@ assert done.returncode == 0 and "tolerated" not in done.stdout, done.stdout + do
 
 def bug_report(result: Result, finding: Finding, environment: Environment) -> str:
     shown = _most_telling(finding)
-    rows = [row for row in finding_rows(result, shown) if row[0] not in ("gate", "rerun", "reason", "url")]
+    rows = [row for row in finding_rows(result, shown) if row[0] not in ("gate", "rerun", "test", "reason", "url")]
     width = max((len(label) for label, _ in rows), default=0)
     facts = "\n".join(f"{label:<{width}}  " + text.replace("\n", "\n" + " " * (width + 2)) for label, text in rows)
     script, remark = _script(result, shown, environment)

@@ -9,7 +9,7 @@ from conformance.results import ERROR_CAP, RATIO_EDGES, TOGETHER, Check, Compare
 
 Row = tuple[str, str]
 
-KINDS_LISTED = 3
+KINDS_LISTED, _CALLS_LISTED = 3, 12
 FIGURES = ("kernel", "reference", "rounding", "resolution", "if random")
 FIGURES_LEGEND = (
     "kernel, reference (as written) and rounding (the best possible): the relative error on the example, in norm.",
@@ -17,7 +17,7 @@ FIGURES_LEGEND = (
     "if random: the same for errors that change when the inputs move a little, as those of rounding do.",
 )
 # One call that ends so gives each of its outputs and gradients the same finding.
-_OF_THE_CALL = ("exception", "crash", "hang", "mutation")
+_OF_THE_CALL = ("exception", "crash", "hang", "mutation", "memory")
 
 
 def results_of(run: Run) -> list[Result]:
@@ -191,6 +191,11 @@ def caveats(results: Sequence[Result]) -> list[str]:
     for (word, text), some in concerned.items():
         names = listed([label(result, results) for result in some[:KINDS_LISTED]], KINDS_LISTED, total=len(some))
         sentences.append(f"{word} ({names}): {text}." if len(some) < len(results) else f"{word}: {text}.")
+    tried = [each for result in results if result.compared for each in result.compared.tried]
+    refused = [each for result in results if result.compared for each in result.compared.refused]
+    for word, labels in (("Also passed", tried), ("Refused by raising, and so not judged", refused)):
+        if labels:
+            sentences.append(f"{word}: {listed(list(dict.fromkeys(labels)), _CALLS_LISTED)}.")
     return sentences
 
 

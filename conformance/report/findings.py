@@ -43,6 +43,7 @@ _KINDS = {
     "dtype": "result's dtype",
     "shape": "result's shape",
     "mutation": "input changed in place",
+    "memory": "access outside its arrays",
     "nondeterminism": "answer varies between calls",
     "no_gradient": "gradient left out",
     "bias": "many results lean one way",
@@ -235,6 +236,7 @@ def finding_rows(result: Result, finding: Finding, more: Sequence[Row] = ()) -> 
         ("reason", finding.reason),
         ("url", finding.url),
         ("rerun", (finding.mildest or finding).rerun),
+        ("test", finding.test),
     ]
     return [(label, text) for label, text in rows if text]
 

@@ -24,7 +24,7 @@ SAME = Slack()
 # The kinds that say only that errors are too large. Near its limits, `compare` finds one or another by chance.
 BY_SIZE = ("accuracy", *TOGETHER)
 # The values of such a call are judged all the same.
-_HIDE_NO_VALUE = ("dtype", "mutation", "nondeterminism")
+_HIDE_NO_VALUE = ("dtype", "mutation", "nondeterminism", "memory")
 
 
 @dataclass(frozen=True)

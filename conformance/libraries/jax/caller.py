@@ -21,7 +21,7 @@ from conformance.tracing.trace import Trace
 
 class JaxLibrary(Library):
     name = "jax"
-    layouts = ()
+    has_memory, layouts = False, ()
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, jax.Array) and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
@@ -47,6 +47,16 @@ class JaxLibrary(Library):
         once = partial(trace, lambda *arrays: call.apply(reference, arrays, self._results), call.values, inputs, weak)
         is_example = all(x is leaf.values for leaf, x in zip(call.leaves, call.values, strict=True))
         return repeatable(once, reference) if is_example else once()
+
+    def accepts(self, reference: Function, call: FunctionCall) -> bool:
+        def outputs(*arrays: Any) -> Any:
+            return call.apply(reference, arrays, self._results)
+
+        try:
+            jax.eval_shape(outputs, *(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in call.values))
+        except Exception:
+            return False
+        return True
 
     def call(self, function: Function, call: FunctionCall, reference: Function) -> Called:
         def arrays() -> list[Any]:
@@ -79,7 +89,7 @@ class JaxLibrary(Library):
 
 def _like(original: Any, values: Array) -> Any:
     if original.weak_type:  # an update keeps a dtype weak, which no conversion does
-        return original.at[...].set(values).copy()
+        return jax.numpy.resize(original, values.shape).at[...].set(values).copy()
     return jax.device_put(values.copy(), original.sharding)
 
 

@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,8 +13,9 @@ from conformance.backends import cpu
 from conformance.backends.refusals import describe
 from conformance.errors import UsageError
 from conformance.formats import Array
-from conformance.libraries.caller import Called, Function, FunctionCall, Library, same_bits, steps_for
+from conformance.libraries.caller import Called, Function, FunctionCall, Library, same_bits
 from conformance.libraries.numpy.tracing.tracer import trace
+from conformance.libraries.ways import FRONT_GUARD, GUARD, SLICED, SPOILED, extent, steps_for, written_beside
 from conformance.program.arrays.node import Node
 from conformance.results import BackendInfo
 from conformance.tracing.repeatable import repeatable
@@ -21,21 +23,25 @@ from conformance.tracing.trace import Trace, Untraceable, first_of_the_users
 
 
 def _spoiled(size: int, dtype: Any) -> Array:
-    """NaN, or -1."""
-    return np.asarray(np.full(size * np.dtype(dtype).itemsize, 0xFF, np.uint8).view(dtype))
+    return np.asarray(np.full(size * np.dtype(dtype).itemsize, SPOILED, np.uint8).view(dtype))
 
 
-def _placed(values: Array, like: Array, layout: str) -> Array:
-    if not layout:
-        array = np.empty_like(like, subok=False)
-    else:
-        steps = steps_for(layout, values.shape)
-        buffer = _spoiled(
-            max((step * size for step, size in zip(steps, values.shape, strict=True)), default=1), values.dtype
-        )
-        array = as_strided(buffer, values.shape, [step * values.itemsize for step in steps])
-    array[...] = values
-    return array
+class _Placed:
+    """A copy in spoiled memory, which has room for the example in case a kernel takes the array to be that large."""
+
+    def __init__(self, values: Array, like: Array, layout: str) -> None:
+        steps, width = steps_for(layout, values.shape, [abs(step) for step in like.strides]), values.itemsize
+        front = FRONT_GUARD // width if layout == SLICED else 0
+        self._memory = _spoiled(front + max(extent(values.shape, steps), like.size) + GUARD // width, values.dtype)
+        self._view = partial(as_strided, shape=values.shape, strides=[step * width for step in steps])
+        self._front, self.array = front, self._view(self._memory[front:])
+        self.array[...] = values
+
+    @property
+    def is_intact(self) -> bool:
+        beside = self._memory.copy()
+        self._view(beside[self._front :])[...] = _spoiled(1, beside.dtype)[0]
+        return bool(beside.view(np.uint8).min() == SPOILED)
 
 
 class NumPyLibrary(Library):
@@ -70,16 +76,30 @@ class NumPyLibrary(Library):
             raise Untraceable(reason, first_of_the_users(reversed(lines), "")) from error
 
     def call(self, function: Function, call: FunctionCall, reference: Function) -> Called:
-        pairs = list(zip(call.leaves, call.values, strict=True))
-        arrays = [_placed(values, leaf.original, call.layout if leaf.is_varied else "") for leaf, values in pairs]
-        if call.spoils_memory:  # freed at once, for the kernel's `np.empty` to get
-            [_spoiled(size, array.dtype) for array in arrays * 4 for size in (array.size, *array.shape)]
-        with np.errstate(all="ignore"):
-            outputs = call.select(call.run(function, arrays), arrays)
-        changed = [
-            leaf.name for (leaf, values), array in zip(pairs, arrays, strict=True) if not same_bits(array, values)
+        placed = [
+            _Placed(values, leaf.original, call.way.layout_of(at, is_varied=leaf.is_varied))
+            for at, (leaf, values) in enumerate(zip(call.leaves, call.values, strict=True))
         ]
-        return Called(list(map(self.output, outputs)), changed=changed)
+        arrays = {leaf.name: each.array for leaf, each in zip(call.leaves, placed, strict=True)}
+        given = list(arrays.values())
+        if call.way.spoils_memory:  # freed at once, for the kernel's `np.empty` to get
+            [_spoiled(size, array.dtype) for array in given * 4 for size in (array.size, *array.shape)]
+        with np.errstate(all="ignore"):
+            outputs = call.select(ran := call.run(function, given), given)
+            if call.way.is_interrupted:
+                self.call(function, call.interruption, reference)
+                outputs = call.select(replace(ran, returned=ran.uncopied), given)
+        own = call.select(replace(ran, returned=ran.uncopied), given)
+        return Called(
+            list(map(self.output, outputs)),
+            changed=[name for (name, x), old in zip(arrays.items(), call.values, strict=True) if not same_bits(x, old)],
+            aliases={(at, name) for at, y in enumerate(own) for name, x in arrays.items() if _overlap(x, y)},
+            strays=[written_beside(name) for name, each in zip(arrays, placed, strict=True) if not each.is_intact],
+        )
+
+
+def _overlap(x: Array, y: Any) -> bool:
+    return isinstance(y, np.ndarray) and np.may_share_memory(x, y)
 
 
 LIBRARY = NumPyLibrary()

@@ -1,6 +1,5 @@
 """PyTorch's tensors and modules."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -13,8 +12,9 @@ from conformance.backends import cpu
 from conformance.backends.refusals import describe
 from conformance.errors import InterpreterGap, UsageError
 from conformance.formats import Array
-from conformance.libraries.caller import Called, Function, FunctionCall, Leaf, Library, State, same_bits, steps_for
+from conformance.libraries.caller import Called, Function, FunctionCall, Leaf, Library, State, same_bits
 from conformance.libraries.reach import Named
+from conformance.libraries.torch.memory import Guards, spoiling_new_memory
 from conformance.libraries.torch.modules.compiled import eagerly
 from conformance.libraries.torch.modules.held import Held
 from conformance.libraries.torch.modules.state import TorchState, module_of
@@ -22,6 +22,7 @@ from conformance.libraries.torch.switches import pinned, switches
 from conformance.libraries.torch.tracing.modules import naming_modules
 from conformance.libraries.torch.tracing.tensors import (
     Tensor,
+    has_memory,
     is_supported,
     strides_of,
     to_array,
@@ -30,6 +31,8 @@ from conformance.libraries.torch.tracing.tensors import (
 )
 from conformance.libraries.torch.tracing.tracer import trace
 from conformance.libraries.torch.tracing.unordered import in_the_traced_order
+from conformance.libraries.triton.launches import Launches, watching
+from conformance.libraries.ways import COTANGENTS, FORWARD_ONLY, FRONT_GUARD, SLICED, steps_for
 from conformance.program.arrays.node import Node
 from conformance.results import BackendInfo
 from conformance.tracing.trace import Trace
@@ -37,30 +40,19 @@ from conformance.tracing.trace import Trace
 __all__ = ["LIBRARY", "module_of"]
 
 
-def _spoil(tensor: Tensor) -> None:
-    """With NaN, or -1."""
-    tensor.untyped_storage().fill_(0xFF)
-
-
-def _placed(values: Array, leaf: Leaf, layout: str) -> Tensor:
+def _placed(values: Array, leaf: Leaf, layout: str, guards: Guards | None) -> Tensor:
     """A copy in the layout, or else with the example's strides. With a gradient it is no leaf, so it can be written."""
-    like = leaf.original
-    if strides_of(like).may_overlap and not layout and values is leaf.values:
-        whole = whole_storage(like).clone()
-        return (
-            whole.as_strided(like.shape, like.stride(), like.storage_offset())
-            .detach()
-            .requires_grad_(leaf.has_gradient)
-        )
-    steps = steps_for(layout, like.shape) if layout or strides_of(like).may_overlap else like.stride()
-    return _copy(to_tensor(values).to(like.device).requires_grad_(leaf.has_gradient), steps)
-
-
-def _copy(source: Tensor, steps: Sequence[int]) -> Tensor:
-    copy = torch.empty_strided(source.shape, steps, dtype=source.dtype, device=source.device)
-    if copy.untyped_storage().nbytes() > copy.numel() * copy.element_size():
-        _spoil(copy)
-    return copy.copy_(source)
+    like, overlaps = leaf.original, strides_of(leaf.original).may_overlap
+    if overlaps and not layout and values is leaf.values:
+        view = whole_storage(like).clone().as_strided(like.shape, like.stride(), like.storage_offset())
+        return view.detach().requires_grad_(leaf.has_gradient)
+    steps = like.stride()
+    if layout or overlaps or values.shape != like.shape:
+        steps = steps_for(layout, values.shape, () if overlaps or like.is_contiguous() else steps)
+    source = to_tensor(values).to(like.device).requires_grad_(leaf.has_gradient)
+    if guards:
+        return guards.copy(leaf.name, source, steps, FRONT_GUARD if layout == SLICED else 0, leaf.values.nbytes)
+    return torch.empty_strided(source.shape, steps, dtype=source.dtype, device=source.device).copy_(source)
 
 
 def _on_device(device: Any) -> AbstractContextManager[Any]:
@@ -73,7 +65,9 @@ def _on_device(device: Any) -> AbstractContextManager[Any]:
 def _surroundings(call: FunctionCall, reference: Function) -> Iterator[None]:
     # With no gradient to check, a module runs as for inference. A function may take gradients itself.
     has_gradients = any(leaf.has_gradient for leaf in call.leaves)
-    is_enabled = has_gradients or (torch.is_grad_enabled() and module_of(reference) is None)
+    is_enabled = has_gradients or (
+        torch.is_grad_enabled() and module_of(reference) is None and call.way != FORWARD_ONLY
+    )
     # Autocast keeps its casts of weights, which would hide them from the trace, and other values from the kernel.
     torch.clear_autocast_cache()
     try:
@@ -88,33 +82,33 @@ def _surroundings(call: FunctionCall, reference: Function) -> Iterator[None]:
         torch.clear_autocast_cache()
 
 
-def _arguments(call: FunctionCall) -> list[Tensor]:
-    pairs = zip(call.leaves, call.values, strict=True)
-    return [_placed(values, leaf, call.layout if leaf.is_varied else "") for leaf, values in pairs if leaf.argument]
+def _arguments(call: FunctionCall, guards: Guards | None = None) -> list[Tensor]:
+    return [
+        _placed(values, leaf, call.way.layout_of(at, is_varied=leaf.is_varied), guards)
+        for at, (leaf, values) in enumerate(zip(call.leaves, call.values, strict=True))
+        if leaf.argument
+    ]
+
+
+@contextmanager
+def _frozen(tensors: Sequence[Tensor]) -> Iterator[None]:
+    chosen = [tensor.requires_grad_(False) for tensor in tensors if tensor.requires_grad and tensor.is_leaf]
+    try:
+        yield
+    finally:
+        for tensor in chosen:
+            tensor.requires_grad_(True)
+
+
+def _overlap(x: Tensor, y: Any) -> bool:
+    return (
+        isinstance(y, torch.Tensor) and has_memory(y) and y.numel() > 0 and x.untyped_storage() is y.untyped_storage()
+    )
 
 
 def _updated(side: Sequence[Held], before: Array) -> Tensor:
     """Of the tensors that stand for one of the reference's, the one that the call has changed."""
     return next((held.current for held in side if not same_bits(to_array(held.current), before)), side[0].current)
-
-
-@contextmanager
-def _spoiling_new_memory(function: Function, like: Sequence[Tensor]) -> Iterator[None]:
-    for tensor in [torch.empty_like(tensor) for tensor in list(like) * 4]:  # freed at once, for the kernel to get
-        _spoil(tensor)
-    # In this mode `torch.empty` gives NaN. Compiled code would only be compiled again.
-    enabled, warn_only = (
-        torch.are_deterministic_algorithms_enabled(),
-        torch.is_deterministic_algorithms_warn_only_enabled(),
-    )
-    if not (enabled or hasattr(function, "_torchdynamo_orig_callable") or hasattr(function, "_orig_mod")):
-        torch._C._set_deterministic_algorithms(True, warn_only=True)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*deterministic")
-            yield
-    finally:
-        torch._C._set_deterministic_algorithms(enabled, warn_only=warn_only)
 
 
 class TorchLibrary(Library):
@@ -152,11 +146,13 @@ class TorchLibrary(Library):
             return TorchState(reference, others, lambda: call.apply(reference, given), given)
 
     @contextmanager
-    def _sides(self, function: Function, call: FunctionCall, reference: Function) -> Iterator[list[list[Held]]]:
+    def _sides(
+        self, function: Function, call: FunctionCall, reference: Function, guards: Guards | None = None
+    ) -> Iterator[list[list[Held]]]:
         """For each leaf, the tensors that stand for it. They are put back afterwards."""
         assert isinstance(call.state, TorchState)
         with _surroundings(call, reference), call.state.holding(function, call) as held:
-            yield [*([Held("", "", x)] for x in _arguments(call)), *held]
+            yield [*([Held("", "", x)] for x in _arguments(call, guards)), *held]
 
     @contextmanager
     def tensors(self, function: Function, call: FunctionCall, reference: Function) -> Iterator[list[Tensor]]:
@@ -185,42 +181,67 @@ class TorchLibrary(Library):
         return found
 
     def call(self, function: Function, call: FunctionCall, reference: Function) -> Called:
-        assert isinstance(call.state, TorchState)
-        with self._sides(function, call, reference) as sides, call.state.watching_buffers() as spoiled:
-            tensors = [side[0].tensor for side in sides]
-            given = [
-                (leaf, x, values)
-                for leaf, x, values in zip(call.leaves, tensors, call.values, strict=True)
-                if leaf.argument
-            ]
-            # Taken now, since writing into a tensor gives it another place in autograd's graph.
-            edges = [
-                (at, torch.autograd.graph.get_gradient_edge(held.tensor))
-                for at, (leaf, side) in enumerate(zip(call.leaves, sides, strict=True))
-                for held in side
-                if leaf.has_gradient and held.tensor.requires_grad
-            ]
-            with _spoiling_new_memory(function, [x for _, x, _ in given]) if call.spoils_memory else nullcontext():
-                ran = call.run(function, tensors)
-                for at in call.written:
-                    tensors[at] = _updated(sides[at], call.values[at])
-                outputs = in_the_traced_order(call.select(ran, tensors), call.outputs, call.unordered)
-                called = Called(list(map(self.output, outputs)))
-                if call.cotangents and len(outputs) == len(call.outputs):
-                    self._backward(outputs, edges, call, called)
-            called.changed += [leaf.name for leaf, x, values in given if not same_bits(to_array(x), values)]
+        state, way, guards = call.state, call.way, Guards()
+        assert isinstance(state, TorchState)
+        launches = Launches(way.spoils_memory, way.configuration, guards.usable)
+        unasked = [
+            at
+            for at, x in enumerate(call.leaves)
+            if x.has_gradient and not (way.gradients is None or at in way.gradients)
+        ]
+        call = replace(
+            call, leaves=[replace(x, has_gradient=False) if at in unasked else x for at, x in enumerate(call.leaves)]
+        )
+        with (
+            self._sides(function, call, reference, guards) as sides,
+            state.watching_buffers() as spoiled,
+            _frozen([held.tensor for at in unasked if way.gradients for held in sides[at]]),
+            watching(launches),
+        ):
+            called = self._both_passes(function, call, sides, guards)
+            called.strays, called.configurations = [*launches.strays, *guards.strays()], launches.configurations
         called.spoiled = spoiled
         return called
 
+    def _both_passes(self, function: Function, call: FunctionCall, sides: list[list[Held]], guards: Guards) -> Called:
+        tensors = [side[0].tensor for side in sides]
+        given = {leaf.name: x for leaf, x in zip(call.leaves, tensors, strict=True) if leaf.argument}
+
+        def changed() -> list[str]:
+            pairs = zip(given.items(), call.values, strict=False)
+            return [name for (name, x), values in pairs if not same_bits(to_array(x), values)]
+
+        # Taken now, since writing into a tensor gives it another place in autograd's graph.
+        edges = [
+            (at, torch.autograd.graph.get_gradient_edge(held.tensor))
+            for at, (leaf, side) in enumerate(zip(call.leaves, sides, strict=True))
+            for held in side
+            if leaf.has_gradient and held.tensor.requires_grad
+        ]
+        with spoiling_new_memory(function, list(given.values()), guards) if call.way.spoils_memory else nullcontext():
+            ran = call.run(function, tensors)
+            if call.way.is_interrupted:
+                call.run(function, _arguments(call.interruption))
+            for at in call.written:
+                tensors[at] = _updated(sides[at], call.values[at])
+            outputs = call.select(ran, tensors)
+            aliases = {(at, name) for at, y in enumerate(outputs) for name, x in given.items() if _overlap(x, y)}
+            outputs = in_the_traced_order(outputs, call.outputs, call.unordered)
+            called = Called(list(map(self.output, outputs)), changed=changed(), aliases=aliases)
+            if call.cotangents and len(outputs) == len(call.outputs):
+                self._backward(outputs, edges, call, called, guards)
+                called.changed_later += [name for name in changed() if name not in called.changed]
+        return called
+
     def _backward(
-        self, outputs: Sequence[Any], edges: list[tuple[int, Any]], call: FunctionCall, called: Called
+        self, outputs: Sequence[Any], edges: list[tuple[int, Any]], call: FunctionCall, called: Called, guards: Guards
     ) -> None:
         live = {at: outputs[at] for at in call.cotangents if self.is_array(outputs[at]) and outputs[at].requires_grad}
         called.detached = [at for at in call.cotangents if at not in live] if live else []
         if not live or not edges or any(y.shape != call.cotangents[at].shape for at, y in live.items()):
             return
         sources = [to_tensor(call.cotangents[at]).to(y.device, y.dtype) for at, y in live.items()]
-        cotangents = [_copy(source, steps_for(call.layout, source.shape)) for source in sources]
+        cotangents = [_cotangent(source, call, guards) for source in sources]
         try:
             found = torch.autograd.grad(list(live.values()), [edge for _, edge in edges], cotangents, allow_unused=True)
             parts: dict[int, list[Tensor]] = {}
@@ -233,7 +254,14 @@ class TorchLibrary(Library):
         except (Exception, SystemExit) as error:
             called.backward_error = describe(error)
         if not all(map(torch.equal, sources, cotangents)):
-            called.changed.append("its cotangent")
+            called.changed_later.append("its cotangent")
+
+
+def _cotangent(source: Tensor, call: FunctionCall, guards: Guards) -> Tensor:
+    if call.expands_cotangents and source.numel():
+        return guards.copy("its cotangent", source.flatten()[0], (), room=source.nbytes).expand(source.shape)
+    layout = call.way.layout_of(COTANGENTS, is_varied=True)
+    return guards.copy("its cotangent", source, steps_for(layout, source.shape))
 
 
 LIBRARY = TorchLibrary()

@@ -2,6 +2,8 @@
 
 import copy
 import inspect
+import re
+from contextlib import suppress
 from functools import cache
 from itertools import product
 from traceback import walk_tb
@@ -16,6 +18,8 @@ from triton.runtime.jit import JITFunction
 from conformance.backends.refusals import describe
 from conformance.backends.user_code.search_path import is_library
 from conformance.errors import InterpreterGap, UsageError
+from conformance.libraries.triton import launches
+from conformance.libraries.triton.bounds import StrayAccess, within
 from conformance.libraries.triton.language import StaticAssertion, rewritten
 from conformance.libraries.triton.patching import replace, wrap
 
@@ -47,6 +51,14 @@ def _parameter(value: Any, annotation: Any) -> Any:
     return interpreter._implicit_cvt(value)
 
 
+@cache
+def _may_wait(function: Any) -> bool:
+    """For an earlier program, which in another order it would do for ever."""
+    called = (getattr(function.__globals__.get(name), "fn", None) for name in function.__code__.co_names)
+    sources = (inspect.getsource(each) for each in (function, *called) if inspect.isfunction(each))
+    return any(re.search(r"\bwhile\b|atomic_poll", source) for source in sources)
+
+
 def _launch(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> _NotCompiled:
     if warmup:
         return _NotCompiled()
@@ -60,10 +72,13 @@ def _launch(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) 
     sizes = [*map(int, grid(bound.arguments) if callable(grid) else grid), 1, 1][:3]
     builder = interpreter.interpreter_builder
     builder.set_grid_dim(*sizes)
+    places = list(product(*map(range, sizes)))
+    if (watched := launches.current.get()) and watched.is_backward and not _may_wait(kernel.fn):
+        places.reverse()
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), within(bound.arguments):
             given = {name: _parameter(x, signature.parameters[name].annotation) for name, x in bound.arguments.items()}
-            for place in product(*map(range, sizes)):
+            for place in places:
                 builder.set_grid_idx(*place)
                 rewritten(kernel.fn)(**given)
     except Exception as error:
@@ -75,7 +90,7 @@ def _launch(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) 
 
 def _as_gap(error: Exception) -> InterpreterGap | None:
     """None if a GPU would raise too: the kernel asserts, or Triton's front end refuses it."""
-    if isinstance(error, AssertionError | UsageError | MemoryError):
+    if isinstance(error, AssertionError | UsageError | MemoryError | StrayAccess):
         return None
     stack = [(frame.f_globals.get("__name__", ""), frame, line) for frame, line in walk_tb(error.__traceback__)]
     module, frame, _ = next(each for each in reversed(stack) if not each[0].startswith(("numpy.", "scipy.", "inspect")))
@@ -90,21 +105,35 @@ def _as_gap(error: Exception) -> InterpreterGap | None:
     return InterpreterGap(cause + "".join(places[-1:]))
 
 
+def _distinct(tuner: Any, args: Any, kwargs: Any) -> list[Any]:
+    """The configurations that its pruning leaves, without those that differ only for the compiler."""
+    tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+    found: dict[str, Any] = {}
+    for config in tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs:
+        found.setdefault(repr(sorted(config.kwargs.items())), config)
+    return list(found.values())
+
+
 def _tune(plain: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Takes the first configuration that would compile."""
-    try:
-        return plain(tuner, *args, **kwargs)
-    except StaticAssertion:
-        rest = copy.copy(tuner)
-        rest.configs, rest.cache = [config for config in tuner.configs if config is not tuner.best_config], {}
-        if not 0 < len(rest.configs) < len(tuner.configs):
-            raise
-    return rest.run(*args, **kwargs)
+    """Takes the configuration that the caller asks for, or the next one that would compile."""
+    configs, first = _distinct(tuner, args, kwargs), 0
+    if watched := launches.current.get():
+        first, watched.configurations = watched.configuration % len(configs), max(watched.configurations, len(configs))
+    *others, last = [*configs[first:], *configs[:first]]
+
+    def run(config: Any) -> Any:
+        only = copy.copy(tuner)
+        only.configs, tuner.best_config = [config], config
+        return plain(only, *args, **kwargs)
+
+    for config in others:
+        with suppress(StaticAssertion):
+            return run(config)
+    return run(last)
 
 
 def install() -> None:
     wrap(interpreter, _implicit_cvt=_argument)
     for kind in (interpreter.InterpretedFunction, JITFunction):
         replace(kind, run=_launch)
-    replace(Autotuner, _bench=lambda *args, **kwargs: [0.0])
     wrap(Autotuner, run=_tune)

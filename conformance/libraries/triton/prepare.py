@@ -33,7 +33,7 @@ def triton_on_cpu() -> None:
         raise UsageError(f"running Triton on a CPU needs {OLDEST[0]}.{OLDEST[1]} or later, not {version}; {_INSTALL}")
     os.environ["TRITON_INTERPRET"] = "1"
     try:
-        for part in ("arithmetic", "language", "launch", "device"):
+        for part in ("arithmetic", "bounds", "language", "launch", "device"):
             import_module(f"{__package__}.{part}").install()
     except (ImportError, AttributeError) as error:
         raise UsageError(f"the interpreter of Triton {version} is not one that we know: {describe(error)}") from None

@@ -19,6 +19,10 @@ _SETTINGS = {
 }
 
 
+# How many compilations there were when each comparison that is running began.
+_at_the_start: list[int] = []
+
+
 def _dynamo() -> Any:
     return sys.modules.get("torch._dynamo")
 
@@ -54,11 +58,21 @@ def always_compiling() -> Iterator[None]:
     config = _dynamo().config
     before = _forget({}, getattr(config, _setting(_LIMIT)) - 1)
     settings = {_setting(names): value for names, value in _SETTINGS.items()}
+    _at_the_start.append(sum(before.values()))
     try:
         with config.patch(settings), torch.compiler.set_stance("default"):
             yield
     finally:
+        _at_the_start.pop()
         _forget(before, 0)
+
+
+def has_compiled() -> bool:
+    """Whether the kernel has, in this comparison."""
+    try:
+        return bool(_dynamo()) and sum(_compilations().values()) > sum(_at_the_start[-1:])
+    except AttributeError:
+        return True
 
 
 def eagerly() -> AbstractContextManager[Any]:

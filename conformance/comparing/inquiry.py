@@ -1,0 +1,91 @@
+"""All the trials for one example, and the results that they go into."""
+
+from collections.abc import Callable, Sequence
+
+from conformance.comparing.calls import Setting
+from conformance.comparing.judging import History
+from conformance.comparing.record import ResultDraft
+from conformance.comparing.reference import ComparedQuantity, TracedReference
+from conformance.comparing.trial import Ending, Trial
+from conformance.errors import InterpreterGap, UsageError
+from conformance.inputs.harder import Variant
+from conformance.program.arrays.node import NoValue
+
+
+class Inquiry:
+    def __init__(
+        self, setting: Setting, reference: TracedReference,
+        record_of: Callable[[ComparedQuantity, TracedReference], ResultDraft],
+    ) -> None:  # fmt: skip
+        """`reference` is as it was traced on the example."""
+        self.setting, self.reference, self._record_of, self._history = setting, reference, record_of, History()
+        self.records = [record_of(quantity, reference) for quantity in reference.quantities]
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.setting.kernel.given_up) or (
+            self.setting.options.is_tryout and any(x.fails for x in self.records)
+        )
+
+    @property
+    def is_all_wrong(self) -> bool:
+        """On the example itself, so that no other call can show what it alone gets wrong."""
+        return len(self._history.wrong) == len(self.records)
+
+    def begin(self, variant: Variant) -> bool:
+        """With the inputs that the reference was traced on. Says whether there was anything to judge."""
+        if not self.records:
+            return False
+        try:
+            self.record(trial := self._trial(self.reference, variant))
+        except NoValue as error:
+            raise UsageError(str(error)) from None
+        return trial.has_answers
+
+    def _records_for(self, variant: Variant, reference: TracedReference) -> list[ResultDraft]:
+        """An output that only another option gives has no result of its own."""
+        if not variant.may_be_refused:
+            return [self._record_of(quantity, reference) for quantity in reference.quantities]
+        known = {(x.check, x.name): record for x, record in zip(self.reference.quantities, self.records, strict=True)}
+        return [known.get((x.check, x.name), self.records[0]) for x in reference.quantities]
+
+    def _trial(self, reference: TracedReference, variant: Variant) -> Trial:
+        is_alike = [(x.check, x.name) for x in reference.quantities] == [
+            (x.check, x.name) for x in self.reference.quantities
+        ]
+        history = self._history if is_alike else History(peak=self._history.peak, assumptions=self._history.assumptions)
+        history.failing = {at for at, record in enumerate(self._records_for(variant, reference)) if record.fails}
+        return Trial(self.setting, reference, variant, history)
+
+    def examine(self, variant: Variant) -> Trial | None:
+        """None if the reference has no answer there, or the call would show nothing new."""
+        if self.is_over or (variant.breaks and variant.breaks in self._history.assumptions):
+            return None
+        try:
+            reference = self.setting.traced(variant, self.reference)
+        except UsageError as error:
+            self._leave_out(variant, error)
+            return None
+        try:
+            return self._trial(reference, variant) if reference.quantities else None
+        except NoValue as error:
+            self._leave_out(variant, error)
+            return None
+        except InterpreterGap:
+            if not variant.may_be_refused:
+                raise
+            return None
+
+    def _leave_out(self, variant: Variant, error: Exception) -> None:
+        for record, node in () if variant.may_be_refused else zip(self.records, self.reference.results, strict=True):
+            record.left_out[str(error).partition("\n")[0]] += node.size
+
+    def record(self, trial: Trial | None) -> None:
+        if trial:
+            trial.record(self._records_for(trial.variant, trial.reference))
+            if trial.variant.settings and not trial.variant.is_resized and trial.ending is Ending.PASSED:
+                self.records[0].compared.tried.append(trial.variant.label)
+
+    def note_sizes(self, passed: Sequence[str], refused: Sequence[str]) -> None:
+        self.records[0].compared.tried += passed
+        self.records[0].compared.refused += refused

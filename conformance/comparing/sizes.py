@@ -1,0 +1,188 @@
+"""Tries other sizes than the example's, and shrinks a call that fails."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from conformance.comparing.axes import Resizer, Size
+from conformance.comparing.edges import find_edge
+from conformance.comparing.inquiry import Inquiry
+from conformance.comparing.other_values import only_for_the_kernel
+from conformance.comparing.trial import Ending, Trial
+
+Sizes = Mapping[Size, int]
+
+# From a size to the next one to try. All sizes take these steps in one call, as long as that passes.
+_STEPS: tuple[Callable[[int], int], ...] = (
+    lambda n: n - 1,
+    lambda n: n + 1,
+    lambda n: 3 * n // 8 | 1,
+    lambda n: 1 << n.bit_length() - 1,
+    lambda n: 2,
+)
+# Several blocks' worth, with a large part of one more. Only the last axis of an array is usually cut in large blocks.
+_LARGE, _LARGE_LAST = (353,), (5501, 1411, 353)
+# In elements of the graph: a call may cost this much, or as much as the example.
+_AFFORDABLE = 2**20
+
+
+class SizeSearch:
+    def __init__(self, inquiry: Inquiry, resizer: Resizer) -> None:
+        self._inquiry, self._resizer = inquiry, resizer
+        self._breaks = only_for_the_kernel(inquiry.setting, inquiry.reference)
+        self._seen: dict[Size, dict[int, Ending]] = defaultdict(dict)
+        self._settled: set[Size] = set()  # a failure has been found for these
+        self._has_loop: set[Size] = set()
+        self._shapes = Counter(
+            node.shape for node in inquiry.reference.model.program.nodes if not node.operation.is_view
+        )
+
+    def run(self) -> None:
+        sizes = list(self._resizer.sizes)
+        self._search([size for size in sizes if size.value > 1])
+        for size in (size for size in sizes if size.value == 1):
+            self._try({size: 2})
+        for size in sizes:
+            self._try_apart(size)
+        self._inquiry.note_sizes(self._listed(Ending.PASSED), self._listed(Ending.REFUSED))
+
+    def _search(self, sizes: Sequence[Size]) -> None:
+        together = list(sizes)
+        for step in _STEPS:
+            wanted = {size: step(size.value) for size in sizes if size not in self._settled}
+            wanted = {
+                x: value for x, value in wanted.items() if value > 1 and value != x.value and value not in self._seen[x]
+            }
+            if len(jointly := {x: value for x, value in wanted.items() if x in together}) > 1 and self._passes(jointly):
+                wanted = {x: value for x, value in wanted.items() if x not in jointly}
+            endings = {size: self._try({size: value}) for size, value in wanted.items()}
+            together = [size for size in together if endings.get(size, Ending.PASSED) is Ending.PASSED]
+            if len(jointly) > 1 and all(endings.get(size) is Ending.PASSED for size in jointly):
+                self._try(jointly)
+        for size in sizes:
+            n, is_choosy = size.value, size not in together
+            for value in (n // 2, 3 * n // 2, 2 * n) if is_choosy and n % 2 == 0 else ():
+                self._try({size: value})
+            self._try({size: 1})
+        for size in sizes:
+            self._try_large(size, step=1 if size in together else size.value)
+
+    def _try_large(self, size: Size, step: int) -> None:
+        """The other sizes shrink as far as it takes to afford it."""
+        leaves, n = self._inquiry.setting.example.leaves, size.value
+        is_last = not size.axes or any(axis == leaves[at].values.ndim - 1 for at, axis in size.axes)
+        large = () if size in self._has_loop else _LARGE_LAST if is_last else _LARGE
+        room = max(self._work({}), _AFFORDABLE)
+        least = {
+            x: min(passed) for x in self._seen if x != size and not x.axes & size.axes and (passed := self._passed(x))
+        }
+        for value in (*(value for value in large if value > 2 * n), 5 * n // 2 | 1):
+            sizes = {size: -(-value // step) * step}
+            for other in sorted(least, key=lambda x: least[x] / x.value):
+                sizes |= {other: least[other]} if self._work(sizes) > room and least[other] < other.value else {}
+            is_affordable = self._work(sizes) <= room * (8 if value <= 3 * n else 1)
+            if is_affordable and self._try(sizes) in (Ending.PASSED, Ending.FAILED):
+                return
+
+    def _passed(self, size: Size) -> list[int]:
+        return [value for value, ending in self._seen[size].items() if ending is Ending.PASSED and value > 1]
+
+    def _work(self, sizes: Sizes) -> float:
+        """An estimate. An axis that is a multiple of a size may be that size, flattened with others."""
+
+        def factor(shape: tuple[int, ...], old: int, new: int) -> float:
+            times = shape.count(old) or int(new > old and math.prod(shape) % old == 0)
+            return float((new / old) ** times)
+
+        return sum(
+            count * math.prod(shape) * math.prod(factor(shape, x.value, new) for x, new in sizes.items())
+            for shape, count in self._shapes.items()
+        )
+
+    def _try_apart(self, size: Size) -> None:
+        """A kernel may assume that they stay equal. If it does not, a part gets the sizes that the whole could not."""
+        is_choosy, searched = any(x is not Ending.PASSED for x in self._seen[size].values()), set[tuple[int, int]]()
+        for part in () if size in self._settled else self._resizer.parts_of(size):
+            value = part.value // 2 if part.value % 2 == 0 and part.value > 2 else 2 * part.value
+            trial = self._examine({part: value}, f"{part.name} equals {part.equals}")
+            self._inquiry.record(trial)
+            if self._note({part: value}, trial) is Ending.PASSED and is_choosy and not part.axes & searched:
+                searched |= part.axes
+                self._search([part])
+
+    def _examine(self, sizes: Sizes, breaks: str = "") -> Trial | None:
+        """None if the reference takes no reading of them."""
+        first = None
+        for variant in self._resizer.readings(sizes):
+            trial = self._inquiry.examine(replace(variant, breaks=breaks or self._breaks))
+            if trial and first and trial.ending is Ending.PASSED:
+                # An integer that the reference ignores need not have been a size.
+                return trial if not first.variant.settings or trial.caller.has_the_answers_of(first.caller) else first
+            if (first := first or trial) and first.ending is not Ending.FAILED:
+                break
+        return first
+
+    def _note(self, sizes: Sizes, trial: Trial | None) -> Ending:
+        ending = trial.ending if trial else Ending.UNJUDGED
+        for size, value in sizes.items() if ending is Ending.PASSED else list(sizes.items())[:1]:
+            self._seen[size].setdefault(value, ending)
+        if trial and len(trial.reference.model.program.nodes) < 0.75 * len(self._inquiry.reference.model.program.nodes):
+            self._has_loop |= {size for size, value in sizes.items() if value == 1 and size.value > 4}
+        return ending
+
+    def _passes(self, sizes: Sizes) -> bool:
+        """Anything else is looked into size by size."""
+        if (trial := self._examine(sizes)) and trial.ending is Ending.PASSED:
+            self._inquiry.record(trial)
+            return self._note(sizes, trial) is Ending.PASSED
+        return False
+
+    def _try(self, sizes: Sizes) -> Ending:
+        """A failure is laid to the first size."""
+        size, value = next(iter(sizes.items()))
+        if size in self._settled or value == size.value or (len(sizes) == 1 and value in self._seen[size]):
+            return self._seen[size].get(value, Ending.UNJUDGED)
+        ending = self._note(sizes, trial := self._examine(sizes))
+        if trial and ending is Ending.FAILED:
+            self._settled.add(size)
+            trial = self._explained(sizes, trial)
+        self._inquiry.record(trial)
+        return ending
+
+    def _explained(self, sizes: Sizes, trial: Trial) -> Trial | None:
+        size = next(iter(sizes))
+        if trial.variant.breaks or self._inquiry.setting.options.is_tryout or trial.has_ended_its_process:
+            return trial
+        if (control := self._resizer.control(size)) and _fails(self._inquiry.examine(control)):
+            return self._examine(sizes, f"the arrays keep their pattern along {size.name}")
+        failing = {tuple(sizes.values()): trial}
+
+        def fails(changed: Sizes) -> bool | None:
+            if _fails(found := self._examine(changed)) and found:
+                failing[tuple(changed.values())] = found
+            return _fails(found) if found and found.ending in (Ending.PASSED, Ending.FAILED) else None
+
+        known = {n: x is Ending.FAILED for n, x in self._seen[size].items() if x in (Ending.PASSED, Ending.FAILED)}
+        known = known if len(sizes) == 1 else {sizes[size]: True}
+        smallest, rule = find_edge(size.value, known, lambda n: fails({**sizes, size: n}))
+        sizes = {**sizes, size: smallest}
+        for other in (x for x in self._resizer.sizes if not (x in sizes or x in self._settled or x.axes & size.axes)):
+            # One that fails by itself would take the blame.
+            if (
+                other.value > 2
+                and self._seen[other].get(2) in (None, Ending.PASSED)
+                and fails({size: size.value, other: 2}) is False
+            ):
+                sizes |= {other: 2} if fails({**sizes, other: 2}) else {}
+        found = failing.get(tuple(sizes.values()), trial)
+        found.note = f"it fails when {size.name} is {rule}"
+        return found
+
+    def _listed(self, ending: Ending) -> list[str]:
+        found = {x: sorted(n for n, each in seen.items() if each is ending) for x, seen in self._seen.items()}
+        return [f"{size.name} = {', '.join(map(str, values))}" for size, values in found.items() if values]
+
+
+def _fails(trial: Trial | None) -> bool:
+    return trial is not None and trial.ending is Ending.FAILED

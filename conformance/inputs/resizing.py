@@ -1,0 +1,29 @@
+"""An example's array in another shape, with values of the same kind."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from conformance.formats import Array, format_of
+from conformance.inputs.draws import Draws
+
+
+def stretched(values: Array, shape: Sequence[int]) -> Array:
+    """It keeps the first elements of an axis that shrinks, and repeats each of one that grows."""
+    for axis, (old, new) in enumerate(zip(values.shape, shape, strict=True)):
+        if new != old:
+            values = values.take(np.arange(new) * min(old, new) // new, axis)
+    return values
+
+
+def redrawn(values: Array, shape: Sequence[int], draws: Draws) -> Array:
+    """Repeated elements would hide a wrong index, so an array that grows gets new ones, from the range of its own."""
+    fmt, new = format_of(values.dtype), stretched(values, shape)
+    if all(after <= before for before, after in zip(values.shape, shape, strict=True)) or fmt.bits <= 8:
+        return new
+    own = fmt.widen(values).ravel()
+    if not (own := own[np.isfinite(own)]).size:
+        return new
+    drawn = draws.choice(own, new.size) * draws.uniform(0.875, 1.125, new.size)
+    drawn = np.clip(drawn, own.min(), own.max()) if fmt.kind == "float" else drawn
+    return np.where(np.isfinite(new), fmt.array(drawn).reshape(new.shape), new)
