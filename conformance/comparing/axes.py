@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import combinations, islice
 from typing import Protocol
 
+from conformance.inputs.masks import is_any_mask, keep_rows_open
 from conformance.comparing.calls import Setting
 from conformance.comparing.other_values import integers_of
 from conformance.comparing.reference import TracedReference
@@ -44,6 +45,9 @@ class Resizer(Protocol):
     def readings(self, sizes: Mapping[Size, int]) -> Iterator[Variant]:
         """The calls that these sizes could mean, the likeliest first."""
 
+    def is_meant(self, reference: TracedReference) -> bool:
+        """Whether the reference, as it was traced on a reading, still does what it did."""
+
     def control(self, size: Size) -> Variant | None:
         """The example's sizes, with values that have been through the same change."""
 
@@ -53,6 +57,7 @@ class Axes:
 
     def __init__(self, setting: Setting, reference: TracedReference) -> None:
         self._setting, self._leaves = setting, setting.example.leaves
+        self._outputs = list(reference.trace.outputs.values())
         self._integers = integers_of(setting, reference)
         self._by_length: dict[int, list[Axis]] = defaultdict(list)
         for at, leaf in enumerate(self._leaves):
@@ -151,6 +156,16 @@ class Axes:
             ).keys() != changed.keys():
                 yield replace(variant, changed=alike)
 
+    def is_meant(self, reference: TracedReference) -> bool:
+        """An output that was as long as an argument must stay so. If not, a constant such as a padding fixes a size."""
+        outputs = list(reference.trace.outputs.values())
+        return [y.ndim for y in outputs] == [y.ndim for y in self._outputs] and all(
+            old == 1 or old not in self._by_length or new in {reference.leaves[at].shape[axis] for at, axis in self._by_length[old]}
+            for before, after in zip(self._outputs, outputs, strict=True)
+            for old, new in zip(before.shape, after.shape, strict=True)
+            if new != old
+        )
+
     def _following(self, lengths: Mapping[Axis, int]) -> dict[str, int]:
         """An integer that equals a length goes with it, and one that was within a length stays so."""
         by_length, found = {self._length(axis): new for axis, new in lengths.items()}, {}
@@ -177,6 +192,8 @@ class Axes:
                 changed[at] = values
             elif tuple(shape) != leaf.values.shape:
                 changed[at] = self._floats(at, leaf.values, shape)
+                if is_any_mask(leaf.values) and not keep_rows_open(changed[at], leaf.values):
+                    return None
         return changed
 
     def _floats(self, at: int, values: Array, shape: Sequence[int]) -> Array:

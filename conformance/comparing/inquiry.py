@@ -57,7 +57,7 @@ class Inquiry:
         history.failing = {at for at, record in enumerate(self._records_for(variant, reference)) if record.fails}
         return Trial(self.setting, reference, variant, history)
 
-    def examine(self, variant: Variant) -> Trial | None:
+    def examine(self, variant: Variant, is_meant: Callable[[TracedReference], bool] = bool) -> Trial | None:
         """None if the reference has no answer there, or the call would show nothing new."""
         if self.is_over or (variant.breaks and variant.breaks in self._history.assumptions):
             return None
@@ -67,7 +67,7 @@ class Inquiry:
             self._leave_out(variant, error)
             return None
         try:
-            return self._trial(reference, variant) if reference.quantities else None
+            return self._trial(reference, variant) if reference.quantities and is_meant(reference) else None
         except NoValue as error:
             self._leave_out(variant, error)
             return None

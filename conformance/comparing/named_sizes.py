@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from conformance.comparing.reference import TracedReference
 from conformance.comparing.axes import Size, resized_variant
 from conformance.comparing.calls import Setting
 from conformance.errors import UsageError
@@ -61,6 +62,9 @@ class NamedSizes:
             return
         if found := self._setting.example.differences(args):
             yield resized_variant(sizes, *found)
+
+    def is_meant(self, reference: TracedReference) -> bool:
+        return True
 
     def control(self, size: Size) -> Variant | None:
         return None

@@ -115,7 +115,7 @@ class SizeSearch:
         """None if the reference takes no reading of them."""
         first = None
         for variant in self._resizer.readings(sizes):
-            trial = self._inquiry.examine(replace(variant, breaks=breaks or self._breaks))
+            trial = self._inquiry.examine(replace(variant, breaks=breaks or self._breaks), self._resizer.is_meant)
             if trial and first and trial.ending is Ending.PASSED:
                 # An integer that the reference ignores need not have been a size.
                 return trial if not first.variant.settings or trial.caller.has_the_answers_of(first.caller) else first

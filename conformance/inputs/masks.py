@@ -43,6 +43,16 @@ def other_masks(values: Array, draws: Draws) -> Iterator[tuple[str, Array, str]]
         yield "shuffled", rows[:, shuffled(length, draws)].reshape(values.shape), ""
 
 
+def keep_rows_open(resized: Array, example: Array) -> bool:
+    """Gives each row back a value that every row of the example has, so that none is wholly masked. It may fail."""
+    values = [x for x in np.unique(example) if (example == x).any(-1).all()]
+    if len(values) > resized.shape[-1]:
+        return False
+    for place, value in zip((0, -1), values, strict=False):
+        resized[..., place] = np.where((resized == value).any(-1), resized[..., place], value)
+    return all((resized == value).any(-1).all() for value in values)
+
+
 def _is_banded(values: Array) -> bool:
     """As a causal mask or a window is. A kernel may well be told so in another way."""
     if values.ndim < 2 or values.shape[-2] < 3 or (values == values.flat[0]).all():

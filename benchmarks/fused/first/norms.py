@@ -1,5 +1,7 @@
 """RMS norm and layer norm."""
 
+import math
+
 import torch
 from fused.parts import NARROW, Op, add_up, as_if_contiguous, cut_to, in_float32, normal, wide, with_backward
 
@@ -69,8 +71,9 @@ def two_passes(x):
 
 
 def welford(x):
-    """Eight lanes, each with a running mean, which are then merged."""
-    mean, squares, steps = 0, 0, x.split(8, -1)
+    """Up to eight lanes, each with a running mean, which are then merged."""
+    lanes = math.gcd(8, x.shape[-1])
+    mean, squares, steps = 0, 0, x.split(lanes, -1)
     for count, step in enumerate(steps, 1):
         delta = step - mean
         mean = mean + delta / count

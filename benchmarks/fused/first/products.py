@@ -52,8 +52,9 @@ def causal_convolution(x, taps):
     return functional.conv1d(functional.pad(x, (TAPS - 1, 0)), taps[:, None], groups=len(taps))
 
 
-def by_fft(x, taps, size=256):
-    return torch.fft.irfft(torch.fft.rfft(x, size) * torch.fft.rfft(taps.flip(-1), size), size)[..., :LENGTH]
+def by_fft(x, taps):
+    size = 1 << (x.shape[-1] + TAPS).bit_length()
+    return torch.fft.irfft(torch.fft.rfft(x, size) * torch.fft.rfft(taps.flip(-1), size), size)[..., : x.shape[-1]]
 
 
 def shifting(load=torch.clone, shift=0, rows=slice(None)):

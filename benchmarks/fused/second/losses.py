@@ -141,8 +141,8 @@ def log_sum_exp(x):
 
 def in_lanes(x, padding=-math.inf):
     """Each lane keeps a peak and a sum of its own."""
-    peak, total = torch.tensor(-math.inf), 0
-    for block in functional.pad(x, (0, -COLUMNS % BLOCK), value=padding).split(BLOCK, -1):
+    peak, total = torch.tensor(torch.finfo(x.dtype).min), 0
+    for block in functional.pad(x, (0, -x.shape[-1] % BLOCK), value=padding).split(BLOCK, -1):
         new = torch.maximum(peak, block)
         peak, total = new, total * torch.exp(peak - new) + torch.exp(block - new)
     top = peak.amax(-1, keepdim=True)

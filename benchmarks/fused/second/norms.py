@@ -89,7 +89,7 @@ def in_lanes(lanes, in_own_dtype=False):
     """A sum of squares. Each lane adds up its own elements, and the lanes are added in float32."""
 
     def squares(hidden, dtype):
-        steps = functional.pad(hidden, (0, -WIDTH % lanes)).square().split(lanes, -1)
+        steps = functional.pad(hidden, (0, -hidden.shape[-1] % lanes)).square().split(lanes, -1)
         return add_up(steps, dtype if in_own_dtype else torch.float32).sum(-1, keepdim=True)
 
     return squares
@@ -98,7 +98,7 @@ def in_lanes(lanes, in_own_dtype=False):
 def add_kernel(squares, rounds_sum=True, adds_in_own_dtype=False):
     def forward(x, residual, weight):
         hidden = (x + residual).float() if rounds_sum else x.float() + residual.float()
-        rstd = 1 / torch.sqrt(squares(hidden, x.dtype) * (1 / WIDTH) + EPS)
+        rstd = 1 / torch.sqrt(squares(hidden, x.dtype) * (1 / x.shape[-1]) + EPS)
         unit = hidden * rstd
         return torch.stack([unit + unit * weight.float(), hidden]), (unit, rstd, weight)
 
@@ -148,14 +148,14 @@ def l2_kernel(load=lambda x: x):
 
 
 def as_rms_norm(eps):
-    return in_float32(lambda x: x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * DEPTH**-0.5)
+    return in_float32(lambda x: x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps(x.shape[-1])) * x.shape[-1] ** -0.5)
 
 
 # The heads are moved in front of the tokens, as in attention, so the example is not contiguous.
 l2 = Op(l2_norm, lambda dtype: [normal(dtype, 37, 4, DEPTH).detach().transpose(0, 1).requires_grad_()])
 l2.sound("own backward", l2_kernel())
-l2.sound("as an RMS norm", as_rms_norm(EPS / DEPTH))
-l2.faulty("as an RMS norm with the same eps", "vllm-project/vllm-ascend#10408", as_rms_norm(EPS))
+l2.sound("as an RMS norm", as_rms_norm(lambda depth: EPS / depth))
+l2.faulty("as an RMS norm with the same eps", "vllm-project/vllm-ascend#10408", as_rms_norm(lambda depth: EPS))
 l2.faulty(
     "eps outside the root", "openvinotoolkit/openvino#12077", in_float32(lambda x: x / (x.norm(2, -1, True) + EPS))
 )

@@ -147,7 +147,7 @@ def running_maximum(start=-math.inf):
         windows = functional.pad(x, (1, 1, 1, 1), value=-math.inf).unfold(2, 3, 2).unfold(3, 3, 2).flatten(-2)
         best = torch.tensor(start)
         for tap in windows.unbind(-1):
-            best = torch.where(tap > best, tap, best)
+            best = torch.where((tap > best) | tap.isnan(), tap, best)
         return best
 
     return in_float32(kernel)

@@ -138,7 +138,8 @@ def scattered(permutes_weights=True):
         order = order[rows.flatten()[order] >= 0]
         sources = rows.flatten()[order]
         shares = weights.flatten()[order if permutes_weights else sources]
-        return torch.zeros(TOKENS, outputs.shape[1]).index_add(0, order // TOP, outputs[sources] * shares[:, None])
+        tokens, top = rows.shape
+        return torch.zeros(tokens, outputs.shape[1]).index_add(0, order // top, outputs[sources] * shares[:, None])
 
     return in_float32(kernel)
 
@@ -179,24 +180,27 @@ def conv2d(x, weight):
 
 def im2col(x, weight):
     parts = map(torch.matmul, weight.flatten(1).split(32, 1), functional.unfold(x, 3, padding=1).split(32, 1))
-    return add_up(parts).unflatten(-1, (HEIGHT, BREADTH))
+    return add_up(parts).unflatten(-1, x.shape[2:])
 
 
-def by_fft(x, weight, size=(16, 32)):
+def by_fft(x, weight):
+    height, breadth = x.shape[2:]
+    size = [1 << (length + 1).bit_length() for length in (height, breadth)]
     spectrum = torch.einsum("nchw,kchw->nkhw", torch.fft.rfft2(x, size), torch.fft.rfft2(weight.flip(2, 3), size))
-    return torch.fft.irfft2(spectrum, size)[..., 1 : HEIGHT + 1, 1 : BREADTH + 1]
+    return torch.fft.irfft2(spectrum, size)[..., 1 : height + 1, 1 : breadth + 1]
 
 
 def winograd(tile, rounds_filter=False):
     b, g, a = (torch.tensor(rows, dtype=torch.float32) for rows in TRANSFORMS[tile])
 
     def kernel(x, weight):
-        padded = functional.pad(x.float(), (1, 1 + -BREADTH % tile, 1, 1 + -HEIGHT % tile))
+        height, breadth = x.shape[2:]
+        padded = functional.pad(x.float(), (1, 1 + -breadth % tile, 1, 1 + -height % tile))
         tiles, taps = b @ padded.unfold(2, tile + 2, tile).unfold(3, tile + 2, tile) @ b.T, g @ weight.float() @ g.T
         if rounds_filter:
             taps = taps + (taps.to(x.dtype) - taps).detach()
         result = a @ torch.einsum("ncyxij,kcij->nkyxij", tiles, taps) @ a.T
-        return result.transpose(3, 4).flatten(4).flatten(2, 3)[..., :HEIGHT, :BREADTH].to(x.dtype)
+        return result.transpose(3, 4).flatten(4).flatten(2, 3)[..., :height, :breadth].to(x.dtype)
 
     return kernel
 
