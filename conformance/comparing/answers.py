@@ -19,6 +19,9 @@ class AnswerFault:
     message: str
 
 
+NOT_MADE = AnswerFault("not made", "")
+
+
 def _detached(positions: list[int], reference: TracedReference) -> str:
     paths = list(reference.trace.outputs)
     keys = [int(path) if path.isdecimal() else path for at, path in enumerate(paths) if at not in positions]

@@ -8,13 +8,13 @@ from functools import cached_property
 from itertools import combinations, islice
 from typing import Protocol
 
-from conformance.inputs.masks import is_any_mask, keep_rows_open
 from conformance.comparing.calls import Setting
 from conformance.comparing.other_values import integers_of
 from conformance.comparing.reference import TracedReference
 from conformance.formats import Array
 from conformance.inputs.draws import Draws
 from conformance.inputs.harder import SHAPES, Variant
+from conformance.inputs.masks import is_any_mask, keep_rows_open
 from conformance.inputs.resizing import redrawn, stretched
 
 Axis = tuple[int, int]  # a leaf, and one of its axes
@@ -105,11 +105,19 @@ class Axes:
         arrays = [leaf.values for leaf in self._leaves if leaf.argument]
         if not any(each.are_offsets for each in self._integers.values()):
             main = max(arrays, key=lambda x: x.ndim)
-            for position in (position for position, length in enumerate(main.shape[:-1]) if length == 1):
-                axes = [(at, axis) for at, axis in self._by_length[1] if axis == position]
-                yield self._size(
-                    [each for each in axes if self._leaves[each[0]].values.ndim > 1 or each[0] in self._integers]
-                )
+            ones = [position for position, length in enumerate(main.shape) if length == 1]
+            for rank, position in enumerate(each for each in ones if each < main.ndim - 1):
+                axes = []
+                for at in sorted({at for at, _ in self._by_length[1]}):
+                    own = [axis for leaf, axis in self._by_length[1] if leaf == at]
+                    # An array with as many such axes has the same ones, though perhaps in other places.
+                    axis = own[rank] if len(own) == len(ones) > 1 else position
+                    axes += (
+                        [(at, axis)]
+                        if axis in own and (self._leaves[at].values.ndim > 1 or at in self._integers)
+                        else []
+                    )
+                yield self._size(axes)
 
     def parts_of(self, size: Size) -> list[Size]:
         axes = sorted(size.axes)
@@ -160,7 +168,9 @@ class Axes:
         """An output that was as long as an argument must stay so. If not, a constant such as a padding fixes a size."""
         outputs = list(reference.trace.outputs.values())
         return [y.ndim for y in outputs] == [y.ndim for y in self._outputs] and all(
-            old == 1 or old not in self._by_length or new in {reference.leaves[at].shape[axis] for at, axis in self._by_length[old]}
+            old == 1
+            or old not in self._by_length
+            or new in {reference.leaves[at].shape[axis] for at, axis in self._by_length[old]}
             for before, after in zip(self._outputs, outputs, strict=True)
             for old, new in zip(before.shape, after.shape, strict=True)
             if new != old

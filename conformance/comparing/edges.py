@@ -36,8 +36,8 @@ def _candidates(example: int, largest: int) -> set[int]:
     return {n for n in (*sums, *powers, *(n - 1 for n in powers), example - 1, example + 1) if 0 < n <= largest}
 
 
-def find_edge(example: int, known: Mapping[int, bool], fails: Callable[[int], bool | None]) -> tuple[int, str]:
-    """The smallest size that was seen to fail, and the rule if one fits. `fails` gives None if it cannot tell."""
+def find_edge(example: int, known: Mapping[int, bool], fails: Callable[[int], bool | None]) -> tuple[int, str, bool]:
+    """The smallest size that fails, the rule, and whether any but the example's passes. `fails` may not know."""
     seen = {example: False, **known}
     largest = max(2 * example, *seen)
     rules, left = list(_rules(example, largest)), _candidates(example, largest) - seen.keys()
@@ -55,6 +55,6 @@ def find_edge(example: int, known: Mapping[int, bool], fails: Callable[[int], bo
     rules = [rule for rule in rules if all(rule.fails(n) == failed for n, failed in seen.items())]
     failing = sorted(n for n, failed in seen.items() if failed)
     if rules and all(len({rule.fails(n) for rule in rules}) == 1 for n in left):
-        return failing[0], rules[0].words
+        return failing[0], rules[0].words, len(seen) > len(failing) + 1
     passing = ", ".join(str(n) for n in sorted(seen) if not seen[n])
-    return failing[0], f"one of {', '.join(map(str, failing))}, and passes with {passing}"
+    return failing[0], f"one of {', '.join(map(str, failing))}, and passes with {passing}", len(seen) > len(failing) + 1

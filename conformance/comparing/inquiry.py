@@ -7,7 +7,7 @@ from conformance.comparing.judging import History
 from conformance.comparing.record import ResultDraft
 from conformance.comparing.reference import ComparedQuantity, TracedReference
 from conformance.comparing.trial import Ending, Trial
-from conformance.errors import InterpreterGap, UsageError
+from conformance.errors import UsageError
 from conformance.inputs.harder import Variant
 from conformance.program.arrays.node import NoValue
 
@@ -70,10 +70,6 @@ class Inquiry:
             return self._trial(reference, variant) if reference.quantities and is_meant(reference) else None
         except NoValue as error:
             self._leave_out(variant, error)
-            return None
-        except InterpreterGap:
-            if not variant.may_be_refused:
-                raise
             return None
 
     def _leave_out(self, variant: Variant, error: Exception) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from conformance.comparing.reference import TracedReference
 from conformance.comparing.axes import Size, resized_variant
 from conformance.comparing.calls import Setting
+from conformance.comparing.reference import TracedReference
 from conformance.errors import UsageError
 from conformance.inputs.harder import Variant
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from conformance.comparing.answers import AnswerFault, answer_for
+from conformance.comparing.answers import NOT_MADE, AnswerFault, answer_for
 from conformance.comparing.calls import PlannedCall, Setting
 from conformance.comparing.reference import TracedReference
 from conformance.engine.stopping import Answer
@@ -105,7 +105,10 @@ class Caller:
         setting, reply, first = self._setting, Reply(planned), self._first
         if setting.kernel.given_up:
             return reply
-        called, self._first = setting.kernel.call(setting.number, self._made(planned.way)), first or reply
+        call = replace(self._made(planned.way), is_optional=planned.may_be_refused)
+        called, self._first = setting.kernel.call(setting.number, call), first or reply
+        if called == NOT_MADE:
+            return reply
         # A harder input may be one that the op does not take, such as a probability above 1.
         has_raised = isinstance(called, AnswerFault) and called.kind == "exception"
         if has_raised and not planned.variant.is_example and all(own is None for own in self.as_written()):

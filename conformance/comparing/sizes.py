@@ -21,8 +21,10 @@ _STEPS: tuple[Callable[[int], int], ...] = (
     lambda n: 1 << n.bit_length() - 1,
     lambda n: 2,
 )
-# Several blocks' worth, with a large part of one more. Only the last axis of an array is usually cut in large blocks.
+# Several blocks' worth, with a large part of one more. Only rows are cut in large blocks, and heads are none.
 _LARGE, _LARGE_LAST = (353,), (5501, 1411, 353)
+# A kernel's cost may grow with the square of a size, where the reference's does not.
+_MOST_GROWTH = 64
 # In elements of the graph: a call may cost this much, or as much as the example.
 _AFFORDABLE = 2**20
 
@@ -71,13 +73,16 @@ class SizeSearch:
     def _try_large(self, size: Size, step: int) -> None:
         """The other sizes shrink as far as it takes to afford it."""
         leaves, n = self._inquiry.setting.example.leaves, size.value
-        is_last = not size.axes or any(axis == leaves[at].values.ndim - 1 for at, axis in size.axes)
-        large = () if size in self._has_loop else _LARGE_LAST if is_last else _LARGE
+        last_of = [leaves[at].values.ndim for at, axis in size.axes if axis == leaves[at].values.ndim - 1]
+        large = () if size in self._has_loop or max(last_of, default=0) > 3 else _LARGE_LAST if last_of else _LARGE
         room = max(self._work({}), _AFFORDABLE)
         least = {
             x: min(passed) for x in self._seen if x != size and not x.axes & size.axes and (passed := self._passed(x))
         }
-        for value in (*(value for value in large if value > 2 * n), 5 * n // 2 | 1):
+        for value in (
+            *(value for value in large if 2 * n < value <= _MOST_GROWTH * n or 2 * n < value == _LARGE[0]),
+            5 * n // 2 | 1,
+        ):
             sizes = {size: -(-value // step) * step}
             for other in sorted(least, key=lambda x: least[x] / x.value):
                 sizes |= {other: least[other]} if self._work(sizes) > room and least[other] < other.value else {}
@@ -165,8 +170,10 @@ class SizeSearch:
 
         known = {n: x is Ending.FAILED for n, x in self._seen[size].items() if x in (Ending.PASSED, Ending.FAILED)}
         known = known if len(sizes) == 1 else {sizes[size]: True}
-        smallest, rule = find_edge(size.value, known, lambda n: fails({**sizes, size: n}))
+        smallest, rule, has_passed = find_edge(size.value, known, lambda n: fails({**sizes, size: n}))
         sizes = {**sizes, size: smallest}
+        if not has_passed and size.value in self._inquiry.setting.kernel.facts.passed_on:
+            return self._examine(sizes, f"{size.name} is the constant {size.value} that its lambda passes on")
         for other in (x for x in self._resizer.sizes if not (x in sizes or x in self._settled or x.axes & size.axes)):
             # One that fails by itself would take the blame.
             if (

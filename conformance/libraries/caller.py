@@ -1,5 +1,6 @@
 """What `compare` needs of a library."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -90,6 +91,8 @@ class FunctionCall:
     expands_cotangents: bool = False  # each is one value in memory, as `sum().backward()` gives it
     settings: Mapping[str, Any] = field(default_factory=dict)  # the arguments that are no arrays and have changed
     way: Way = PLAIN
+    is_optional: bool = False  # if Triton's interpreter cannot make it, or only slowly, it is left out
+    most_accesses: float = math.inf  # of memory, under that interpreter
 
     @property
     def interruption(self) -> "FunctionCall":
@@ -143,6 +146,7 @@ class Called:
     aliases: set[tuple[int, str]] = field(default_factory=set)  # each output that has the memory of an argument
     strays: list[str] = field(default_factory=list)  # a sentence on each access outside its arrays
     configurations: int = 1  # that an autotuner had to choose from
+    accesses: int = 0
     spoiled: list[str] = field(default_factory=list)  # the buffers that it changed, and that the reference leaves alone
     detached: list[int] = field(default_factory=list)  # the outputs that have no gradient, if others have one
     backward_error: str = ""

@@ -148,7 +148,9 @@ def l2_kernel(load=lambda x: x):
 
 
 def as_rms_norm(eps):
-    return in_float32(lambda x: x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps(x.shape[-1])) * x.shape[-1] ** -0.5)
+    return in_float32(
+        lambda x: x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps(x.shape[-1])) * x.shape[-1] ** -0.5
+    )
 
 
 # The heads are moved in front of the tokens, as in attention, so the example is not contiguous.

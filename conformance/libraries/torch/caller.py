@@ -183,7 +183,7 @@ class TorchLibrary(Library):
     def call(self, function: Function, call: FunctionCall, reference: Function) -> Called:
         state, way, guards = call.state, call.way, Guards()
         assert isinstance(state, TorchState)
-        launches = Launches(way.spoils_memory, way.configuration, guards.usable)
+        launches = Launches(way.spoils_memory, way.configuration, guards.usable, call.most_accesses)
         unasked = [
             at
             for at, x in enumerate(call.leaves)
@@ -200,7 +200,7 @@ class TorchLibrary(Library):
         ):
             called = self._both_passes(function, call, sides, guards)
             called.strays, called.configurations = [*launches.strays, *guards.strays()], launches.configurations
-        called.spoiled = spoiled
+        called.spoiled, called.accesses = spoiled, launches.accesses
         return called
 
     def _both_passes(self, function: Function, call: FunctionCall, sides: list[list[Held]], guards: Guards) -> Called:

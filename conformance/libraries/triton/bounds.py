@@ -13,6 +13,7 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
 
 from conformance.backends.user_code.search_path import is_library
+from conformance.errors import InterpreterGap
 from conformance.libraries.triton import launches
 from conformance.libraries.triton.patching import wrap
 
@@ -57,6 +58,10 @@ def within(arguments: Mapping[str, Any]) -> Iterator[None]:
 
 def _inside(verb: str, pointers: Any, mask: Any) -> Any:
     """The mask, without the lanes that stray."""
+    if watched := launches.current.get():
+        watched.accesses += 1
+        if watched.accesses > watched.most_accesses:
+            raise InterpreterGap("the call would take too long")
     used = pointers.data[np.broadcast_to(mask.data, pointers.data.shape).astype(bool, copy=False)]
     if not (used.size and _storages):
         return mask

@@ -72,13 +72,11 @@ def _launch(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) 
     sizes = [*map(int, grid(bound.arguments) if callable(grid) else grid), 1, 1][:3]
     builder = interpreter.interpreter_builder
     builder.set_grid_dim(*sizes)
-    places = list(product(*map(range, sizes)))
-    if (watched := launches.current.get()) and watched.is_backward and not _may_wait(kernel.fn):
-        places.reverse()
+    is_backward = (watched := launches.current.get()) and watched.is_backward and not _may_wait(kernel.fn)
     try:
         with np.errstate(all="ignore"), within(bound.arguments):
             given = {name: _parameter(x, signature.parameters[name].annotation) for name, x in bound.arguments.items()}
-            for place in places:
+            for place in product(*(range(size)[:: -1 if is_backward else 1] for size in sizes)):
                 builder.set_grid_idx(*place)
                 rewritten(kernel.fn)(**given)
     except Exception as error:
