@@ -114,6 +114,17 @@ def outside_kernels(session: nox.Session) -> None:
 
 
 @nox.session
+def gpu(session: nox.Session) -> None:
+    """Real and planted kernels, every op and a compiled model on a GPU. Arguments: those of `benchmarks/on_a_gpu.py`."""
+    if not (session.posargs or shutil.which("nvidia-smi")):
+        session.skip("there is no NVIDIA GPU")
+    # PyTorch's build for CUDA brings the Triton that it needs.
+    install(session, "--no-deps", "liger-kernel", "fla-core", "einops", "torchao")
+    session.install("--quiet", "--editable", ".[torch,pytest]", "packaging")
+    session.run("python", "benchmarks/on_a_gpu.py", *session.posargs)
+
+
+@nox.session
 def oldest(session: nox.Session) -> None:
     """A plain install, as the README has it, with the oldest version of each dependency that we allow."""
     session.install("--quiet", "--no-compile", "--constraint", "constraints-oldest.txt", ".[pytest]")

@@ -1,6 +1,6 @@
 """How well do `compare` and three usual rules tell faulty fused kernels from sound ones?
 
-    python benchmarks/fused_kernels.py [--seeds N] [--half first|second] [--verbose] [OP ...]
+    python benchmarks/fused_kernels.py [--seeds N] [--half first|second] [--verbose] [--device DEVICE] [OP ...]
 
 The kernels are in `fused/`. A case is one kernel in one dtype, with its values and all its gradients. The usual rules
 get the example alone, as they do in practice. The exit status is 1 on a false alarm, or if under 95% are caught.
@@ -35,7 +35,7 @@ def values_and_gradients(function, args, in_float64=False):
     values = [result.detach().clone() for result in results]
     live, wrt = ([x for x in tensors if x.requires_grad] for tensors in (results, args))
     # Cotangents that every dtype holds exactly, so that the run in float64 gets the same ones.
-    cotangents = [torch.randn(y.shape, generator=generator).half().bfloat16().to(y.dtype) for y in live]
+    cotangents = [torch.randn(y.shape, generator=generator, device="cpu").half().bfloat16().to(y) for y in live]
     return [*values, *(torch.autograd.grad(live, wrt, cotangents, materialize_grads=True) if live else ())]
 
 
@@ -107,7 +107,9 @@ def main():
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--half", choices=HALVES)
     parser.add_argument("--verbose", action="store_true", help="print what compare says of every case")
+    parser.add_argument("--device")
     given = parser.parse_args()
+    torch.set_default_device(given.device)
     torch.set_num_threads(1)
     met = [score(half, given) for half in ([given.half] if given.half else HALVES)]
     sys.exit(not all(met))

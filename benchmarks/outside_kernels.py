@@ -33,12 +33,13 @@ class Verdict(NamedTuple):
     seconds: float
 
 
-def judged(name, dtype, seed):
+def judged(name, dtype, seed, device):
     # `assert_matches` would give only the text, and `compare` only the results.
     from conformance.api import _compare
     from conformance.report.terminal import failure_texts
 
     torch.set_num_threads(1)
+    torch.set_default_device(device)
     warnings.simplefilter("ignore")
     case, start = outside.case(name, dtype, seed), time.process_time()
     try:
@@ -85,6 +86,7 @@ def main():
     parser.add_argument("--only", default="", metavar="TEXT,...", help="the kernels with one of these in their name")
     parser.add_argument("--dtype", choices=outside.DTYPES)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", help="for PyTorch's tensors")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--verbose", action="store_true", help="print what compare says of each failure")
     given = parser.parse_args()
@@ -97,7 +99,8 @@ def main():
         parser.error("--jobs must be at least 1" if kernels else f"no kernel of that part has {given.only} in its name")
     dtypes = [given.dtype] if given.dtype else outside.DTYPES
     failed, seconds = set(), 0
-    for each in verdicts([(kernel.name, dtype, given.seed) for kernel in kernels for dtype in dtypes], given.jobs):
+    cases = [(kernel.name, dtype, given.seed, given.device) for kernel in kernels for dtype in dtypes]
+    for each in verdicts(cases, given.jobs):
         print(f"{each.name:36}{each.dtype:10}{each.word:9}{each.seconds:5.1f} s  {each.gist}".rstrip(), flush=True)
         if given.verbose and each.text:
             print(textwrap.indent(each.text, "    ") + "\n", flush=True)

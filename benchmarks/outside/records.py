@@ -55,7 +55,8 @@ def for_torch(dtype, seed):
 def for_triton(dtype, seed):
     # As flash-linear-attention's tests do. With TensorFloat-32, a float32 product has 11 bits.
     os.environ.setdefault("TRITON_F32_DEFAULT", "ieee")
-    conformance.triton_on_cpu()
+    if torch.get_default_device().type == "cpu":
+        conformance.triton_on_cpu()
     return for_torch(dtype, seed)
 
 

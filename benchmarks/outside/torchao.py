@@ -26,7 +26,7 @@ def product_case(name, quantise_b, dtype):
     def reference(a, b, a_scales, b_scales):
         def restored(x, scales):
             for axis in (0, 1):
-                scales = scales.repeat_interleave(x.shape[axis] // scales.shape[axis], axis)
+                scales = scales.repeat_interleave(1 if scales.shape[axis] == x.shape[axis] else BLOCK, axis)
             return x.float() * scales
 
         return (restored(a, a_scales) @ restored(b, b_scales)).to(dtype)

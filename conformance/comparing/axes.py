@@ -167,13 +167,13 @@ class Axes:
     def is_meant(self, reference: TracedReference) -> bool:
         """An output that was as long as an argument must stay so. If not, a constant such as a padding fixes a size."""
         outputs = list(reference.trace.outputs.values())
+        lengths = {old: {reference.leaves[at].shape[axis] for at, axis in axes} for old, axes in self._by_length.items()}
+        # One that stays as it was may have had that length by chance, unless two changes have cancelled.
+        may_stay = sum(new != {old} for old, new in lengths.items()) < 2
         return [y.ndim for y in outputs] == [y.ndim for y in self._outputs] and all(
-            old == 1
-            or old not in self._by_length
-            or new in {reference.leaves[at].shape[axis] for at, axis in self._by_length[old]}
+            old == 1 or new in lengths.get(old, [new]) or (may_stay and new == old)
             for before, after in zip(self._outputs, outputs, strict=True)
             for old, new in zip(before.shape, after.shape, strict=True)
-            if new != old
         )
 
     def _following(self, lengths: Mapping[Axis, int]) -> dict[str, int]:

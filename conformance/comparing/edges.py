@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-_MOST_PROBES = 14
+# Once one rule is left, a few more sizes must bear it out.
+_MOST_PROBES, _TO_CONFIRM = 16, 2
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def _candidates(example: int, largest: int) -> set[int]:
 
 def find_edge(example: int, known: Mapping[int, bool], fails: Callable[[int], bool | None]) -> tuple[int, str, bool]:
     """The smallest size that fails, the rule, and whether any but the example's passes. `fails` may not know."""
-    seen = {example: False, **known}
+    seen, confirmed = {example: False, **known}, 0
     largest = max(2 * example, *seen)
     rules, left = list(_rules(example, largest)), _candidates(example, largest) - seen.keys()
     for _ in range(_MOST_PROBES):
@@ -47,9 +48,13 @@ def find_edge(example: int, known: Mapping[int, bool], fails: Callable[[int], bo
         votes = {n: sum(rule.fails(n) for rule in rules) for n in sorted(left)}
         open_ = [n for n, count in votes.items() if 0 < count < len(rules)]
         smaller = [n for n, count in votes.items() if n < smallest and count == len(rules)]
-        if not (open_ or smaller):
+        if open_ or smaller:
+            size = min(open_, key=lambda n: abs(2 * votes[n] - len(rules))) if open_ else smaller[0]
+        elif confirmed < _TO_CONFIRM and (alike := [n for n in votes if bool(votes[n]) != bool(confirmed)]):
+            size, confirmed = alike[len(alike) // 2], confirmed + 1
+        else:
             break
-        left.remove(size := min(open_, key=lambda n: abs(2 * votes[n] - len(rules))) if open_ else smaller[0])
+        left.remove(size)
         if (failed := fails(size)) is not None:
             seen[size] = failed
     rules = [rule for rule in rules if all(rule.fails(n) == failed for n, failed in seen.items())]

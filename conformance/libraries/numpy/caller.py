@@ -39,8 +39,8 @@ class _Placed:
 
     @property
     def is_intact(self) -> bool:
-        beside = self._memory.copy()
-        self._view(beside[self._front :])[...] = _spoiled(1, beside.dtype)[0]
+        beside = self._memory.view(f"V{self._memory.itemsize}").copy()
+        self._view(beside[self._front :])[...] = _spoiled(1, beside.dtype)
         return bool(beside.view(np.uint8).min() == SPOILED)
 
 

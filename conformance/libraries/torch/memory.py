@@ -61,6 +61,9 @@ class Guards:
         memory[end:] = SPOILED
         self._guarded.append(_Guarded(name, tensor, tensor.numel(), 0, end, None, memory))
 
+    def forget(self, tensor: Tensor) -> None:
+        self._guarded = [x for x in self._guarded if x.memory.untyped_storage() is not tensor.untyped_storage()]
+
     def _in_place(self) -> list[_Guarded]:
         return [each for each in self._guarded if each.tensor.numel() == each.count]
 
@@ -81,7 +84,11 @@ class _GuardingNewTensors(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(getattr(operator, "overloadpacket", None), "__name__", ""), kwargs or {}
+        resizable = [*(args[:1] if name.startswith("resize") else ()), *kwargs.values()]
+        counts = [(x, x.numel()) for x in resizable if isinstance(x, torch.Tensor) and has_memory(x)]
         result = operator(*args, **kwargs)
+        for tensor in (x for x, count in counts if x.numel() != count):
+            self._guards.forget(tensor)
         if name in _MAKERS and "out" not in kwargs and has_memory(result) and result.numel() and not result.is_meta:
             self._guards.extend(f"a new tensor of the shape {list(result.shape)}", result)
         return result
