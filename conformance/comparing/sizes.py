@@ -13,11 +13,16 @@ from conformance.comparing.trial import Ending, Trial
 
 Sizes = Mapping[Size, int]
 
+
+def _ragged(n: int) -> int:
+    return 3 * n // 8 | 1 if n > 5 else n + 1
+
+
 # From a size to the next one to try. All sizes take these steps in one call, as long as that passes.
 _STEPS: tuple[Callable[[int], int], ...] = (
     lambda n: n - 1,
     lambda n: n + 1,
-    lambda n: 3 * n // 8 | 1,
+    _ragged,
     lambda n: 1 << n.bit_length() - 1,
     lambda n: 2,
 )
@@ -50,8 +55,9 @@ class SizeSearch:
         self._inquiry.note_sizes(self._listed(Ending.PASSED), self._listed(Ending.REFUSED))
 
     def _search(self, sizes: Sequence[Size]) -> None:
-        together = list(sizes)
-        for step in _STEPS:
+        """A library that compiles every shape gets only a ragged call, one with sizes of 1, and a large one."""
+        together, is_brief = list(sizes), self._inquiry.setting.example.library.compiles_each_shape
+        for step in (_ragged,) if is_brief else _STEPS:
             wanted = {size: step(size.value) for size in sizes if size not in self._settled}
             wanted = {
                 x: value for x, value in wanted.items() if value > 1 and value != x.value and value not in self._seen[x]
@@ -62,12 +68,14 @@ class SizeSearch:
             together = [size for size in together if endings.get(size, Ending.PASSED) is Ending.PASSED]
             if len(jointly) > 1 and all(endings.get(size) is Ending.PASSED for size in jointly):
                 self._try(jointly)
+        if is_brief and together:
+            self._passes(dict.fromkeys(together, 1))
         for size in sizes:
             n, is_choosy = size.value, size not in together
             for value in (n // 2, 3 * n // 2, 2 * n) if is_choosy and n % 2 == 0 else ():
                 self._try({size: value})
             self._try({size: 1})
-        for size in sizes:
+        for size in sorted(sizes, key=lambda size: size.value)[-1:] if is_brief else sizes:
             self._try_large(size, step=1 if size in together else size.value)
 
     def _try_large(self, size: Size, step: int) -> None:

@@ -155,6 +155,7 @@ class Called:
 class Library(ABC):
     name: str
     has_gradients = True
+    compiles_each_shape = False
     has_memory = True  # its arrays can be written, and a gradient can be asked for one of them alone
     layouts: tuple[str, ...] = (TRANSPOSED, SLICED)
 

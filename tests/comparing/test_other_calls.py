@@ -152,13 +152,14 @@ def test_a_softmax_must_take_a_row_that_begins_with_minus_infinity():
     assert failing(in_halves, lambda x: x.softmax(-1), (X,)) == "x with a row that begins with -inf"
 
 
-def test_a_top_k_must_keep_equal_values():
-    def distinct(x):
-        first = x.amax(-1, keepdim=True)
-        return torch.cat([first, x.masked_fill(x == first, -torch.inf).amax(-1, keepdim=True)], -1)
+def test_a_choice_between_equal_values_must_take_one():
+    def reference(x):
+        return x.gather(1, x.argmax(-1, keepdim=True))[:, 0]
 
-    found = faults(conformance.compare(distinct, lambda x: x.topk(2).values, (X,), shapes=False))
-    assert any("maximum twice" in each.region for each in found)
+    assert failing(lambda x: torch.where(x == x.amax(-1, keepdim=True), x, 0).sum(-1), reference, (X,), vary="x") == (
+        "x with each row's maximum twice"
+    )
+    assert not failing(lambda x: x.amax(-1), reference, (X,))
 
 
 def test_scores_that_are_all_very_negative_are_tried():

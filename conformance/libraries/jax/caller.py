@@ -21,7 +21,7 @@ from conformance.tracing.trace import Trace
 
 class JaxLibrary(Library):
     name = "jax"
-    has_memory, layouts = False, ()
+    compiles_each_shape, has_memory, layouts = True, False, ()
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, jax.Array) and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
