@@ -40,7 +40,10 @@ def row(step, device):
     title, command = STEPS[step]
     start = time.perf_counter()
     status = subprocess.run([sys.executable, *command.format(device).split()], cwd=ROOT, check=False).returncode
-    return status, f"| {title} | {f'fails with status {status}' if status else 'passes'} | {time.perf_counter() - start:.0f} |"
+    return (
+        status,
+        f"| {title} | {f'fails with status {status}' if status else 'passes'} | {time.perf_counter() - start:.0f} |",
+    )
 
 
 def main():

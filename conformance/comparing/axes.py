@@ -13,7 +13,7 @@ from conformance.comparing.other_values import integers_of
 from conformance.comparing.reference import TracedReference
 from conformance.formats import Array
 from conformance.inputs.draws import Draws
-from conformance.inputs.harder import SHAPES, Variant
+from conformance.inputs.harder import SHAPES, Option, Variant
 from conformance.inputs.masks import is_any_mask, keep_rows_open
 from conformance.inputs.resizing import redrawn, stretched
 
@@ -30,7 +30,7 @@ class Size:
     equals: str = ""  # the name of a size that the example gives the same value, and that the reference does not tie
 
 
-def resized_variant(sizes: Mapping[Size, int], changed: Mapping[int, Array], settings: Mapping[str, float]) -> Variant:
+def resized_variant(sizes: Mapping[Size, int], changed: Mapping[int, Array], settings: Mapping[str, Option]) -> Variant:
     label = ", ".join(f"{size.name} = {value}" for size, value in sizes.items())
     return Variant(label, True, changed, settings=settings, may_be_refused=True, leave_out=SHAPES, since=4)
 
@@ -167,7 +167,9 @@ class Axes:
     def is_meant(self, reference: TracedReference) -> bool:
         """An output that was as long as an argument must stay so. If not, a constant such as a padding fixes a size."""
         outputs = list(reference.trace.outputs.values())
-        lengths = {old: {reference.leaves[at].shape[axis] for at, axis in axes} for old, axes in self._by_length.items()}
+        lengths = {
+            old: {reference.leaves[at].shape[axis] for at, axis in axes} for old, axes in self._by_length.items()
+        }
         # One that stays as it was may have had that length by chance, unless two changes have cancelled.
         may_stay = sum(new != {old} for old, new in lengths.items()) < 2
         return [y.ndim for y in outputs] == [y.ndim for y in self._outputs] and all(

@@ -104,7 +104,13 @@ def other_ways(
     setting: Setting, reference: TracedReference, first: PlannedCall, configurations: int
 ) -> Iterator[PlannedCall]:
     """To call the kernel with the same values."""
-    yield replace(first, way=Way(spoils_memory=True), is_repeat=True)
+    if not first.variant.is_example:
+        words = "with its programs run backward" + (", in its last configuration" if configurations > 1 else "")
+        yield replace(
+            first, way=Way(spoils_memory=True, is_backward=True, configuration=configurations - 1), words=words
+        )
+        return
+    yield replace(first, way=Way(spoils_memory=True, is_backward=True), is_repeat=True)
     ways = dict(_layouts(setting, reference)) if setting.options.layouts else {}
     if not (setting.options.is_one_call or setting.options.vary == ()):
         ways |= dict(_modes(setting, reference))

@@ -12,12 +12,10 @@ from conformance.comparing.options import CompareOptions, FunctionPair
 from conformance.comparing.saved_inputs import SavedInputs
 from conformance.errors import UsageError, unknown
 from conformance.formats import Array, format_of
-from conformance.inputs.harder import Varied, is_mask
+from conformance.inputs.harder import Option, Varied, is_mask
 from conformance.libraries.caller import Function, FunctionCall, Leaf, Library, State, require_dtype, same_bits
 from conformance.libraries.choice import library_for
 from conformance.results import Check
-
-Number = bool | int | float
 
 
 def plain_name(text: str) -> str:
@@ -43,13 +41,13 @@ def _argument_names(reference: Function, count: int) -> list[str]:
     return [names[at] if at < len(names) else f"arg{at}" for at in range(count)]
 
 
-def defaults_of(function: Function) -> dict[str, Number]:
-    """The numbers among those that a keyword can change."""
-    return {x.name: x.default for x in _parameters(function) if x.kind != x.POSITIONAL_ONLY and _is_number(x.default)}
+def defaults_of(function: Function) -> dict[str, Option]:
+    """The numbers and strings among those that a keyword can change."""
+    return {x.name: x.default for x in _parameters(function) if x.kind != x.POSITIONAL_ONLY and _is_option(x.default)}
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (bool, int, float)
+def _is_option(value: Any) -> bool:
+    return type(value) in (bool, int, float, str)
 
 
 class UserExample:
@@ -70,7 +68,7 @@ class UserExample:
             self._leaf(self.names[at], self._name(self._found[at][0][:2]), self._found[at][1]) for at in self._places
         ]
         self.objects = [(self.names[at], x) for at, (_, x) in enumerate(self._found) if at not in self._places]
-        self.settings: dict[str, Number] = {name: x for name, x in self.objects if _is_number(x)}
+        self.settings: dict[str, Option] = {name: x for name, x in self.objects if _is_option(x)}
         self._kwargs, self.given = kwargs, {*self._positional, *kwargs}
         self.outputs, self.first_held, self.state = options.outputs, len(self.leaves), State()
         self.state = library.state(reference, self.objects, self.call({}))
@@ -157,21 +155,21 @@ class UserExample:
     def bounds(self, at: int) -> tuple[float, float] | None:
         return self._bounds.get(self.leaves[at].name)
 
-    def call(self, changed: Mapping[int, Array], settings: Mapping[str, Number] | None = None) -> FunctionCall:
+    def call(self, changed: Mapping[int, Array], settings: Mapping[str, Option] | None = None) -> FunctionCall:
         values, settings = [changed.get(at, leaf.values) for at, leaf in enumerate(self.leaves)], settings or {}
         arguments = partial(self._arguments, settings)
         return FunctionCall(self.leaves, values, arguments, self.state, self._positional, settings=settings)
 
-    def differences(self, args: Sequence[Any]) -> tuple[dict[int, Array], dict[str, Number]] | None:
+    def differences(self, args: Sequence[Any]) -> tuple[dict[int, Array], dict[str, Option]] | None:
         """The arrays and the changed numbers of other arguments, if they are of the example's kind."""
         found = self.library.flatten((tuple(args), dict(self._kwargs)))[0]
         if [path for path, _ in found] != [path for path, _ in self._found]:
             return None
-        arrays, settings = {}, dict[str, Number]()
+        arrays, settings = {}, dict[str, Option]()
         for at, ((_, old), (_, new)) in enumerate(zip(self._found, found, strict=True)):
             if at in self._places and self.library.is_array(new) and (new.dtype, new.ndim) == (old.dtype, old.ndim):
                 arrays[self._places.index(at)] = self.library.to_numpy(new)
-            elif _is_number(old) and _is_number(new):
+            elif _is_option(old) and _is_option(new):
                 settings |= {self.names[at]: new} if new != old else {}
             elif new is not old and (at in self._places or new != old):
                 return None
@@ -198,7 +196,7 @@ class UserExample:
                 raise UsageError(f"the reference's {leaf.name} {advice}")
             leaf.values = contents[leaf.name]
 
-    def _arguments(self, settings: Mapping[str, Number], arrays: Sequence[Any]) -> tuple[Any, Any]:
+    def _arguments(self, settings: Mapping[str, Option], arrays: Sequence[Any]) -> tuple[Any, Any]:
         given = dict(zip(self._places, arrays, strict=False))
         new = [given.get(at, settings.get(self.names[at], value)) for at, (_, value) in enumerate(self._found)]
         args, kwargs = self._rebuild(new)

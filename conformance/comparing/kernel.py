@@ -12,6 +12,7 @@ from conformance.comparing.options import FunctionPair
 from conformance.comparing.sameness import is_same_code
 from conformance.comparing.wrappers import passed_on
 from conformance.errors import InterpreterGap
+from conformance.inputs.harder import Option
 from conformance.libraries.caller import Called, FunctionCall, Pairing
 from conformance.libraries.choice import guarding
 
@@ -24,7 +25,7 @@ class KernelFacts:
     name: str
     is_the_reference: bool
     pairings: list[Pairing]  # by example
-    defaults: dict[str, bool | int | float]
+    defaults: dict[str, Option]
     passed_on: frozenset[int]  # the constants of a lambda around it
 
 

@@ -1,4 +1,4 @@
-"""Calls with other options: Booleans and floats that the example gives, or that both functions have as defaults."""
+"""Calls with other options: those that the example gives, or that both functions have as defaults."""
 
 from collections.abc import Iterator
 
@@ -6,41 +6,46 @@ from conformance.comparing.calls import PlannedCall, Setting
 from conformance.comparing.example import defaults_of
 from conformance.comparing.reference import TracedReference
 from conformance.comparing.replies import Caller
-from conformance.inputs.harder import THE_EXAMPLE, Variant
+from conformance.inputs.harder import THE_EXAMPLE, Option, Variant
 
 _MOST = 12
 _LEAVE_OUT = "with keywords=False (--no-keywords)"
+# The values of an option of this name.
+_CHOICES = {"reduction": ("mean", "sum", "none"), "approximate": ("none", "tanh")}
 
 
-def _other(value: bool | float) -> bool | float:
-    """It stays between 0 and 1 if it was. An epsilon becomes large enough to show."""
-    if isinstance(value, bool):
-        return not value
-    return 0.0625 if 0 <= value < 1e-3 else float(f"{0.75 * value:.3g}")
+def _others(name: str, value: Option) -> list[Option]:
+    """A float stays between 0 and 1 if it was. An epsilon becomes large enough to show."""
+    if isinstance(value, str):
+        return [each for each in _CHOICES[name] if each != value] if value in _CHOICES.get(name, ()) else []
+    if isinstance(value, float):
+        return [0.0625 if 0 <= value < 1e-3 else float(f"{0.75 * value:.3g}")]
+    return [not value] if isinstance(value, bool) else []
 
 
-def _variant(settings: dict[str, bool | float]) -> Variant:
-    label = ", ".join(f"{name}={value}" for name, value in settings.items())
-    return Variant(label, settings=settings, may_be_refused=True, leave_out=_LEAVE_OUT, since=4)
+def _variant(settings: dict[str, Option], *, is_hard: bool = False) -> Variant:
+    label = ", ".join(f"{name}={value!r}" for name, value in settings.items())
+    return Variant(label, is_hard, settings=settings, may_be_refused=True, leave_out=_LEAVE_OUT, since=4)
 
 
 def other_options(setting: Setting, reference: TracedReference) -> Iterator[Variant]:
-    """Each alone, and all together. One that changes nothing in the reference is the kernel's own affair."""
+    """Each alone, and all together."""
     example, theirs = setting.example, setting.kernel.facts.defaults
     shared = {
         name: value
         for name, value in defaults_of(setting.function).items()
         if name not in example.given and name in theirs and (type(value), value) == (type(theirs[name]), theirs[name])
     }
-    options = [(name, x) for name, x in (example.settings | shared).items() if isinstance(x, bool | float)]
-    if not options:
-        return
-    usual = Caller(setting, reference, PlannedCall(setting.number, THE_EXAMPLE))
-    changed: dict[str, bool | float] = {}
+    options = [(name, other) for name, x in (example.settings | shared).items() for other in _others(name, x)]
+    usual, changed = Caller(setting, reference, PlannedCall(setting.number, THE_EXAMPLE)), dict[str, Option]()
     for name, value in options[:_MOST]:
-        variant = _variant({name: _other(value)})
+        variant = _variant({name: value})
         if not Caller(setting, reference, PlannedCall(setting.number, variant)).has_the_answers_of(usual):
-            changed |= {name: _other(value)}
+            changed.setdefault(name, value)
             yield variant
+        elif isinstance(
+            value, bool
+        ):  # it may choose an algorithm. A float may be for dropout, which the reference omits
+            yield _variant({name: value}, is_hard=True)
     if len(changed) > 1:
         yield _variant(changed)

@@ -47,9 +47,11 @@ def other_values(setting: Setting, reference: TracedReference) -> Iterator[Varia
         for variant in (*_other_integers(setting, reference), *_other_floats(setting, reference)):
             yield replace(variant, breaks=variant.breaks or breaks)
     yield from _unread_made_nan(setting, reference)
-    for variant in special.special_values(example.varied, reference.model.program.nodes):
-        is_free = not any(setting.domains.shows_any(at) for at in variant.changed)
-        yield from [variant] if is_free or variant.has_nan else ()
+    # A NaN is in no domain, and it would spoil the scale of a whole operand.
+    if example.varied and not (
+        setting.domains.shows_any(example.varied[0].position) or reference.precision.operand_step
+    ):
+        yield from special.special_values(example.varied[0], reference.model.program.nodes)
     if reference.cotangents and options.layouts and example.library.has_memory:
         yield replace(_NEW, label=Cotangents.EXPANDED.value, cotangents=Cotangents.EXPANDED, leave_out=LAYOUTS)
 
@@ -95,7 +97,7 @@ def _other_floats(setting: Setting, reference: TracedReference) -> Iterator[Vari
 
 
 def _unread_made_nan(setting: Setting, reference: TracedReference) -> Iterator[Variant]:
-    """Such memory is often unwritten. Zeros there may be padding, which a kernel relies on."""
+    """Such memory is often unwritten, if it is an output or if integers say how much of it is in use."""
     example = setting.example
     unread: Mapping[int, Array] = unread_elements(reference, reference.completed(example.call({})))
     leaves = {at: example.leaves[at] for at in unread if setting.options.vary is None or example.leaves[at].is_varied}
@@ -103,7 +105,11 @@ def _unread_made_nan(setting: Setting, reference: TracedReference) -> Iterator[V
     if leaves:
         changed = {at: np.where(unread[at], np.asarray(np.nan, x.values.dtype), x.values) for at, x in leaves.items()}
         zeros = [x.name for at, x in leaves.items() if not x.values[unread[at]].any()]
-        breaks = f"{zeros[0]} is zero where the reference does not read it" if zeros else ""
+        has_integers = integers_of(setting, reference) or int in map(type, example.settings.values())
+        fixed = [x.name for at, x in leaves.items() if not (has_integers or at in reference.trace.written)]
+        # Zeros may be padding, which a kernel relies on.
+        breaks = f"{zeros[0]} is zero" if zeros else f"{fixed[0]} is finite" if fixed else ""
+        breaks = breaks and f"{breaks} where the reference does not read it"
         yield replace(
             _NEW, label="NaN where the reference never reads", changed=changed, breaks=breaks, leave_out=_FIXED
         )

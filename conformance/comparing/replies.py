@@ -35,6 +35,7 @@ class Reply:
     mutations: list[str] = field(default_factory=list)  # a sentence on each change that it may not make
     strays: list[str] = field(default_factory=list)  # as `Called` has them, and so is the next
     configurations: int = 1
+    is_interpreted: bool = False  # by Triton's interpreter
     is_outside_the_domain: bool = False  # the reference raises too
 
 
@@ -129,6 +130,7 @@ class Caller:
                 reply.answers.append(KernelAnswer(at, got, call=planned))
         if isinstance(called, Called):
             reply.strays, reply.configurations = [] if first and first.strays else called.strays, called.configurations
+            reply.is_interpreted = called.accesses > 0
             if not first:
                 self._sort_writes(called, reply)
         return reply
@@ -148,7 +150,9 @@ class Caller:
                 reply.mutations.append(f"the call overwrote {', '.join(lost)}, which the reference leaves alone")
                 reply.mutations.append(_allowing(lost))
             theirs = {name for _, name in own.aliases} | {*called.changed, *example.may_write}
-            if shared := sorted({name for _, name in called.aliases} - theirs):
+            if len(called.outputs) == len(own.outputs) and (
+                shared := sorted({name for _, name in called.aliases} - theirs)
+            ):
                 reply.mutations.append(
                     f"an output shares the memory of {', '.join(shared)}, and the reference's is a copy"
                 )

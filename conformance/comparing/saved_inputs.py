@@ -15,6 +15,7 @@ import numpy as np
 from conformance.errors import UsageError
 from conformance.files import Record, naming, require_format, validate, write_atomically
 from conformance.formats import Array, format_of
+from conformance.inputs.harder import Option
 from conformance.oracle import cache
 
 FORMAT = 2
@@ -36,7 +37,7 @@ class _Contents(Record):
     arrays: list[_Stored]
     # Format 1 lacks these.
     is_resized: bool = False
-    settings: dict[str, bool | int | float] = {}
+    settings: dict[str, Option] = {}
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class SavedInputs:
     seed: int  # of the cotangents
     arrays: Mapping[str, Array]
     is_resized: bool = False
-    settings: Mapping[str, bool | int | float] = field(default_factory=dict)
+    settings: Mapping[str, Option] = field(default_factory=dict)
 
 
 def save(inputs: SavedInputs, stem: str, folder: Path | None) -> Path:

@@ -26,12 +26,12 @@ _STEPS: tuple[Callable[[int], int], ...] = (
     lambda n: 1 << n.bit_length() - 1,
     lambda n: 2,
 )
-# Several blocks' worth, with a large part of one more. Only rows are cut in large blocks, and heads are none.
-_LARGE, _LARGE_LAST = (353,), (5501, 1411, 353)
-# A kernel's cost may grow with the square of a size, where the reference's does not.
-_MOST_GROWTH = 64
+# Several blocks' worth, with a large part of one more. The last is past the range of 16 bits.
+_LARGE = (353, 5501, 70001)
+# A kernel's cost may grow faster than its reference's, so a size grows only while its call should take no longer.
+_MOST_SECONDS = 0.3
 # In elements of the graph: a call may cost this much, or as much as the example.
-_AFFORDABLE = 2**20
+_AFFORDABLE = 2**21
 
 
 class SizeSearch:
@@ -41,6 +41,7 @@ class SizeSearch:
         self._seen: dict[Size, dict[int, Ending]] = defaultdict(dict)
         self._settled: set[Size] = set()  # a failure has been found for these
         self._has_loop: set[Size] = set()
+        self._seconds = 0.0  # that the kernel's last call took
         self._shapes = Counter(
             node.shape for node in inquiry.reference.model.program.nodes if not node.operation.is_view
         )
@@ -79,27 +80,33 @@ class SizeSearch:
             self._try_large(size, step=1 if size in together else size.value)
 
     def _try_large(self, size: Size, step: int) -> None:
-        """The other sizes shrink as far as it takes to afford it."""
+        """The other sizes shrink as far as it takes to afford it. A head's size is never large."""
         leaves, n = self._inquiry.setting.example.leaves, size.value
-        last_of = [leaves[at].values.ndim for at, axis in size.axes if axis == leaves[at].values.ndim - 1]
-        large = () if size in self._has_loop or max(last_of, default=0) > 3 else _LARGE_LAST if last_of else _LARGE
-        room = max(self._work({}), _AFFORDABLE)
-        least = {
-            x: min(passed) for x in self._seen if x != size and not x.axes & size.axes and (passed := self._passed(x))
-        }
-        for value in (
-            *(value for value in large if 2 * n < value <= _MOST_GROWTH * n or 2 * n < value == _LARGE[0]),
-            5 * n // 2 | 1,
-        ):
-            sizes = {size: -(-value // step) * step}
-            for other in sorted(least, key=lambda x: least[x] / x.value):
-                sizes |= {other: least[other]} if self._work(sizes) > room and least[other] < other.value else {}
-            is_affordable = self._work(sizes) <= room * (8 if value <= 3 * n else 1)
-            if is_affordable and self._try(sizes) in (Ending.PASSED, Ending.FAILED):
-                return
+        is_of_a_head = any(axis == leaves[at].values.ndim - 1 > 2 for at, axis in size.axes)
+        values = [] if size in self._has_loop or is_of_a_head else [value for value in _LARGE if value > 2 * n]
+        room, last = max(self._work({}), _AFFORDABLE), n
+        for value in values[: 1 if self._inquiry.setting.example.library.compiles_each_shape else None]:
+            sizes = self._afforded({size: -(-value // step) * step}, room / 8)
+            is_quick = last == n or self._seconds * value / last <= _MOST_SECONDS
+            if not (is_quick and self._work(sizes) <= room and self._try(sizes) is Ending.PASSED):
+                break
+            last = value
+        sizes = self._afforded({size: -(-(5 * n // 2 | 1) // step) * step}, room)
+        if last == n and self._work(sizes) <= 8 * room:
+            self._try(sizes)
 
-    def _passed(self, size: Size) -> list[int]:
-        return [value for value, ending in self._seen[size].items() if ending is Ending.PASSED and value > 1]
+    def _afforded(self, sizes: dict[Size, int], room: float) -> dict[Size, int]:
+        (size,) = sizes
+        for least in (2, 1):
+            others = {x: self._least(x, least) for x in self._seen if x != size and not x.axes & size.axes}
+            for other in sorted(others, key=lambda x: others[x] / x.value):
+                if self._work(sizes) > room * (1 if least == 2 else 8) and others[other] < other.value:
+                    sizes[other] = others[other]
+        return sizes
+
+    def _least(self, size: Size, least: int) -> int:
+        passed = (value for value, ending in self._seen[size].items() if ending is Ending.PASSED and value >= least)
+        return min([size.value, *passed])
 
     def _work(self, sizes: Sizes) -> float:
         """An estimate. An axis that is a multiple of a size may be that size, flattened with others."""
@@ -137,7 +144,7 @@ class SizeSearch:
         return first
 
     def _note(self, sizes: Sizes, trial: Trial | None) -> Ending:
-        ending = trial.ending if trial else Ending.UNJUDGED
+        ending, self._seconds = (trial.ending, trial.seconds) if trial else (Ending.UNJUDGED, 0.0)
         for size, value in sizes.items() if ending is Ending.PASSED else list(sizes.items())[:1]:
             self._seen[size].setdefault(value, ending)
         if trial and len(trial.reference.model.program.nodes) < 0.75 * len(self._inquiry.reference.model.program.nodes):

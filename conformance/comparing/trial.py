@@ -1,5 +1,6 @@
 """Takes one set of inputs through the stages of a comparison."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
@@ -38,13 +39,15 @@ class Trial:
     def __init__(self, setting: Setting, reference: TracedReference, variant: Variant, history: History) -> None:
         self._setting, self.reference, self.variant, self._history = setting, reference, variant, history
         self.caller, self.note = Caller(setting, reference, first := first_call(setting, variant)), ""
+        start = time.perf_counter()
         self._replies = [reply := self.caller.reply(first)]
+        self.seconds = time.perf_counter() - start  # of that call
         self._verdicts: list[AnswerVerdict] = []
         self._assumption, self.has_answers = variant.breaks, bool(reply.answers)
         if variant.has_nan:
-            judge_by_nan(reply, self.caller.as_written(), [node.shape for node in reference.results])
+            judge_by_nan(setting, reference, self.caller, reply)
         answers = list(reply.answers)
-        if variant.is_example and answers:
+        if answers and (variant.is_example or (variant.is_resized and reply.is_interpreted)):
             answers += self._other_answers()
         if answers:
             judge = Judge(self._sampler, reference, self.caller, variant, history)
@@ -84,7 +87,7 @@ class Trial:
 
         ways = other_ways(self._setting, self.reference, first.call, first.configurations)
         others = [answer for call in ways for answer in differing(call)]
-        if options.is_one_call or options.is_tryout:
+        if options.is_one_call or options.is_tryout or not self.variant.is_example:
             return others
         self._sampler.extend(STEADY, same)
         again = replace(first.call, is_repeat=True)
@@ -94,14 +97,19 @@ class Trial:
 
     @property
     def _wrong(self) -> set[int]:
-        """The quantities that the first call gets wrong."""
+        """The quantities that fail. On the example, only the first call counts."""
         failed = (each.answer for each in self._verdicts if each.fails or each.assumption)
-        return {*self._replies[0].faults, *(answer.quantity for answer in failed if answer.call.is_first)}
+        return {
+            *self._replies[0].faults,
+            *(answer.quantity for answer in failed if answer.call.is_first or not self.variant.is_example),
+        }
 
     @property
     def ending(self) -> Ending:
         reply = self._replies[0]
-        if self._wrong - self._history.wrong or (reply.strays and not self._history.strays):
+        if self._wrong - self._history.wrong or (
+            any(each.strays for each in self._replies) and not self._history.strays
+        ):
             return Ending.FAILED
         return Ending.REFUSED if reply.refused else Ending.PASSED if self.has_answers else Ending.UNJUDGED
 

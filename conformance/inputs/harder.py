@@ -17,6 +17,7 @@ ONE_NAN = "with one NaN"
 VALUES, LAYOUTS = "with --vary or --range", "with layouts=False (--no-layouts)"
 SHAPES = "with shapes=False (--no-shapes)"
 
+Option = bool | int | float | str  # an argument that is no array
 Change = Callable[[Array, Format, Draws], Array]
 
 
@@ -56,7 +57,7 @@ class Variant:
     breaks: str = ""  # a property that the example plainly has and it lacks, as in "g is negative"
     leaves: str = ""  # a range that the example may have by chance
     since: int = 1  # the revision that first tried it
-    settings: Mapping[str, bool | int | float] = field(default_factory=dict)  # other arguments than arrays, by name
+    settings: Mapping[str, Option] = field(default_factory=dict)  # other arguments than arrays, by name
     may_be_refused: bool = False  # by raising
     has_nan: bool = False  # it is judged by where that comes out
     leave_out: str = VALUES

@@ -87,7 +87,7 @@ class Integers:
         counts = np.diff([0, *cuts, total - count * least]) + least
         return np.asarray(counts if self._are_counts else np.cumsum([0, *counts]), self._dtype)
 
-    def others(self, ignored: Collection[float], draws: Draws) -> Iterator[tuple[str, Array | None, str]]:
+    def others(self, ignored: Collection[object], draws: Draws) -> Iterator[tuple[str, Array | None, str]]:
         """Each with its label, and the property of the example that it lacks. `ignored` are values that are named."""
         x = self._x
         if self.are_offsets or self._are_counts:
@@ -123,7 +123,7 @@ class Integers:
     def _is_ignored(self) -> Array:
         return (self._x < 0) | (self._x >= self._limit)
 
-    def _other_indices(self, ignored: Collection[float], draws: Draws) -> Iterator[tuple[str, Array | None, str]]:
+    def _other_indices(self, ignored: Collection[object], draws: Draws) -> Iterator[tuple[str, Array | None, str]]:
         drawn = self._drawn(0, draws)
         yield "over the whole range", self._like_the_example(drawn, self._limit, draws), ""
         if drawn.size > 1 and not self._use.overwrites:

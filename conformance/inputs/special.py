@@ -10,9 +10,9 @@ from conformance.inputs.harder import ONE_NAN, Variant, Varied
 from conformance.program.arrays.node import Node
 
 
-def special_values(arrays: Sequence[Varied], graph: Sequence[Node]) -> Iterator[Variant]:
-    """In the first array, which is the one that data flows through. A range rules them out."""
-    if not arrays or (array := arrays[0]).bounds or array.values.size < 2:
+def special_values(array: Varied, graph: Sequence[Node]) -> Iterator[Variant]:
+    """In the array that data flows through. A range rules them out."""
+    if array.bounds or array.values.size < 2:
         return
     x, fmt = array.values, format_of(array.values.dtype)
     if fmt.kind != "float" or fmt.bits <= 8 or not np.isfinite(x).all():

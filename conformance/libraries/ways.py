@@ -16,8 +16,8 @@ _GAP = 64
 class Way:
     layout: str = ""
     only: int | None = None  # the leaf that has the layout. By default the varied ones and the cotangents have it
-    # Memory that is read before it is written should hold something else, and Triton's programs run backward.
-    spoils_memory: bool = False
+    spoils_memory: bool = False  # memory that is read before it is written should then hold something else
+    is_backward: bool = False  # the order of Triton's programs
     gradients: frozenset[int] | None = None  # the leaves that get one, if not all do. With none, autograd is off
     is_interrupted: bool = False  # by another call, before its outputs are read and its backward pass is run
     configuration: int = 0  # of Triton's autotuners

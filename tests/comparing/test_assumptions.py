@@ -54,7 +54,7 @@ def test_a_layout_is_no_assumption():
     def kernel(x):
         return 2 * x.ravel("K").reshape(x.shape)
 
-    with pytest.raises(AssertionError, match=r"pass layouts=False \(--no-layouts\)"):
+    with pytest.raises(AssertionError, match=r"with layouts=False \(--no-layouts\)"):
         conformance.assert_matches(kernel, lambda x: 2 * x, (-np.abs(X),))
 
 

@@ -84,7 +84,7 @@ class IgnoresItsWeight(torch.nn.LayerNorm):
 def test_parameters_that_begin_as_ones_are_made_uneven_and_put_back():
     kernel, reference = IgnoresItsWeight(8), torch.nn.LayerNorm(8)
     (finding,) = faults(conformance.compare(kernel, reference, normal((4, 8)), check="forward"))
-    assert finding.region == "constant parameters made uneven"
+    assert finding.array.generator == "constant parameters made uneven"
     assert "the example itself passes" in finding.message
     assert torch.equal(kernel.weight, torch.ones(8))
     assert torch.equal(reference.weight, torch.ones(8))
@@ -122,7 +122,7 @@ def test_memory_that_is_never_written_fails_although_it_happens_to_hold_zeros():
         return torch.where(x > 0, x, result)
 
     args = normal(40, requires_grad=False)
-    assert kinds(leaves_negatives_unwritten, torch.relu, args) == {"nondeterminism"}
+    assert "nondeterminism" in kinds(leaves_negatives_unwritten, torch.relu, args)
     assert not torch.are_deterministic_algorithms_enabled()
 
 

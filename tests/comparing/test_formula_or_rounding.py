@@ -155,6 +155,8 @@ def test_a_reference_is_traced_once_if_only_its_integers_go_to_python(monkeypatc
     monkeypatch.setattr(caller.TorchLibrary, "trace", lambda *given: traces.append(1) or trace(*given))
     args = (*normal((8, 30), dtype=torch.bfloat16, requires_grad=False), torch.tensor(5))
     assert not faults(
-        conformance.compare(lambda x, n: x[:n].exp(), lambda x, n: x[: int(n)].exp(), args, ranges={0: (-5, 5)})
+        conformance.compare(
+            lambda x, n: x[:n].exp(), lambda x, n: x[: int(n)].exp(), args, ranges={0: (-5, 5)}, vary=0, shapes=False
+        )
     )
     assert len(traces) == 1

@@ -34,7 +34,11 @@ def found_in(kernel, args, reference=doubled, **options):
 @LIBRARIES
 @pytest.mark.parametrize(
     "offset",
-    [lambda x: 60 if step(x) == 10 else None, lambda x: 10 if step(x) > 10 else None, lambda x: -1 if step(x) > 10 else None],
+    [
+        lambda x: 60 if step(x) == 10 else None,
+        lambda x: 10 if step(x) > 10 else None,
+        lambda x: -1 if step(x) > 10 else None,
+    ],
     ids=["after", "between rows", "before"],
 )
 def test_a_store_beside_an_argument_fails(library, offset):

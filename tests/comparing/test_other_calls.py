@@ -13,10 +13,10 @@ import conformance
 LABELS = torch.arange(12) % 7 + 3
 
 
-def failing(kernel, reference, args, kwargs=None, **options):
+def failing(kernel, reference, args, kwargs=None, last=False, **options):
     """The first kind of input that fails, or nothing."""
     found = faults(conformance.compare(kernel, reference, args, kwargs, shapes=False, **options))
-    return found[0].array.generator if found else ""
+    return found[-1 if last else 0].array.generator if found else ""
 
 
 def affine(x, scale=1.0, shift=0.0, negate=False, is_quick=False):
@@ -29,7 +29,7 @@ def affine(x, scale=1.0, shift=0.0, negate=False, is_quick=False):
         (lambda x, scale=1.0: x + 0, "scale=0.75"),
         (lambda x, negate=False: x + 0, "negate=True"),
         (lambda x, scale=1.0, shift=0.0: (x + shift) * scale, "scale=0.75, shift=0.0625"),
-        (lambda x, scale=1.0, shift=0.0, is_quick=False: affine(x, scale, shift) * (1 - is_quick), ""),
+        (lambda x, scale=1.0, shift=0.0, is_quick=False: affine(x, scale, shift) * (1 - is_quick), "is_quick=True"),
         (lambda x, scale=2.0: x + 0, ""),
     ],
 )
@@ -45,6 +45,15 @@ def test_an_option_of_the_example_is_changed_and_replayed(tmp_path):
     assert failing(kernel, affine, (X,), {"scale": 2.0}, out=tmp_path) == "scale=1.5"
     assert failing(kernel, affine, (X, 2.0), isolate=True) == "scale=1.5"
     assert failing(kernel, affine, (X,), {"scale": 2.0}, replay=next((tmp_path / "inputs").iterdir())) == "scale=1.5"
+
+
+def test_a_reduction_takes_its_other_names():
+    def reference(x, reduction="mean"):
+        return functional.mse_loss(x, 0 * x, reduction=reduction)
+
+    assert failing(lambda x, reduction="mean": reference(x, reduction.replace("sum", "mean")), reference, (X,)) == (
+        "reduction='sum'"
+    )
 
 
 def test_an_option_may_be_refused_or_add_an_output():
@@ -131,7 +140,7 @@ def test_memory_that_the_reference_never_reads_holds_nan():
 
     assert failing(by_a_factor, reference, (X, torch.tensor(7))) == "NaN where the reference never reads"
     assert not failing(by_choosing, reference, (X, torch.tensor(7)))
-    assert not failing(by_a_factor, reference, (X * (torch.arange(12) < 7)[:, None], torch.tensor(7)), vary=())
+    assert not failing(lambda x: by_a_factor(x, 7), lambda x: reference(x, 7), (X,))
 
 
 def test_a_nan_must_neither_vanish_nor_spread():
@@ -156,7 +165,7 @@ def test_a_choice_between_equal_values_must_take_one():
     def reference(x):
         return x.gather(1, x.argmax(-1, keepdim=True))[:, 0]
 
-    assert failing(lambda x: torch.where(x == x.amax(-1, keepdim=True), x, 0).sum(-1), reference, (X,), vary="x") == (
+    assert failing(lambda x: torch.where(x == x.amax(-1, keepdim=True), x, 0).sum(-1), reference, (X,), last=True) == (
         "x with each row's maximum twice"
     )
     assert not failing(lambda x: x.amax(-1), reference, (X,))
@@ -210,7 +219,9 @@ MODES = {
     "the example, with a gradient only for a": product(
         lambda context, ct, last: gradients(ct * all(context.needs_input_grad), *context.saved_tensors)
     ),
-    "the example, with another call before its results are used": product(lambda context, ct, last: gradients(ct, *last)),
+    "the example, with another call before its results are used": product(
+        lambda context, ct, last: gradients(ct, *last)
+    ),
     "the example, only the cotangent transposed in memory": product(
         lambda context, ct, last: gradients(as_if_dense(ct), *context.saved_tensors), contiguous
     ),

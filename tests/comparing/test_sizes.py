@@ -77,13 +77,18 @@ WRONG = {
     "a batch of two": (lambda x: np.broadcast_to(2 * x[:1], x.shape).copy(), (1, 6, 8)),
     "one row": (lambda x: 2 * x if len(x) > 1 else x + 0, (8, 16)),
     "several blocks": (lambda x: np.where(np.arange(x.shape[1]) < 1024, 2 * x, 0), (4, 128)),
+    "rows past 16 bits": (lambda x: 2 * x[np.arange(len(x)).astype(np.uint16)], (8, 16)),
     "an exact multiple": (lambda x: 2 * x if x.shape[1] % 64 else x + 0, (4, 100)),
-    "only multiples of 16 taken": (lambda x: (2 * x.reshape(len(x), -1, 16)).reshape(x.shape) * (x.shape[1] > 32), (3, 64)),
+    "only multiples of 16 taken": (
+        lambda x: (2 * x.reshape(len(x), -1, 16)).reshape(x.shape) * (x.shape[1] > 32),
+        (3, 64),
+    ),
 }
 
 
 @pytest.mark.parametrize(("kernel", "shape"), WRONG.values(), ids=WRONG)
-def test_a_fault_at_another_size_is_found(kernel, shape):
+def test_a_fault_at_another_size_is_found(kernel, shape, monkeypatch):
+    monkeypatch.setattr("conformance.comparing.sizes._MOST_SECONDS", 60)  # whatever else the machine does
     assert not faults(conformance.compare(kernel, lambda x: 2 * x, floats(shape), shapes=False))
     assert faults(conformance.compare(kernel, lambda x: 2 * x, floats(shape)))
 
@@ -174,7 +179,9 @@ def test_equal_sizes_are_an_assumption():
 def test_a_pattern_that_resizing_breaks_is_an_assumption():
     (half,) = normal((5, 4), requires_grad=False)
     args = (*normal((5, 8)), torch.cat([half, half], -1))
-    found = conformance.compare(lambda x, t: x * t[:, : (t.shape[1] + 1) // 2].repeat(1, 2)[:, : t.shape[1]], lambda x, t: x * t, args)
+    found = conformance.compare(
+        lambda x, t: x * t[:, : (t.shape[1] + 1) // 2].repeat(1, 2)[:, : t.shape[1]], lambda x, t: x * t, args
+    )
     assert "the arrays keep their pattern along x.shape[1]" in assumptions(found)
 
 

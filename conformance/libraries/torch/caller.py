@@ -183,7 +183,7 @@ class TorchLibrary(Library):
     def call(self, function: Function, call: FunctionCall, reference: Function) -> Called:
         state, way, guards = call.state, call.way, Guards()
         assert isinstance(state, TorchState)
-        launches = Launches(way.spoils_memory, way.configuration, guards.usable, call.most_accesses)
+        launches = Launches(way.is_backward, way.configuration, guards.usable, call.most_accesses)
         unasked = [
             at
             for at, x in enumerate(call.leaves)
