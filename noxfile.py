@@ -115,7 +115,7 @@ def outside_kernels(session: nox.Session) -> None:
 
 @nox.session
 def gpu(session: nox.Session) -> None:
-    """Real and planted kernels, every op and a compiled model on a GPU. Arguments: those of `benchmarks/on_a_gpu.py`."""
+    """Real and planted kernels, every op and a compiled model on a GPU. It passes its arguments to `on_a_gpu.py`."""
     if not (session.posargs or shutil.which("nvidia-smi")):
         session.skip("there is no NVIDIA GPU")
     # PyTorch's build for CUDA brings the Triton that it needs.

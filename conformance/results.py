@@ -144,6 +144,8 @@ class Finding(Record, kw_only=True):
     least_magnitude: str | None = None  # the least M for which a failing input has all its arguments in [-M, M]
     blames: Literal["", "formula", "rounding"] = ""  # for a comparison: whether its errors repeat on nearby inputs
     assumption: str = ""  # the property of the example that its inputs lack
+    layer: str | None = None  # for a comparison: the first module or ONNX node whose own error fails
+    layer_note: str = ""  # sentences on that layer, or on the line where the kernel departs from the reference
     test: str = ""  # for a comparison: Python to paste, which makes the failing call
     since: int = 1  # for a comparison, the first revision that tried any of its calls
     cells: dict[str, tuple[float, float]] = {}  # grid cell -> worst error, worst error over its budget
@@ -220,6 +222,14 @@ class ErrorMap(Record):
     histogram: list[int]  # elements at each level
 
 
+class Layer(Record):
+    """The relative errors of its result, in norm."""
+
+    module: str
+    own: float
+    inherited: float
+
+
 class Compared(Record, kw_only=True, omit_defaults=True):
     """What `compare` adds to a result. Errors are on the example, in norm, and relative to the truth."""
 
@@ -234,6 +244,8 @@ class Compared(Record, kw_only=True, omit_defaults=True):
     precision: str = ""  # that it was judged by, if not the reference's dtypes alone
     tried: list[str] = []  # other sizes and options that passed. The first result has them, for all
     refused: list[str] = []  # the calls on which the kernel raised, beside whole layouts
+    # The modules that both sides call, as they return, against the reference's own values. The first result has them.
+    layers: list[Layer] = []
     fallbacks: list[str] = []  # the calls whose truth is the library's own float64
     warnings: list[str] = []
     map: ErrorMap | None = None
@@ -244,14 +256,6 @@ class Line(Record):
     line: int
     code: str
     bits_lost: float | None  # None if it computes nothing
-
-
-class Layer(Record):
-    """The relative errors of its result, in norm."""
-
-    module: str
-    own: float
-    inherited: float
 
 
 class Losses(Record):

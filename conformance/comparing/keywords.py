@@ -43,9 +43,8 @@ def other_options(setting: Setting, reference: TracedReference) -> Iterator[Vari
         if not Caller(setting, reference, PlannedCall(setting.number, variant)).has_the_answers_of(usual):
             changed.setdefault(name, value)
             yield variant
-        elif isinstance(
-            value, bool
-        ):  # it may choose an algorithm. A float may be for dropout, which the reference omits
+        # The reference ignores it. A Boolean may choose an algorithm, but a float may be the rate of a dropout.
+        elif isinstance(value, bool):
             yield _variant({name: value}, is_hard=True)
     if len(changed) > 1:
         yield _variant(changed)

@@ -9,6 +9,7 @@ from conformance.comparing.axes import Resizer, Size
 from conformance.comparing.edges import find_edge
 from conformance.comparing.inquiry import Inquiry
 from conformance.comparing.other_values import only_for_the_kernel
+from conformance.comparing.reference import TracedReference
 from conformance.comparing.trial import Ending, Trial
 
 Sizes = Mapping[Size, int]
@@ -41,10 +42,8 @@ class SizeSearch:
         self._seen: dict[Size, dict[int, Ending]] = defaultdict(dict)
         self._settled: set[Size] = set()  # a failure has been found for these
         self._has_loop: set[Size] = set()
-        self._seconds = 0.0  # that the kernel's last call took
-        self._shapes = Counter(
-            node.shape for node in inquiry.reference.model.program.nodes if not node.operation.is_view
-        )
+        self._seconds, self._elements = 0.0, 0  # of the last call: the kernel's time, and the size of its graph
+        self._shapes = _shapes_in(inquiry.reference)
 
     def run(self) -> None:
         sizes = list(self._resizer.sizes)
@@ -84,13 +83,15 @@ class SizeSearch:
         leaves, n = self._inquiry.setting.example.leaves, size.value
         is_of_a_head = any(axis == leaves[at].values.ndim - 1 > 2 for at, axis in size.axes)
         values = [] if size in self._has_loop or is_of_a_head else [value for value in _LARGE if value > 2 * n]
-        room, last = max(self._work({}), _AFFORDABLE), n
+        room, last, seconds = max(self._work({}), _AFFORDABLE), n, [math.inf]
         for value in values[: 1 if self._inquiry.setting.example.library.compiles_each_shape else None]:
             sizes = self._afforded({size: -(-value // step) * step}, room / 8)
-            is_quick = last == n or self._seconds * value / last <= _MOST_SECONDS
+            is_quick = last == n or seconds[-1] * max(value / last, seconds[-1] / seconds[-2]) <= _MOST_SECONDS
             if not (is_quick and self._work(sizes) <= room and self._try(sizes) is Ending.PASSED):
                 break
-            last = value
+            last, seconds = value, [*seconds, self._seconds]
+            if self._elements > 2 * self._work(sizes):  # the graph grows in a way that the estimate misses
+                break
         sizes = self._afforded({size: -(-(5 * n // 2 | 1) // step) * step}, room)
         if last == n and self._work(sizes) <= 8 * room:
             self._try(sizes)
@@ -144,7 +145,9 @@ class SizeSearch:
         return first
 
     def _note(self, sizes: Sizes, trial: Trial | None) -> Ending:
-        ending, self._seconds = (trial.ending, trial.seconds) if trial else (Ending.UNJUDGED, 0.0)
+        ending = trial.ending if trial else Ending.UNJUDGED
+        if trial:
+            self._seconds, self._elements = trial.seconds, sum(map(math.prod, _shapes_in(trial.reference).elements()))
         for size, value in sizes.items() if ending is Ending.PASSED else list(sizes.items())[:1]:
             self._seen[size].setdefault(value, ending)
         if trial and len(trial.reference.model.program.nodes) < 0.75 * len(self._inquiry.reference.model.program.nodes):
@@ -204,6 +207,10 @@ class SizeSearch:
     def _listed(self, ending: Ending) -> list[str]:
         found = {x: sorted(n for n, each in seen.items() if each is ending) for x, seen in self._seen.items()}
         return [f"{size.name} = {', '.join(map(str, values))}" for size, values in found.items() if values]
+
+
+def _shapes_in(reference: TracedReference) -> Counter[tuple[int, ...]]:
+    return Counter(node.shape for node in reference.model.program.nodes if not node.operation.is_view)
 
 
 def _fails(trial: Trial | None) -> bool:

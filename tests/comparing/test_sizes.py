@@ -1,5 +1,7 @@
 """Other sizes than the example's: which are tried, what stays valid in them, and how a failure is told."""
 
+from itertools import pairwise
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -148,7 +150,7 @@ def test_indices_offsets_and_masks_stay_valid():
     def reference(table, slots, offsets, mask):
         rows = np.zeros_like(table)
         rows[slots] = table * mask
-        return np.stack([rows[a:b].sum(0) for a, b in zip(offsets[:-1], offsets[1:], strict=True)])
+        return np.stack([rows[a:b].sum(0) for a, b in pairwise(offsets)])
 
     mask = np.random.default_rng(0).random((24, 10)) < 0.4
     mask[:, -1] = True
