@@ -74,7 +74,8 @@ KERNELS = {
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_kernel_matches_its_reference(name, dtype):
     kernel, reference, _ = KERNELS[name]
-    conformance.assert_matches(kernel, reference, example(name, dtype), layouts=name != "cross_entropy")
+    options = {"layouts": False, "may_write": "logits"} if name == "cross_entropy" else {}
+    conformance.assert_matches(kernel, reference, example(name, dtype), **options)
 
 
 def test_cross_entropy_gives_transposed_logits_as_their_own_gradient():
@@ -83,15 +84,15 @@ def test_cross_entropy_gives_transposed_logits_as_their_own_gradient():
     (gradient,) = torch.autograd.grad(liger_cross_entropy(transposed, targets), transposed)
     # Row 2 is ignored, so its true gradient is exactly zero.
     assert torch.equal(gradient[2], logits[2]), "Liger has mended this"
-    values, gradients = conformance.compare(liger_cross_entropy, cross_entropy, (logits, targets))
+    values, gradients = conformance.compare(liger_cross_entropy, cross_entropy, (logits, targets), may_write="logits")
     assert values.status == "pass"
-    assert [each.region for each in gradients.findings if not each.tolerated] == ["the example, transposed in memory"]
+    assert [x.array.generator for x in gradients.findings if not x.tolerated] == ["the example, transposed in memory"]
 
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_kernel_does_not_match_a_near_miss(name):
     kernel, _, near_miss = KERNELS[name]
-    results = conformance.compare(kernel, near_miss, example(name, torch.bfloat16))
+    results = conformance.compare(kernel, near_miss, example(name, torch.bfloat16), may_write=0)
     kinds = {finding.kind for result in results for finding in result.findings if not finding.tolerated}
     assert kinds
     assert kinds <= {"accuracy", "spread", "bias"}

@@ -15,6 +15,8 @@ from conformance.libraries.torch.tracing.tensors import Tensor, bytes_in, has_me
 from conformance.libraries.ways import GUARD, SPOILED, extent, written_beside
 
 _MAKERS = {"empty", "empty_like", "empty_strided", "new_empty", "zeros", "zeros_like", "new_zeros", "full", "full_like"}
+# A mode turns these off inside each operator, and one that conjugates, as `pinv` does, would then be wrong.
+_LAZY_VIEWS = (torch.DispatchKey.Conjugate, torch.DispatchKey.Negative, torch.DispatchKey.ZeroTensor)
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,10 @@ class _GuardingNewTensors(TorchDispatchMode):  # type: ignore[misc]
         name, kwargs = getattr(getattr(operator, "overloadpacket", None), "__name__", ""), kwargs or {}
         resizable = [*(args[:1] if name.startswith("resize") else ()), *kwargs.values()]
         counts = [(x, x.numel()) for x in resizable if isinstance(x, torch.Tensor) and has_memory(x)]
-        result = operator(*args, **kwargs)
+        with ExitStack() as stack:
+            for key in _LAZY_VIEWS:
+                stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+            result = operator(*args, **kwargs)
         for tensor in (x for x, count in counts if x.numel() != count):
             self._guards.forget(tensor)
         if name in _MAKERS and "out" not in kwargs and has_memory(result) and result.numel() and not result.is_meta:
