@@ -28,6 +28,7 @@ from conformance.oracle.elementwise import Quantity
 from conformance.report.findings import case_name
 from conformance.report.output import write_reports
 from conformance.report.previous import set_aside
+from conformance.report.progress_bar import progress_bar
 from conformance.report.terminal import failure_texts, summary
 from conformance.results import Check, Result, Run
 from conformance.runner.request import Options, resolve
@@ -252,11 +253,12 @@ def _compare(
                 f"the kernel, the reference or the arguments cannot be sent to a worker: {error}"
             ) from None
         seconds = comparison.DEFAULT_TIMEOUT if timeout is None else timeout
-        with isolated_kernel(partial(unpacked, packed), options, seconds) as isolated:
+        with isolated_kernel(partial(unpacked, packed), options, seconds) as isolated, progress_bar():
             isolated.wait()
             outcome = Comparison(subject, options).run_isolated(isolated)
     else:
-        outcome = Comparison(subject, options).run()
+        with progress_bar():
+            outcome = Comparison(subject, options).run()
     return _published(gated(outcome, gate, options), out, stacklevel=4)
 
 
@@ -338,7 +340,9 @@ def diagnose(
     subject = comparison.FunctionPair(fn, fn, [args], {} if kwargs is None else kwargs)
     options = replace(_example_options(check, vary, seed, ranges, out, replay), precision=precision)
     gate = Gate(Path(baseline) if baseline else None)
-    run = _published(gated(Diagnoser(fn, args, subject.kwargs, options).run(), gate, options), out, stacklevel=3)
+    with progress_bar(is_wanted=not quiet):
+        outcome = Diagnoser(fn, args, subject.kwargs, options).run()
+    run = _published(gated(outcome, gate, options), out, stacklevel=3)
     if not quiet:
         print(summary(run, Path(out, "index.html") if out else None))
     return run.results

@@ -38,6 +38,7 @@ def compare(kernel: str, reference: str, **given: Any) -> int:
     from conformance.comparing.isolated import isolated_kernel
     from conformance.comparing.options import DEFAULT_TIMEOUT
     from conformance.libraries.triton.prepare import on_cpu_when_needed
+    from conformance.report.progress_bar import progress_bar
 
     chosen, gate, folder = chosen_from("compare", [kernel, reference], given)
     files, path = (
@@ -50,6 +51,6 @@ def compare(kernel: str, reference: str, **given: Any) -> int:
     with isolated_kernel(files.in_two_steps, chosen, given["timeout"] or DEFAULT_TIMEOUT) as isolated:
         import_libraries([path])
         isolated.wait()
-        with imports_undone(path):
+        with imports_undone(path), progress_bar():
             outcome = Comparison(files(), chosen).run_isolated(isolated)
     return publish(gated(outcome, gate, chosen, options.command_line()), folder)

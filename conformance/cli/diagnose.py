@@ -20,8 +20,10 @@ def diagnose(function: str, **given: Any) -> int:
     from conformance.comparing.driver import gated
     from conformance.comparing.files import Files
     from conformance.diagnosing.driver import Diagnoser
+    from conformance.report.progress_bar import progress_bar
 
     chosen, gate, folder = chosen_from("diagnose", [function], given)
     found = Files("", function, given["dtype"] or "", given["device"] or "", chosen.seed)()
-    outcome = Diagnoser(found.reference, found.examples[0], {}, chosen, found.reference_name).run()
+    with progress_bar():
+        outcome = Diagnoser(found.reference, found.examples[0], {}, chosen, found.reference_name).run()
     return publish(gated(outcome, gate, chosen, options.command_line()), folder)

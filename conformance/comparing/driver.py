@@ -32,6 +32,7 @@ from conformance.judge.baselines.gate import Gate
 from conformance.program.arrays.node import NoValue
 from conformance.results import REVISION, BackendInfo, Check, Result, Run
 from conformance.runner.session import environment
+from conformance.steps import stage
 
 # A precision is named only if the kernel's error is this share of what it allows.
 _OF_ITS_ROOM = 1 / 16
@@ -175,7 +176,7 @@ class Comparison:
         for name in (name for name in names[names.index(given) + 1 if given else 0 :] if PRECISIONS[name].unit >= unit):
             tryout = copy(self)
             tryout._records, tryout._options = {}, replace(self._options, precision=name, is_tryout=True)
-            with suppress(UsageError):
+            with suppress(UsageError), stage(f"trying precision={name}"):
                 tryout._run_examples(kernel)
                 if not tryout._fails:
                     found = (record.compared for record in tryout._records.values())

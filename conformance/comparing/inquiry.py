@@ -10,6 +10,7 @@ from conformance.comparing.trial import Ending, Trial
 from conformance.errors import UsageError
 from conformance.inputs.harder import Variant
 from conformance.program.arrays.node import NoValue
+from conformance.steps import trying
 
 
 class Inquiry:
@@ -61,6 +62,7 @@ class Inquiry:
         """None if the reference has no answer there, or the call would show nothing new."""
         if self.is_over or (variant.breaks and variant.breaks in self._history.assumptions):
             return None
+        trying(variant.label)
         try:
             reference = self.setting.traced(variant, self.reference)
         except UsageError as error:

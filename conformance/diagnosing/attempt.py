@@ -29,6 +29,7 @@ from conformance.libraries.caller import Called, Function, FunctionCall
 from conformance.program.arrays.evaluation import Program, Rounding
 from conformance.program.arrays.node import Node, Source
 from conformance.results import Check
+from conformance.steps import trying
 
 # Up to this many operations, an example that overflows float64 is tried again with a wider range.
 _MOST_FOR_WIDE_RANGE = 10**6
@@ -51,6 +52,7 @@ class Attempt:
     """It raises `UsageError` or `NoValue` if the function has no value on these inputs."""
 
     def __init__(self, subject: DiagnosisSubject, variant: Variant) -> None:
+        trying(variant.label)
         self.subject, self.variant = subject, variant
         self.raised = ""  # what the function raised, if its values here are emulated for that reason
         self.reference = reference = self._traced()

@@ -28,6 +28,7 @@ from conformance.libraries.caller import Function, same_bits
 from conformance.libraries.choice import library_for
 from conformance.program.arrays.node import NoValue
 from conformance.results import Check, Diagnosed, Finding
+from conformance.steps import stage
 
 # Each costs a search of its own. A model's many gradients mostly share one.
 MOST_CAUSES = 4
@@ -66,7 +67,8 @@ class Diagnoser:
         is_complete = True
         try:
             self._try_harder_inputs(is_defined)
-            self._explain()
+            with stage("looking for the cause"):
+                self._explain()
         except KeyboardInterrupt:
             is_complete = False
         for failure in [failure for failure, found in self._failures.items() if found]:

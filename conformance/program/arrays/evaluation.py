@@ -16,6 +16,7 @@ from conformance.program.arrays.schedule import Block, Stage, blocks, schedule
 from conformance.program.arrays.strides import Shape
 from conformance.program.arrays.wide import operations as wide_operations
 from conformance.program.arrays.wide.base import Real, Wide, lifted, pick
+from conformance.steps import still_working
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -141,6 +142,7 @@ class Program:
         run = (_WideRun if is_wide(real) else _GraphRun)(inputs, rounding or Rounding(), real)
         with np.errstate(all="ignore"):
             for step, kept, finished in self._steps:
+                still_working()
                 if step.shape is None:
                     run.whole(step.nodes[0])
                 else:
