@@ -1,32 +1,54 @@
 """How many publicly reported kernel bugs does `compare` catch from the round example of an ordinary test?
 
-    python benchmarks/reported_bugs.py [--verbose] [NAME ...]
+    python benchmarks/reported_bugs.py [--set first|later] [--verbose] [NAME ...]
 
 The bugs are in `reported/`. Each is re-created from the cause that its report gives, with a mended twin. The kernels
 are model-written and model-labelled, and were finished before `compare` first ran on them. Each label is verified on
 the report's trigger, which `compare` never sees. `assert_close` gets the example's values, and its gradients for a
 random cotangent. The exit status is 1 if under 70% are caught, or if a twin does not pass.
+
+There are two sets of twenty. The first has since been used to mend the strategies of `compare`, so only `later`, the
+default, in `reported/later/`, is held out.
 """
 
 import argparse
+import contextlib
 import importlib
 import importlib.util
 import sys
 import textwrap
 from collections import Counter
+from unittest import mock
 
 import torch
 from reported.parts import values_and_gradients
 
 import conformance
 
-THEMES, NEEDS_TRITON = ("losses", "products", "state", "pointers"), ("pointers",)
+THEMES = {
+    "first": ("losses", "products", "state", "pointers"),
+    "later": ("later.attention", "later.recurrences", "later.sums", "later.pointers"),
+}
+NEEDS_TRITON = ("pointers", "later.pointers")
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+if HAS_TRITON:
+    from triton.runtime.interpreter import InterpreterBuilder
+
+    TRITONS_OWN_LOAD = InterpreterBuilder.create_masked_load
 
 
-def all_bugs():
-    for theme in THEMES:
-        if theme in NEEDS_TRITON and not importlib.util.find_spec("triton"):
-            print(f"Skipped the bugs of reported/{theme}.py: Triton is not installed.")
+def plain_loads():
+    """`triton_on_cpu` makes a stray load raise. Neither the labels nor `assert_close` may lean on that."""
+    if not HAS_TRITON:
+        return contextlib.nullcontext()
+    return mock.patch.object(InterpreterBuilder, "create_masked_load", TRITONS_OWN_LOAD)
+
+
+def all_bugs(which):
+    for theme in THEMES[which]:
+        if theme in NEEDS_TRITON and not HAS_TRITON:
+            print(f"Skipped the bugs of reported/{theme.replace('.', '/')}.py: Triton is not installed.")
         else:
             yield from importlib.import_module(f"reported.{theme}").BUGS
 
@@ -34,7 +56,9 @@ def all_bugs():
 def verify(bug):
     for mended in (False, True):
         torch.manual_seed(0)
-        if bug.is_right(bug, mended) != mended:
+        with plain_loads():
+            right = bug.is_right(bug, mended)
+        if right != mended:
             raise SystemExit(f"{bug.name}: on the trigger, {'the twin is wrong' if mended else 'the kernel is right'}")
 
 
@@ -45,7 +69,8 @@ def example_of(bug):
 
 def fails_assert_close(bug, mended=False):
     args, kwargs = example_of(bug)
-    got, want = (values_and_gradients(function, args, kwargs) for function in (bug.build(mended), bug.reference))
+    with plain_loads():
+        got, want = (values_and_gradients(function, args, kwargs) for function in (bug.build(mended), bug.reference))
     try:
         torch.testing.assert_close(got, want)
     except AssertionError:
@@ -67,15 +92,16 @@ def judged(bug, mended):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--set", choices=THEMES, default="later", help="which twenty (default: later, held out)")
     parser.add_argument("--verbose", action="store_true", help="print each cause, and what compare says")
     given = parser.parse_args()
     torch.set_num_threads(1)
-    bugs = [bug for bug in all_bugs() if not given.names or bug.name in given.names]
+    bugs = [bug for bug in all_bugs(given.set) if not given.names or bug.name in given.names]
     if unknown := set(given.names) - {bug.name for bug in bugs}:
-        parser.error(f"no such bug: {', '.join(sorted(unknown))}")
+        parser.error(f"no such bug in the {given.set} set: {', '.join(sorted(unknown))}")
     for bug in bugs:
         verify(bug)
-    totals, row = Counter(), "{:19}{:36}{:14}{:9}{:7}{}".format
+    totals, row = Counter(), "{:19}{:37}{:14}{:9}{:7}{}".format
     print(row("bug", "report", "assert_close", "compare", "twin", "caught on"))
     for bug in bugs:
         plain = fails_assert_close(bug)
