@@ -101,7 +101,7 @@ def main():
         parser.error(f"no such bug in the {given.set} set: {', '.join(sorted(unknown))}")
     for bug in bugs:
         verify(bug)
-    totals, row = Counter(), "{:19}{:37}{:14}{:9}{:7}{}".format
+    totals, row = Counter(), "{:19}{:37}{:14}{:13}{:13}{}".format
     print(row("bug", "report", "assert_close", "compare", "twin", "caught on"))
     for bug in bugs:
         plain = fails_assert_close(bug)
