@@ -7,7 +7,15 @@ import shlex
 from msgspec.structs import replace
 
 from conformance.report import overview, sizes
-from conformance.report.findings import at_mildest, code_name, fault_name, finding_rows, op_name, point_text
+from conformance.report.findings import (
+    at_mildest,
+    case_on_target,
+    code_name,
+    fault_name,
+    finding_rows,
+    op_name,
+    point_text,
+)
 from conformance.report.text import decimal, markdown, markdown_block, markdown_code, number
 from conformance.results import TOGETHER, Check, Environment, Finding, Result, Scalar
 
@@ -88,6 +96,8 @@ def _most_telling(finding: Finding) -> Finding:
 
 
 def _title(result: Result, finding: Finding, environment: Environment) -> str:
+    if result.compared and not result.diagnosed:
+        return f"{case_on_target(result, environment)}: {fault_name(finding)}"
     subject = f"{_QUANTITIES.get(result.check, '')}{op_name(result)} in {result.dtype}"
     shown, owner = at_mildest(finding), code_name(result.backend, result.mode, environment)
     where = f" at {point_text(result, shown.inputs)}" if shown.inputs else ""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+from conformance.formats import FORMATS
 from conformance.report import diagnosed, sizes
 from conformance.report.text import amount, counted, listed, percent, scalar, shorten
 from conformance.results import ERROR_CAP, RATIO_EDGES, TOGETHER, Check, Compared, ErrorMap, Finding, Result, Run
@@ -17,7 +18,9 @@ FIGURES_LEGEND = (
     "if random: the same for errors that change when the inputs move a little, as those of rounding do.",
 )
 # One call that ends so gives each of its outputs and gradients the same finding.
-_OF_THE_CALL = ("exception", "crash", "hang", "mutation", "memory")
+OF_THE_CALL = ("exception", "crash", "hang", "mutation", "memory")
+# These say only that finite errors are too large.
+OF_SIZE = ("accuracy", "small_part", *TOGETHER)
 
 
 def results_of(run: Run) -> list[Result]:
@@ -35,11 +38,24 @@ def quantity(result: Result) -> str:
     return f"output {result.params['output']}" if "output" in result.params else "the output"
 
 
+def float_dtype(result: Result) -> str:
+    """A model of token ids is filed under its integer dtype, and computes in that of its result."""
+    floats = (name for name in (result.dtype, result.result_dtype) if name in FORMATS and FORMATS[name].inexact)
+    return next(floats, result.dtype)
+
+
+def title(result: Result, kernel: str) -> str:
+    """`ported against original, bfloat16`"""
+    precision = result.compared.precision if result.compared else ""
+    lower = f" with precision {precision}" if precision not in ("", float_dtype(result)) else ""
+    return f"{kernel} against {result.op}, {float_dtype(result)}{lower}"
+
+
 def label(result: Result, among: Sequence[Result]) -> str:
     """As short a name as tells it from the others."""
     name = quantity(result).removeprefix("the ")
     if any(other.dtype != result.dtype for other in among):
-        name = f"{name}, {result.dtype}"
+        name = f"{name}, {float_dtype(result)}"
     return f"{result.op}: {name}" if any(other.op != result.op for other in among) else name
 
 
@@ -80,7 +96,8 @@ def finding_rows(result: Result, finding: Finding) -> list[Row]:
     if finding.kind == "not_judged":
         return [("in", quantity(result)), ("layout", "; ".join(kinds_of_input(finding))), ("note", finding.message)]
     rows = [
-        ("in", "" if finding.kind in _OF_THE_CALL else quantity(result)),
+        ("layer", finding.layer_note or finding.layer or ""),
+        ("in", "" if finding.kind in OF_THE_CALL else quantity(result)),
         ("input", _input(finding)),
         ("note", finding.message),
     ]
@@ -105,7 +122,8 @@ def gist(result: Result, finding: Finding) -> str:
     said = shorten("; ".join(finding.message.splitlines()), 240)
     if not said and _has_witness(finding):
         said = sizes.error_text(result, finding)
-    return where + (f": {said}" if said else "") + diagnosed.gist(finding)
+    layer = f"; in the layer {finding.layer}" if finding.layer else ""
+    return where + layer + (f": {said}" if said else "") + diagnosed.gist(finding)
 
 
 def in_reading_order(pairs: Sequence[tuple[Result, Finding]], run: Run) -> list[tuple[Result, Finding]]:
@@ -122,7 +140,7 @@ def in_reading_order(pairs: Sequence[tuple[Result, Finding]], run: Run) -> list[
     distinct: dict[object, tuple[Result, Finding]] = {}
     for _, result, finding in sorted(ranked, key=lambda each: each[0]):
         call = (result.op, result.dtype, finding.kind, finding.region, finding.message)
-        distinct.setdefault(call if finding.kind in _OF_THE_CALL else id(finding), (result, finding))
+        distinct.setdefault(call if finding.kind in OF_THE_CALL else id(finding), (result, finding))
     return list(distinct.values())
 
 
@@ -159,6 +177,18 @@ def figure_cells(result: Result) -> list[str]:
 
 def kinds_judged(results: Sequence[Result]) -> list[str]:
     return list(dict.fromkeys(kind for result in results if result.compared for kind in result.compared.inputs))
+
+
+def layers(results: Sequence[Result]) -> list[str]:
+    """A sentence on each comparison that went layer by layer."""
+    sentences = []
+    for result in results:
+        if result.compared and (found := result.compared.layers):
+            worst = max(found, key=lambda layer: layer.own)
+            judged = counted(len(found), "module was judged on its", "modules were judged on their")
+            largest = f"the largest own error is {_relative(worst.own)}, in {worst.module or 'the top level'}"
+            sentences.append(f"Layers: {judged} own inputs; {largest}.")
+    return sentences
 
 
 def assumptions(results: Sequence[Result]) -> list[str]:
@@ -216,7 +246,7 @@ def result_rows(result: Result) -> list[Row]:
         ("resolution", resolution),
         ("judged", f"{counted(result.points, 'value')}, on {counted(len(kinds), 'kind')} of input" if kinds else ""),
         *(("not judged", f"{counted(count, 'value')}: {why}") for why, count in result.not_judged_why.items()),
-        *(("note", sentence) for sentence in (*assumptions([result]), *caveats([result]))),
+        *(("note", sentence) for sentence in (*layers([result]), *assumptions([result]), *caveats([result]))),
     ]
     return [(name, text) for name, text in rows if text]
 

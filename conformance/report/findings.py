@@ -114,7 +114,17 @@ def case_name(result: Result) -> str:
     return f"{result.op} {variant_name(result)}"
 
 
+def _comparison_name(result: Result, environment: Environment | None) -> str:
+    """Empty for anything but a result of `compare`."""
+    if not result.compared or result.diagnosed:
+        return ""
+    info = environment.backends.get(result.backend) if environment else None
+    return compared.title(result, (info and info.impl) or "the kernel")
+
+
 def case_on_target(result: Result, environment: Environment | None) -> str:
+    if name := _comparison_name(result, environment):
+        return f"{name}, {compared.label(result, [])}"
     return f"{case_name(result)} on {target_name(result, environment)}"
 
 
@@ -123,6 +133,8 @@ def fault_name(finding: Finding) -> str:
         return "bits are lost"
     if finding.diagnosis:
         return diagnosed.cause(finding.diagnosis) + (" (NaN or infinity)" if finding.kind == "nonfinite" else "")
+    if finding.blames and finding.kind in compared.OF_SIZE and not finding.tolerated:
+        return "a wrong formula" if finding.blames == "formula" else "too coarse a rounding"
     if finding.kind == "accuracy":
         return finding.severity
     return f"{finding.severity} ({_KINDS.get(finding.kind, finding.kind)})"
@@ -130,6 +142,8 @@ def fault_name(finding: Finding) -> str:
 
 def heading(result: Result, finding: Finding, environment: Environment) -> str:
     """The first line of a failure message, less its first word."""
+    if name := _comparison_name(result, environment):
+        return f"{name}: {fault_name(finding)}"
     library, where = result.backend, result.mode
     if info := environment.backends.get(result.backend):
         library = " ".join(filter(None, [info.impl and f"{info.impl} with", library, info.version]))

@@ -7,8 +7,7 @@ from urllib.parse import urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from conformance.report import compared, overview, words
-from conformance.report.causes import also
+from conformance.report import causes, compared, compared_causes, figure_table, overview, words
 from conformance.report.findings import case_on_target, code_name, gist, sweep_rows
 from conformance.report.payload import card, payload
 from conformance.report.text import counted, printable
@@ -52,6 +51,7 @@ def report_html(run: Run) -> str:
     index, details = payload(run, MAX_DATA_BYTES)
     word, sentence = overview.verdict(run)
     counts = overview.status_counts(run)
+    also = compared_causes.also if compared.is_comparison(run) else causes.also
     worst = [
         (_link(cause[0][0]), card(*cause[0], run.environment, also(cause)))
         for cause in overview.leading(run, ["new", "unreviewed", "known"], WORST)
@@ -99,15 +99,16 @@ def _comparison(results: list[Result]) -> dict[str, object] | None:
     if not results:
         return None
     left_out = overview.not_judged_reasons(results).most_common(LISTED_ERRORS)
-    tolerated = [(r, f) for r in results for f in r.findings if f.tolerated][:LISTED_ERRORS]
+    tolerated = compared_causes.causes_of(results)["tolerated"][:LISTED_ERRORS]
     return {
         "columns": compared.figure_names(results),
-        "rows": [(_link(r), compared.label(r, results), r.status, compared.figure_cells(r)) for r in results],
+        "rows": [(_link(row.result), row.name, row.status, row.cells) for row in figure_table.rows_of(results)],
         "legend": compared.figures_legend(results),
         "notes": [
+            *compared.layers(results),
             *compared.caveats(results),
             *(f"Not judged: {counted(count, 'value')}: {why}." for why, count in left_out),
-            *(f"Tolerated ({compared.label(r, results)}): {gist(r, f)}." for r, f in tolerated),
+            *(f"Tolerated ({compared_causes.name_of(cause, results)}): {gist(*cause[0])}." for cause in tolerated),
         ],
     }
 

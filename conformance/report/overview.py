@@ -7,7 +7,7 @@ from typing import get_args
 
 from conformance.formats import GROUPS
 from conformance.judge.tally import NO_REFERENCE
-from conformance.report import compared, ordinary
+from conformance.report import compared, compared_causes, ordinary
 from conformance.report.causes import Cause, by_cause
 from conformance.report.findings import gravity, op_name, standing, target_name
 from conformance.report.text import counted, shorten
@@ -173,7 +173,8 @@ def leading(run: Run, standings: list[str], limit: int) -> list[Cause]:
     """The few faults to show first. `standings` has the gravest first."""
     if not compared.is_comparison(run):
         return varied(causes_of(run, standings), limit)
-    return [[pair] for name in standings for pair in compared.in_reading_order(findings_of(run, [name]), run)][:limit]
+    causes = compared_causes.causes_of(run.results)
+    return [cause for name in standings for cause in causes[name]][:limit]
 
 
 def varied(causes: list[Cause], limit: int) -> list[Cause]:

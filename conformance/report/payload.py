@@ -32,7 +32,7 @@ from conformance.report.findings import (
     target_name,
 )
 from conformance.report.text import amount, printable, printable_lines, shorten
-from conformance.results import CHECKS, Curve, Environment, ErrorMap, Finding, Result, Run, case_id, params_text
+from conformance.results import CHECKS, Compared, Curve, Environment, Finding, Layer, Result, Run, case_id, params_text
 
 # Curves travel as rounded logarithms, which compress well. plots.js reverses this.
 ERROR_STEPS = 40  # per decade
@@ -77,7 +77,7 @@ def payload(run: Run, max_bytes: int) -> tuple[str, list[str]]:
         "meanings": words.MEANINGS,
     }
     packed_index = pack(index)
-    chunks = [[(result, _details(result, environment)) for result in results] for results in by_op.values()]
+    chunks = [[(result, _details(result, results, environment)) for result in results] for results in by_op.values()]
     for curve_points, with_bugs in _ECONOMIES:
         details = _packed_details(
             chunks, curve_points, environment if with_bugs else None, max_bytes - len(packed_index)
@@ -148,6 +148,7 @@ def _entry(
         bool(result.exhaustive),
         result.resolution is not None and amount(result.resolution),
         _left_out(result),
+        bool(result.compared and result.compared.layers),
     ]
 
 
@@ -187,7 +188,7 @@ def card(result: Result, finding: Finding, environment: Environment, more: Seque
     }
 
 
-def _details(result: Result, environment: Environment) -> dict[str, object]:
+def _details(result: Result, of_its_op: Sequence[Result], environment: Environment) -> dict[str, object]:
     sweep = result.exhaustive
     details: dict[str, object] = {
         "points": result.points,
@@ -196,12 +197,16 @@ def _details(result: Result, environment: Environment) -> dict[str, object]:
         "conventions": [_texts(pair) for pair in result.conventions.items()],
         "cards": [card(result, finding, environment) for finding in _worst_first(result)],
         "sweep": sweep and {"rows": [*map(_texts, sweep_rows(result, sweep))], "bins": histogram(sweep)},
-        "compared": result.compared and _compared(result, result.compared.map),
+        "compared": result.compared and _compared(result, result.compared, of_its_op),
     }
     return {key: value for key, value in details.items() if value}
 
 
-def _compared(result: Result, error_map: ErrorMap | None) -> dict[str, object]:
+def _layer_rows(layers: Sequence[Layer]) -> list[tuple[str, float, float]]:
+    return [(printable(layer.module), layer.own, layer.inherited) for layer in layers]
+
+
+def _compared(result: Result, found: Compared, of_its_op: Sequence[Result]) -> dict[str, object]:
     details: dict[str, object] = {
         "quantity": printable(compared.quantity(result)),
         "rows": [*map(_texts, compared.result_rows(result))],
@@ -211,10 +216,13 @@ def _compared(result: Result, error_map: ErrorMap | None) -> dict[str, object]:
         details["losses"] = {
             "inputs": printable(losses.inputs),
             "lines": [(printable(x.file), x.line, printable(x.code.expandtabs(4)), x.bits_lost) for x in losses.lines],
-            "layers": [(printable(x.module), x.own, x.inherited) for x in losses.layers],
+            "layers": _layer_rows(losses.layers),
             "blamed": [(printable(x.file), x.line) for finding in result.findings for x in finding.blame],
         }
-    if error_map and error_map.rows and all(error_map.rows):
+    if found.layers:
+        blamed = (f.layer for other in of_its_op if other.dtype == result.dtype for f in other.findings)
+        details["layers"] = {"rows": _layer_rows(found.layers), "guilty": _texts(sorted(set(filter(None, blamed))))}
+    if (error_map := found.map) and error_map.rows and all(error_map.rows):
         details["map"] = {
             "inputs": printable(error_map.inputs),
             "shape": error_map.shape,

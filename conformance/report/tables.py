@@ -59,11 +59,14 @@ def _comparison(results: list[Result]) -> list[str]:
     if not results:
         return []
     rows = [
-        [*map(markdown, [r.op, r.dtype, compared.label(r, [])]), r.status, *compared.figure_cells(r)] for r in results
+        [*map(markdown, [r.op, compared.float_dtype(r), compared.label(r, [])]), r.status, *compared.figure_cells(r)]
+        for r in results
     ]
     notes = [
         *(f"{compared.label(r, results)}, {standing(r, f)}: {gist(r, f)}" for r in results for f in r.findings),
         *(f"{compared.label(r, results)}, error: {r.reason}" for r in results if r.status == "error"),
+        *(f"layer: {note}" for note in dict.fromkeys(_layer_notes(results))),
+        *compared.layers(results),
         *compared.caveats(results),
         *(f"Not judged: {counted(n, 'value')}: {why}" for why, n in overview.not_judged_reasons(results).items()),
     ]
@@ -83,6 +86,10 @@ def _comparison(results: list[Result]) -> list[str]:
         "\n".join(f"- {markdown(note)}" for note in notes),
     ]
     return list(filter(None, blocks))
+
+
+def _layer_notes(results: list[Result]) -> list[str]:
+    return ["; ".join(f.layer_note.splitlines()) for r in results for f in r.findings if f.layer_note]
 
 
 def conventions_markdown(run: Run) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from conformance.judge.baselines.gate import NEWER, WITHIN_SLACK
-from conformance.report import compared, diagnosed, overview, words
+from conformance.report import compared, compared_causes, diagnosed, figure_table, overview, words
 from conformance.report.causes import Cause, also
 from conformance.report.findings import (
     WORDS,
@@ -29,8 +29,6 @@ LISTED = 3
 SWEEPS_IN_FULL = 8
 MAX_NOTE_LINES = 12
 BAR_WIDTH = 30
-# Of a comparison, whose module may have hundreds of parameters.
-RESULTS_LISTED = 12
 
 
 def finding_text(result: Result, finding: Finding, environment: Environment, more: Sequence[Row] = ()) -> str:
@@ -236,7 +234,7 @@ def _spared(run: Run) -> list[str]:
 
 
 def _what_was_compared(run: Run) -> list[str]:
-    references = ", ".join(dict.fromkeys(f"{result.op} in {result.dtype}" for result in run.results))
+    references = ", ".join(dict.fromkeys(f"{result.op} in {compared.float_dtype(result)}" for result in run.results))
     values = counted(sum(result.points for result in run.results), "value")
     kinds = counted(len(compared.kinds_judged(run.results)), "kind")
     judged = f"{values} judged, on {kinds} of input" if any(r.points for r in run.results) else "no value judged"
@@ -247,29 +245,24 @@ def _what_was_compared(run: Run) -> list[str]:
 def _figures(run: Run) -> list[str]:
     if not any(map(compared.figures, run.results)):
         return []
-    # Where there are too many, those stay that do not pass or that saw the least.
-    telling = sorted(run.results, key=lambda r: (r.check != Check.FORWARD, r.status == "pass", -(r.resolution or 1)))
-    kept = {id(result) for result in telling[:RESULTS_LISTED]}
-    rows = [[compared.label(r, run.results), r.status, *compared.figure_cells(r)] for r in run.results if id(r) in kept]
-    lines = [*columns([["", "status", *compared.figure_names(run.results)], *rows], left=2)]
-    if rest := len(run.results) - len(rows):
-        lines.append(f"and {rest:,} more")
+    rows = [[row.name, row.status, *row.cells] for row in figure_table.rows_of(run.results)]
+    lines = columns([["", "status", *compared.figure_names(run.results)], *rows], left=2)
     return [f"  {line}" for line in (*lines, *compared.figures_legend(run.results))]
 
 
-def _one_line_each(run: Run, title: str, pairs: Sequence[tuple[Result, Finding]]) -> list[str]:
-    lines = [f"  {compared.label(r, run.results)}: {gist(r, f)}" for r, f in pairs[:RESULTS_LISTED]]
-    if rest := len(pairs) - len(lines):
+def _one_line_each(run: Run, title: str, causes: Sequence[Cause]) -> list[str]:
+    lines = [f"  {compared_causes.name_of(cause, run.results)}: {gist(*cause[0])}" for cause in causes[:ON_ONE_LINE]]
+    if rest := len(causes) - len(lines):
         lines.append(f"  and {rest:,} more")
-    return [f"{counted(len(pairs), title)}:", *lines] if pairs else []
+    return [f"{counted(len(causes), title)}:", *lines] if causes else []
 
 
 def _failures_compared(run: Run) -> list[list[str]]:
-    pairs = compared.in_reading_order(overview.findings_of(run, ["new"]), run)
-    # A result's further findings are mostly the same fault, as other inputs show it.
-    shown = min(IN_FULL, len({id(result) for result, _ in pairs}))
-    sections = [finding_text(*pair, run.environment).split("\n") for pair in pairs[:shown]]
-    return [*sections, *filter(None, [_one_line_each(run, "more failing finding", pairs[shown:])])]
+    causes = compared_causes.causes_of(run.results)["new"]
+    sections = [
+        finding_text(*cause[0], run.environment, compared_causes.also(cause)).split("\n") for cause in causes[:IN_FULL]
+    ]
+    return [*sections, *filter(None, [_one_line_each(run, "more failing finding", causes[IN_FULL:])])]
 
 
 def _by_cause(run: Run, name: str) -> list[list[str]]:
@@ -294,16 +287,15 @@ def _by_cause(run: Run, name: str) -> list[list[str]]:
 def _findings_compared(run: Run) -> list[list[str]]:
     if run.results[0].diagnosed:
         return [section for name in ("new", "unreviewed", "known", "tolerated") for section in _by_cause(run, name)]
-    return _failures_compared(run) + [
-        _one_line_each(run, f"{name} finding", compared.in_reading_order(overview.findings_of(run, [name]), run))
-        for name in ("unreviewed", "known", "tolerated")
-    ]
+    causes = compared_causes.causes_of(run.results)
+    others = (_one_line_each(run, f"{name} finding", causes[name]) for name in ("unreviewed", "known", "tolerated"))
+    return [*_failures_compared(run), *others]
 
 
 def _notes_compared(run: Run) -> list[str]:
     reasons = overview.not_judged_reasons(result for result in run.results if result.status != "unsupported")
     left_out = [f"{counted(count, 'value')}: {shorten(reason, 200)}" for reason, count in reasons.most_common(LISTED)]
-    notes = [*compared.caveats(run.results)]
+    notes = [*compared.layers(run.results), *compared.caveats(run.results)]
     if all(result.backend == "torch" and result.check == Check.FORWARD for result in run.results):
         notes.append("No gradient was checked; `requires_grad` or `--check grad` asks for them.")
     notes += _spared(run)

@@ -273,7 +273,7 @@ def test_one_file_with_both_as_an_editor_on_windows_saves_it(tmp_path):
     )
     write(tmp_path, {"src/both.py": text.replace("\n", "\r\n").encode("utf-8-sig"), "src/bias.py": "BIAS = 2\n"})
     output = conformance(tmp_path, "compare src/both.py src/both.py --vary=", 1)
-    assert "FAIL both forward float32 on src/both.py:kernel" in output and "the truth plus 1" in output
+    assert "FAIL src/both.py:kernel against both, float32" in output and "the truth plus 1" in output
 
 
 def test_two_folders_with_the_same_file_names_stay_apart(tmp_path):

@@ -13,7 +13,7 @@ from conformance.report.tables import accuracy_markdown
 from conformance.report.terminal import failure_texts, summary
 
 FAILURE = """\
-FAIL norm grad float32 [wrt=weight] on torch 2.13.0 (cpu, eager): inaccurate
+FAIL the kernel against norm, float32: inaccurate
   in     the gradient of weight
   input  the example (shapes [4, 400], [400]; seed 0)
   note   the errors are only in the last 2 rows
@@ -61,7 +61,7 @@ def test_a_call_that_failed_is_reported_once():
 def test_a_module_with_many_parameters_has_its_output_first_and_a_short_summary():
     gradients = [compared_result(compared_finding(severity="wrong"), wrt=f"layer{at}") for at in range(200)]
     text = summary(run(compared_result(compared_finding()), *gradients), None)
-    assert re.findall("^FAIL norm (\\w+)", text, re.MULTILINE) == ["forward", "grad", "grad", "grad"]
+    assert re.findall("^  in +the (\\w+)", text, re.MULTILINE) == ["output", "gradient", "gradient", "gradient"]
     assert "197 more failing findings" in text and len(text.splitlines()) < 100
 
 

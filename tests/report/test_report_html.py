@@ -240,5 +240,6 @@ def test_users_text_stays_text_in_a_comparison(visit):
     page = visit(hostile_comparison())
     expect(page.locator(".comparison")).to_contain_text(printable(HOSTILE))
     page.locator(".comparison a").first.click()
-    expect(page.locator("figcaption")).to_contain_text(printable(HOSTILE))
+    expect(page.locator(".pictures figcaption")).to_contain_text(printable(HOSTILE))
+    expect(page.locator(".layers .blamed")).to_contain_text(printable(HOSTILE))
     assert page.locator("img").count() == 0

@@ -10,6 +10,7 @@ from conformance.results import (
     ErrorMap,
     Exhaustive,
     Finding,
+    Layer,
     Result,
     Run,
 )
@@ -122,6 +123,8 @@ def hostile_comparison():
     faults = [
         compared_finding([HOSTILE, f"{HOSTILE}2"], message=HOSTILE, rerun=HOSTILE, tolerated=t) for t in (False, True)
     ]
+    faults[0].layer = faults[0].layer_note = HOSTILE
+    seen["layers"] = [Layer(HOSTILE, 0.1, 0.0)]
     texts = {"op": HOSTILE, "refused": [HOSTILE], "not_judged_why": {HOSTILE: 1}}
     return run(compared_result(*faults, wrt=HOSTILE, seen=seen, **texts), compared_result(params={"output": HOSTILE}))
 

@@ -27,12 +27,12 @@ function readFinding([standing, severity, kind, gist, leastMagnitude, spans, isL
 
 function readResult(entry, op, chunk, at) {
   const [backend, mode, target, dtype, check, params, status, reason, ...figures] = entry;
-  const [maxUlp, beyondMeasure, listed, change, swept, resolution, leftOut] = figures;
+  const [maxUlp, beyondMeasure, listed, change, swept, resolution, leftOut, hasLayers] = figures;
   const findings = listed.map(readFinding);
   const level = Math.max(-1, ...findings.filter(isFault).map((finding) => SEVERITIES.indexOf(finding.severity)));
   return {
     op, backend, mode, target, dtype, check, params, status, reason, chunk, at,
-    maxUlp, beyondMeasure, findings, change, swept, resolution, leftOut,
+    maxUlp, beyondMeasure, findings, change, swept, resolution, leftOut, hasLayers,
     severity: SEVERITIES[level] ?? "",
     rank: STATUSES.indexOf(status) * (SEVERITIES.length + 1) + level + 1,
   };

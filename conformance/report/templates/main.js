@@ -78,6 +78,7 @@ async function showOp(state, turn) {
   [summary.hidden, browse.hidden, opSection.hidden, shownOp] = [true, true, false, state.op];
   const [cases, current] = [".cases", ".cases [aria-current]"].map((selector) => opSection.querySelector(selector));
   if (cases) cases.scrollTop = gridScroll ?? current.closest("td").offsetTop - cases.clientHeight / 2;
+  revealBlamedLayer(opSection);
   (inGrid ? current : opSection.querySelector("h2")).focus({ preventScroll: true });
   scrollTo(0, inGrid ? Math.min(scrollY, opSection.querySelector(".op-body").offsetTop) : 0);
 }

@@ -109,6 +109,7 @@ async function caseDetails(ofOp, chosen) {
     ofOps.length > 0 && [el("h3", {}, "Errors"), figuresTable(ofOps)],
     measured.length > 0 && tolerancesTable(measured),
     findings,
+    await comparedLayers(ofOp, chosen),
     meanings([...terms, ...(ofOps.length ? ["ULP", "budget", "ordinary"] : [])]),
   );
 }
