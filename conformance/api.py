@@ -234,6 +234,7 @@ def _compare(
     layouts: bool = True, outputs: Any = None, isolate: bool = False, timeout: float | None = None,
     baseline: File | None = None, out: File | None = None, replay: File | None = None, precision: str | None = None,
     strict: bool = False, shapes: bool = True, keywords: bool = True, may_write: Any = (),
+    backend: str | None = None,
 ) -> Run:  # fmt: skip
     if out:
         set_aside(Path(out))
@@ -242,7 +243,7 @@ def _compare(
     subject = comparison.FunctionPair(kernel, reference, given, {} if kwargs is None else kwargs, "", "", make, sizes)
     options = _example_options(check, vary, seed, ranges, out, replay)
     options = replace(options, layouts=layouts, outputs=_keys(outputs), precision=precision, strict=strict)
-    options = replace(options, shapes=shapes, keywords=keywords, may_write=_keys(may_write) or ())
+    options = replace(options, shapes=shapes, keywords=keywords, may_write=_keys(may_write) or (), backend=backend)
     gate = Gate(Path(baseline) if baseline else None, strict=strict)
     # Only a kernel in another process can be stopped.
     if isolate or timeout is not None:
@@ -300,6 +301,7 @@ def compare(
     layouts: bool = True, outputs: Any = None, isolate: bool = False, timeout: float | None = None,
     baseline: File | None = None, out: File | None = None, replay: File | None = None, precision: str | None = None,
     strict: bool = False, shapes: bool = True, keywords: bool = True, may_write: Any = (),
+    backend: str | None = None,
 ) -> list[Result]:  # fmt: skip
     """Checks `kernel` against `reference` on the example `args`, and on harder inputs that are made from it.
 
@@ -309,7 +311,7 @@ def compare(
     return _compare(
         kernel, reference, args, kwargs, check=check, vary=vary, seed=seed, examples=examples, ranges=ranges,
         layouts=layouts, outputs=outputs, isolate=isolate, timeout=timeout, baseline=baseline, out=out, replay=replay,
-        precision=precision, strict=strict, shapes=shapes, keywords=keywords, may_write=may_write,
+        precision=precision, strict=strict, shapes=shapes, keywords=keywords, may_write=may_write, backend=backend,
     ).results  # fmt: skip
 
 

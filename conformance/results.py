@@ -169,6 +169,11 @@ class Finding(Record, kw_only=True):
         return max((error for error, _ in self.cells.values()), default=self.error or 0.0)
 
     @property
+    def is_of_values(self) -> bool:
+        """In a comparison, the other kinds are about how a call went."""
+        return self.kind in ("accuracy", "nonfinite", "spread", "bias", "no_gradient")
+
+    @property
     def derivative(self) -> tuple[int, ...]:
         return tuple(position for position in (self.wrt, self.wrt2) if position is not None)
 

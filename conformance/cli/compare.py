@@ -17,6 +17,7 @@ from conformance.cli.verdict_command import VerdictCommand, publish
 @click.option(
     "--outputs", multiple=True, metavar="NAME,...", help="Judge only these outputs, by position or key. Default: all."
 )
+@click.option("--backend", metavar="NAME", help="The library whose arrays the kernel takes. Default: the reference's.")
 @click.option("--no-layouts", is_flag=True, help="Try no memory layout but the example's.")
 @click.option("--no-shapes", is_flag=True, help="Try no sizes but the example's.")
 @click.option("--no-keywords", is_flag=True, help="Try no options but the example's.")

@@ -66,7 +66,7 @@ def chosen_from(command: str, targets: Sequence[str], given: dict[str, Any]) -> 
     replay, baseline = (Path(given[key]) if given[key] else None for key in ("replay", "baseline"))
     # In a replay, the models must be built as they were then.
     seed, vary = saved_inputs.load(replay).seed if replay else given["seed"], given["vary"]
-    kept = {key: given.get(key) for key in ("dtype", "device", "precision")}
+    kept = {key: given.get(key) for key in ("dtype", "device", "precision", "backend")}
     kept |= {"check": ",".join(given["check"]), "seed": seed}
     again = [
         *("conformance", command, *(f"./{file}" if file.startswith("-") else file for file in targets)),
@@ -85,7 +85,7 @@ def chosen_from(command: str, targets: Sequence[str], given: dict[str, Any]) -> 
         folder / "inputs", " ".join(map(saved_inputs.shell_word, again)),
         tuple(map(_key, _names(given["outputs"]))) if given.get("outputs") else None,
         given["precision"], given["strict"], not given.get("no_shapes"), not given.get("no_keywords"),
-        tuple(map(_key, _names(given.get("may_write", ())))),
+        tuple(map(_key, _names(given.get("may_write", ())))), given.get("backend"),
     )  # fmt: skip
     require_writable(folder)
     return chosen, gate, folder

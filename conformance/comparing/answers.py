@@ -87,6 +87,17 @@ def answer_for(
     if got.dtype == wanted.fmt.dtype:
         return got.reshape(-1), None
     fault, given = AnswerFault("dtype", f"gave {got.dtype.name}, not {wanted.fmt.name}"), FORMATS.get(got.dtype.name)
+    if (
+        given
+        and given.kind == wanted.fmt.kind
+        and given.bits <= wanted.fmt.bits
+        and given == reference.precision.works_in
+    ):
+        return got.astype(wanted.fmt.dtype).reshape(-1), None
+    # Libraries differ in the width of their indices.
+    is_integer = called.is_foreign and given and given.kind == wanted.fmt.kind == "int"
+    if is_integer and np.array_equal(converted := got.astype(wanted.fmt.dtype), got):
+        return converted.reshape(-1), None
     if given and given.kind == wanted.fmt.kind and given.inexact and given.bits > wanted.fmt.bits:
         return wanted.fmt.array(given.widen(got)).reshape(-1), fault
     return None, fault

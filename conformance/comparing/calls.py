@@ -120,7 +120,7 @@ def other_ways(
 
 def _layouts(setting: Setting, reference: TracedReference) -> Iterator[tuple[str, Way]]:
     example, vary = setting.example, setting.options.vary
-    yield from ((layout, Way(layout)) for layout in example.library.layouts if example.varied)
+    yield from ((layout, Way(layout)) for layout in example.kernel_library.layouts if example.varied)
     if vary == ():
         return
     arrays = [
@@ -130,7 +130,7 @@ def _layouts(setting: Setting, reference: TracedReference) -> Iterator[tuple[str
     ]
     arrays += [(COTANGENTS, "the cotangent", x) for x in sorted(reference.cotangents.values(), key=np.size)[-1:]]
     is_alone = len(arrays) == len(example.varied) == 1
-    for layout in () if is_alone else example.library.layouts:
+    for layout in () if is_alone else example.kernel_library.layouts:
         for at, name, values in arrays:
             if steps_for(layout, squeezed := values.squeeze().shape) != steps_for("", squeezed):
                 yield f"only {name} {layout}", Way(layout, at)
@@ -138,7 +138,7 @@ def _layouts(setting: Setting, reference: TracedReference) -> Iterator[tuple[str
 
 def _modes(setting: Setting, reference: TracedReference) -> Iterator[tuple[str, Way]]:
     example = setting.example
-    if not example.library.has_memory:
+    if not example.kernel_library.has_memory:
         return
     # A second call would rightly change what the first one has written.
     if not (reference.trace.written or any(name.startswith(LEFT_IN) for name in reference.trace.outputs)):

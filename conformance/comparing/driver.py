@@ -16,6 +16,7 @@ from conformance.comparing.inquiry import Inquiry
 from conformance.comparing.isolated import IsolatedKernel
 from conformance.comparing.kernel import Kernel, local_kernel
 from conformance.comparing.keywords import other_options
+from conformance.comparing.locating import locate
 from conformance.comparing.named_sizes import NamedSizes
 from conformance.comparing.options import CompareOptions, FunctionPair
 from conformance.comparing.other_values import other_values
@@ -61,7 +62,7 @@ class Comparison:
 
     def run(self) -> Outcome:
         """With the subject's kernel, in this process."""
-        with local_kernel(self._subject, self._examples) as kernel:
+        with local_kernel(self._subject, self._examples, self._options) as kernel:
             return self._run(kernel)
 
     def run_isolated(self, kernel: IsolatedKernel) -> Outcome:
@@ -73,7 +74,11 @@ class Comparison:
 
     def _run(self, kernel: Kernel) -> Outcome:
         first = self._examples[0]
-        info, is_complete = first.library.info(first.leaves[0].original), True
+        library, leaf = first.kernel_library, first.leaves[0]
+        info, is_complete = (
+            library.info(library.array(leaf.values) if first.is_across_libraries else leaf.original),
+            True,
+        )
         info.impl = kernel.facts.name
         try:
             self._run_examples(kernel)
@@ -93,7 +98,7 @@ class Comparison:
         is_judged = any(record.result.points for record in records)
         info.tf32 = any(record.compared.precision == TF32.name for record in records)
         results = [record.finish(beside_others=is_judged) for record in records]
-        return Outcome(results, first.library.name, info, is_complete, self._untried)
+        return Outcome(results, library.name, info, is_complete, self._untried)
 
     def _run_examples(self, kernel: Kernel) -> None:
         for number, example in enumerate(self._examples):
@@ -138,8 +143,15 @@ class Comparison:
         except NoValue as error:
             raise UsageError(str(error)) from None
         inquiry = Inquiry(setting, first, partial(self._record, example))
-        if not inquiry.begin(variant) or saved or options.vary == ():
+        if not inquiry.begin(variant) or options.is_a_layer:
             return
+        if not saved and options.vary != ():
+            self._try_harder(inquiry)
+        if not (options.is_one_call or options.is_tryout):
+            locate(inquiry, variant, _results_of)
+
+    def _try_harder(self, inquiry: Inquiry) -> None:
+        setting, first, example = inquiry.setting, inquiry.reference, inquiry.setting.example
         for variant in harder_variants(setting, first):
             inquiry.record(inquiry.examine(variant))
         if not (inquiry.is_all_wrong or inquiry.is_over):
@@ -168,7 +180,9 @@ class Comparison:
     def _precision_that_passes(self, kernel: Kernel, failing: Sequence[ResultDraft]) -> str:
         """If all that fails is the rounding. A precision that is far coarser than the kernel is no explanation."""
         failures = [record.first_failure for record in failing]
-        if not all(each and (each.blames == "rounding" or each.kind == "dtype") for each in failures):
+        if self._options.is_a_layer or not all(
+            each and (each.blames == "rounding" or each.kind == "dtype") for each in failures
+        ):
             return ""
         names = list(PRECISIONS)
         given = failing[0].compared.precision
@@ -183,6 +197,12 @@ class Comparison:
                     is_needed = any(x.error and x.error > _OF_ITS_ROOM * (x.random_resolution or 1) for x in found)
                     return name if is_needed else ""
         return ""
+
+
+def _results_of(subject: FunctionPair, options: CompareOptions) -> list[Result]:
+    if not (outcome := Comparison(subject, options).run()).complete:
+        raise KeyboardInterrupt
+    return outcome.results
 
 
 def _saved_variant(saved: saved_inputs.SavedInputs, example: UserExample) -> Variant:
@@ -204,9 +224,9 @@ def _narrower_answers(setting: Setting, reference: TracedReference, variant: Var
 
 def new_record(example: UserExample, op: str, quantity: ComparedQuantity) -> ResultDraft:
     floats = [x.values.dtype.name for x in example.leaves if format_of(x.values.dtype).inexact]
-    is_gradient = quantity.check == Check.GRAD
+    dtype, is_gradient = (floats or [example.leaves[0].values.dtype.name])[0], quantity.check == Check.GRAD
     result = Result(
-        backend=example.library.name, mode="eager", op=op, dtype=(floats or [example.leaves[0].values.dtype.name])[0],
+        backend=example.kernel_library.name, mode="eager", op=op, dtype=dtype,
         check=quantity.check, params={"wrt" if is_gradient else "output": quantity.name} if quantity.name else {},
         status="pass", result_dtype=quantity.fmt.name, arguments=example.names,
     )  # fmt: skip

@@ -14,7 +14,7 @@ from conformance.errors import UsageError, unknown
 from conformance.formats import Array, format_of
 from conformance.inputs.harder import Option, Varied, is_mask
 from conformance.libraries.caller import Function, FunctionCall, Leaf, Library, State, require_dtype, same_bits
-from conformance.libraries.choice import library_for
+from conformance.libraries.choice import kernel_library, library_for
 from conformance.results import Check
 
 
@@ -60,6 +60,7 @@ class UserExample:
         options: CompareOptions,
     ) -> None:
         self.library, self._positional = library, _argument_names(reference, len(args))
+        self.kernel_library = kernel_library(options.backend) if options.backend else library
         self._found, self._rebuild = library.flatten((tuple(args), dict(kwargs)))
         self._places = [at for at, (_, value) in enumerate(self._found) if library.is_array(value)]
         # Of every leaf of the arguments, arrays or not, so that in flat arguments an array's place is its position.
@@ -86,6 +87,11 @@ class UserExample:
         self._choose_varied(options.vary)
         self.may_write = {leaf.name for leaf in self._named(options.may_write, "may_write", only_floats=False)}
 
+    @property
+    def is_across_libraries(self) -> bool:
+        """The kernel then has its own copies of what the reference holds."""
+        return self.kernel_library is not self.library
+
     def _name(self, path: Sequence[str]) -> str:
         kind, key, *rest = path
         return plain_name(".".join([self._positional[int(key)] if kind == "0" else key, *rest]))
@@ -95,10 +101,11 @@ class UserExample:
         return Leaf(name, argument, array, self.library.to_numpy(array))
 
     def _choose_gradients(self, checks: Sequence[str]) -> None:
-        floats = [leaf for leaf in self.leaves if leaf.is_float]
-        wanted = [leaf for leaf in floats if self.library.wants_gradient(leaf.original)]
-        if Check.GRAD in checks and not (self.library.has_gradients and floats):
-            raise UsageError("there is no gradient to check: that takes a float array of PyTorch or JAX")
+        floats = [leaf for leaf in self.leaves if leaf.is_float and (leaf.argument or not self.is_across_libraries)]
+        has_gradients = self.library.has_gradients and self.kernel_library.has_gradients
+        wanted = [leaf for leaf in floats if has_gradients and self.library.wants_gradient(leaf.original)]
+        if Check.GRAD in checks and not (has_gradients and floats):
+            raise UsageError("there is no gradient to check: that takes a float array, and NumPy on neither side")
         if Check.GRAD in checks and not wanted:
             wanted = [leaf for leaf in floats if leaf.argument]
         for leaf in wanted if Check.GRAD in checks or not checks else ():

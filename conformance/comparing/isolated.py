@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 from conformance.backends.protocol import Failure
 from conformance.backends.user_code import live, search_path
 from conformance.comparing.answers import AnswerFault
 from conformance.comparing.example import UserExample
-from conformance.comparing.kernel import KernelFacts
+from conformance.comparing.kernel import KernelFacts, Study
 from conformance.comparing.options import DEFAULT_TIMEOUT, CompareOptions, FunctionPair
 from conformance.errors import UsageError
 from conformance.formats import Array
@@ -38,6 +39,7 @@ class KernelRequest:
     example: int
     changed: dict[int, Array]
     call: FunctionCall
+    study: Study | None = None  # in the place of a plain call
 
 
 class IsolatedKernel:
@@ -58,14 +60,22 @@ class IsolatedKernel:
         self._examples = examples
         self._supervisor.start(_LOADED, [example.contents() for example in examples], self._seconds_to_load)
 
-    def call(self, example: int, call: FunctionCall) -> Called | AnswerFault:
+    def _ask(self, example: int, call: FunctionCall, study: Study | None, seconds: float) -> Any:
         if not self._supervisor.is_running:
             self.wait()
             self.adopt(self._examples)
         pairs = enumerate(zip(call.leaves, call.values, strict=True))
         changed = {at: values for at, (leaf, values) in pairs if values is not leaf.values}
-        asked = KernelRequest(example, changed, replace(call, leaves=(), values=(), arguments=None, state=None))
-        answer: Called | AnswerFault | Failure = self._supervisor.ask(asked, self._timeout)
+        bare = replace(call, leaves=(), values=(), arguments=None, state=None)
+        return self._supervisor.ask(KernelRequest(example, changed, bare, study), seconds)
+
+    def study(self, example: int, call: FunctionCall, study: Study) -> object:
+        """It makes many calls, so a short timeout does not hold for it."""
+        answer = self._ask(example, call, study, self._seconds_to_load)
+        return AnswerFault(answer.kind, answer.message) if isinstance(answer, Failure) else answer
+
+    def call(self, example: int, call: FunctionCall) -> Called | AnswerFault:
+        answer: Called | AnswerFault | Failure = self._ask(example, call, None, self._timeout)
         called = AnswerFault(answer.kind, answer.message) if isinstance(answer, Failure) else answer
         if isinstance(called, AnswerFault) and called.kind in ("crash", "hang"):
             # The worker may still run, if it has only found itself broken.

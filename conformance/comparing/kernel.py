@@ -1,6 +1,6 @@
 """The kernel's side of a comparison: it makes the calls, and says how each one ended."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -8,10 +8,12 @@ from typing import Protocol
 from conformance.backends.refusals import describe
 from conformance.comparing.answers import NOT_MADE, AnswerFault
 from conformance.comparing.example import UserExample, defaults_of, name_of
-from conformance.comparing.options import FunctionPair
+from conformance.comparing.handing import Handing, other_libraries
+from conformance.comparing.options import CompareOptions, FunctionPair
 from conformance.comparing.sameness import is_same_code
 from conformance.comparing.wrappers import passed_on
-from conformance.errors import InterpreterGap
+from conformance.engine.precision import AS_WRITTEN, PRECISIONS
+from conformance.errors import InterpreterGap, UsageError
 from conformance.inputs.harder import Option
 from conformance.libraries.caller import Called, FunctionCall, Pairing
 from conformance.libraries.choice import guarding
@@ -27,6 +29,11 @@ class KernelFacts:
     pairings: list[Pairing]  # by example
     defaults: dict[str, Option]
     passed_on: frozenset[int]  # the constants of a lambda around it
+    has_layers: bool  # and so has the reference
+
+
+# It looks into the kernel, so it runs where that is. It must pickle, and so must what it gives.
+Study = Callable[[FunctionPair, FunctionCall, Handing], object]
 
 
 class Kernel(Protocol):
@@ -35,39 +42,71 @@ class Kernel(Protocol):
 
     def call(self, example: int, call: FunctionCall) -> Called | AnswerFault: ...
 
+    def study(self, example: int, call: FunctionCall, study: Study) -> object:
+        """An `AnswerFault` if the kernel does not bear it."""
+
 
 class LocalKernel:
     """In this process, which it may leave broken."""
 
-    def __init__(self, subject: FunctionPair, examples: Sequence[UserExample]) -> None:
-        self._subject, self._examples, self.given_up, self._accesses = subject, examples, "", 0
-        self._worked: tuple[int, FunctionCall, str] | None = (
-            None  # the first call that returned, and its backward error
-        )
+    def __init__(self, subject: FunctionPair, examples: Sequence[UserExample], options: CompareOptions) -> None:
+        self._subject, self._options, self.given_up, self._accesses = subject, options, "", 0
+        # The first call that returned, and its backward error.
+        self._worked: tuple[FunctionCall, str] | None = None
+        library, is_foreign = examples[0].library, examples[0].is_across_libraries
+        self._handing, self._is_first = Handing(examples[0].kernel_library, is_foreign), True
         self.facts = KernelFacts(
             subject.kernel_name or name_of(subject.kernel),
             is_same_code(subject.kernel, subject.reference),
-            [example.state.pair(subject.kernel) for example in examples],
+            [Pairing(range(len(x.state.arrays))) if is_foreign else x.state.pair(subject.kernel) for x in examples],
             defaults_of(subject.kernel),
             passed_on(subject.kernel),
+            not is_foreign and all(map(library.has_layers, (subject.reference, subject.kernel))),
         )
 
     def call(self, example: int, call: FunctionCall) -> Called | AnswerFault:
         if call.is_optional:
             call = replace(call, most_accesses=max(_TIMES_THE_EXAMPLE * self._accesses, _FEW_ACCESSES))
-        called = self._try(example, call)
+        called = self._try(call, self._handing)
+        if self._is_first and not _is_whole(called, call):
+            called = self._with_other_arrays(call) or called
+        self._is_first = False
         if (error := _error_of(called)) and self._is_broken():
             self.given_up = "a call left the device or the process broken"
             return AnswerFault(
                 "crash", f"{error}\nafter this call the example raises too, as after an illegal memory access"
             )
         if isinstance(called, Called) and not self._worked:
-            self._worked, self._accesses = (example, call, called.backward_error), called.accesses
+            self._worked, self._accesses = (call, called.backward_error), called.accesses
         return called
 
-    def _try(self, example: int, call: FunctionCall) -> Called | AnswerFault:
+    def study(self, example: int, call: FunctionCall, study: Study) -> object:
         try:
-            return self._examples[example].library.call(self._subject.kernel, call, self._subject.reference)
+            return study(self._subject, call, self._handing)
+        except Exception as error:
+            return AnswerFault("exception", describe(error))
+
+    def _with_other_arrays(self, call: FunctionCall) -> Called | None:
+        """A kernel in fewer bits gets its arguments in them. One of another library needs to be declared."""
+        precision = PRECISIONS.get(self._options.precision or "", AS_WRITTEN)
+        narrow = replace(self._handing, narrows_to=precision.works_in)
+        if precision.works_in and isinstance(called := self._try(call, narrow), Called) and _is_whole(called, call):
+            self._handing = narrow
+            return called
+        for other in () if self._options.backend else other_libraries(self._handing.library):
+            asked = call if other.library.has_gradients else replace(call, cotangents={})
+            if isinstance(called := self._try(asked, other), Called) and called.is_native and _is_whole(called, asked):
+                own, name = self._try(asked, self._handing), other.library.name
+                if not _is_whole(own, asked):
+                    raise UsageError(
+                        f"the kernel takes arrays of {name}, and got those of {self._handing.library.name} "
+                        f'({_error_of(own) or "it gave no gradient"}); pass backend="{name}" (--backend {name})'
+                    )
+        return None
+
+    def _try(self, call: FunctionCall, handing: Handing) -> Called | AnswerFault:
+        try:
+            return handing.call(self._subject.kernel, call, self._subject.reference)
         except InterpreterGap:
             if call.is_optional:
                 return NOT_MADE
@@ -79,9 +118,14 @@ class LocalKernel:
         """An exception is taken for a refusal only if the kernel still works afterwards."""
         if not self._worked:
             return False
-        example, call, backward_error = self._worked
-        again = self._try(example, call)
+        call, backward_error = self._worked
+        again = self._try(call, self._handing)
         return isinstance(again, AnswerFault) or bool(again.backward_error and not backward_error)
+
+
+def _is_whole(called: Called | AnswerFault, call: FunctionCall) -> bool:
+    """It returned, and with some gradient if it was asked for one."""
+    return isinstance(called, Called) and not (call.cotangents and all(x is None for x in called.gradients.values()))
 
 
 def _error_of(called: Called | AnswerFault) -> str:
@@ -89,6 +133,8 @@ def _error_of(called: Called | AnswerFault) -> str:
 
 
 @contextmanager
-def local_kernel(subject: FunctionPair, examples: Sequence[UserExample]) -> Iterator[LocalKernel]:
+def local_kernel(
+    subject: FunctionPair, examples: Sequence[UserExample], options: CompareOptions
+) -> Iterator[LocalKernel]:
     with guarding([("", subject.kernel), *(named for example in examples for named in example.objects)]):
-        yield LocalKernel(subject, examples)
+        yield LocalKernel(subject, examples, options)

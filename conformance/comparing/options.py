@@ -57,11 +57,14 @@ class CompareOptions:
     shapes: bool = True
     keywords: bool = True
     may_write: tuple[int | str, ...] = ()
+    backend: str | None = None  # the library whose arrays the kernel takes, if it is not the reference's
 
     # One library call is judged against itself: no inputs are saved, and its own overflow is no excuse.
     is_one_call: bool = False
     # Only whether it passes counts, so it ends at the first failure, and explains and saves nothing.
     is_tryout: bool = False
+    # One module of a model is judged on the call that it got, and on nearby ones. No inputs are saved.
+    is_a_layer: bool = False
 
     def __post_init__(self) -> None:
         require_known("check", self.checks, CHECKS)

@@ -52,7 +52,7 @@ def other_values(setting: Setting, reference: TracedReference) -> Iterator[Varia
         setting.domains.shows_any(example.varied[0].position) or reference.precision.operand_step
     ):
         yield from special.special_values(example.varied[0], reference.model.program.nodes)
-    if reference.cotangents and options.layouts and example.library.has_memory:
+    if reference.cotangents and options.layouts and example.kernel_library.has_memory:
         yield replace(_NEW, label=Cotangents.EXPANDED.value, cotangents=Cotangents.EXPANDED, leave_out=LAYOUTS)
 
 

@@ -54,6 +54,7 @@ def test_to_paste(setting: Setting, variant: Variant) -> str:
         "outputs": options.outputs,
         "precision": options.precision,
         "may_write": options.may_write,
+        "backend": options.backend,
     }
     rest = [*([repr(kwargs)] if kwargs else []), *(f"{key}={value!r}" for key, value in kept.items() if value)]
     lines = [

@@ -35,6 +35,7 @@ class ResultDraft:
     cannot_tell: str = ""  # why a failure on the example itself could not be laid at the kernel's door
     no_pass: str = ""  # why the kernel's agreeing with the truth would prove too little
     leave_out: dict[str, None] = field(default_factory=dict)  # as each failing call has it
+    first_failing_call: PlannedCall | None = None
     zeros: int = 0  # elements on inputs where the whole truth is zero, and the kernel agrees
     # For saying what the errors look like: `Explainer.widths` on the ordinary inputs, unless they are recognised.
     widths: list[list[float]] = field(default_factory=list)
@@ -83,7 +84,8 @@ class ResultDraft:
         """`since` is the revision that first had the test."""
         finding, since = self.findings[key], max(since, call.since)
         finding.since = min(finding.since, since) if len(finding.cells) > 1 else since
-        self.leave_out |= {} if key.is_tolerated else {call.leave_out: None}
+        if not key.is_tolerated:
+            self.leave_out[call.leave_out], self.first_failing_call = None, self.first_failing_call or call
 
     def note(self, key: FindingKey, sentence: str) -> None:
         finding = self.findings[key]

@@ -57,7 +57,7 @@ class ReplyRecorder:
         shapes = [list(x.shape) for leaf, x in zip(made.leaves, made.values, strict=True) if leaf.argument]
         index = finding.array.index if finding.array else []
         finding.array = ArrayWitness(call.label, shapes[:_SHAPES_SHOWN], options.seed, index)
-        is_saved = not (options.is_one_call or options.is_tryout or finding.tolerated)
+        is_saved = not (options.is_one_call or options.is_tryout or options.is_a_layer or finding.tolerated)
         if is_saved and FindingKey.of(finding) not in record.findings:
             in_python = "conformance.assert_matches(kernel, reference, args"
             self._replay_line = self._replay_line or replay_line(

@@ -56,7 +56,7 @@ class SizeSearch:
 
     def _search(self, sizes: Sequence[Size]) -> None:
         """A library that compiles every shape gets only a ragged call, one with sizes of 1, and a large one."""
-        together, is_brief = list(sizes), self._inquiry.setting.example.library.compiles_each_shape
+        together, is_brief = list(sizes), self._inquiry.setting.example.kernel_library.compiles_each_shape
         for step in (_ragged,) if is_brief else _STEPS:
             wanted = {size: step(size.value) for size in sizes if size not in self._settled}
             wanted = {
@@ -74,6 +74,10 @@ class SizeSearch:
             n, is_choosy = size.value, size not in together
             for value in (n // 2, 3 * n // 2, 2 * n) if is_choosy and n % 2 == 0 else ():
                 self._try({size: value})
+            # One step less, in the least unit that the kernel takes.
+            for unit in (2**power for power in range(1, 8) if is_choosy and n % 2**power == 0 and n > 2**power):
+                if self._try({size: n - unit}) is not Ending.REFUSED:
+                    break
             self._try({size: 1})
         for size in sorted(sizes, key=lambda size: size.value)[-1:] if is_brief else sizes:
             self._try_large(size, step=1 if size in together else size.value)
@@ -84,7 +88,7 @@ class SizeSearch:
         is_of_a_head = any(axis == leaves[at].values.ndim - 1 > 2 for at, axis in size.axes)
         values = [] if size in self._has_loop or is_of_a_head else [value for value in _LARGE if value > 2 * n]
         room, last, seconds = max(self._work({}), _AFFORDABLE), n, [math.inf]
-        for value in values[: 1 if self._inquiry.setting.example.library.compiles_each_shape else None]:
+        for value in values[: 1 if self._inquiry.setting.example.kernel_library.compiles_each_shape else None]:
             sizes = self._afforded({size: -(-value // step) * step}, room / 8)
             is_quick = last == n or seconds[-1] * max(value / last, seconds[-1] / seconds[-2]) <= _MOST_SECONDS
             if not (is_quick and self._work(sizes) <= room and self._try(sizes) is Ending.PASSED):

@@ -47,7 +47,8 @@ class Trial:
         if variant.has_nan:
             judge_by_nan(setting, reference, self.caller, reply)
         answers = list(reply.answers)
-        if answers and (variant.is_example or (variant.is_resized and reply.is_interpreted)):
+        has_other_ways = variant.is_example or (variant.is_resized and reply.is_interpreted)
+        if answers and has_other_ways and not setting.options.is_a_layer:
             answers += self._other_answers()
         if answers:
             judge = Judge(self._sampler, reference, self.caller, variant, history)

@@ -23,7 +23,7 @@ def _serve(parent: Connection) -> None:
     # A reference that ends or blocks its process does so here, and not in the one that gives the verdict.
     with suppress(Exception):
         examples[0].library.call(plain.reference, examples[0].call({}), plain.reference)
-    with local_kernel(with_kernel(), examples) as kernel:
+    with local_kernel(with_kernel(), examples, job.options) as kernel:
         parent.send(kernel.facts)
         for example, contents in zip(examples, parent.recv(), strict=True):
             example.adopt(contents)
@@ -31,7 +31,8 @@ def _serve(parent: Connection) -> None:
         while request := parent.recv():
             own = examples[request.example].call(request.changed, request.call.settings)
             call = replace(request.call, leaves=own.leaves, values=own.values, arguments=own.arguments, state=own.state)
-            parent.send(kernel.call(request.example, call))
+            study = request.study
+            parent.send(kernel.study(request.example, call, study) if study else kernel.call(request.example, call))
     stale_libraries.require_none_loaded()
     parent.send(None)
 

@@ -129,6 +129,13 @@ OF_THE_RANDOM = 0.25
 # A failure is a wrong formula if the part that repeats is this many times the rest, or the rest is allowed.
 MOSTLY_REPEATABLE = 4
 
+# Layers
+
+# A wrong layer does not fail if the whole has under this share of the error that the layer's would cause,
+MADE_UP_FOR = 1 / 3
+# or if its error has under this share of the effect of a random one, as in padded rows.
+NO_EFFECT = 1 / 8
+
 # diagnose
 
 # How many times the effect of rounding the inputs an error must be, in norm. A 16-bit float has few bits to lose.

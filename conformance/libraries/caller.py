@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -150,9 +151,13 @@ class Called:
     spoiled: list[str] = field(default_factory=list)  # the buffers that it changed, and that the reference leaves alone
     detached: list[int] = field(default_factory=list)  # the outputs that have no gradient, if others have one
     backward_error: str = ""
+    is_native: bool = True  # it returned arrays of the library that it was given
+    is_foreign: bool = False  # that is not the reference's library
 
 
-class Library(ABC):
+class KernelLibrary(ABC):
+    """One whose functions we can call."""
+
     name: str
     has_gradients = True
     compiles_each_shape = False
@@ -163,13 +168,37 @@ class Library(ABC):
     def is_array(self, value: Any) -> bool: ...
 
     @abstractmethod
+    def array(self, values: Array) -> Any: ...
+
+    @abstractmethod
     def info(self, array: Any) -> BackendInfo: ...
 
     @abstractmethod
-    def trace(self, reference: Function, call: FunctionCall, inputs: Sequence[Node]) -> Trace: ...
+    def call(self, function: Function, call: FunctionCall, reference: Function) -> Called: ...
+
+    def to_numpy(self, value: Any) -> Array:
+        """A copy."""
+        return np.array(as_numpy(value), order="C")
+
+    def output(self, value: Any) -> Any:
+        return value if type(value) in (bool, int, float, complex) else self.to_numpy(value)
+
+    def are_native(self, outputs: Sequence[Any]) -> bool:
+        return any(map(self.is_array, outputs))
+
+    def no_state(self) -> State:
+        return State()
+
+    def holding_all_of(self, arrays: Sequence[Array]) -> AbstractContextManager[Any]:
+        """Inside it, the library has the dtypes of these floats."""
+        return nullcontext()
+
+
+class Library(KernelLibrary):
+    """One whose functions we can also trace."""
 
     @abstractmethod
-    def call(self, function: Function, call: FunctionCall, reference: Function) -> Called: ...
+    def trace(self, reference: Function, call: FunctionCall, inputs: Sequence[Node]) -> Trace: ...
 
     def accepts(self, reference: Function, call: FunctionCall) -> bool:
         """Whether it returns, as cheaply as that can be told."""
@@ -179,14 +208,10 @@ class Library(ABC):
             return False
         return True
 
-    def to_numpy(self, value: Any) -> Array:
-        """A copy."""
-        return np.array(as_numpy(value), order="C")
-
-    def output(self, value: Any) -> Any:
-        return value if type(value) in (bool, int, float, complex) else self.to_numpy(value)
-
     def wants_gradient(self, array: Any) -> bool:
+        return False
+
+    def has_layers(self, function: Function) -> bool:
         return False
 
     def state(self, reference: Function, others: Sequence[Named], call: FunctionCall) -> State:

@@ -6,10 +6,21 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-from conformance.errors import UsageError
-from conformance.libraries.caller import Library
+from conformance.errors import UsageError, require_known
+from conformance.libraries.caller import KernelLibrary, Library
 from conformance.libraries.reach import Named
 from conformance.tracing.containers import leaves
+
+BACKENDS = ("torch", "jax", "tensorflow", "mlx", "numpy")
+
+
+def kernel_library(name: str) -> KernelLibrary:
+    require_known("backend", [name], BACKENDS)
+    try:
+        library: KernelLibrary = import_module(f"conformance.libraries.{name}.caller").LIBRARY
+    except ImportError as error:
+        raise UsageError(f"the backend {name} cannot be imported: {error}") from None
+    return library
 
 
 def library_for(arguments: Any) -> Library:

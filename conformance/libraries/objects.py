@@ -54,14 +54,14 @@ def results_in(returned: Any) -> Iterator[Named]:
                 yield from ((joined(path, k), x) for k, x in members.items() if is_array(x) or isinstance(x, _NUMBERS))
 
 
-def _all_in(arguments: Sequence[Named]) -> list[Named]:
+def all_in(arguments: Sequence[Named]) -> list[Named]:
     seen: set[int] = set()
     return [each for name, value in arguments for each in _walk(name, value, seen, only_the_users=True)]
 
 
 def values_in(arguments: Sequence[Named]) -> dict[str, Any]:
     """The arrays and numbers in them, by path."""
-    return {path: x for path, x in _all_in(arguments) if is_array(x) or isinstance(x, _NUMBERS)}
+    return {path: x for path, x in all_in(arguments) if is_array(x) or isinstance(x, _NUMBERS)}
 
 
 def changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, An
 @contextmanager
 def put_back(arguments: Sequence[Named], copies: Sequence[Any]) -> Iterator[None]:
     """Undoes what a call does to the containers, objects and NumPy arrays in its arguments, but for `copies`."""
-    values = [x for _, x in _all_in(arguments) if not any(x is copy for copy in copies)]
+    values = [x for _, x in all_in(arguments) if not any(x is copy for copy in copies)]
     objects = [x for x in values if is_record(x) and not callable(x) and not is_array(x)]
     containers = [x for x in (*values, *(getattr(x, "__dict__", None) for x in objects)) if isinstance(x, _MUTABLE)]
     contents = [(x, dict(x) if isinstance(x, dict) else list(x)) for x in containers]

@@ -81,6 +81,10 @@ WRONG = {
     "several blocks": (lambda x: np.where(np.arange(x.shape[1]) < 1024, 2 * x, 0), (4, 128)),
     "rows past 16 bits": (lambda x: 2 * x[np.arange(len(x)).astype(np.uint16)], (8, 16)),
     "an exact multiple": (lambda x: 2 * x if x.shape[1] % 64 else x + 0, (4, 100)),
+    "multiples of 32 taken, and blocks of 128": (
+        lambda x: (2 * x.reshape(len(x), -1, 32)).reshape(x.shape) * (x.shape[1] % 128 == 0 or x.shape[1] < 200),
+        (3, 256),
+    ),
     "only multiples of 16 taken": (
         lambda x: (2 * x.reshape(len(x), -1, 16)).reshape(x.shape) * (x.shape[1] > 32),
         (3, 64),

@@ -1,6 +1,7 @@
 """JAX's arrays, in any of its pytrees."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -8,9 +9,9 @@ import jax
 import numpy as np
 
 from conformance.backends import cpu
-from conformance.backends.refusals import describe
 from conformance.formats import Array
-from conformance.libraries.caller import Called, Function, FunctionCall, Library, Path
+from conformance.libraries.caller import Function, FunctionCall, Leaf, Library, Path
+from conformance.libraries.functional import FunctionalLibrary
 from conformance.libraries.jax.tracing.tracer import path_names, trace
 from conformance.libraries.reach import Named
 from conformance.program.arrays.node import Node
@@ -19,9 +20,9 @@ from conformance.tracing.repeatable import repeatable
 from conformance.tracing.trace import Trace
 
 
-class JaxLibrary(Library):
+class JaxLibrary(FunctionalLibrary, Library):
     name = "jax"
-    compiles_each_shape, has_memory, layouts = True, False, ()
+    compiles_each_shape = True
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, jax.Array) and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
@@ -39,18 +40,18 @@ class JaxLibrary(Library):
         found, structure = jax.tree_util.tree_flatten_with_path(value)
         return [(path_names(path), leaf) for path, leaf in found], structure.unflatten
 
-    def _results(self, returned: Any) -> list[Named]:
+    def results(self, returned: Any) -> list[Named]:
         return [(".".join(path), leaf) for path, leaf in self.flatten(returned)[0] if not isinstance(leaf, str)]
 
     def trace(self, reference: Function, call: FunctionCall, inputs: Sequence[Node]) -> Trace:
         weak = [leaf.original.weak_type for leaf in call.leaves]
-        once = partial(trace, lambda *arrays: call.apply(reference, arrays, self._results), call.values, inputs, weak)
+        once = partial(trace, lambda *arrays: call.apply(reference, arrays, self.results), call.values, inputs, weak)
         is_example = all(x is leaf.values for leaf, x in zip(call.leaves, call.values, strict=True))
         return repeatable(once, reference) if is_example else once()
 
     def accepts(self, reference: Function, call: FunctionCall) -> bool:
         def outputs(*arrays: Any) -> Any:
-            return call.apply(reference, arrays, self._results)
+            return call.apply(reference, arrays, self.results)
 
         try:
             jax.eval_shape(outputs, *(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in call.values))
@@ -58,39 +59,24 @@ class JaxLibrary(Library):
             return False
         return True
 
-    def call(self, function: Function, call: FunctionCall, reference: Function) -> Called:
-        def arrays() -> list[Any]:
-            """New ones, since a kernel may donate them."""
-            return [_like(leaf.original, x) for leaf, x in zip(call.leaves, call.values, strict=True)]
+    def array(self, values: Array) -> Any:
+        return jax.numpy.array(values)
 
-        def outputs(given: Sequence[Any]) -> list[Any]:
-            return call.select(call.run(function, given, self._results), given)
+    def like(self, leaf: Leaf, values: Array) -> Any:
+        if leaf.original.weak_type:  # an update keeps a dtype weak, which no conversion does
+            return jax.numpy.resize(leaf.original, values.shape).at[...].set(values).copy()
+        return jax.device_put(values.copy(), leaf.original.sharding)
 
-        called = Called(list(map(self.output, outputs(arrays()))))
-        wrt = [at for at, leaf in enumerate(call.leaves) if leaf.has_gradient]
-        if not call.cotangents or len(called.outputs) != len(call.outputs):
-            return called
-        given = arrays()
+    def holding_all_of(self, arrays: Sequence[Array]) -> AbstractContextManager[Any]:
+        is_wide = any(x.dtype.name in ("float64", "complex128") for x in arrays)
+        return jax.enable_x64(True) if is_wide else nullcontext()
 
-        def differentiated(*varied: Any) -> list[Any]:
-            chosen = dict(zip(wrt, varied, strict=True))
-            results = outputs([chosen.get(at, x) for at, x in enumerate(given)])
-            return [results[at] for at in call.cotangents]
-
-        try:
-            results, pull_back = jax.vjp(differentiated, *(given[at] for at in wrt))
-            # JAX's convention for complex values is the conjugate of ours.
-            cotangents = [_conjugate(x).astype(y.dtype) for x, y in zip(call.cotangents.values(), results, strict=True)]
-            called.gradients = {at: _conjugate(np.array(x)) for at, x in zip(wrt, pull_back(cotangents), strict=True)}
-        except (Exception, SystemExit) as error:
-            called.backward_error = describe(error)
-        return called
-
-
-def _like(original: Any, values: Array) -> Any:
-    if original.weak_type:  # an update keeps a dtype weak, which no conversion does
-        return jax.numpy.resize(original, values.shape).at[...].set(values).copy()
-    return jax.device_put(values.copy(), original.sharding)
+    def pull_back(
+        self, function: Callable[..., list[Any]], arrays: Sequence[Any], cotangents: Sequence[Array]
+    ) -> Sequence[Array | None]:
+        """JAX's convention for complex values is the conjugate of ours."""
+        found = jax.vjp(function, *arrays)[1](list(map(_conjugate, cotangents)))
+        return [_conjugate(np.array(x)) for x in found]
 
 
 def _conjugate(array: Any) -> Any:

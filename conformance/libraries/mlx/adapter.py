@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import mlx.core as mx
 import mlx.nn  # noqa: F401
-import numpy as np
 
 from conformance.backends import arrays
 from conformance.backends.base import Backend, Function, Tensor, function_of
@@ -13,8 +12,9 @@ from conformance.backends.refusals import Refusals
 from conformance.backends.reproducer import Script
 from conformance.backends.spelling import Site, Unsupported, Vocabulary, of_rank, product, reinterpret
 from conformance.errors import UsageError
-from conformance.formats import FORMATS, Array
+from conformance.formats import Array
 from conformance.libraries.mlx.array_spellings import SPELLINGS
+from conformance.libraries.mlx.caller import LIBRARY, dtype_name
 from conformance.results import CHECKS, Check
 
 
@@ -101,24 +101,18 @@ class Mlx(Backend):
         return "" if self._kind == "cpu" else str(mx.device_info().get("device_name", ""))
 
     def put(self, array: Array) -> Tensor:
-        if array.dtype.name == "bfloat16":
-            return mx.array(np.array(array, order="C").view(np.uint16)).view(mx.bfloat16)
-        return mx.array(np.array(array, order="C"), getattr(mx, _name(array.dtype.name)))
+        return LIBRARY.array(array)
 
     def get(self, tensor: Tensor) -> Array:
-        # An error that is first met inside the buffer protocol ends the process.
-        mx.eval(tensor)
-        if tensor.dtype == mx.bfloat16:
-            return np.array(tensor.view(mx.uint16)).view(FORMATS["bfloat16"].dtype)
-        return np.array(tensor)
+        return LIBRARY.to_numpy(tensor)
 
     def is_array(self, value: object) -> bool:
         return isinstance(value, mx.array)
 
     def dtype_source(self, name: str) -> str:
-        if not hasattr(mx, _name(name)):
+        if not hasattr(mx, dtype_name(name)):
             raise Unsupported(f"MLX has no {name}")
-        return f"mx.{_name(name)}"
+        return f"mx.{dtype_name(name)}"
 
     def grad(self, f: Function, args: Sequence[Tensor], wrt: Sequence[int], cotangent: Tensor) -> Sequence[Tensor]:
         (value,), gradients = mx.vjp(function_of(f, args, wrt), [args[i] for i in wrt], [cotangent])
@@ -142,7 +136,3 @@ class Mlx(Backend):
             return f"mx.array({source}, {self.dtype_source(dtype)})"
 
         return Script(put, STEPS, setup=f"mx.set_default_device(mx.{self._kind})\nmx.disable_compile()")
-
-
-def _name(dtype: str) -> str:
-    return "bool_" if dtype == "bool" else dtype

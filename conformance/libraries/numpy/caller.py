@@ -51,6 +51,9 @@ class NumPyLibrary(Library):
     def is_array(self, value: Any) -> bool:
         return isinstance(value, np.ndarray)
 
+    def array(self, values: Array) -> Any:
+        return values
+
     def info(self, array: Any) -> BackendInfo:
         return BackendInfo(version=np.__version__, cpu_path=cpu.numpy_path())
 
@@ -94,6 +97,7 @@ class NumPyLibrary(Library):
             list(map(self.output, outputs)),
             changed=[name for (name, x), old in zip(arrays.items(), call.values, strict=True) if not same_bits(x, old)],
             aliases={(at, name) for at, y in enumerate(own) for name, x in arrays.items() if _overlap(x, y)},
+            is_native=self.are_native(own),
             strays=[written_beside(name) for name, each in zip(arrays, placed, strict=True) if not each.is_intact],
         )
 

@@ -16,7 +16,7 @@ from conformance.libraries.caller import Called, Function, FunctionCall, Leaf, L
 from conformance.libraries.reach import Named
 from conformance.libraries.torch.memory import Guards, spoiling_new_memory
 from conformance.libraries.torch.modules.compiled import eagerly
-from conformance.libraries.torch.modules.held import Held
+from conformance.libraries.torch.modules.held import Held, Holdings
 from conformance.libraries.torch.modules.state import TorchState, module_of
 from conformance.libraries.torch.switches import pinned, switches
 from conformance.libraries.torch.tracing.modules import naming_modules
@@ -117,6 +117,12 @@ class TorchLibrary(Library):
     def is_array(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor)
 
+    def array(self, values: Array) -> Any:
+        return to_tensor(values).to(torch.get_default_device())
+
+    def no_state(self) -> State:
+        return TorchState(lambda: None, (), lambda: None, [])
+
     def wants_gradient(self, array: Any) -> bool:
         return bool(array.requires_grad)
 
@@ -138,6 +144,9 @@ class TorchLibrary(Library):
             cpu_path=cpu.normalise(torch.backends.cpu.get_cpu_capability()),
             settings=switches(array.device.type),
         )
+
+    def has_layers(self, function: Function) -> bool:
+        return len(Holdings([("", function)]).modules) > 1
 
     def state(self, reference: Function, others: Sequence[Named], call: FunctionCall) -> State:
         call = replace(call, leaves=[replace(leaf, has_gradient=leaf.original.requires_grad) for leaf in call.leaves])
@@ -228,6 +237,7 @@ class TorchLibrary(Library):
             aliases = {(at, name) for at, y in enumerate(outputs) for name, x in given.items() if _overlap(x, y)}
             outputs = in_the_traced_order(outputs, call.outputs, call.unordered)
             called = Called(list(map(self.output, outputs)), changed=changed(), aliases=aliases)
+            called.is_native = self.are_native(outputs)
             if call.cotangents and len(outputs) == len(call.outputs):
                 self._backward(outputs, edges, call, called, guards)
                 called.changed_later += [name for name in changed() if name not in called.changed]

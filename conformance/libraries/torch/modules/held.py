@@ -50,11 +50,13 @@ class Holdings:
         # Both by id.
         self.tensors: dict[int, Held] = {}
         self.modules: dict[int, Any] = {}
+        self.roots: list[Named] = []  # the modules that were not first found inside another
         for path, value in reached(roots, _parts):
             self.add(path, value)
 
     def add(self, path: str, value: Any) -> None:
         if isinstance(value, torch.nn.Module) and id(value) not in self.modules:
+            self.roots.append((path, value))
             self.modules |= {id(module): module for module in value.modules()}
             for held in _in_module(path, getattr(value, "_orig_mod", value)):
                 self._add(held)

@@ -57,7 +57,9 @@ class TorchState(State):
         differing = [
             at
             for at, held in enumerate(self._held)
-            if not all(_holds_the_same(held.tensor, each.tensor) for each in found[held])
+            if not all(
+                _holds_the_same(*sorted((x.tensor, held.tensor), key=torch.Tensor.element_size)) for x in found[held]
+            )
         ]
         unpaired = [at for at, held in enumerate(self._held) if not found[held]]
         return Pairing(unpaired, differing)

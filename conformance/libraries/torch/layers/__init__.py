@@ -1,0 +1,1 @@
+"""The calls that a PyTorch function makes to its modules, for judging each by itself."""
