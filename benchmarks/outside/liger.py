@@ -84,7 +84,7 @@ def geglu(dtype):
     return Case(liger("geglu", "GELUMul"), lambda gate, up: functional.gelu(gate, approximate="tanh") * up, args)
 
 
-@package.kernel(fault="for transposed logits, it returns the logits as their gradient")
+@package.kernel(fault="it overwrites the logits, and returns transposed ones as their own gradient")
 def cross_entropy(dtype):
     fused = liger("cross_entropy", "CrossEntropy")
     return Case(
@@ -119,7 +119,7 @@ def jsd(dtype):
     return Case(liger("jsd", "JSD"), reference, (*trained(dtype, log_q.clone()), log_p.clone().to(dtype)))
 
 
-@package.kernel()
+@package.kernel(fault="the weight gets no gradient if the input needs none")
 def fused_linear_cross_entropy(dtype):
     fused = liger("fused_linear_cross_entropy", "FusedLinearCrossEntropy")
     return Case(

@@ -11,6 +11,8 @@ from outside.records import Case, Package, for_triton
 
 package = Package("torchao", for_triton)
 BLOCK = 128
+HIDES_NAN = "a NaN becomes the largest finite value, where the package's own reference keeps it"
+STRAYS = "it loads the scales of a whole tile without a mask, and so reads past their end"
 
 
 def blockwise():
@@ -37,7 +39,7 @@ def product_case(name, quantise_b, dtype):
     return Case(lambda *args: fused(*args, out_dtype=dtype), reference, (a, b, a_scales, b_scales))
 
 
-@package.kernel()
+@package.kernel(fault=HIDES_NAN)
 def quantise_rows(dtype):
     x = torch.randn(8, 2 * BLOCK).to(dtype)
     return quantiser_case("triton_fp8_blockwise_act_quant_lhs", "torch_blockwise_scale_act_quant_lhs", x)
@@ -59,23 +61,23 @@ def scaled_int8_mm(dtype):
     return Case(kernel, reference, (a, b, torch.randn(24, 1).to(dtype), torch.randn(1, 40).to(dtype)))
 
 
-@package.kernel()
+@package.kernel(fault=HIDES_NAN)
 def quantise_weight(dtype):
     x = torch.randn(BLOCK, 2 * BLOCK).to(dtype)
     return quantiser_case("triton_fp8_blockwise_weight_quant_rhs", "torch_blockwise_scale_weight_quant", x)
 
 
-@package.kernel()
+@package.kernel(fault=STRAYS)
 def fp8_gemm_by_blocks(dtype):
     return product_case("triton_fp8_gemm_1x128_128x128", blockwise().triton_fp8_blockwise_weight_quant_rhs, dtype)
 
 
-@package.kernel()
+@package.kernel(fault=HIDES_NAN)
 def quantise_columns(dtype):
     x = torch.randn(BLOCK, BLOCK).to(dtype)
     return quantiser_case("triton_fp8_blockwise_act_quant_rhs", "torch_blockwise_scale_act_quant_rhs", x)
 
 
-@package.kernel()
+@package.kernel(fault=STRAYS)
 def fp8_gemm_by_columns(dtype):
     return product_case("triton_fp8_gemm_1x128_128x1", blockwise().triton_fp8_blockwise_act_quant_rhs, dtype)
