@@ -20,6 +20,7 @@ from conformance.comparing import options as comparison
 from conformance.comparing.driver import Comparison, gated
 from conformance.comparing.isolated import isolated_kernel, unpacked
 from conformance.comparing.named_sizes import sizes_of
+from conformance.comparing.onnx_files import OnnxSession, fitted, opened
 from conformance.diagnosing.driver import Diagnoser
 from conformance.errors import UsageError
 from conformance.formats import FORMATS, Array, Format, format_of
@@ -37,6 +38,7 @@ from conformance.runner.session import run_cases
 Names = str | Sequence[str]
 File = str | PathLike[str]
 Ends = tuple[float, float]
+Judged = Callable[..., Any] | File | OnnxSession
 Example = Sequence[Any] | Callable[..., Sequence[Any]]
 
 
@@ -228,7 +230,7 @@ def _require_a_pass(run: Run) -> None:
 
 
 def _compare(
-    kernel: Callable[..., Any], reference: Callable[..., Any], args: Example,
+    kernel: Judged, reference: Judged, args: Example,
     kwargs: Mapping[str, Any] | None = None, *, check: Names | None = None, vary: Any = None, seed: int = 0,
     examples: Sequence[Sequence[Any]] = (), ranges: Mapping[Any, tuple[float, float]] | None = None,
     layouts: bool = True, outputs: Any = None, isolate: bool = False, timeout: float | None = None,
@@ -240,10 +242,12 @@ def _compare(
         set_aside(Path(out))
     make, sizes = (args, sizes_of(args)) if callable(args) else (None, {})
     given = [args() if callable(args) else args, *examples]
+    kernel, reference = opened(kernel), opened(reference)
     subject = comparison.FunctionPair(kernel, reference, given, {} if kwargs is None else kwargs, "", "", make, sizes)
     options = _example_options(check, vary, seed, ranges, out, replay)
     options = replace(options, layouts=layouts, outputs=_keys(outputs), precision=precision, strict=strict)
     options = replace(options, shapes=shapes, keywords=keywords, may_write=_keys(may_write) or (), backend=backend)
+    subject, options = fitted(subject, options)
     gate = Gate(Path(baseline) if baseline else None, strict=strict)
     # Only a kernel in another process can be stopped.
     if isolate or timeout is not None:
@@ -295,7 +299,7 @@ def _published(run: Run, out: File | None, stacklevel: int) -> Run:
 
 
 def compare(
-    kernel: Callable[..., Any], reference: Callable[..., Any], args: Example,
+    kernel: Judged, reference: Judged, args: Example,
     kwargs: Mapping[str, Any] | None = None, *, check: Names | None = None, vary: Any = None, seed: int = 0,
     examples: Sequence[Sequence[Any]] = (), ranges: Mapping[Any, tuple[float, float]] | None = None,
     layouts: bool = True, outputs: Any = None, isolate: bool = False, timeout: float | None = None,
@@ -316,7 +320,7 @@ def compare(
 
 
 def assert_matches(
-    kernel: Callable[..., Any], reference: Callable[..., Any], args: Example,
+    kernel: Judged, reference: Judged, args: Example,
     kwargs: Mapping[str, Any] | None = None, **options: Any,
 ) -> None:  # fmt: skip
     """Like `compare`, but raises `AssertionError` if a finding fails or if nothing could be compared."""
@@ -325,7 +329,7 @@ def assert_matches(
 
 
 def diagnose(
-    fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, *,
+    fn: Judged, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, *,
     check: Names | None = None, vary: Any = None, seed: int = 0,
     ranges: Mapping[Any, tuple[float, float]] | None = None, baseline: File | None = None, out: File | None = None,
     replay: File | None = None, quiet: bool = False, precision: str | None = None,
@@ -337,13 +341,14 @@ def diagnose(
     """
     if out:
         set_aside(Path(out))
-    if not callable(fn):
+    if not callable(fn := opened(fn)):
         raise UsageError(f"fn must be a function, not {type(fn).__name__}")
     subject = comparison.FunctionPair(fn, fn, [args], {} if kwargs is None else kwargs)
     options = replace(_example_options(check, vary, seed, ranges, out, replay), precision=precision)
+    subject, options = fitted(subject, options)
     gate = Gate(Path(baseline) if baseline else None)
     with progress_bar(is_wanted=not quiet):
-        outcome = Diagnoser(fn, args, subject.kwargs, options).run()
+        outcome = Diagnoser(fn, subject.examples[0], subject.kwargs, options).run()
     run = _published(gated(outcome, gate, options), out, stacklevel=3)
     if not quiet:
         print(summary(run, Path(out, "index.html") if out else None))

@@ -31,27 +31,29 @@ from conformance.cli.verdict_command import VerdictCommand, publish
 def compare(kernel: str, reference: str, **given: Any) -> int:
     """Check a kernel against a reference function, with no tolerance to choose.
 
-    KERNEL and REFERENCE are FILE.py or FILE.py:NAME. The reference's file has get_inputs(), which returns an example.
+    KERNEL and REFERENCE are FILE.py, FILE.py:NAME or FILE.onnx. The reference's file has get_inputs(), which returns
+    an example. If that is an ONNX file, the kernel's file has it.
     """
     from conformance.comparing.driver import Comparison, gated
-    from conformance.comparing.files import Files, split
+    from conformance.comparing.files import Files
     from conformance.comparing.importing import import_libraries, imports_undone
     from conformance.comparing.isolated import isolated_kernel
+    from conformance.comparing.onnx_files import is_onnx, only_values
     from conformance.comparing.options import DEFAULT_TIMEOUT
     from conformance.libraries.triton.prepare import on_cpu_when_needed
     from conformance.report.progress_bar import progress_bar
 
     chosen, gate, folder = chosen_from("compare", [kernel, reference], given)
-    files, path = (
-        Files(kernel, reference, given["dtype"] or "", given["device"] or "", chosen.seed),
-        split(reference)[0],
-    )
+    if is_onnx(kernel) or is_onnx(reference):
+        chosen = only_values(chosen)
+    files = Files(kernel, reference, given["dtype"] or "", given["device"] or "", chosen, given["inputs"] or "")
     # The kernel's process and this one share a GPU, of which JAX would take most for each.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     on_cpu_when_needed()
     with isolated_kernel(files.in_two_steps, chosen, given["timeout"] or DEFAULT_TIMEOUT) as isolated:
-        import_libraries([path])
+        import_libraries(files.imported_first)
         isolated.wait()
-        with imports_undone(path), progress_bar():
-            outcome = Comparison(files(), chosen).run_isolated(isolated)
+        with imports_undone(files.imported_first), progress_bar():
+            subject, chosen = files()
+            outcome = Comparison(subject, chosen).run_isolated(isolated)
     return publish(gated(outcome, gate, chosen, options.command_line()), folder)

@@ -15,7 +15,8 @@ from conformance.cli.verdict_command import VerdictCommand, publish
 def diagnose(function: str, **given: Any) -> int:
     """Check that a function is numerically stable, and name the line to blame if it is not.
 
-    FUNCTION is FILE.py or FILE.py:NAME. The file has get_inputs(), which returns an example.
+    FUNCTION is FILE.py or FILE.py:NAME. The file has get_inputs(), which returns an example. It may also be
+    FILE.onnx, with --inputs.
     """
     from conformance.comparing.driver import gated
     from conformance.comparing.files import Files
@@ -23,7 +24,7 @@ def diagnose(function: str, **given: Any) -> int:
     from conformance.report.progress_bar import progress_bar
 
     chosen, gate, folder = chosen_from("diagnose", [function], given)
-    found = Files("", function, given["dtype"] or "", given["device"] or "", chosen.seed)()
+    found, chosen = Files("", function, given["dtype"] or "", given["device"] or "", chosen, given["inputs"] or "")()
     with progress_bar():
         outcome = Diagnoser(found.reference, found.examples[0], {}, chosen, found.reference_name).run()
     return publish(gated(outcome, gate, chosen, options.command_line()), folder)

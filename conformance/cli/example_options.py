@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from conformance.judge.baselines.gate import Gate
 
 _OPTIONS = (
+    click.option("--inputs", metavar="FILE.py", help="Take get_inputs() from this file, as for an ONNX model."),
     click.option("--dtype", metavar="NAME", help="Convert the float arguments and parameters to this dtype."),
     click.option("--device", metavar="NAME", help="Move PyTorch's tensors and modules there."),
     click.option(
@@ -66,7 +67,7 @@ def chosen_from(command: str, targets: Sequence[str], given: dict[str, Any]) -> 
     replay, baseline = (Path(given[key]) if given[key] else None for key in ("replay", "baseline"))
     # In a replay, the models must be built as they were then.
     seed, vary = saved_inputs.load(replay).seed if replay else given["seed"], given["vary"]
-    kept = {key: given.get(key) for key in ("dtype", "device", "precision", "backend")}
+    kept = {key: given.get(key) for key in ("inputs", "dtype", "device", "precision", "backend")}
     kept |= {"check": ",".join(given["check"]), "seed": seed}
     again = [
         *("conformance", command, *(f"./{file}" if file.startswith("-") else file for file in targets)),

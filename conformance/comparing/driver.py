@@ -121,7 +121,7 @@ class Comparison:
         if kernel.given_up:
             self._untried.append(f"{kernel.given_up}, so the calls after that were not made")
         for record in records[:1]:
-            record.compared.warnings += self._untried
+            record.compared.warnings += [*self._subject.notes, *self._untried]
             if kernel.facts.is_the_reference:
                 record.compared.warnings.append(f"{SAME_CODE}, so only the library's rounding is judged")
 

@@ -4,7 +4,7 @@ import os
 import random
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -16,7 +16,8 @@ from conformance.backends.refusals import describe
 from conformance.comparing.example import plain_name
 from conformance.comparing.importing import import_libraries, imported, keep_apart
 from conformance.comparing.named_sizes import sizes_of
-from conformance.comparing.options import FunctionPair
+from conformance.comparing.onnx_files import fitted, is_onnx, opened
+from conformance.comparing.options import CompareOptions, FunctionPair
 from conformance.comparing.sameness import SAME_CODE, is_same_code
 from conformance.errors import UsageError, unknown
 from conformance.formats import FORMATS, format_of
@@ -28,15 +29,19 @@ _HELPERS = ("get_inputs", "get_init_inputs", "main")
 
 
 def split(target: str) -> tuple[Path, str]:
-    """`FILE.py` or `FILE.py:NAME`"""
+    """`FILE.py`, `FILE.py:NAME` or `FILE.onnx`"""
     place, _, name = target.rpartition(":")
     if not place.endswith(".py") or os.path.isfile(target):
         place, name = target, ""
     if not os.path.isfile(place):
         raise UsageError(f"{place}: {'it is a folder' if os.path.isdir(place) else 'no such file'}")
-    if not place.endswith(".py"):
-        raise UsageError(f"{place}: expected FILE.py or FILE.py:NAME")
+    if not place.endswith((".py", ".onnx")):
+        raise UsageError(f"{place}: expected FILE.py or FILE.py:NAME, or FILE.onnx")
     return Path(place), name
+
+
+def _not_imported() -> None:
+    """Stands in for a kernel in Python, against an ONNX file."""
 
 
 @dataclass(frozen=True)
@@ -45,20 +50,38 @@ class Files:
     reference: str
     dtype: str = ""
     device: str = ""
-    seed: int = 0
+    options: CompareOptions = field(default_factory=CompareOptions)
+    inputs: str = ""  # the file with `get_inputs`, if it is not the reference's
 
-    def __call__(self) -> FunctionPair:
-        """The reference and the example. The kernel's file is not imported, and the reference stands in for it."""
-        return self.in_two_steps()[0]
+    def __post_init__(self) -> None:
+        if self.inputs and not self.inputs.endswith(".py"):
+            raise UsageError(f"--inputs {self.inputs}: expected FILE.py")
+        if not self.imported_first:
+            raise UsageError("an ONNX file has no example: give --inputs FILE.py, whose get_inputs() returns one")
+
+    @property
+    def imported_first(self) -> list[Path]:
+        """The Python files that the reference and the example come from. The last has the example."""
+        of_the_example = self.inputs or (self.kernel if is_onnx(self.reference) else "")
+        return [split(each)[0] for each in (self.reference, of_the_example) if each and not is_onnx(each)]
+
+    def __call__(self) -> tuple[FunctionPair, CompareOptions]:
+        """The reference and the example. A kernel in Python is not built, and another function stands in for it."""
+        return self._without_kernel()[:2]
 
     def in_two_steps(self) -> tuple[FunctionPair, Callable[[], FunctionPair]]:
         """The function adds the kernel, whose file may change whatever is imported or made after it."""
+        subject, _, module = self._without_kernel()
+        return subject, (lambda: subject) if is_onnx(self.kernel) else partial(self._with_kernel, subject, module)
+
+    def _without_kernel(self) -> tuple[FunctionPair, CompareOptions, ModuleType]:
+        """Also the first file that was imported."""
+        import_libraries(paths := self.imported_first)
+        modules = [self._seeded(f"{path} cannot be imported", imported, path, "_reference_") for path in paths]
         path, name = split(self.reference)
-        import_libraries([path])
-        module = self._seeded(f"{path} cannot be imported", imported, path, "_reference_")
-        name = name or _default(module, path, _REFERENCE_NAMES)
-        if not callable(get_inputs := getattr(module, "get_inputs", None)):
-            raise UsageError(f"{path} needs a function get_inputs() that returns the example's arguments")
+        name = name or ("" if is_onnx(path) else _default(modules[0], path, _REFERENCE_NAMES))
+        if not callable(get_inputs := getattr(modules[-1], "get_inputs", None)):
+            raise UsageError(f"{paths[-1]} needs a function get_inputs() that returns the example's arguments")
         if self.dtype == "float64" and (jax := sys.modules.get("jax")):
             jax.config.update("jax_enable_x64", True)
 
@@ -66,18 +89,27 @@ class Files:
             args = self._seeded("get_inputs raised", partial(get_inputs, **sizes))
             return self._converted(args if isinstance(args, tuple | list) else (args,))
 
-        sizes, example, reference = sizes_of(get_inputs), make_example(), self._built(module, name, module)
-        op = plain_name(path.stem if name in _REFERENCE_NAMES else name)
+        sizes, example = sizes_of(get_inputs), make_example()
+        reference = self._built(modules[0], name, modules[0]) if name else opened(path)
+        op = plain_name(name if name and name not in _REFERENCE_NAMES else path.stem)
         subject = FunctionPair(reference, reference, [example], {}, _shown(path, name), op, make_example, sizes)
-        return subject, partial(self._with_kernel, subject, module)
+        if is_onnx(self.kernel):
+            subject = replace(subject, kernel=opened(self.kernel), kernel_name=_shown(Path(self.kernel), ""))
+        elif self.kernel and is_onnx(path):
+            subject = replace(subject, kernel=_not_imported)
+        return *fitted(subject, self.options), modules[0]
 
     def _with_kernel(self, subject: FunctionPair, theirs: ModuleType) -> FunctionPair:
         (path, given), (reference_path, reference_name) = split(self.kernel), split(self.reference)
-        module, reference_name = theirs, reference_name or _default(theirs, reference_path, _REFERENCE_NAMES)
-        if not path.samefile(reference_path):
+        module, first = theirs, self.imported_first[0]
+        if not path.samefile(first):
             import_libraries([path])
-            keep_apart(reference_path, path)
+            keep_apart(first, path)
             module = self._seeded(f"{path} cannot be imported", imported, path, "_kernel_")
+        if is_onnx(reference_path):
+            name = given or _default(module, path, (*_KERNEL_NAMES, *_REFERENCE_NAMES))
+            return replace(subject, kernel=self._built(module, name, module), kernel_name=_shown(path, name))
+        reference_name = reference_name or _default(theirs, reference_path, _REFERENCE_NAMES)
         name = given or _default_kernel(module, path, reference_path, reference_name)
         kernel = self._built(module, name, theirs)
         if not given and is_same_code(kernel, subject.reference):
@@ -88,12 +120,12 @@ class Files:
         return replace(subject, kernel=kernel, kernel_name=_shown(path, name))
 
     def _seeded(self, failure: str, function: Callable[..., Any], *args: Any) -> Any:
-        random.seed(self.seed)
-        np.random.seed(self.seed % 2**32)
+        random.seed(self.options.seed)
+        np.random.seed(self.options.seed % 2**32)
         if torch := sys.modules.get("torch"):
-            torch.manual_seed(self.seed % 2**64)
+            torch.manual_seed(self.options.seed % 2**64)
         # The files are loaded in two processes, which must draw the same weights.
-        plain, seeds = np.random.default_rng, np.random.SeedSequence(self.seed % 2**64)
+        plain, seeds = np.random.default_rng, np.random.SeedSequence(self.options.seed % 2**64)
         np.random.default_rng = lambda seed=None: plain(seeds.spawn(1)[0] if seed is None else seed)
         try:
             return function(*args)
@@ -139,7 +171,7 @@ class Files:
 
 def _shown(path: Path, name: str) -> str:
     """A file's name need not be UTF-8, and results.json must be."""
-    return f"{path.as_posix()}:{name}".encode(errors="backslashreplace").decode()
+    return f"{path.as_posix()}:{name}".removesuffix(":").encode(errors="backslashreplace").decode()
 
 
 def _own_names(module: ModuleType) -> list[str]:

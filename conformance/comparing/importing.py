@@ -43,17 +43,17 @@ def keep_apart(first: Path, second: Path) -> None:
 
 
 @contextmanager
-def imports_undone(path: Path) -> Iterator[None]:
-    """For a file that is imported by the process that gives the verdict. What it prints stays out of that."""
-    folder, before, arguments = str(path.resolve().parent), set(sys.modules), list(sys.argv)
+def imports_undone(paths: Iterable[Path]) -> Iterator[None]:
+    """For files that are imported by the process that gives the verdict. What they print stays out of that."""
+    folders, before, arguments = {str(path.resolve().parent) for path in paths}, set(sys.modules), list(sys.argv)
     with search_path.as_the_caller(), chdir(os.getcwd()), redirect_stdout(sys.stderr):
         try:
             yield
         finally:
             sys.argv[:] = arguments
-            for name in [name for name in set(sys.modules) - before if _is_from(folder, name)]:
+            for name in [name for name in set(sys.modules) - before if any(_is_from(x, name) for x in folders)]:
                 del sys.modules[name]
-    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    sys.path[:] = [entry for entry in sys.path if entry not in folders]
 
 
 def _is_from(folder: str, name: str) -> bool:

@@ -27,6 +27,7 @@ class FunctionPair:
     # It makes the first example in other sizes, which have these names and defaults.
     make_example: Callable[..., Sequence[Any]] | None = None
     sizes: Mapping[str, int] = field(default_factory=dict)
+    notes: Sequence[str] = ()  # warnings on what is left out for its sake
 
     def __post_init__(self) -> None:
         for role in ("kernel", "reference"):

@@ -19,6 +19,7 @@ from conformance.formats import Array, Format, format_of
 from conformance.inputs.harder import Cotangents, cotangent
 from conformance.judge.limits import INDEPENDENT_RUNS
 from conformance.libraries.caller import LEFT_IN, Function, FunctionCall, same_bits
+from conformance.libraries.graph_function import GraphFunction
 from conformance.program.arrays.moving import full
 from conformance.program.arrays.node import Node, cast, in_order, placeholder, stop_gradient
 from conformance.program.arrays.reverse import pull_back
@@ -78,7 +79,10 @@ class TracedReference:
         ]
         try:
             with noting_switches() as switches:
-                self.trace = example.library.trace(function, call, self.leaves)
+                if isinstance(function, GraphFunction):
+                    self.trace: Trace = function.trace(self.leaves, call.values)
+                else:
+                    self.trace = example.library.trace(function, call, self.leaves)
         except UsageError:
             raise
         except MemoryError:

@@ -11,6 +11,7 @@ from conformance.comparing.options import CompareOptions, FunctionPair
 from conformance.diagnosing.attempt import Attempt
 from conformance.errors import UsageError
 from conformance.inputs.harder import EXAMPLE
+from conformance.libraries.graph_function import GraphFunction
 from conformance.libraries.recording import LibraryCall
 from conformance.results import Check, Finding, Result
 
@@ -36,12 +37,18 @@ class FaultyCall:
         return f"{whose} is off on the inputs that it got: {'; '.join(said)}".replace("by arg", "by argument ")
 
 
+def _calls(attempt: Attempt) -> list[LibraryCall]:
+    function, library = attempt.subject.function, attempt.subject.example.library
+    if isinstance(function, GraphFunction):
+        return function.calls(attempt.call.values)
+    return list(import_module(f"conformance.libraries.{library.name}.recording").calls_of(function, attempt.call))
+
+
 def faulty_calls(attempt: Attempt) -> list[FaultyCall]:
     subject = attempt.subject
-    recording = import_module(f"conformance.libraries.{subject.example.library.name}.recording")
     checks = () if attempt.call.cotangents else (Check.FORWARD,)
     found = []
-    for call in recording.calls_of(subject.function, attempt.call):
+    for call in _calls(attempt):
         options = CompareOptions(checks, (), layouts=False, seed=subject.options.seed, is_one_call=True)
         try:
             results = Comparison(FunctionPair(call.function, call.function, [call.arrays], {}), options).run().results

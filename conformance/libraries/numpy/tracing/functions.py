@@ -15,6 +15,7 @@ from conformance.program.arrays import formulas, moving, reducing
 from conformance.program.arrays.formulas import widened
 from conformance.program.arrays.node import BOOL, INDEX, Node, Operand, apply, cast, promoted, where
 from conformance.tracing import indexing
+from conformance.tracing.einsum import einsum
 from conformance.tracing.functions import elementwise
 
 Rule = Callable[..., Node | None]
@@ -78,46 +79,8 @@ def _dot(out: Node, a: Operand, b: Operand) -> Node:
     return _tensordot(out, a, b, ([-1], [max(b.ndim - 2, 0)])) if a.ndim and b.ndim else a * b
 
 
-def _without_repeats(x: Node, labels: list[Any]) -> tuple[Node, list[Any]]:
-    """Axes with one label stand for their diagonal."""
-    sizes = dict(zip(labels, x.shape, strict=True))
-    if len(sizes) == len(labels):
-        return x, labels
-    once = list(sizes)
-    return moving.gather(x, [moving.positions(tuple(sizes.values()), once.index(label)) for label in labels]), once
-
-
 def _einsum(out: Node, subscripts: Any, *operands: Node, optimize: Any = False, dtype: Any = None) -> Node | None:
-    if not isinstance(subscripts, str):
-        return None
-    left, arrow, right = subscripts.replace(" ", "").partition("->")
-
-    def labels(text: str, ndim: int) -> list[Any]:
-        before, dots, after = text.partition("...")
-        return [*before, *range((len(before + after) - ndim) * bool(dots), 0), *after]
-
-    terms = [(cast(x, out.fmt), labels(text, x.ndim)) for x, text in zip(operands, left.split(","), strict=True)]
-    once = "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
-    wanted = labels(right if arrow else "..." + once, out.ndim)
-    terms = [_without_repeats(x, axes) for x, axes in terms]
-
-    def without_lone_axes(x: Node, axes: list[Any], needed: set[Any]) -> tuple[Node, list[Any]]:
-        summed = reducing.reduce("sum", x, [at for at, label in enumerate(axes) if label not in needed])
-        kept = [at for at, label in enumerate(axes) if label in needed]
-        return moving.reshape(summed, [x.shape[at] for at in kept]), [axes[at] for at in kept]
-
-    x, axes = terms.pop(0)
-    while terms:
-        y, others = terms.pop(0)
-        later = {*wanted, *(label for _, each in terms for label in each)}
-        (x, axes), (y, others) = (
-            without_lone_axes(x, axes, later | {*others}),
-            without_lone_axes(y, others, later | {*axes}),
-        )
-        kept = [label for label in dict.fromkeys([*axes, *others]) if label in later]
-        x, axes = reducing.contract(x, axes, y, others, kept), kept
-    x, axes = without_lone_axes(x, axes, set(wanted))
-    return moving.transpose(x, [axes.index(label) for label in wanted])
+    return einsum(subscripts, [cast(x, out.fmt) for x in operands]) if isinstance(subscripts, str) else None
 
 
 def _correlate(flipped: bool, out: Node, a: Node, v: Node, mode: str = "") -> Node | None:

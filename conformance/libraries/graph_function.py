@@ -1,0 +1,29 @@
+"""A function that is a graph already, as an ONNX file is. It takes any library's arrays, and has no gradients."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from conformance.formats import Array
+from conformance.libraries.recording import LibraryCall
+from conformance.program.arrays.node import Node
+from conformance.tracing.trace import Trace
+
+
+class GraphFunction(ABC):
+    """`inputs` and `values` have an entry for each array among the example's arguments, in the example's order."""
+
+    @abstractmethod
+    def trace(self, inputs: Sequence[Node], values: Sequence[Array]) -> Trace:
+        """It raises `UsageError` if the graph cannot be read."""
+
+    def graph(self, inputs: Sequence[Node], values: Sequence[Array]) -> list[Node]:
+        """The outputs. The source of each node has the name of the function's own node as its `module`."""
+        return list(self.trace(inputs, values).outputs.values())
+
+    @abstractmethod
+    def first_wrong_node(self, values: Sequence[Array]) -> tuple[str, str] | None:
+        """The name of the first node that the runtime gets wrong on its own inputs, and a sentence on how."""
+
+    @abstractmethod
+    def calls(self, values: Sequence[Array]) -> list[LibraryCall]:
+        """Each node as a function of its own, with the inputs that it really got."""
