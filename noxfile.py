@@ -107,9 +107,11 @@ def liger(session: nox.Session) -> None:
 
 @nox.session
 def outside_kernels(session: nox.Session) -> None:
-    """`compare` on other people's kernels. Arguments: any options of `benchmarks/outside_kernels.py`."""
-    install(session, "--editable", ".[torch,jax]", "packaging")
+    """Other people's kernels: their findings, and `compare`. Arguments: options of `benchmarks/outside_kernels.py`."""
+    install(session, "--editable", ".[torch,jax,pytest]", "packaging")
     install(session, "--no-deps", "liger-kernel", "triton", "fla-core", "einops", "torchao")
+    if not session.posargs:
+        session.run("pytest", "tests/report/test_findings_page.py", "-q", "-rs", "-k", "fused_kernels")
     session.run("python", "benchmarks/outside_kernels.py", *session.posargs, env=ONE_THREAD)
 
 

@@ -1,5 +1,6 @@
 """The scripts of reports/findings.md still print what the page says."""
 
+import importlib.util
 import json
 import math
 import os
@@ -15,7 +16,8 @@ import pytest
 pytestmark = pytest.mark.slow
 
 PAGE = (Path(__file__).resolve().parents[2] / "reports" / "findings.md").read_text(encoding="utf-8")
-MODULES = {
+# The module that each heading gives the version of.
+OPS = {
     "PyTorch": "torch",
     "JAX": "jax",
     "TensorFlow": "tensorflow",
@@ -24,13 +26,17 @@ MODULES = {
     "NumPy": "numpy",
     "SciPy": "scipy",
 }
+TRITON_KERNELS = {"Liger Kernel": "liger_kernel", "flash-linear-attention": "fla", "torchao": "torchao"}
+FUSED_KERNELS = TRITON_KERNELS | {"Fused optimisers in PyTorch": "torch", "Pallas in JAX": "jax"}
+MODULES = OPS | FUSED_KERNELS
 FINDING = re.compile(r"^### (\d+)\. .*?^```python\n(.*?)^```\n\n```text\n(.*?)^```\n\nUpstream report: ", re.M | re.S)
 # One process for each library, since the import takes longer than the scripts do.
 RUNNER = """
-import contextlib, importlib, io, json, sys
+import contextlib, importlib.metadata, io, json, resource, sys
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # one script crashes a child process
 module, version, scripts = json.load(sys.stdin)
 try:
-    installed = importlib.import_module(module).__version__
+    installed = getattr(importlib.import_module(module), "__version__", None) or importlib.metadata.version(module)
 except ModuleNotFoundError:
     installed = None
 outputs = []
@@ -51,8 +57,10 @@ def libraries():
     return found
 
 
-def environment():
+def environment(name):
     words = shlex.split(re.search(r"```sh\n(.*?)```", PAGE, re.S)[1])
+    if name in TRITON_KERNELS:
+        words.append("TRITON_INTERPRET=1")
     return os.environ | dict(word.split("=", 1) for word in words if word != "export")
 
 
@@ -71,19 +79,31 @@ def is_the_same_fault(got, shown, want):
     return abs(float(got) - float(shown)) < error / 10
 
 
-def test_the_page_has_thirty_findings_in_every_library():
+def test_the_page_has_thirty_eight_findings_and_some_in_every_library():
     assert list(libraries()) == list(MODULES)
-    assert [int(number) for _, findings in libraries().values() for number, _, _ in findings] == list(range(1, 31))
+    assert [int(number) for _, findings in libraries().values() for number, _, _ in findings] == list(range(1, 39))
+    assert all(findings for _, findings in libraries().values())
 
 
-@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the page is of x86-64 Linux")
-@pytest.mark.parametrize("name", MODULES)
-def test_each_script_still_prints_its_wrong_value(name):
+@pytest.mark.parametrize("name", OPS)
+def test_each_script_of_the_ops_still_prints_its_wrong_value(name):
+    check_scripts(name)
+
+
+@pytest.mark.parametrize("name", FUSED_KERNELS)
+def test_each_script_of_the_fused_kernels_still_prints_its_wrong_value(name):
+    if name in TRITON_KERNELS and not importlib.util.find_spec("triton"):
+        pytest.skip("Triton is not installed")
+    check_scripts(name)
+
+
+def check_scripts(name):
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        pytest.skip("the page is of x86-64 Linux")
     version, findings = libraries()[name]
     request = json.dumps([MODULES[name], version, [script for _, script, _ in findings]])
-    run = subprocess.run(
-        [sys.executable, "-c", RUNNER], input=request, env=environment(), capture_output=True, text=True, timeout=600
-    )
+    command = [sys.executable, "-c", RUNNER]
+    run = subprocess.run(command, input=request, env=environment(name), capture_output=True, text=True, timeout=600)
     assert run.returncode == 0, run.stderr
     installed, outputs = json.loads(run.stdout)
     if installed != version:
