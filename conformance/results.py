@@ -92,7 +92,7 @@ class Blame(Record):
 class Diagnosis(Record, omit_defaults=True):
     """What `diagnose` adds to a finding, beside its blame."""
 
-    cause: Literal["formula", "library", "gradient", "problem", "unknown"]
+    cause: Literal["formula", "library", "gradient", "range", "problem", "unknown"]
     condition: str = ""  # on the input of the call that is blamed first
     advice: list[str] = []
 
@@ -269,11 +269,37 @@ class Losses(Record):
     layers: list[Layer]
 
 
+class LayerCost(Record, kw_only=True, omit_defaults=True):
+    """One module's own calls in a lower precision, or those of one line outside any module."""
+
+    name: str
+    share: float
+    largest: float
+    of_range: float | None = None  # `largest` over the type's largest; None where operands are scaled
+    code: str = ""  # of a line
+
+
+class PrecisionCost(Record, kw_only=True, omit_defaults=True):
+    """What a lower precision does to the example. Errors are relative, in norm, and of the worst output."""
+
+    precision: str
+    is_as_written: bool = False  # its products are in that dtype already, so nothing was converted
+    error: float
+    emulated_error: float
+    why_emulated: str = ""  # empty if `error` and `kept_error` are from real runs
+    layers: list[LayerCost] = []  # the largest share first
+    overflow: str = ""  # the first layer whose overflow spoils the result
+    keep: list[str] = []  # the layers to keep in float32
+    kept_error: float | None = None
+    kept_work: float = 0.0  # their share of the multiplications in products
+
+
 class Diagnosed(Record, kw_only=True, omit_defaults=True):
     """What `diagnose` adds to a result, beside `Compared`."""
 
     conditioning: float | None = None  # the relative error on the example that rounding the inputs would make
     losses: Losses | None = None
+    cost: PrecisionCost | None = None
 
 
 class Result(Record, kw_only=True):

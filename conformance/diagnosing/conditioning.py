@@ -254,6 +254,6 @@ def distances(truth: Allowance | Choices, got: Array) -> Array:
     return np.asarray(np.abs(error if truth.excess is None else error - truth.excess), float)
 
 
-def is_ill_conditioned(verdict: ConditioningVerdict, fmt: Format) -> bool:
-    """Half of the bits are lost, and no formula would keep them."""
-    return fmt.inexact and not verdict.fails and min(verdict.error, verdict.allowed) > math.sqrt(fmt.eps)
+def is_ill_conditioned(verdict: ConditioningVerdict, fmt: Format, unit: float) -> bool:
+    """Half of the bits are lost, and no formula would keep them. `unit` is that of a precision that is asked for."""
+    return fmt.inexact and not verdict.fails and min(verdict.error, verdict.allowed) > math.sqrt(max(fmt.eps, 2 * unit))

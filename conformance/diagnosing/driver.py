@@ -20,7 +20,9 @@ from conformance.diagnosing.causes import Cause, Causes
 from conformance.diagnosing.conditioning import ConditioningVerdict, is_ill_conditioned
 from conformance.diagnosing.edge_inputs import Edge, edges
 from conformance.diagnosing.losses import losses
+from conformance.diagnosing.lower_precision.cost import cost_of
 from conformance.diagnosing.mildest import mildest
+from conformance.engine.precision import PRECISIONS, Precision
 from conformance.errors import UsageError
 from conformance.inputs import harder
 from conformance.inputs.harder import EXAMPLE, THE_EXAMPLE, Variant
@@ -69,6 +71,9 @@ class Diagnoser:
             self._try_harder_inputs(is_defined)
             with stage("looking for the cause"):
                 self._explain()
+            if name := subject.options.precision:
+                with stage(f"running it in {name}"):
+                    self._note_cost(PRECISIONS[name])
         except KeyboardInterrupt:
             is_complete = False
         for failure in [failure for failure, found in self._failures.items() if found]:
@@ -132,6 +137,21 @@ class Diagnoser:
         assert diagnosed is not None
         diagnosed.losses = losses(attempt, at)
 
+    def _note_cost(self, precision: Precision) -> None:
+        if not (costed := cost_of(self._first, precision)):
+            return
+        quantities = enumerate(self._first.reference.quantities)
+        at = next((at for at, x in quantities if (x.check, x.position) == (Check.FORWARD, costed.output)), 0)
+        record = self._records[at]
+        assert record.result.diagnosed is not None
+        record.result.diagnosed.cost = costed.cost
+        # A function that is in that precision already has failed for this overflow.
+        if costed.failure and record.result.check == Check.FORWARD and at not in self._subject.failed:
+            finding, score = costed.failure
+            assert finding.array is not None
+            record.count(finding.array.generator, score)
+            record.add(finding, finding.array.generator, score)
+
     def _put_on_record(self, attempt: Attempt) -> None:
         for at, verdict in attempt.verdicts.items():
             if at in attempt.conditioning.ignored:
@@ -144,7 +164,7 @@ class Diagnoser:
                 record.add(excuse, attempt.variant.label, verdict.score)
             elif verdict.fails:
                 self._failures[at, bool(verdict.nonfinite)].append((attempt.variant, verdict))
-            elif is_ill_conditioned(verdict, truth.fmt):
+            elif is_ill_conditioned(verdict, truth.fmt, attempt.reference.asked_for.unit):
                 record.add(findings.ill_conditioned(verdict), attempt.variant.label, verdict.score)
         self._hold_to_derivatives(attempt)
 

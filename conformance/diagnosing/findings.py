@@ -93,10 +93,10 @@ def explained(witness: Attempt, at: int, cause: Cause, cures: list[str]) -> Find
         message=f"{message}\n{cause.note}".strip(),
         array=array_witness(witness.subject, witness.variant.label, truth.shape, worst),
         blame=cause.blame, diagnosis=Diagnosis(cause.kind, cause.condition, cures),
-        rerun=_replay_line(witness), reproducer=cause.reproducer,
+        rerun=line_to_replay(witness), reproducer=cause.reproducer,
     )  # fmt: skip
 
 
-def _replay_line(witness: Attempt) -> str:
+def line_to_replay(witness: Attempt) -> str:
     subject, in_python = witness.subject, "conformance.diagnose(fn, args"
     return replay_line(witness.call, witness.variant, 0, subject.name, subject.options, in_python)

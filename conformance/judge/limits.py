@@ -140,5 +140,7 @@ NO_EFFECT = 1 / 8
 
 # How many times the effect of rounding the inputs an error must be, in norm. A 16-bit float has few bits to lose.
 UNSTABLE_IN_16_BITS, UNSTABLE = 4, 64
+# An overflow in a lower precision fails if the error is this many times what it would be with no end to the range.
+SPOILT_BY_OVERFLOW = 4
 # The smallest values are also judged by themselves. They are at least this share of all, and get this much more room.
 LEAST_PART, ROOM_FOR_A_PART = 1 / 16, 4

@@ -14,6 +14,7 @@ _CAUSES = {
     "formula": "the formula is unstable",
     "library": "a library op is off",
     "gradient": "a custom gradient is wrong",
+    "range": "it overflows in the precision that was asked for",
     "problem": "ill-conditioned",
     "unknown": "it is off for an unknown reason",
 }

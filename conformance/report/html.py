@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from conformance.report import causes, compared, compared_causes, figure_table, overview, words
+from conformance.report import causes, compared, compared_causes, figure_table, overview, precision_cost, words
 from conformance.report.findings import case_on_target, code_name, gist, sweep_rows
 from conformance.report.payload import card, payload
 from conformance.report.text import counted, printable
@@ -82,6 +82,7 @@ def report_html(run: Run) -> str:
         errors=[(_link(result), result) for result in errors[:LISTED_ERRORS]],
         error_count=len(errors),
         comparison=_comparison(compared.results_of(run)),
+        costs=precision_cost.sections(run),
         # Base64 has nothing to escape.
         index=Markup(index),
         details=[Markup(chunk) for chunk in details],

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from conformance.judge.baselines.gate import NEWER, WITHIN_SLACK
-from conformance.report import compared, compared_causes, diagnosed, figure_table, overview, words
+from conformance.report import compared, compared_causes, diagnosed, figure_table, overview, precision_cost, words
 from conformance.report.causes import Cause, also
 from conformance.report.findings import (
     WORDS,
@@ -71,7 +71,14 @@ def summary(run: Run, report_path: Path | None) -> str:
     if run.ungated:
         sentence += f": record a local baseline with `conformance baseline {saved} --out FILE`"
     if compared.is_comparison(run):
-        body = [_what_was_compared(run), _figures(run), *_findings_compared(run), _errors(run), _notes_compared(run)]
+        body = [
+            _what_was_compared(run),
+            _figures(run),
+            *_findings_compared(run),
+            *_costs(run),
+            _errors(run),
+            _notes_compared(run),
+        ]
     else:
         found = _findings(run)
         body = [_what_ran(run), _counts(run), *_sweeps(run), *found, _meanings(found)]
@@ -248,6 +255,13 @@ def _figures(run: Run) -> list[str]:
     rows = [[row.name, row.status, *row.cells] for row in figure_table.rows_of(run.results)]
     lines = columns([["", "status", *compared.figure_names(run.results)], *rows], left=2)
     return [f"  {line}" for line in (*lines, *compared.figures_legend(run.results))]
+
+
+def _costs(run: Run) -> list[list[str]]:
+    return [
+        [f"{precision_cost.title(cost)}:", *_labelled(precision_cost.rows(result, cost)), *precision_cost.table(cost)]
+        for result, cost in precision_cost.costs(run)
+    ]
 
 
 def _one_line_each(run: Run, title: str, causes: Sequence[Cause]) -> list[str]:

@@ -49,3 +49,4 @@ def test_the_examples_in_the_docs_run_and_print_what_they_show(tmp_path, capsys)
     exec(compile(file.read_text(), file, "exec"), {})
     printed = capsys.readouterr().out
     assert re.search(r"```\nFAIL .*?\n(.*?)```", page, re.DOTALL)[1] in printed
+    assert re.search(r"```\n(In bfloat16.*?)```", page, re.DOTALL)[1] in printed

@@ -27,8 +27,10 @@ from conformance.results import (
     ErrorMap,
     Exhaustive,
     Finding,
+    LayerCost,
     Mildest,
     Plane,
+    PrecisionCost,
     Result,
     Run,
     Scope,
@@ -324,6 +326,7 @@ def test_a_minimal_results_file_is_enough(tmp_path):
     [
         *(Run, Scope, Environment, BackendInfo, Result, Finding, Mildest),
         *(ArrayWitness, Curve, Plane, Exhaustive, Compared, ErrorMap),
+        *(PrecisionCost, LayerCost),
     ],
 )
 def test_the_manual_names_every_field_of_the_results(record):

@@ -1,0 +1,1 @@
+"""What it would cost to run a function in a lower precision, and in which layers."""
