@@ -24,7 +24,8 @@ def diagnose(function: str, **given: Any) -> int:
     from conformance.report.progress_bar import progress_bar
 
     chosen, gate, folder = chosen_from("diagnose", [function], given)
+    command = options.command_line()  # the user's file gets a `sys.argv` of its own
     found, chosen = Files("", function, given["dtype"] or "", given["device"] or "", chosen, given["inputs"] or "")()
     with progress_bar():
         outcome = Diagnoser(found.reference, found.examples[0], {}, chosen, found.reference_name).run()
-    return publish(gated(outcome, gate, chosen, options.command_line()), folder)
+    return publish(gated(outcome, gate, chosen, command), folder)

@@ -72,13 +72,13 @@ class ResultDraft:
             finding.count += (found.failing or found.judged) if found else 1
         return bool(finding)
 
-    def add(self, finding: Finding, label: str, found: Score | None = None) -> None:
-        finding.standing = "tolerated" if finding.tolerated else "new"
-        known = self.findings.setdefault(FindingKey.of(finding), finding)
+    def add(self, finding: Finding, label: str, found: Score | None = None, key: FindingKey | None = None) -> None:
+        finding.standing, key = "tolerated" if finding.tolerated else "new", key or FindingKey.of(finding)
+        known = self.findings.setdefault(key, finding)
         if known is finding:
             known.count = 0
         known.severity = max(known.severity, finding.severity, key=SEVERITIES.index)
-        self.extends(FindingKey.of(finding), label, found)
+        self.extends(key, label, found)
 
     def was_found_on(self, call: PlannedCall, key: FindingKey, since: int = 1) -> None:
         """`since` is the revision that first had the test."""

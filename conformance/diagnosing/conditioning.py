@@ -57,6 +57,11 @@ class ConditioningVerdict:
         return bool(self.failing.size)
 
     @property
+    def failing_error(self) -> float:
+        """Of the part that fails."""
+        return math.inf if self.nonfinite else (self.small_values or self).error
+
+    @property
     def score(self) -> Score:
         return Score(self.judged, self.failing.size, self.nonfinite, worst=self.excess)
 

@@ -1,7 +1,7 @@
 """A whole diagnosis: the example, the harder inputs, and an explanation of what fails."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -19,17 +19,18 @@ from conformance.diagnosing.branches import false_turn
 from conformance.diagnosing.causes import Cause, Causes
 from conformance.diagnosing.conditioning import ConditioningVerdict, is_ill_conditioned
 from conformance.diagnosing.edge_inputs import Edge, edges
-from conformance.diagnosing.losses import losses
+from conformance.diagnosing.losses import charge, losses
 from conformance.diagnosing.lower_precision.cost import cost_of
 from conformance.diagnosing.mildest import mildest
 from conformance.engine.precision import PRECISIONS, Precision
+from conformance.engine.scores import Score
 from conformance.errors import UsageError
 from conformance.inputs import harder
 from conformance.inputs.harder import EXAMPLE, THE_EXAMPLE, Variant
 from conformance.libraries.caller import Function, same_bits
 from conformance.libraries.choice import library_for
 from conformance.program.arrays.node import NoValue
-from conformance.results import Check, Diagnosed, Finding
+from conformance.results import Blame, Check, Diagnosed, Finding
 from conformance.steps import stage
 
 # Each costs a search of its own. A model's many gradients mostly share one.
@@ -58,6 +59,7 @@ class Diagnoser:
         self._records: dict[int, ResultDraft] = {}
         self._sizes: dict[int, int] = {}
         self._failures: dict[Failure, list[tuple[Variant, ConditioningVerdict]]] = defaultdict(list)
+        self._blamed: list[tuple[int, list[Blame], float]] = []  # a quantity, a finding's blame, and its error
 
     def run(self) -> Outcome:
         subject = self._subject
@@ -78,6 +80,9 @@ class Diagnoser:
             is_complete = False
         for failure in [failure for failure, found in self._failures.items() if found]:
             self._add(failure, None, None, [])
+        for at, blame, size in self._blamed:
+            if (diagnosed := self._records[at].result.diagnosed) and diagnosed.losses:
+                charge(diagnosed.losses, blame, size, self._first.reference.quantities[at].fmt)
         library = subject.example.library
         results = [record.finish() for record in self._records.values()]
         return Outcome(results, library.name, library.info(subject.example.leaves[0].original), is_complete)
@@ -150,7 +155,14 @@ class Diagnoser:
             finding, score = costed.failure
             assert finding.array is not None
             record.count(finding.array.generator, score)
-            record.add(finding, finding.array.generator, score)
+            self._file(at, finding, finding.array.generator, score, costed.cost.error)
+
+    def _file(self, at: int, finding: Finding, label: str, score: Score, error: float) -> None:
+        record = self._records[at]
+        finding.wrt, key = record.wrt, findings.key_among(finding, record.findings)
+        if key not in record.findings:
+            self._blamed.append((at, finding.blame, error))
+        record.add(finding, label, score, key)
 
     def _put_on_record(self, attempt: Attempt) -> None:
         for at, verdict in attempt.verdicts.items():
@@ -174,8 +186,7 @@ class Diagnoser:
                 record, label, score = self._records[at], attempt.variant.label, derived.verdicts[at].score
                 if not record.extends(FindingKey("accuracy"), label, score):
                     finding = findings.explained(derived, at, wrong_gradients.cause_of(attempt, at), [])
-                    finding.wrt = record.wrt
-                    record.add(finding, label, score)
+                    self._file(at, finding, label, score, derived.verdicts[at].failing_error)
         except (UsageError, NoValue) as error:
             if attempt.variant.is_example:
                 for record in (each for each in self._records.values() if each.result.check == Check.GRAD):
@@ -199,7 +210,8 @@ class Diagnoser:
         causes = 0
         while waiting and causes < MOST_CAUSES:
             explained = self._explain_first(waiting)
-            waiting = [failure for failure in waiting if failure not in explained and self._failures[failure]]
+            # What a cause leaves of a failure waits behind those that have no cause yet.
+            waiting = sorted(filter(self._failures.get, waiting), key=explained.__contains__)
             causes += bool(explained)
 
     def _check(self, failure: Failure) -> str:
@@ -226,7 +238,8 @@ class Diagnoser:
         witness = causes.attempt
         if cause.is_inside_a_call and not verdict.residual and (not chosen.is_example or verdict.small_values):
             self._failures[lead] = [each for each in self._failures[lead] if each[0] is not chosen]
-            self._records[lead[0]].add(findings.inside_a_call(verdict, cause), chosen.label, verdict.score)
+            tolerated = findings.inside_a_call(verdict, cause)
+            self._file(lead[0], tolerated, chosen.label, verdict.score, verdict.failing_error)
             return []
         verdicts = witness.verdicts
         alike = [
@@ -240,24 +253,39 @@ class Diagnoser:
         explained = causes.explained_by(cause, [at for at, _ in alike])
         sharing = [lead, *(each for each in alike if each[0] in explained)]
         failing = {variant.label: variant for failure in sharing for variant, _ in self._failures[failure]}
-        others = list({EXAMPLE: THE_EXAMPLE, **failing}.values())
+        left = self._left_by(cause, lead, chosen)
+        others = [x for x in {EXAMPLE: THE_EXAMPLE, **failing}.values() if x.label not in left]
         cures = advice(witness, others, [at for at, _ in sharing], cause.calls, cause.harmed) if cause.calls else []
         for failure in sharing:
-            self._add(failure, witness, cause, cures)
+            self._add(failure, witness, cause, cures, left)
         return sharing
 
-    def _add(self, failure: Failure, witness: Attempt | None, cause: Cause | None, cures: list[str]) -> None:
-        record = self._records[failure[0]]
+    def _left_by(self, cause: Cause, failure: Failure, explained: Variant) -> set[str]:
+        """The inputs on which another fault shows. Of those that change the same arguments, one speaks for all."""
+        alike: dict[object, list[Variant]] = defaultdict(list)
+        for variant, _ in self._failures[failure] if cause.calls else ():
+            alike[frozenset(variant.changed), type(variant)].append(variant)
+        left = set()
+        for variants in (each for each in alike.values() if not any(x is explained for x in each)):
+            if not Causes(Attempt(self._subject, variants[0])).explained_by(cause, [failure[0]]):
+                left |= {variant.label for variant in variants}
+        return left
+
+    def _add(
+        self, failure: Failure, witness: Attempt | None, cause: Cause | None, cures: list[str],
+        left: Collection[str] = (),
+    ) -> None:  # fmt: skip
         if witness and cause:
             finding = findings.explained(witness, failure[0], cause, cures)
         else:
             (variant, verdict), shape = self._failures[failure][0], self._first.conditioning.truths[failure[0]].shape
             place = findings.array_witness(self._subject, variant.label, shape, int(verdict.failing[0]))
             finding = findings.unexplained(verdict, place)
-        finding.wrt = record.wrt
+        error = witness.verdicts[failure[0]].failing_error if witness else 0.0
         for variant, verdict in self._failures[failure]:
-            record.add(finding, variant.label, verdict.score)
-        self._failures[failure] = []
+            if variant.label not in left:
+                self._file(failure[0], finding, variant.label, verdict.score, error)
+        self._failures[failure] = [each for each in self._failures[failure] if each[0].label in left]
 
 
 def _why_no_pass(example: Attempt, at: int) -> str:

@@ -1,9 +1,11 @@
 """The findings of a diagnosis."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
+from conformance.comparing.record import FindingKey
 from conformance.comparing.replay import replay_line
 from conformance.diagnosing.attempt import Attempt, DiagnosisSubject
 from conformance.diagnosing.causes import Cause
@@ -80,7 +82,7 @@ def explained(witness: Attempt, at: int, cause: Cause, cures: list[str]) -> Find
     verdict, truth, got = witness.verdicts[at], witness.conditioning.truths[at], witness.got[at]
     with np.errstate(all="ignore"):
         worst = int(verdict.failing[np.argmax(np.nan_to_num(distances(truth, got)[verdict.failing], nan=np.inf))])
-        want = truth.fmt.array(truth.value[worst])
+        shown, want = truth.fmt.array(got[worst]), truth.fmt.array(truth.value[worst])
     message = _what_is_wrong(witness, at)
     if np.isfinite(truth.value[worst]) and not np.isfinite(want):
         message += f"\nthe exact value, {truth.value[worst]:.3g}, is too large for {truth.fmt.name}"
@@ -89,12 +91,27 @@ def explained(witness: Attempt, at: int, cause: Cause, cures: list[str]) -> Find
     is_wrong = verdict.nonfinite or (verdict.small_values or verdict).error > 0.1
     return Finding(
         kind="nonfinite" if verdict.nonfinite else "accuracy", severity="wrong" if is_wrong else "inaccurate",
-        got=truth.fmt.encode(truth.fmt.array(got[worst])), want=truth.fmt.encode(want),
+        got=truth.fmt.encode(shown), want=truth.fmt.encode(want) if np.isfinite(shown) or np.isfinite(want) else None,
         message=f"{message}\n{cause.note}".strip(),
         array=array_witness(witness.subject, witness.variant.label, truth.shape, worst),
         blame=cause.blame, diagnosis=Diagnosis(cause.kind, cause.condition, cures),
         rerun=line_to_replay(witness), reproducer=cause.reproducer,
     )  # fmt: skip
+
+
+def key_among(finding: Finding, known: Mapping[FindingKey, Finding]) -> FindingKey:
+    """Failures of one kind are one finding, unless they are blamed on different lines."""
+    usual, lines = FindingKey.of(finding), _lines_blamed(finding)
+    if finding.tolerated or not lines or usual not in known:
+        return usual
+    for key, other in known.items():
+        if FindingKey.of(other) == usual and not lines.isdisjoint(_lines_blamed(other)):
+            return key
+    return usual._replace(excuse=str(min(lines)))
+
+
+def _lines_blamed(finding: Finding) -> set[tuple[str, int]]:
+    return {(blame.file or blame.module, blame.line) for blame in finding.blame}
 
 
 def line_to_replay(witness: Attempt) -> str:

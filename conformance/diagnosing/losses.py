@@ -9,10 +9,10 @@ from itertools import groupby
 from conformance.diagnosing.attempt import Attempt
 from conformance.diagnosing.emulation import may_round
 from conformance.diagnosing.events import relative_error, sampled
-from conformance.formats import Array
+from conformance.formats import Array, Format
 from conformance.program.arrays.evaluation import Place, Program, Rounding
 from conformance.program.arrays.node import Node
-from conformance.results import ERROR_CAP, Layer, Line, Losses
+from conformance.results import ERROR_CAP, Blame, Layer, Line, Losses
 
 MOST_LINES, MOST_LAYERS = 400, 400
 # Lines that compute nothing are shown between others that are this near.
@@ -26,6 +26,19 @@ def losses(attempt: Attempt, at: int) -> Losses:
     errors = {node: relative_error(emulated[node], exact[node]) for node in exact}
     lines = _lines(program, set(forward.nodes), errors)
     return Losses(attempt.variant.label, lines[:MOST_LINES], _layers(attempt, forward)[:MOST_LAYERS])
+
+
+def charge(found: Losses, blame: Sequence[Blame], error: float, fmt: Format) -> None:
+    """A blamed line loses the bits that its share of the error costs, although they may only cancel on a later one."""
+    lines = {(line.file, line.line): line for line in found.lines}
+    for each in (each for each in blame if each.file):
+        if not (line := lines.get((each.file, each.line))):
+            found.lines.append(line := Line(each.file, each.line, each.code, None))
+            lines[each.file, each.line] = line
+            found.lines.sort(key=lambda line: (line.file, line.line))
+        size = min(error * math.sqrt(each.share), 1) if error < math.inf else 1
+        bits = math.log2(max(size / (fmt.eps / 2), 1)) if fmt.inexact else fmt.bits
+        line.bits_lost = max(line.bits_lost or 0.0, round(bits, 1))
 
 
 def _lines(program: Program, forward: set[Node], errors: Mapping[Node, float]) -> list[Line]:

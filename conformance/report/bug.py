@@ -6,7 +6,7 @@ import shlex
 
 from msgspec.structs import replace
 
-from conformance.report import overview, sizes
+from conformance.report import diagnosed, overview, sizes
 from conformance.report.findings import (
     at_mildest,
     case_on_target,
@@ -96,7 +96,9 @@ def _most_telling(finding: Finding) -> Finding:
 
 
 def _title(result: Result, finding: Finding, environment: Environment) -> str:
-    if result.compared and not result.diagnosed:
+    if result.diagnosed:
+        return diagnosed.bug_title(result, finding, fault_name(finding))
+    if result.compared:
         return f"{case_on_target(result, environment)}: {fault_name(finding)}"
     subject = f"{_QUANTITIES.get(result.check, '')}{op_name(result)} in {result.dtype}"
     shown, owner = at_mildest(finding), code_name(result.backend, result.mode, environment)
@@ -174,6 +176,8 @@ def _justification(result: Result, finding: Finding, environment: Environment) -
     if finding.kind in _EXPECTATIONS:
         return " ".join([*sentences, _EXPECTATIONS[finding.kind]])
     quantity = "result" if result.check == Check.FORWARD else "derivative"
+    if result.diagnosed and finding.want is None:
+        return f"{name} should give a finite {quantity} on this input."
     if result.compared:
         return f"`want` is the {quantity} of {name} when its operations are done in higher precision."
     if finding.kind in ("special", "signed_zero", "branch_cut") and result.check == Check.FORWARD:

@@ -126,24 +126,6 @@ def gist(result: Result, finding: Finding) -> str:
     return where + layer + (f": {said}" if said else "") + diagnosed.gist(finding)
 
 
-def in_reading_order(pairs: Sequence[tuple[Result, Finding]], run: Run) -> list[tuple[Result, Finding]]:
-    """Each result's first finding leads, and outputs lead gradients, whose faults often follow from theirs.
-
-    A call that failed as a whole is there once.
-    """
-    chosen = {id(finding) for _, finding in pairs}
-    ranked = [
-        (rank, result, finding)
-        for result in run.results
-        for rank, finding in enumerate(each for each in result.findings if id(each) in chosen)
-    ]
-    distinct: dict[object, tuple[Result, Finding]] = {}
-    for _, result, finding in sorted(ranked, key=lambda each: each[0]):
-        call = (result.op, result.dtype, finding.kind, finding.region, finding.message)
-        distinct.setdefault(call if finding.kind in OF_THE_CALL else id(finding), (result, finding))
-    return list(distinct.values())
-
-
 def figures(result: Result) -> dict[str, str]:
     """By their names, without those that were not measured."""
     found = result.compared or Compared()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from conformance.report import compared
+from conformance.report import compared, diagnosed
 from conformance.report.causes import Cause, Pair
 from conformance.report.findings import STANDINGS, Row, fault_name, standing
 from conformance.report.text import counted, listed
@@ -17,7 +17,7 @@ def causes_of(results: Sequence[Result]) -> dict[str, list[Cause]]:
         name, key = standing(result, finding), _likeness(result, finding)
         if finding.tolerated:
             name = next((graver for graver, found in causes.items() if key in found), name)
-        if name == "tolerated":
+        if name == "tolerated" and not result.diagnosed:
             key = result.op, result.dtype, finding.kind, finding.blames, finding.assumption
         causes[name].setdefault(key, []).append((result, finding))
     return {name: [sorted(cause, key=_says_less) for cause in found.values()] for name, found in causes.items()}
@@ -35,6 +35,8 @@ def _says_less(pair: Pair) -> tuple[bool, bool]:
 
 def _likeness(result: Result, finding: Finding) -> object:
     comparison = result.op, result.dtype
+    if result.diagnosed:
+        return comparison, diagnosed.likeness(finding)
     if finding.kind in compared.OF_THE_CALL:
         return comparison, finding.kind, finding.region, finding.message
     if finding.layer:

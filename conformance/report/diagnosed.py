@@ -3,7 +3,7 @@
 from pathlib import PurePath
 
 from conformance.report.text import shorten
-from conformance.results import Blame, Diagnosis, Finding
+from conformance.results import Blame, Diagnosis, Finding, Result
 
 FIGURES = ("error", "conditioning")
 FIGURES_LEGEND = (
@@ -29,6 +29,19 @@ def place(blame: Blame) -> str:
     line = f"{PurePath(blame.file).name}:{blame.line}" if blame.file else ""
     module = f"module {blame.module}" if blame.module else ""
     return " in ".join(filter(None, [line, module]))
+
+
+def likeness(finding: Finding) -> object:
+    """One fault often shows in an output and in many gradients, and as a NaN on one input and lost bits on another."""
+    calls = [(x.file, x.line, x.module, x.op) for x in finding.blame[:1]]
+    return finding.diagnosis and finding.diagnosis.cause, *calls
+
+
+def bug_title(result: Result, finding: Finding, fault: str) -> str:
+    """It is headed with whoever can mend it."""
+    if finding.diagnosis and finding.diagnosis.cause == "library" and finding.blame:
+        return f"{result.backend}: {finding.blame[0].op} is off, as {result.op} calls it in {result.dtype}"
+    return f"{result.op} in {result.dtype}: {fault}{gist(finding)}"
 
 
 def blame_rows(finding: Finding) -> list[tuple[str, str]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from conformance.judge.baselines.gate import NEWER, WITHIN_SLACK
-from conformance.report import compared, compared_causes, diagnosed, figure_table, overview, precision_cost, words
+from conformance.report import compared, compared_causes, figure_table, overview, precision_cost, words
 from conformance.report.causes import Cause, also
 from conformance.report.findings import (
     WORDS,
@@ -20,7 +20,7 @@ from conformance.report.findings import (
     standing,
     sweep_rows,
 )
-from conformance.report.text import amount, columns, counted, listed, printable, printable_lines, shorten
+from conformance.report.text import amount, columns, counted, printable, printable_lines, shorten
 from conformance.results import Check, Environment, Finding, Result, Run
 
 IN_FULL = 4
@@ -279,29 +279,17 @@ def _failures_compared(run: Run) -> list[list[str]]:
     return [*sections, *filter(None, [_one_line_each(run, "more failing finding", causes[IN_FULL:])])]
 
 
-def _by_cause(run: Run, name: str) -> list[list[str]]:
-    """Of a diagnosis. One cause often shows in an output and in many gradients, and is given once."""
-    causes: dict[object, list[tuple[Result, Finding]]] = {}
-    for result, finding in compared.in_reading_order(overview.findings_of(run, [name]), run):
-        key = diagnosed.gist(finding), finding.diagnosis and finding.diagnosis.cause
-        causes.setdefault(key, []).append((result, finding))
-    sections = []
-    for (result, finding), *others in causes.values():
-        names = list(dict.fromkeys(compared.label(other, run.results) for other, _ in others if other is not result))
-        if name == "new":
-            lines = finding_text(result, finding, run.environment).split("\n")
-        else:
-            lines = [f"{name.capitalize()}, in {compared.quantity(result)}: {gist(result, finding)}"]
-        if names:
-            lines.append(f"  The same shows in: {listed(names, LISTED, ', ')}.")
-        sections.append(lines)
-    return sections
+def _diagnosed_cause(run: Run, name: str, cause: Cause) -> list[str]:
+    (result, finding), more = cause[0], compared_causes.also(cause)
+    if name == "new":
+        return finding_text(result, finding, run.environment, more).split("\n")
+    return [f"{name.capitalize()}, in {compared.quantity(result)}: {gist(result, finding)}", *_labelled(more)]
 
 
 def _findings_compared(run: Run) -> list[list[str]]:
-    if run.results[0].diagnosed:
-        return [section for name in ("new", "unreviewed", "known", "tolerated") for section in _by_cause(run, name)]
     causes = compared_causes.causes_of(run.results)
+    if run.results[0].diagnosed:
+        return [_diagnosed_cause(run, name, cause) for name, found in causes.items() for cause in found]
     others = (_one_line_each(run, f"{name} finding", causes[name]) for name in ("unreviewed", "known", "tolerated"))
     return [*_failures_compared(run), *others]
 

@@ -103,7 +103,8 @@ def test_a_cancellation_names_the_line_that_cancels(dtype):
     assert [each.share for each in finding.blame] == sorted((each.share for each in finding.blame), reverse=True)
     assert 0.9 < sum(each.share for each in finding.blame) <= 1.001
     assert finding.diagnosis.advice[0].startswith("numpy.var(x, axis)")
-    assert max(result.diagnosed.losses.lines, key=lambda each: each.bits_lost or 0).line == line
+    losing = {each.line for each in result.diagnosed.losses.lines if (each.bits_lost or 0) > 4}
+    assert losing == {line, *(blame.line for blame in result.findings[0].blame)}
     assert not faults(diagnosed(lambda x: x.var(-1), (x,)))
 
 

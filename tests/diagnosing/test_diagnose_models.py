@@ -8,6 +8,7 @@ from torch import nn
 from torch_comparisons import faults, normal
 
 import conformance
+from conformance.report.diagnosed import bug_title
 
 
 def diagnosed(model, dtype=torch.float32, shape=(2, 12, 32), **options):
@@ -51,9 +52,10 @@ class WithAFaultyOp(nn.LayerNorm):
 def test_a_faulty_library_op_is_blamed_and_its_reproducer_fails_alone():
     torch.manual_seed(0)
     model = nn.Sequential(Block(), Block(norm=WithAFaultyOp))
-    (finding,) = faults(diagnosed(model, check="forward", vary=()))
+    (finding,) = faults(results := diagnosed(model, check="forward", vary=()))
     assert (finding.diagnosis.cause, finding.blame[0].module) == ("library", "1.second_norm")
     assert "1.01 times the truth" in finding.blame[0].note
+    assert bug_title(results[0], finding, "").startswith("torch: softplus is off")
     assert "Block" not in finding.reproducer
     with pytest.raises(AssertionError, match=r"1\.01 times the truth"):
         exec(finding.reproducer, {})

@@ -28,6 +28,7 @@ def test_a_failure_its_replay_and_its_baseline(tmp_path):
     assert "numpy.log1p(x) for log(1 + x) on line 5" in printed
     (finding,) = saved(tmp_path, "bad")["results"][0]["findings"]
     assert finding["blame"][0].items() >= {"line": 4, "op": "add", "share": 1}.items()
+    assert saved(tmp_path, "bad")["command"] == "conformance diagnose loss.py:naive --dtype float32 --out bad"
     assert "<b>" not in (tmp_path / "bad" / "index.html").read_text()
     conformance(tmp_path, finding["rerun"].removeprefix("conformance "), 1)
     conformance(tmp_path, "baseline bad/results.json --out known.toml")
