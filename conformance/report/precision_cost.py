@@ -84,9 +84,13 @@ def cells(layer: LayerCost) -> list[str]:
     return [f"{layer.name}  {shorten(layer.code, 60)}".strip(), f"{layer.share:.1%}", amount(layer.largest), of_range]
 
 
+def _in_reading_order(cost: PrecisionCost) -> list[LayerCost]:
+    """The one that overflows, and then those that lose most."""
+    return sorted(cost.layers, key=lambda layer: layer.name != cost.overflow)
+
+
 def table(cost: PrecisionCost) -> list[str]:
-    """The layers that lose most, and the one that overflows."""
-    shown = [each for at, each in enumerate(cost.layers) if at < LAYERS_SHOWN or each.name == cost.overflow]
+    shown = _in_reading_order(cost)[:LAYERS_SHOWN]
     lines = columns([HEADINGS, *map(cells, shown)], left=1) if shown else []
     if rest := len(cost.layers) - len(shown):
         lines.append(f"and {counted(rest, 'more layer')}, with {max(1 - sum(x.share for x in shown), 0):.0%}")
@@ -100,7 +104,7 @@ def sections(run: Run) -> list[dict[str, object]]:
             "title": title(cost),
             "rows": rows(result, cost),
             "headings": HEADINGS,
-            "layers": [(cells(layer), layer.share, layer.name == cost.overflow) for layer in cost.layers],
+            "layers": [(cells(x), x.share, x.name == cost.overflow) for x in _in_reading_order(cost)],
         }
         for result, cost in costs(run)
     ]
