@@ -246,6 +246,7 @@ class Compared(Record, kw_only=True, omit_defaults=True):
     repeatable_error: float | None = None  # the part that is the same on nearby inputs, if the kernel was tried there
     random_error: float | None = None  # the rest
     random_resolution: float | None = None  # a random error that would fail
+    element_resolution: float | None = None  # a relative error that would fail in one typical element alone
     precision: str = ""  # that it was judged by, if not the reference's dtypes alone
     tried: list[str] = []  # other sizes and options that passed. The first result has them, for all
     refused: list[str] = []  # the calls on which the kernel raised, beside whole layouts
@@ -315,6 +316,7 @@ class Result(Record, kw_only=True):
     points: int = 0
     not_judged: int = 0
     not_judged_why: dict[str, int] = {}  # reason -> points
+    inputs: list[str] = []  # the kinds that were judged; a comparison has its own in `compared`
     refused: list[str] = []  # the regions and derivatives for which the backend said that it has no support
     max_ulp: float | None = None
     resolution: float | None = None  # the least uniform relative error that would have been caught

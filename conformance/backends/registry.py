@@ -65,11 +65,9 @@ BUILTIN = tuple(_BUILTIN)
 _LATE_IMPORTS = {"torch": ("torch.fx.experimental.symbolic_shapes",)}
 
 # The order of a parallel sum depends on the number of threads. BLAS reads these when NumPy is imported.
-_THREAD_COUNTS = (
-    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
-    *("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "PJRT_NPROC"),
-)
-ONE_THREAD = dict.fromkeys(_THREAD_COUNTS, "1")
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_XLA_THREAD_COUNTS = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "PJRT_NPROC")
+ONE_THREAD = dict.fromkeys((*_THREAD_COUNTS, *_XLA_THREAD_COUNTS), "1")
 
 
 def targets(
@@ -117,6 +115,12 @@ def variables(target: Target) -> dict[str, str]:
     """The environment variables of this process that change the library's results."""
     adapter = _adapter(target.backend)
     return {name: os.environ[name] for name in (*adapter.pins, *adapter.records) if name in os.environ}
+
+
+def thread_counts(target: Target) -> dict[str, str]:
+    """The part of `ONE_THREAD` that can matter to this library, or to the user's code beside it."""
+    may_use_xla = target.impl or target.backend in ("jax", "tensorflow") or target.backend not in BUILTIN
+    return ONE_THREAD if may_use_xla else dict.fromkeys(_THREAD_COUNTS, "1")
 
 
 def preload(target: Target) -> None:

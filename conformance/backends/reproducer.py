@@ -127,7 +127,7 @@ def _with_set_up(lines: list[str], script: Script, builder: CallBuilder, target:
     if target.device == "cpu" and not target.tf32:
         variables = {name: value for name, value in variables.items() if not _GPU_ONLY.search(name)}
     # Before the imports, which is when libraries read them.
-    environment = f"import os\nos.environ.update({variables!r})" if variables else ""
+    environment = f"import os\nos.environ.update({registry.thread_counts(target) | variables!r})"
     body = "\n".join(filter(None, [script.setup, builder.impl.loader if builder.impl else "", *lines]))
     imports = ["import ml_dtypes" if "ml_dtypes" in body else "", "import numpy as np", builder.vocabulary.imports]
     return "\n".join(filter(None, [environment, *imports, body])) + "\n"

@@ -1,5 +1,6 @@
 """`conformance baseline`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -20,6 +21,7 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
     from conformance.judge.baselines.baseline import Baseline, record
     from conformance.judge.baselines.file import load_baseline, load_to_rewrite, write_baseline
     from conformance.judge.baselines.scopes import in_words
+    from conformance.report import accepted
     from conformance.results import read_run
 
     if (out is None) == (prune is None) or (over and prune):
@@ -38,11 +40,13 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
         with taking_turns(out.parent):
             earlier = load_to_rewrite(out) if out.is_file() else Baseline()
             recorded = record(runs, (over, load_baseline(over)) if over else earlier.base)
+            news = accepted.newly_accepted(runs, replace(earlier, base=recorded.base))
             with naming(out):
                 kept = recorded.keep_the_rest_of(earlier, runs)
             write_baseline(recorded, out)
         rest = f"; {kept} are of cases that these results lack or tried in part, and were kept" if kept else ""
         click.echo(f"{sum(map(len, recorded.entries.values()))} known finding(s) written to {out}{rest}")
+        click.echo("\n".join(news))
         if empty := [r.id for run in runs for r in run.results if r.was_judged and not r.points]:
             click.echo(f"{len(empty)} case(s) gave no value to compare, and may fail all the same, such as {empty[0]}")
     elif prune is not None:
@@ -65,3 +69,5 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
         if stale:
             write_baseline(known, prune)
         click.echo(f"{len(stale)} stale finding(s) dropped from {prune}")
+        for line in accepted.listing(sorted(f"{' '.join(key)}: {entry}" for key, entry in stale), len(stale)):
+            click.echo(line)

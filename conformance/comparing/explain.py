@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from conformance.comparing import patterns
-from conformance.comparing.places import places
+from conformance.comparing.places import places, whole_extent
 from conformance.engine.allowance import Allowance
 from conformance.engine.probes import OperandsAlone, SumsAlone
 from conformance.engine.sampler import Sampler
@@ -63,7 +63,7 @@ class Explainer:
         if found.failing and not is_local:
             first = f"the errors are too large in most elements, and over the limit in {found.failing:,} of them"
         elif found.failing:
-            first = f"the errors are {places(failing.reshape(truth.shape))}" if truth.shape else ""
+            first = self._where(answer, failing) if truth.shape else ""
         elif found.repeatable:
             first = ""
         elif found.truncates:
@@ -84,6 +84,16 @@ class Explainer:
                 "the reference as written fails here too, so the fault may be in the library that both use"
             )
         return sentences, bool(looks)
+
+    def _where(self, answer: Answer, failing: Array) -> str:
+        truth = self._sampler.truths[answer.quantity]
+        extent = failing.reshape(truth.shape)
+        if isinstance(truth, Allowance) and not answer.score.nonfinite:
+            with np.errstate(all="ignore"):
+                distance = np.abs(answer.got.astype(truth.value.dtype) - truth.value)
+                measures = (distance, distance / np.abs(truth.value))
+                extent = whole_extent(extent, (sizes.reshape(truth.shape) for sizes in measures))
+        return f"the errors are {places(extent)}"
 
     def _is_general(self, answer: Answer, failing: Array) -> bool:
         """Whether the failing elements are only the tail of errors that are too large everywhere."""

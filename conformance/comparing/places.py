@@ -1,6 +1,7 @@
 """Says in words, and as a map, where in an array the errors are."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,6 +10,23 @@ from conformance.results import RATIO_EDGES, ErrorMap
 
 MAP_ROWS, MAP_COLUMNS = 48, 96
 _LISTED = 4
+# An error is like the failing ones if it has this share of their median size, and this many times the others'.
+_NEARLY, _STANDS_OUT = 0.5, 8
+
+
+def whole_extent(failing: Array, measures: Iterable[Array]) -> Array:
+    """With the neighbours that are off as the failing elements are, in any of the measures, but within their limits.
+
+    A factor shows least where the truth is small, and an offset where it is large.
+    """
+    from scipy.ndimage import binary_propagation
+
+    alike = failing.copy()
+    for sizes in measures:
+        inside, outside = (sizes[part & np.isfinite(sizes)] for part in (failing, ~failing))
+        if inside.size and outside.size:
+            alike |= np.isfinite(sizes) & (sizes > max(_NEARLY * np.median(inside), _STANDS_OUT * np.median(outside)))
+    return np.asarray(binary_propagation(failing, mask=alike))
 
 
 def places(failing: Array) -> str:

@@ -114,6 +114,7 @@ class ResultDraft:
         result.findings, result.compared = sorted(self.findings.values(), key=lambda f: f.tolerated), self.compared
         if self.fails:
             result.status, result.resolution, self.compared.random_resolution = "fail", None, None
+            self.compared.element_resolution = None
         elif self.cannot_tell:
             result.status, result.reason, result.points, result.findings = "error", self.cannot_tell, 0, []
         elif not result.points:

@@ -4,6 +4,7 @@ from functools import cached_property
 
 from conformance.comparing.calls import Setting
 from conformance.comparing.causes import cause_in_words, cause_of
+from conformance.comparing.element_resolution import element_resolution
 from conformance.comparing.explain import Explainer
 from conformance.comparing.judging import AnswerVerdict
 from conformance.comparing.places import error_map
@@ -135,3 +136,4 @@ class Recorder:
                 compared.warnings.append(_TOO_WIDE)
             allowed = max(NOISE_GROWTH * found.in_norm(found.variances), tolerated_rounding(truth))
             compared.random_resolution = round_up(allowed) if allowed < 1 else None
+            compared.element_resolution = element_resolution(truth)

@@ -16,20 +16,30 @@ CASES_LISTED = 6
 
 
 def by_cause(pairs: Sequence[Pair]) -> list[Cause]:
-    """In the order of their first findings. Those of two checks are one cause only if they share a cell."""
-    by_check: dict[tuple[object, str], list[int]] = {}
+    """In the order of their first findings. Two that are alike are one cause if they share a place."""
+    leaders = list(range(len(pairs)))
+
+    def leader(at: int) -> int:
+        while leaders[at] != at:
+            at = leaders[at]
+        return at
+
+    first_at: dict[object, int] = {}
     for at, (result, finding) in enumerate(pairs):
-        by_check.setdefault((_likeness(result, finding), result.check), []).append(at)
-    causes: list[list[int]] = []
-    cause_at: dict[tuple[object, str], list[int]] = {}
-    for (likeness, _), members in by_check.items():
-        places = [(likeness, cell) for at in members for cell in pairs[at][1].cells or [pairs[at][1].region]]
-        cause = next((cause_at[place] for place in places if place in cause_at), [])
-        if not cause:
-            causes.append(cause)
-        cause += members
-        cause_at |= {place: cause for place in places if place not in cause_at}
-    return [[pairs[at] for at in sorted(cause)] for cause in causes]
+        likeness = _likeness(result, finding)
+        for place in _places(result, finding):
+            earlier, later = sorted((leader(first_at.setdefault((likeness, place), at)), leader(at)))
+            leaders[later] = earlier
+    causes: dict[int, Cause] = {}
+    for at, pair in enumerate(pairs):
+        causes.setdefault(leader(at), []).append(pair)
+    return list(causes.values())
+
+
+def _places(result: Result, finding: Finding) -> list[object]:
+    """Its cells, and the kind of input that it needs: a fault at ordinary inputs is seldom an overflow's."""
+    needed = result.check, finding.derivative, frozenset(ordinary.needs(result, finding))
+    return [*(finding.cells or [finding.region]), needed]
 
 
 def _likeness(result: Result, finding: Finding) -> object:

@@ -11,11 +11,12 @@ from conformance.results import ERROR_CAP, RATIO_EDGES, TOGETHER, Check, Compare
 Row = tuple[str, str]
 
 KINDS_LISTED, _CALLS_LISTED = 3, 12
-FIGURES = ("kernel", "reference", "rounding", "resolution", "if random")
+FIGURES = ("kernel", "reference", "rounding", "resolution", "if random", "if one")
 FIGURES_LEGEND = (
     "kernel, reference (as written) and rounding (the best possible): the relative error on the example, in norm.",
     "resolution: the kernel would have failed, had all its values been off by this relative error.",
     "if random: the same for errors that change when the inputs move a little, as those of rounding do.",
+    "if one: the same for one typical value alone.",
 )
 # One call that ends so gives each of its outputs and gradients the same finding.
 OF_THE_CALL = ("exception", "crash", "hang", "mutation", "memory")
@@ -130,7 +131,7 @@ def figures(result: Result) -> dict[str, str]:
     """By their names, without those that were not measured."""
     found = result.compared or Compared()
     values: tuple[float | None, ...] = (found.error, found.reference_error, found.rounding_error)
-    values += (result.resolution, found.random_resolution)
+    values += (result.resolution, found.random_resolution, found.element_resolution)
     values = (found.error, result.diagnosed.conditioning) if result.diagnosed else values
     pairs = zip(figure_names([result]), values, strict=True)
     return {name: _relative(value) for name, value in pairs if value is not None}
@@ -220,6 +221,8 @@ def result_rows(result: Result) -> list[Row]:
     resolution = f"a uniform relative error of {found['resolution']} would fail" if "resolution" in found else ""
     if resolution and "if random" in found:
         resolution += f", and so would a random one of {found['if random']}"
+    if resolution and "if one" in found:
+        resolution += f", or one of {found['if one']} in one typical value alone"
     parts = result.compared or Compared()
     if parts.repeatable_error is not None and parts.random_error is not None:
         errors += f"; {_relative(parts.repeatable_error)} repeats nearby, and {_relative(parts.random_error)} is random"

@@ -126,13 +126,13 @@ def compare_results(
     if new.compared:  # A fault is not gone just because its inputs were not made.
         tried = tuple(new.compared.inputs)
         better = [each for each in better if all(kind.startswith(tried) for kind in each[0].cells)]
-    gains = [f"{_GAINS[how]}; was {gist(old, finding)}" for finding, how, _ in better]
+    gains = [f"{_GAINS[how]}; was {_in_full(old, finding)}" for finding, how, _ in better]
     gating = [(finding, f"{what}: {_in_full(new, finding)}") for finding, _, what in worse if not finding.tolerated]
     gating.sort(key=lambda pair: gravity(new, pair[0])[1:], reverse=True)
     losses = [text for _, text in gating] or _unexplained_loss(old, new, loose)
     if losses:
         return Change("worse", new, (*losses, *gains), gating[0][0] if gating else None)
-    drift = [f"{what}, tolerated: {gist(new, finding)}" for finding, _, what in worse]
+    drift = [f"{what}, tolerated: {_in_full(new, finding)}" for finding, _, what in worse]
     factor = LOOSE_CAP if loose else DRIFT
     if _error_grew(old, new, factor):
         drift.append(_worst_error(old, new) + ("" if _faults(new) else ", within budget"))
@@ -178,7 +178,7 @@ def _state(result: Result) -> str:
             f" ({shorten(result.reason, 160)})" if result.reason else ""
         )
     faults = _faults(result)
-    return gist(result, faults[0]) if faults else result.status.replace("pass", "conforming")
+    return _in_full(result, faults[0]) if faults else result.status.replace("pass", "conforming")
 
 
 def _support_change(old: Result, new: Result) -> Change | None:

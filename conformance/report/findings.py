@@ -114,7 +114,7 @@ def case_name(result: Result) -> str:
     return f"{result.op} {variant_name(result)}"
 
 
-def _comparison_name(result: Result, environment: Environment | None) -> str:
+def comparison_name(result: Result, environment: Environment | None) -> str:
     """Empty for anything but a result of `compare`."""
     if not result.compared or result.diagnosed:
         return ""
@@ -123,7 +123,7 @@ def _comparison_name(result: Result, environment: Environment | None) -> str:
 
 
 def case_on_target(result: Result, environment: Environment | None) -> str:
-    if name := _comparison_name(result, environment):
+    if name := comparison_name(result, environment):
         return f"{name}, {compared.label(result, [])}"
     return f"{case_name(result)} on {target_name(result, environment)}"
 
@@ -142,7 +142,7 @@ def fault_name(finding: Finding) -> str:
 
 def heading(result: Result, finding: Finding, environment: Environment) -> str:
     """The first line of a failure message, less its first word."""
-    if name := _comparison_name(result, environment):
+    if name := comparison_name(result, environment):
         return f"{name}: {fault_name(finding)}"
     library, where = result.backend, result.mode
     if info := environment.backends.get(result.backend):
@@ -343,6 +343,14 @@ def beyond_measure(result: Result) -> str:
     return "NaN/inf" if unbounded else ""
 
 
+def is_worst_tolerated(result: Result) -> bool:
+    """Whether the worst error in ULP is over its budget, and passes only because the profile accepts its kind."""
+    errors = (
+        f.worst_error for f in result.findings if f.tolerated and f.kind != "flush" and not sizes.is_not_finite(f)
+    )
+    return bool(result.max_ulp) and any(math.isclose(error, result.max_ulp or 0.0, rel_tol=0.01) for error in errors)
+
+
 def sweep_rows(result: Result, sweep: Exhaustive) -> list[Row]:
     """A sweep's figures, less its histogram."""
     ends = [decimal(end, result.dtype) for end in sweep.range or ()]
@@ -350,7 +358,8 @@ def sweep_rows(result: Result, sweep: Exhaustive) -> list[Row]:
     if result.max_ulp is not None:
         where = place(result, sweep.worst_inputs)
         others = f"{fault}; of the other results, " if (fault := beyond_measure(result)) else ""
-        rows.append(("worst", others + worst_error(result) + (f" at {where}" if where else "")))
+        figure = worst_error(result) + (" (tolerated)" if is_worst_tolerated(result) else "")
+        rows.append(("worst", others + figure + (f" at {where}" if where else "")))
     share = percent(sweep.correctly_rounded, result.points)
     return [*rows, ("rounded", f"{share} correctly ({sweep.correctly_rounded:,} of {result.points:,} judged)")]
 

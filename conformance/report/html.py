@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from conformance.report import causes, compared, compared_causes, figure_table, overview, precision_cost, words
-from conformance.report.findings import case_on_target, code_name, gist, sweep_rows
+from conformance.report import causes, compared, compared_causes, figure_table, overview, precision_cost, tried, words
+from conformance.report.findings import case_on_target, code_name, comparison_name, gist, sweep_rows
 from conformance.report.payload import card, payload
 from conformance.report.text import counted, printable
 from conformance.results import Result, Run, params_text
@@ -70,6 +70,7 @@ def report_html(run: Run) -> str:
         statuses=statuses,
         # Every other part of a sentence is code.
         remarks=[sentence.split("`") for sentence in overview.outside_ordinary_use(run)],
+        tried=tried.sentences(run),
         limits=overview.limits(run),
         meanings=words.MEANINGS,
         terms=dict.fromkeys(terms),
@@ -81,7 +82,7 @@ def report_html(run: Run) -> str:
         worst=worst,
         errors=[(_link(result), result) for result in errors[:LISTED_ERRORS]],
         error_count=len(errors),
-        comparison=_comparison(compared.results_of(run)),
+        comparison=_comparison(run),
         costs=precision_cost.sections(run),
         # Base64 has nothing to escape.
         index=Markup(index),
@@ -96,12 +97,14 @@ def _sweeps(run: Run) -> list[tuple[str, str, list[tuple[str, str]]]]:
     return [(_link(r), case_on_target(r, run.environment), sweep_rows(r, sweep)) for r, sweep in shown]
 
 
-def _comparison(results: list[Result]) -> dict[str, object] | None:
-    if not results:
+def _comparison(run: Run) -> dict[str, object] | None:
+    if not (results := compared.results_of(run)):
         return None
+    names = list({comparison_name(result, run.environment) for result in results})
     left_out = overview.not_judged_reasons(results).most_common(LISTED_ERRORS)
     tolerated = compared_causes.causes_of(results)["tolerated"][:LISTED_ERRORS]
     return {
+        "name": names[0] if len(names) == 1 else "",
         "columns": compared.figure_names(results),
         "rows": [(_link(row.result), row.name, row.status, row.cells) for row in figure_table.rows_of(results)],
         "legend": compared.figures_legend(results),

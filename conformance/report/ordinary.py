@@ -54,7 +54,7 @@ def needs(result: Result, finding: Finding) -> tuple[Need, ...]:
         return ()
     if finding.remoteness is None and not any(map(is_of_the_grid, finding.cells)) and not finding.span:
         return _each(map(_of_label, finding.region.split(" or ")))
-    layouts = (_of_layout(each.layout or "") for each in (finding, finding.mildest or finding))
+    layouts = (of_layout(each.layout or "") for each in (finding, finding.mildest or finding))
     return _each(layouts) or _each([_of_values(result, finding)])
 
 
@@ -70,7 +70,7 @@ def _each(found: Iterable[Need | None]) -> tuple[Need, ...]:
     return () if None in distinct else tuple(filter(None, distinct))
 
 
-def _of_layout(layout: str) -> Need | None:
+def of_layout(layout: str) -> Need | None:
     if layout.startswith("broadcast") or layout == "scalar-operand":
         return BROADCASTING
     return NOT_CONTIGUOUS if layout.startswith(("strided", "transposed")) else None
@@ -78,7 +78,7 @@ def _of_layout(layout: str) -> Need | None:
 
 def _of_label(label: str) -> Need | None:
     if label.endswith(" layout"):
-        return _of_layout(label.removesuffix(" layout"))
+        return of_layout(label.removesuffix(" layout"))
     values, _, shape = label.partition(", ")
     if values in _BY_LABEL:
         return _BY_LABEL[values]

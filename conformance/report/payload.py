@@ -26,12 +26,13 @@ from conformance.report.findings import (
     gravity,
     heading,
     histogram,
+    is_worst_tolerated,
     region_text,
     standing,
     sweep_rows,
     target_name,
 )
-from conformance.report.text import amount, printable, printable_lines, shorten
+from conformance.report.text import amount, number, printable, printable_lines, shorten
 from conformance.results import CHECKS, Compared, Curve, Environment, Finding, Layer, Result, Run, case_id, params_text
 
 # Curves travel as rounded logarithms, which compress well. plots.js reverses this.
@@ -149,6 +150,10 @@ def _entry(
         result.resolution is not None and amount(result.resolution),
         _left_out(result),
         bool(result.compared and result.compared.layers),
+        is_worst_tolerated(result),
+        result.compared
+        and not result.diagnosed
+        and printable(f"{compared.label(result, [])}, {compared.float_dtype(result)}"),
     ]
 
 
@@ -161,7 +166,10 @@ def _finding_entry(result: Result, finding: Finding) -> list[object]:
     is_located = finding.least_magnitude is not None or bool(spans)
     texts = _texts([standing(result, finding), finding.severity, finding.kind, gist(result, finding)])
     least = ordinary.least_magnitude(finding)
-    return [*texts, least if least < math.inf else None, spans, is_located]
+    # The severity is that of the worst input. Away from it, only that of the mildest is sure.
+    worst = [finite(x) for x in map(number, finding.inputs) if isinstance(x, float) and not math.isnan(x)]
+    milder = finding.mildest and finding.mildest.severity != finding.severity and [finding.mildest.severity, worst]
+    return [*texts, least if least < math.inf else None, spans, is_located, milder]
 
 
 def _left_out(result: Result) -> list[tuple[str, int]]:

@@ -4,7 +4,16 @@ from collections.abc import Iterable
 
 from conformance.formats import FORMATS
 from conformance.report import compared, overview, words
-from conformance.report.findings import beyond_measure, case_on_target, gist, op_name, standing, sweep_rows, target_name
+from conformance.report.findings import (
+    beyond_measure,
+    case_on_target,
+    gist,
+    is_worst_tolerated,
+    op_name,
+    standing,
+    sweep_rows,
+    target_name,
+)
 from conformance.report.text import amount, counted, markdown, markdown_code, markdown_table
 from conformance.results import CHECKS, SEVERITIES, Result, Run
 
@@ -137,8 +146,10 @@ def _cell(results: list[Result]) -> str:
         return "-"
     if any(result.status == "error" for result in results):
         return "error"
-    errors = [result.max_ulp for result in results if result.max_ulp is not None]
-    figures = [next(filter(None, map(beyond_measure, results)), ""), amount(max(errors)) if errors else ""]
+    measured = [result for result in results if result.max_ulp is not None]
+    figures = [next(filter(None, map(beyond_measure, results)), "")]
+    if worst := max(measured, key=lambda result: result.max_ulp or 0.0, default=None):
+        figures.append(amount(worst.max_ulp or 0.0) + (" (tolerated)" if is_worst_tolerated(worst) else ""))
     return " ".join(filter(None, [", else ".join(filter(None, figures)), _mark(results)])) or "ok"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from conformance.judge.baselines.gate import NEWER, WITHIN_SLACK
-from conformance.report import compared, compared_causes, figure_table, overview, precision_cost, words
+from conformance.report import compared, compared_causes, figure_table, overview, precision_cost, tried, words
 from conformance.report.causes import Cause, also
 from conformance.report.findings import (
     WORDS,
@@ -139,7 +139,11 @@ def _what_ran(run: Run) -> list[str]:
     dtypes = counted(len({result.dtype for result in run.results}), "dtype")
     checks = ", ".join(dict.fromkeys(result.check for result in run.results))
     points = counted(sum(result.points for result in run.results), "point")
-    return [_ran_on(run), f"{ops}, {dtypes}, {checks}; {points} judged; {overview.settings(run)}"]
+    return [
+        _ran_on(run),
+        f"{ops}, {dtypes}, {checks}; {points} judged; {overview.settings(run)}",
+        *tried.sentences(run),
+    ]
 
 
 def _ran_on(run: Run) -> str:
@@ -246,7 +250,7 @@ def _what_was_compared(run: Run) -> list[str]:
     kinds = counted(len(compared.kinds_judged(run.results)), "kind")
     judged = f"{values} judged, on {kinds} of input" if any(r.points for r in run.results) else "no value judged"
     verb = "diagnosed" if run.results[0].diagnosed else "against"
-    return [_ran_on(run), f"{verb} {references}; {judged}; {overview.settings(run)}"]
+    return [_ran_on(run), f"{verb} {references}; {judged}; {overview.settings(run)}", *tried.sentences(run)]
 
 
 def _figures(run: Run) -> list[str]:

@@ -14,6 +14,7 @@ from conformance.judge.scored import Point, Scored
 from conformance.judge.tally import Tally
 from conformance.results import Check
 from conformance.runner.outcome import as_expected, cause_of, faults_of
+from conformance.runner.tried import kinds_of_input
 
 # How many calls may go into telling the inputs on which a kernel raises from the rest.
 MAX_PARTS = 128
@@ -27,6 +28,7 @@ class CaseAttempt:
         self.tally = Tally()
         self.digest = hashlib.blake2b(digest_size=8)
         self.result_dtype = ""
+        self.inputs: dict[str, None] = {}  # the kinds that were judged
         self.explainers: dict[int, Explainer] = {}  # of the trials that the tally's witnesses come from
         self._failed_parts: list[Trial] = []
 
@@ -131,6 +133,7 @@ class CaseAttempt:
             if scored.scores.failing.any():
                 scored.has_ordinary_inputs = is_milder_than_its_label(scored.where, trial.call.args)
             self.tally.add(scored)
+            self.inputs |= dict.fromkeys(kinds_of_input(scored, trial.label))
             self.on_scored(scored)
         self.result_dtype = self.result_dtype or outcome.declared_dtype or trial.expect[0][0].name
         for array in outcome.arrays:

@@ -94,6 +94,7 @@ class Executor(AbstractContextManager["Executor"]):
         return structs.replace(
             result,
             not_judged=tally.not_judged,
+            inputs=list(attempt.inputs),
             refused=sorted(tally.refused),
             allclose=tally.allclose,
             allclose_ordinary=tally.allclose_ordinary,

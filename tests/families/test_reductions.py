@@ -11,7 +11,7 @@ from conformance.families.extremes import nearest_shares
 from conformance.formats import FORMATS
 from conformance.inputs.elementwise import QUICK_SHARE
 from conformance.judge.baselines.baseline import record
-from conformance.judge.baselines.regression import Leniency, regression
+from conformance.judge.baselines.regression import Slack, regression
 from conformance.results import REVISION, Run
 from conformance.runner.plan import plan
 from conformance.runner.request import Options, resolve
@@ -174,8 +174,8 @@ def test_a_baseline_holds_under_other_seeds_and_in_a_quick_run():
     for seed in (1, 2):
         moved = run(*selection, seed=seed)
         assert moved[0].digest != results[0].digest
-        assert objections(moved, baseline, Leniency(moved=True)) == []
-    assert objections(run(*selection, quick=True), baseline, Leniency(thinning=QUICK_SHARE)) == []
+        assert objections(moved, baseline, Slack(moved=True)) == []
+    assert objections(run(*selection, quick=True), baseline, Slack(thinning=QUICK_SHARE)) == []
 
 
 def test_a_quick_run_has_every_op_but_few_of_the_cases():

@@ -38,9 +38,9 @@ def visit(browser, tmp_path):
     page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
     page.on("request", lambda r: r.url.startswith((path.as_uri(), "blob:", "data:,")) or trouble.append(r.url))
 
-    def visit(sample, address="", *, width=1280):
+    def visit(sample, address="", *, width=1280, height=720):
         path.write_text(sample if isinstance(sample, str) else html.report_html(sample), encoding="utf-8")
-        page.set_viewport_size({"width": width, "height": 720})
+        page.set_viewport_size({"width": width, "height": height})
         page.goto(path.as_uri() + address)
         if not isinstance(sample, str):
             page.wait_for_selector("body[aria-busy=false]")

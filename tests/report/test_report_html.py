@@ -212,7 +212,7 @@ def test_a_comparison_leads_from_its_figures_to_a_map_and_a_histogram(visit):
         re.compile(r"pass\s*2.1e-3\s*3.4e-3\s*1.7e-3\s*1.4e-2")
     )
     expect(page.locator(".notes")).to_contain_text("Fallback (output): for aten.lgamma")
-    page.get_by_role("link", name="gradient of x").click()
+    page.get_by_role("link", name="gradient of x", exact=True).click()
     expect(page.get_by_role("img")).to_have_accessible_name(re.compile("lie within row 2 to 3, column 300 to 399$"))
     expect(page.locator(".error-map title").last).to_have_text("row 3, column 300 to 399: over 10,000 times the limit")
     expect(page.locator(".levels .limit + tr")).to_have_text(re.compile("1 to 3150"))

@@ -5,10 +5,11 @@ import re
 import numpy as np
 import pytest
 from playwright.sync_api import expect
-from report_samples import SWEEP, compared_finding, compared_result, far_out, finding, flush, result, run
+from report_samples import SWEEP, compared_finding, compared_result, far_out, finding, flush, result, run, unjudged
 
 from conformance.report import html
-from conformance.results import ArrayWitness, Curve, Plane, Scope
+from conformance.report.tables import accuracy_markdown
+from conformance.results import ArrayWitness, Curve, Diagnosed, Line, Losses, Mildest, Plane, Scope
 
 CURVE = Curve("x", [-10.0, 0.5, 10.0, 1e30], [0.4, 3.0, 50.0, 0.0], [4.0] * 4)
 PLANE = Plane(("x.abs", "y.abs"), [-1.0, 0.0, 1.0], ["....", "....", "..09", "..90"])
@@ -209,3 +210,59 @@ def test_all_text_has_enough_contrast(visit, scheme):
     page = visit(run(result(), *faults, notes=["A note."]))
     page.emulate_media(color_scheme=scheme)
     assert page.evaluate(LEAST_CONTRAST) >= 4.5
+
+
+def test_a_range_leaves_a_cell_only_the_findings_in_it(visit):
+    tail = finding(severity="wrong", inputs=["0x1.4p+5"], mildest=Mildest(severity="minor", inputs=["0x1.8p+1"]))
+    page = visit(run(result(finding(), far_out()), result(tail, op="gelu")), "#low=-10&high=10")
+    expect(page.locator("#view a.cell")).to_have_text([re.compile("minor or worse"), re.compile("inaccurate")])
+    page.fill("[name=high]", "100")
+    expect(page.locator("#view a.cell")).to_have_text([re.compile("wrong")] * 2)
+
+
+@pytest.mark.parametrize("other", ["dtype=float64", "severity=wrong", "text=nonfinite"])
+def test_the_range_filter_owns_up_to_what_another_filter_hides(visit, other):
+    page = visit(run(result(finding(), far_out()), result(dtype="float64")), f"#low=-10&high=10&{other}")
+    expect(page.locator("#answer")).to_have_text(re.compile("^No finding that the other.*in that range: 1.$"))
+
+
+def test_the_focus_follows_a_backends_link(visit):
+    page = visit(run(result()))
+    page.locator(".counts a").press("Enter")
+    expect(page.get_by_role("link", name="Ops by dtype")).to_be_focused()
+
+
+def test_a_large_error_that_passes_says_why(visit):
+    slight = finding(kind="small_part", tolerated=True, cells={"ordinary, rows": (1.5e7, 3.0)})
+    sample = run(result(slight, max_ulp=1.5e7), result(flush(), op="sum", max_ulp=4e4), result(op="exp"))
+    page = visit(sample, "#view=dtypes")
+    expect(page.locator("#view small")).to_have_text(["0.5", "40,000 (within budget)", "1.5e7 (tolerated)"])
+    go(page, "tanh")
+    expect(page.locator(".figures")).to_contain_text("1.5e7 (tolerated)")
+    assert "1.5e7 (tolerated)" in accuracy_markdown(sample)
+
+
+def test_a_small_phone_cuts_nothing_off(visit):
+    def is_whole(selector):
+        return page.locator(selector).evaluate("node => node.scrollWidth <= node.clientWidth")
+
+    peers = [result(finding(), flush(), backend=f"library{at}") for at in range(7)]
+    page = visit(run(*peers, result(op="exp"), unjudged(op="k0")), width=390, height=664)
+    assert is_whole("#view") and is_whole(".scroll:has(.counts)")
+
+    diagnosed = compared_result(op="loss")
+    diagnosed.diagnosed = Diagnosed(losses=Losses("the example", [Line("a.py", 3, "y = " + "x + " * 40, 2.0)], []))
+    page.goto("about:blank")
+    visit(run(diagnosed), "#loss", width=390, height=664)
+    assert is_whole(".scroll:has(.source)")
+
+
+def test_a_small_phone_shows_a_comparisons_figures_and_cases(visit):
+    sample = run(*(compared_result(wrt=name, seen={"element_resolution": 0.08}) for name in ("", "x", "weight")))
+    sample.environment.backends["torch"].impl = "kernels/fused_rms_norm.py:fused_rms_norm_kernel"
+    page = visit(sample, width=390, height=664)
+    for words in ("Tried: the example; all of one sign", "fused_rms_norm_kernel against norm", "1.4e-2", "8.0e-2"):
+        expect(page.get_by_text(words).first).to_be_in_viewport(ratio=1)
+    page.get_by_role("link", name="gradient of x", exact=True).click()
+    expect(page.locator(".cases .cell")).to_have_count(3)
+    assert all(cell.evaluate(IS_UNCOVERED) for cell in page.locator(".cases .cell").all())

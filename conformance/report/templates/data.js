@@ -21,21 +21,29 @@ async function unpack(id) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-function readFinding([standing, severity, kind, gist, leastMagnitude, spans, isLocated, place, cause]) {
-  return { standing, severity, kind, gist, leastMagnitude, spans, isLocated, place, cause };
+function readFinding([standing, severity, kind, gist, leastMagnitude, spans, isLocated, milder, place, cause]) {
+  return { standing, severity, kind, gist, leastMagnitude, spans, isLocated, milder, place, cause };
 }
 
 function readResult(entry, op, chunk, at) {
   const [backend, mode, target, dtype, check, params, status, reason, ...figures] = entry;
-  const [maxUlp, beyondMeasure, listed, change, swept, resolution, leftOut, hasLayers] = figures;
-  const findings = listed.map(readFinding);
-  const level = Math.max(-1, ...findings.filter(isFault).map((finding) => SEVERITIES.indexOf(finding.severity)));
+  const [maxUlp, beyondMeasure, listed, change, swept, resolution, leftOut, hasLayers, isWorstTolerated, name] = figures;
   return {
-    op, backend, mode, target, dtype, check, params, status, reason, chunk, at,
-    maxUlp, beyondMeasure, findings, change, swept, resolution, leftOut, hasLayers,
-    severity: SEVERITIES[level] ?? "",
-    rank: STATUSES.indexOf(status) * (SEVERITIES.length + 1) + level + 1,
+    op, backend, mode, target, dtype, check, params, reason, chunk, at,
+    maxUlp, beyondMeasure, change, swept, resolution, leftOut, hasLayers, isWorstTolerated, name,
+    ...verdictOf(status, listed.map(readFinding)),
   };
+}
+
+function verdictOf(status, findings) {
+  const faults = findings.filter(isFault);
+  const level = Math.max(-1, ...faults.map((finding) => SEVERITIES.indexOf(finding.severity)));
+  const orWorse = faults.some((finding) => SEVERITIES.indexOf(finding.mayBe) > level);
+  return { status, findings, orWorse, severity: SEVERITIES[level] ?? "", rank: STATUSES.indexOf(status) * (SEVERITIES.length + 1) + level + 1 };
+}
+
+function statusOf({ standing }) {
+  return { new: "fail", tolerated: "pass" }[standing] ?? standing;
 }
 
 function isFault(finding) {
@@ -78,11 +86,11 @@ function worstOf(some) {
 }
 
 function caseName(result) {
-  return `${result.check} ${result.dtype}${result.params && ` [${result.params}]`}`;
+  return result.name || `${result.check} ${result.dtype}${result.params && ` [${result.params}]`}`;
 }
 
 function hasSeverity(finding, severity) {
-  return severity === "tolerated" ? !isFault(finding) : isFault(finding) && finding.severity === severity;
+  return severity === "tolerated" ? !isFault(finding) : isFault(finding) && [finding.severity, finding.mayBe].includes(severity);
 }
 
 function searchText(result, findings = result.findings) {
@@ -112,20 +120,45 @@ function isAskedAbout(finding, state) {
   return state.severity ? hasSeverity(finding, state.severity) : !rangeOf(state) || isFault(finding);
 }
 
-function isWanted(finding, state) {
+/** The finding as far as it is known in the range, which may not hold its worst input. */
+function within(finding, [low, high]) {
+  const [severity, worstInputs] = finding.milder || [];
+  if (!severity || worstInputs.every((value) => low <= value && value <= high)) return finding;
+  return { ...finding, severity, mayBe: finding.severity };
+}
+
+/** Those of a result's findings that pass the filters of severity and range. */
+function wantedFindings(result, state) {
   const range = rangeOf(state);
-  return isAskedAbout(finding, state) && (!range || mayFailIn(finding, range));
+  const findings = range ? result.findings.filter((one) => mayFailIn(one, range)).map((one) => within(one, range)) : result.findings;
+  return findings.filter((finding) => isAskedAbout(finding, state));
+}
+
+/** The result with only those findings, and the verdict that they give. Its worst error is of all inputs, so it goes. */
+function narrowed(result, state) {
+  const findings = wantedFindings(result, state);
+  if (!findings.length || !rangeOf(state)) return findings.length ? result : null;
+  const status = STATUSES.findLast((name) => findings.some((finding) => statusOf(finding) === name));
+  return { ...result, ...verdictOf(status, findings), maxUlp: false, beyondMeasure: false, words: undefined };
 }
 
 function matching(state) {
   const exact = EXACT_FILTERS.filter((key) => state[key]);
-  const byFindings = state.severity || rangeOf(state);
-  return results.filter(
+  const some = state.severity || rangeOf(state) ? results.map((result) => narrowed(result, state)).filter(Boolean) : results;
+  return some.filter(
     (result) =>
       exact.every((key) => result[key] === state[key]) &&
-      (!byFindings || result.findings.some((finding) => isWanted(finding, state))) &&
       (!state.text || hasWords((result.words ??= searchText(result)), state.text)),
   );
+}
+
+/** The findings of these results that pass every filter, in the order of reading. */
+function findingsOf(some, state) {
+  return some
+    .flatMap((result) => result.findings.map((finding) => ({ result, finding })))
+    .filter(({ finding }) => isAskedAbout(finding, state))
+    .filter(({ result, finding }) => !state.text || hasWords(searchText(result, [finding]), state.text))
+    .sort((a, b) => a.finding.place - b.finding.place);
 }
 
 function sum(numbers) {

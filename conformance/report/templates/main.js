@@ -63,6 +63,8 @@ async function showOverview(state, turn) {
     scrollTo(0, overview.scroll);
   } else if (state.view && (switched || summary.contains(document.activeElement))) {
     browse.scrollIntoView();
+    // Or the next Tab would go back to the top of the page.
+    if (!browse.contains(document.activeElement)) browse.querySelector("#tabs [aria-current]").focus({ preventScroll: true });
   }
   Object.assign(overview, { address: here, drawn: here, view: name });
 }

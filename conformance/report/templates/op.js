@@ -25,7 +25,8 @@ function casesGrid(ofOp, chosen) {
     });
     return row([name, ...cells], { class: cases.includes(chosen) && "chosen" });
   });
-  const head = ["case", ...columns.map((target) => el("span", {}, target))];
+  // The name of the only backend is beside the table, and would stand taller than a phone's list of cases.
+  const head = ["case", ...(columns.length > 1 ? columns.map((target) => el("span", {}, target)) : ["status"])];
   return el("nav", { class: "cases", "aria-label": "Cases of this op" }, grid(head, rows, ""), note(GRID_KEYS));
 }
 
@@ -39,8 +40,9 @@ function remarks({ result, details }) {
   ];
 }
 
-function worstError({ maxUlp, beyondMeasure }) {
-  return beyondMeasure ? [el("b", {}, beyondMeasure), maxUlp && `, else ${maxUlp}`] : maxUlp;
+function worstError(result) {
+  const figure = ulpText(result);
+  return result.beyondMeasure ? [el("b", {}, result.beyondMeasure), figure && `, else ${figure}`] : figure;
 }
 
 function figuresTable(entries) {

@@ -7,7 +7,7 @@ function opRows(some, state, key, columns, cellOf) {
   return [...groupBy(some, (result) => result.op)].map(([op, ofOp]) => {
     const cells = groupBy(ofOp, (result) => result[key]);
     const link = el("a", { href: address({ op, dtype, check, backend, mode }) }, op);
-    return row([link, ...columns.map((name) => cells.has(name) && cellOf(cells.get(name)))]);
+    return row([link, ...columns.map((name) => cells.has(name) && cellOf(cells.get(name)))], {}, ["op", ...columns]);
   });
 }
 
@@ -23,7 +23,7 @@ function matrixView(some, state) {
     const judged = cases.filter((result) => result.status !== "unsupported");
     const alike = cases.filter((result) => result.rank === worst.rank);
     const share = worst.status === "pass" ? judged.length : `${alike.length}/${judged.length}`;
-    const word = worst.status === "unsupported" ? "" : worst.severity || worst.status;
+    const word = worst.status === "unsupported" ? "" : severityText(worst) || worst.status;
     return statusCell(worst, [`${GLYPHS[worst.status]} ${word}`, judged.length > 0 && el("small", {}, share)]);
   }
   return [
@@ -38,9 +38,9 @@ function ulpValue(text) {
 
 function dtypeCell(cases) {
   const worst = worstOf(cases);
-  const errors = cases.map((result) => result.maxUlp).filter(Boolean);
-  const largest = cases.map((result) => result.beyondMeasure).find(Boolean) ?? errors.sort((a, b) => ulpValue(b) - ulpValue(a))[0];
-  return statusCell(worst, [`${GLYPHS[worst.status]} ${worst.severity.slice(0, 1)}`, largest && el("small", {}, largest)]);
+  const [measured] = cases.filter((result) => result.maxUlp).sort((a, b) => ulpValue(b.maxUlp) - ulpValue(a.maxUlp));
+  const largest = cases.map((result) => result.beyondMeasure).find(Boolean) ?? (measured && ulpText(measured));
+  return statusCell(worst, [`${GLYPHS[worst.status]} ${worst.severity.slice(0, 1)}${worst.orWorse ? "+" : ""}`, largest && el("small", {}, largest)]);
 }
 
 /** Only the first table is built at once: a full run has dozens. */
@@ -63,7 +63,7 @@ function dtypesView(some, state) {
     build();
     return section;
   });
-  return [statusLegend(some, `A figure is the worst error in ULP: ${index.meanings.ULP}. A word stands for a fault that has no such size. The letters w, i and m are the severities.`), parts];
+  return [statusLegend(some, `A figure is the worst error in ULP: ${index.meanings.ULP}. A word stands for a fault that has no such size. The letters w, i and m are the severities. A large error can be within budget where terms cancel, or where the op is ill-conditioned.`), parts];
 }
 
 function findingLine({ result, finding }) {
@@ -71,14 +71,9 @@ function findingLine({ result, finding }) {
 }
 
 function findingsView(some, state) {
-  const found = some
-    .flatMap((result) => result.findings.map((finding) => ({ result, finding })))
-    .filter(({ finding }) => isWanted(finding, state))
-    .filter(({ result, finding }) => !state.text || hasWords(searchText(result, [finding]), state.text))
-    .sort((a, b) => a.finding.place - b.finding.place);
+  const found = findingsOf(some, state);
   if (!found.length) return note("These results have no findings.");
   const causes = [...groupBy(found, ({ finding }) => finding.cause).values()];
-  const statusOf = ({ standing }) => ({ new: "fail", tolerated: "pass" })[standing] ?? standing;
   const wordOf = ({ standing }) => (standing === "new" ? "fail" : standing);
   const cells = ([{ result, finding }, ...others]) => [
     resultLink(result),
@@ -92,19 +87,24 @@ function findingsView(some, state) {
   ];
 }
 
-/** Answers "does it matter between these two numbers?" for the results that the other filters leave. */
+/** Answers "does it matter between these two numbers?" What the other filters hide is counted too. */
 function rangeAnswer(state) {
   const range = rangeOf(state);
   if (!range) return "";
   if (range[0] > range[1]) return "The range is empty, as its first end is above its second.";
-  const findings = matching({ ...state, low: "", high: "" }).flatMap((result) => result.findings);
-  const asked = findings.filter((finding) => isAskedAbout(finding, state));
-  const inside = asked.filter((finding) => mayFailIn(finding, range));
+  const shownBy = (filters) => findingsOf(matching(filters), filters).map(({ finding }) => finding);
+  const [inside, everyInside] = [state, { low: state.low, high: state.high }].map(shownBy);
+  const asked = shownBy({ ...state, low: "", high: "" }).filter((finding) => isAskedAbout(finding, state));
   const where = `between ${state.low || "-inf"} and ${state.high || "inf"}`;
-  if (!inside.length) return `Nothing that was tried fails ${where}. Findings outside that range: ${count(asked.length)}.`;
-  const unplaced = inside.filter((finding) => !finding.isLocated).length;
-  const doubt = unplaced ? ` Kept because they have no single failing input, as for a whole array: ${count(unplaced)}.` : "";
-  return `${count(inside.length)} of ${count(asked.length)} findings can matter ${where}.${doubt}`;
+  if (!inside.length && !everyInside.length) return `Nothing that was tried fails ${where}. Findings outside that range: ${count(asked.length)}.`;
+  const remarks = [
+    ["Hidden by the other filters, and in that range", everyInside.length - inside.filter(isFault).length],
+    ["Kept because they have no single failing input, as for a whole array", inside.filter((finding) => !finding.isLocated).length],
+    ["Named after their worst input, which is outside that range", inside.filter((finding) => finding.mayBe).length],
+  ].filter(([, number]) => number > 0);
+  const share = inside.length ? `${count(inside.length)} of ${count(asked.length)} findings` : "No finding that the other filters leave";
+  const total = `${share} can matter ${where}.`;
+  return [total, ...remarks.map(([words, number]) => `${words}: ${count(number)}.`)].join(" ");
 }
 
 function changeText([category, reasons]) {

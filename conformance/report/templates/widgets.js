@@ -3,6 +3,7 @@
 const GLYPHS = { pass: "✓", known: "◆", unreviewed: "?", fail: "✕", unsupported: "–", error: "!" };
 const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 const PAGE = 200;
+const ALARMING_ULP = 1000;
 const COPIED_MILLISECONDS = 1500;
 const GRID_KEYS = "In the table, the arrow keys move and Enter opens a cell.";
 
@@ -60,8 +61,18 @@ function resultLink(result) {
   return el("a", { href: addressOf(result) }, `${result.op} ${caseName(result)} on ${result.target}`);
 }
 
+function severityText({ severity, orWorse }) {
+  return orWorse ? `${severity} or worse` : severity;
+}
+
+/** An error that looks like a fault says why it is none. */
+function ulpText({ maxUlp, isWorstTolerated, status }) {
+  if (maxUlp && isWorstTolerated) return `${maxUlp} (tolerated)`;
+  return maxUlp && status === "pass" && ulpValue(maxUlp) >= ALARMING_ULP ? `${maxUlp} (within budget)` : maxUlp;
+}
+
 function statusText(result) {
-  return result.severity ? `${result.status}, ${result.severity}` : result.status;
+  return result.severity ? `${result.status}, ${severityText(result)}` : result.status;
 }
 
 function statusChip(result, text = statusText(result)) {

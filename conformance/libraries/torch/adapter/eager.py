@@ -232,9 +232,10 @@ class Torch(Backend):
 
     @property
     def setup_source(self) -> str:
-        if self.device.type == "cpu" and not self.target.tf32:
-            return ""
-        return "\n".join(f"torch.backends.{name} = {value}" for name, value in self._switches().items())
+        switches = {} if self.device.type == "cpu" and not self.target.tf32 else self._switches()
+        lines = (f"torch.backends.{name} = {value}" for name, value in switches.items())
+        # In a notebook that has imported PyTorch, the environment comes too late.
+        return "\n".join(["torch.set_num_threads(1)", *lines])
 
     def version(self) -> str:
         return str(torch.__version__)
