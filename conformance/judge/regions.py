@@ -140,6 +140,7 @@ def describe(names: Sequence[str], cells: Iterable[tuple[int, ...]]) -> str:
 
 
 _CELL = re.compile(r"[\w.]+:\d\d?( [\w.]+:\d\d?)*")
+_LIKE_A_BOX = re.compile(r"[<>]| = |is nan")
 _ARGUMENT = re.compile(r"(?<![\w^.])(?!inf\b|is\b|nan\b)[^\W\d][\w.]*")
 
 
@@ -169,13 +170,14 @@ def _read_cell(cell: str) -> dict[str, int]:
 
 
 class Region:
-    """A region's text, read back."""
+    """A region's text, read back. A part that is no box of the grid is a label, as `x.shape[0] = 33` is."""
 
     def __init__(self, text: str) -> None:
         parts = text.split(" or ")
         self.anywhere = ANYWHERE in parts
-        self.labels = {part for part in parts if not re.search(r"[<>]| = |is nan", part)}
-        self.boxes = [dict(map(_read_phrase, part.split(", "))) for part in parts if part not in self.labels]
+        boxes = {part: _box_or_none(part) for part in parts}
+        self.labels = {part for part, box in boxes.items() if box is None}
+        self.boxes = [box for box in boxes.values() if box is not None]
 
     def overlaps(self, other: "Region") -> bool:
         return (
@@ -201,6 +203,24 @@ class Region:
             any(all(box.get(name, EVERYTHING) <= cells for name, cells in big.items()) for big in self.boxes)
             for box in inner.boxes
         )
+
+
+def require_boxes(region: str) -> None:
+    """Refuses a part that looks like a box of the grid and is none. No label of the catalogue's looks so."""
+    for part in region.split(" or "):
+        if _LIKE_A_BOX.search(part):
+            _read_box(part)
+
+
+def _box_or_none(part: str) -> dict[str, frozenset[int]] | None:
+    try:
+        return _read_box(part) if _LIKE_A_BOX.search(part) else None
+    except UsageError:
+        return None
+
+
+def _read_box(part: str) -> dict[str, frozenset[int]]:
+    return dict(map(_read_phrase, part.split(", ")))
 
 
 @cache

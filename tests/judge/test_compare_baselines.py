@@ -236,3 +236,19 @@ def test_an_older_baseline_fails_what_got_worse_and_leaves_a_new_result_unreview
     reference = defined("def variance(x): return x + 1, x + 2", "variance")
     results = compare(lambda x: (x + 3, x + 3), reference, example(), vary=(), baseline=project.known)
     assert [result.status for result in results] == ["fail", "unreviewed"]
+
+
+def test_a_fault_at_another_size_or_option_can_be_recorded(project):
+    def reference(x, scale=2.0):
+        return x * scale
+
+    def kernel(x, scale=2.0, first_bad=41):
+        return x * (2.0 if x.shape[1] < first_bad else 3.0)
+
+    project.record(kernel, reference)
+    assert "x.shape[1] = 41" in project.known.read_text() and "scale" in project.known.read_text()
+    statuses = [
+        compare(each, reference, example(), baseline=project.known)[0].status
+        for each in (kernel, lambda x, scale=2.0: kernel(x, scale) * (1 + (len(x) > 16)))
+    ]
+    assert statuses == ["known", "fail"]

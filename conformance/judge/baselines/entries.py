@@ -7,7 +7,6 @@ from typing import Annotated
 
 from msgspec import Meta, structs
 
-from conformance.errors import UsageError
 from conformance.files import FrozenRecord
 from conformance.judge import shares
 from conformance.judge.regions import Region, region_of
@@ -39,10 +38,7 @@ class BaselineEntry(FrozenRecord, kw_only=True, frozen=True, omit_defaults=True)
 
     def reaches(self, cell: str) -> bool:
         """`cell` may also be a whole region, as it is for a finding that lists no cells."""
-        try:
-            return cell == self.region or cell in _region(self.region)
-        except UsageError:  # Results from elsewhere may have any text for a region.
-            return False
+        return cell == self.region or cell in _region(self.region)
 
     def __str__(self) -> str:
         return f"{self.kind}{f' wrt {list(self.wrt)}' if self.wrt else ''} at {self.region}"

@@ -24,9 +24,9 @@ from conformance.files import (
     write_atomically,
 )
 from conformance.formats import expand_dtypes, format_of, in_groups
-from conformance.judge.baselines.baseline import LISTS_JUDGED, Baseline, Judged, Key, Recording
+from conformance.judge.baselines.baseline import LISTS_JUDGED, MARK, Baseline, Judged, Key, Recording
 from conformance.judge.baselines.entries import BaselineEntry
-from conformance.judge.regions import Region
+from conformance.judge.regions import require_boxes
 from conformance.results import CHECKS, KINDS, REVISION
 
 FORMAT = 2
@@ -121,7 +121,8 @@ def _verified(case: str, entries: list[BaselineEntry]) -> list[BaselineEntry]:
     require_known("check", words[2], CHECKS)
     for entry in entries:
         require_known("kind", entry.kind, KINDS)
-        Region(entry.region)
+        if MARK not in words[0]:  # A comparison's regions are kinds of input, in any words.
+            require_boxes(entry.region)
     return entries
 
 
