@@ -11,7 +11,7 @@ from outside.records import Case, Package, for_triton
 
 package = Package("torchao", for_triton)
 BLOCK = 128
-HIDES_NAN = "a NaN becomes the largest finite value, where the package's own reference keeps it"
+HIDES_NAN = "a NaN becomes a finite value, where the package's own reference keeps it"
 STRAYS = "it loads the scales of a whole tile without a mask, and so reads past their end"
 
 

@@ -35,7 +35,7 @@ _FACTORS = (11, 13)
 
 
 @dataclass(frozen=True)
-class Way:
+class Approach:
     """How a point is approached. Its coordinates are the real arguments, or the parts of the complex ones."""
 
     zeros: int = 1  # from the side of their sign; 0 stays on them, and -1 comes from the other side
@@ -44,7 +44,7 @@ class Way:
     stretch: int = 1  # of the steps, so that an oscillation shows
 
 
-_STRETCHED = [Way(stretch=stretch) for stretch in range(3, 20, 2)]
+_STRETCHED = [Approach(stretch=stretch) for stretch in range(3, 20, 2)]
 
 
 @dataclass(frozen=True)
@@ -103,18 +103,18 @@ def _contradiction(quantity: Quantity, point: Sequence[Any], claims: list[Limit]
     coordinates = [float(part) for value in point for part in (value.real, value.imag)[: 1 + quantity.is_complex]]
     infinite = any(map(math.isinf, coordinates))
     moving = [at for at, value in enumerate(coordinates) if value == 0 or math.isinf(value)]
-    nearest = [Way(), Way(zeros=0), *(Way(faster=at) for at in moving if len(moving) > 1)]
-    nearest += [Way(zeros, finite=side) for zeros, side in product((0, 1), (1, -1))]
+    nearest = [Approach(), Approach(zeros=0), *(Approach(faster=at) for at in moving if len(moving) > 1)]
+    nearest += [Approach(zeros, finite=side) for zeros, side in product((0, 1), (1, -1))]
     # Away from the floats themselves, a formula about their spacing means nothing.
     if any(part.op == "binade" for part in quantity.formula.walk()):
         if infinite:
             return None
-        nearest = [Way(zeros=0)]
+        nearest = [Approach(zeros=0)]
     # For where the formula is undefined on a zero's own side, as sqrt is. It cannot tell the sign there.
-    opposite = [Way(zeros=-1)]
-    found: dict[Way, list[Limit]] = {}
+    opposite = [Approach(zeros=-1)]
+    found: dict[Approach, list[Limit]] = {}
 
-    def limits(ways: Sequence[Way]) -> Iterator[list[Limit]]:
+    def limits(ways: Sequence[Approach]) -> Iterator[list[Limit]]:
         for way in ways:
             if way not in found:
                 found[way] = _limits(quantity, coordinates, way)[: len(claims)]
@@ -122,7 +122,11 @@ def _contradiction(quantity: Quantity, point: Sequence[Any], claims: list[Limit]
 
     undefined = [at for at, claim in enumerate(claims) if math.isnan(claim.value)]
     for at in undefined:
-        every_way = [*nearest, *opposite, *(Way(1, i, 1) for i in moving), *_STRETCHED] if infinite else [Way(zeros=0)]
+        every_way = (
+            [*nearest, *opposite, *(Approach(1, i, 1) for i in moving), *_STRETCHED]
+            if infinite
+            else [Approach(zeros=0)]
+        )
         first = next(limits(every_way))[at]
         if all(_equal(first, limit[at]) and (limit[at].signed or not first.value) for limit in limits(every_way)):
             return _written(next(limits(every_way)))
@@ -138,7 +142,7 @@ def _contradiction(quantity: Quantity, point: Sequence[Any], claims: list[Limit]
             if not any(math.isnan(limit[at].value) for at in defined):
                 existing = existing or limit
         if existing:
-            ahead, behind, on = limits([Way(), Way(zeros=-1), Way(zeros=0)])
+            ahead, behind, on = limits([Approach(), Approach(zeros=-1), Approach(zeros=0)])
             halfway = any(math.isnan(part.value) for part in on) and all(
                 claims[at].value == (ahead[at].value + behind[at].value) / 2 for at in defined
             )
@@ -157,13 +161,13 @@ def _written(parts: list[Limit]) -> str:
     return repr(complex(*(part.value for part in parts)) if len(parts) == 2 else parts[0].value)
 
 
-def _limits(quantity: Quantity, coordinates: list[float], way: Way) -> list[Limit]:
+def _limits(quantity: Quantity, coordinates: list[float], way: Approach) -> list[Limit]:
     """Of the real part and the imaginary part."""
     near, nearer = (_value(quantity, coordinates, way, *step) for step in zip(CLOSENESS, _FACTORS, strict=True))
     return [_limit(near.real, nearer.real), _limit(near.imag, nearer.imag)]
 
 
-def _value(quantity: Quantity, coordinates: list[float], way: Way, closeness: int, factor: int) -> Any:
+def _value(quantity: Quantity, coordinates: list[float], way: Approach, closeness: int, factor: int) -> Any:
     width = 1 + quantity.is_complex
     for bits in PRECISIONS:
         with precision(bits):

@@ -1,6 +1,7 @@
 """How a kernel is handed its arrays: in which library, and in which dtype."""
 
 import sys
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,10 +18,13 @@ class Handing:
     narrows_to: Format | None = None  # the dtype that it gets its wider floats in
 
     def call(self, kernel: Function, call: FunctionCall, reference: Function) -> Called:
-        with self.library.holding_all_of(call.values if self.is_foreign else ()):
+        with self.surroundings(call):
             called = self.library.call(kernel, self.translated(call), reference)
         called.is_foreign = self.is_foreign
         return called
+
+    def surroundings(self, call: FunctionCall) -> AbstractContextManager[object]:
+        return self.library.holding_all_of(call.values if self.is_foreign else ())
 
     def translated(self, call: FunctionCall) -> FunctionCall:
         if not (self.is_foreign or self.narrows_to):

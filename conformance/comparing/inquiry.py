@@ -6,7 +6,7 @@ from conformance.comparing.calls import Setting
 from conformance.comparing.judging import History
 from conformance.comparing.record import ResultDraft
 from conformance.comparing.reference import ComparedQuantity, TracedReference
-from conformance.comparing.trial import Ending, Trial
+from conformance.comparing.trial import Ending, InputTrial
 from conformance.errors import UsageError
 from conformance.inputs.harder import Variant
 from conformance.program.arrays.node import NoValue
@@ -50,15 +50,15 @@ class Inquiry:
         known = {(x.check, x.name): record for x, record in zip(self.reference.quantities, self.records, strict=True)}
         return [known.get((x.check, x.name), self.records[0]) for x in reference.quantities]
 
-    def _trial(self, reference: TracedReference, variant: Variant) -> Trial:
+    def _trial(self, reference: TracedReference, variant: Variant) -> InputTrial:
         is_alike = [(x.check, x.name) for x in reference.quantities] == [
             (x.check, x.name) for x in self.reference.quantities
         ]
         history = self._history if is_alike else History(peak=self._history.peak, assumptions=self._history.assumptions)
         history.failing = {at for at, record in enumerate(self._records_for(variant, reference)) if record.fails}
-        return Trial(self.setting, reference, variant, history)
+        return InputTrial(self.setting, reference, variant, history)
 
-    def examine(self, variant: Variant, is_meant: Callable[[TracedReference], bool] = bool) -> Trial | None:
+    def examine(self, variant: Variant, is_meant: Callable[[TracedReference], bool] = bool) -> InputTrial | None:
         """None if the reference has no answer there, or the call would show nothing new."""
         if self.is_over or (variant.breaks and variant.breaks in self._history.assumptions):
             return None
@@ -78,7 +78,7 @@ class Inquiry:
         for record, node in () if variant.may_be_refused else zip(self.records, self.reference.results, strict=True):
             record.left_out[str(error).partition("\n")[0]] += node.size
 
-    def record(self, trial: Trial | None) -> None:
+    def record(self, trial: InputTrial | None) -> None:
         if trial:
             trial.record(self._records_for(trial.variant, trial.reference))
             if trial.variant.settings and not trial.variant.is_resized and trial.ending is Ending.PASSED:

@@ -17,6 +17,7 @@ from conformance.errors import InterpreterGap, UsageError
 from conformance.inputs.harder import Option
 from conformance.libraries.caller import Called, FunctionCall, Pairing
 from conformance.libraries.choice import guarding
+from conformance.libraries.graph_function import GraphFunction
 
 # Under Triton's interpreter, another call may take this many times the example's loads and stores, or a second's worth.
 _TIMES_THE_EXAMPLE, _FEW_ACCESSES = 4, 2000
@@ -30,6 +31,7 @@ class KernelFacts:
     defaults: dict[str, Option]
     passed_on: frozenset[int]  # the constants of a lambda around it
     has_layers: bool  # and so has the reference
+    is_a_port: bool  # one side is in another library, or is an export
 
 
 # It looks into the kernel, so it runs where that is. It must pickle, and so must what it gives.
@@ -62,6 +64,7 @@ class LocalKernel:
             defaults_of(subject.kernel),
             passed_on(subject.kernel),
             not is_foreign and all(map(library.has_layers, (subject.reference, subject.kernel))),
+            is_foreign or any(isinstance(x, GraphFunction) for x in (subject.reference, subject.kernel)),
         )
 
     def call(self, example: int, call: FunctionCall) -> Called | AnswerFault:

@@ -8,6 +8,7 @@ from conformance.comparing.handing import Handing
 from conformance.comparing.options import CompareOptions, FunctionPair
 from conformance.engine.precision import AS_WRITTEN, PRECISIONS
 from conformance.errors import UsageError
+from conformance.formats import format_of
 from conformance.judge.limits import MADE_UP_FOR, NO_EFFECT
 from conformance.libraries.caller import FunctionCall
 from conformance.results import ERROR_CAP, Check, Finding, Layer, Result
@@ -16,18 +17,13 @@ from conformance.steps import stage
 Judge = Callable[[FunctionPair, CompareOptions], list[Result]]
 
 
-@dataclass(frozen=True)
-class WrongLayer:
-    path: str
-    note: str
-    check: str
-    finding: Finding  # of its own comparison
-
-
 @dataclass
 class LayerReport:
     layers: list[Layer] = field(default_factory=list)
-    wrong: WrongLayer | None = None
+    # Where the kernel first goes wrong, if that was found.
+    path: str | None = None
+    note: str = ""
+    failure: tuple[str, Finding] | None = None  # of that layer's own comparison, with its check
 
 
 def judge_layers(
@@ -64,7 +60,7 @@ def judge_layers(
             excused.add(role)
             continue
         note = _note(path, result, precision.unit, before=list(study.pairs).index(key))
-        return replace(report, wrong=WrongLayer(path, note, result.check, finding))
+        return replace(report, path=path, note=note, failure=(result.check, finding))
     return report
 
 
@@ -86,7 +82,8 @@ def _note(path: str, result: Result, unit: float, before: int) -> str:
     error, name = result.compared.error, result.params.get("wrt", "")
     what = name and f", in the gradient of {'an input' if re.fullmatch(r'arg[0-9]+', name) else name}"
     first = f"{path} is the first that is wrong on its own inputs{what}"
-    usual = max(result.compared.reference_error or 0, result.compared.rounding_error or 0, unit)
+    fmt = format_of(result.result_dtype)
+    usual = max(result.compared.reference_error or 0, fmt.eps / 2 if fmt.inexact else 0, unit)
     if error and error > usual:
         first += f": off by {_share(error)}, where rounding explains {_share(usual)}"
     rest = "the module before it is right" if before == 1 else f"the {before} modules before it are right"

@@ -1,17 +1,18 @@
 """After the trials of an example: says in which layer a kernel is wrong, and fails one that the whole has hidden."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from conformance.comparing.answers import AnswerFault
 from conformance.comparing.calls import PlannedCall
+from conformance.comparing.departure import find_departure
 from conformance.comparing.inquiry import Inquiry
-from conformance.comparing.layers import Judge, LayerReport, WrongLayer, judge_layers
+from conformance.comparing.kernel import Study
+from conformance.comparing.layers import Judge, LayerReport, judge_layers
 from conformance.comparing.record import FindingKey
 from conformance.comparing.replies import Caller
 from conformance.comparing.reply_recorder import ReplyRecorder
-from conformance.errors import UsageError
 from conformance.inputs.harder import Variant
 from conformance.libraries.ways import Way
 from conformance.results import Finding
@@ -24,42 +25,53 @@ _NONE_IS_WRONG = "no module is wrong on its own inputs when it runs eagerly, so 
 
 def locate(inquiry: Inquiry, first: Variant, judge: Judge) -> None:
     """`first` is what the inquiry began with."""
-    setting, records = inquiry.setting, inquiry.records
-    if not setting.kernel.facts.has_layers or setting.kernel.given_up or not records:
+    setting, facts = inquiry.setting, inquiry.setting.kernel.facts
+    if setting.kernel.given_up or not inquiry.records:
         return
-    report: object = None
-    for planned in _calls(inquiry, first):
-        try:
-            reference = setting.traced(planned.variant, inquiry.reference)
-        except UsageError:
-            continue
-        caller = Caller(setting, reference, planned)
-        call = replace(caller.call, way=Way(planned.way.layout, planned.way.only))
-        with stage("layer by layer"):
-            report = setting.kernel.study(setting.number, call, partial(judge_layers, judge, setting.options))
-        if isinstance(report, AnswerFault) and not any(record.fails for record in records):
-            records[0].compared.warnings.append(f"its modules could not be judged one by one: {report.message}")
+    plain, failing = PlannedCall(setting.number, first), _first_failing(inquiry)
+    if facts.has_layers:
+        # A fault that the first inputs hide in the whole may still show in its layer.
+        is_another = failing and (failing.variant is not first or failing.way.layout)
+        _by_layers(inquiry, [plain, failing] if failing and is_another else [plain], judge)
+    # Quantised operands depart from the reference at once, and by right.
+    elif facts.is_a_port and failing and any(_failures(inquiry)) and not inquiry.reference.precision.operand_step:
+        report = _studied(inquiry, failing, find_departure)
+        if isinstance(report, LayerReport):
+            _lay_to(inquiry, report.path, report.note)
+
+
+def _by_layers(inquiry: Inquiry, calls: Sequence[PlannedCall], judge: Judge) -> None:
+    compared, fails = inquiry.records[0].compared, any(record.fails for record in inquiry.records)
+    for planned in calls:
+        report = _studied(inquiry, planned, partial(judge_layers, judge, inquiry.setting.options))
+        if isinstance(report, AnswerFault) and not fails:
+            compared.warnings.append(f"its modules could not be judged one by one: {report.message}")
         if not isinstance(report, LayerReport):
             return
-        if not records[0].compared.layers or report.wrong:
-            records[0].compared.layers = report.layers
-        if wrong := report.wrong:
-            if not any(record.fails for record in records):
-                _add_hidden(wrong, ReplyRecorder(setting, reference, caller, records, ""), planned)
-            for finding in _failures(inquiry):
-                finding.layer, finding.layer_note = wrong.path, wrong.note
+        compared.layers = report.layers if report.failure or not compared.layers else compared.layers
+        if report.failure:
+            if not fails:
+                _add_hidden(inquiry, planned, *report.failure)
+            _lay_to(inquiry, report.path, report.note)
             return
-    for finding in _failures(inquiry) if isinstance(report, LayerReport) and report.layers else ():
-        finding.layer_note = _NONE_IS_WRONG
+    _lay_to(inquiry, None, _NONE_IS_WRONG if compared.layers else "")
 
 
-def _calls(inquiry: Inquiry, first: Variant) -> Iterator[PlannedCall]:
-    """A fault that the first inputs hide in the whole may still show in its layer."""
-    yield (plain := PlannedCall(inquiry.setting.number, first))
+def _studied(inquiry: Inquiry, planned: PlannedCall, study: Study) -> object:
+    setting = inquiry.setting
+    call = Caller(setting, setting.traced(planned.variant, inquiry.reference), planned).call
+    with stage("layer by layer"):
+        return setting.kernel.study(setting.number, replace(call, way=Way(planned.way.layout, planned.way.only)), study)
+
+
+def _lay_to(inquiry: Inquiry, path: str | None, note: str) -> None:
+    for finding in _failures(inquiry):
+        finding.layer, finding.layer_note = path, note
+
+
+def _first_failing(inquiry: Inquiry) -> PlannedCall | None:
     calls = (record.first_failing_call for record in inquiry.records)
-    failing = next((call for call in calls if call and call.example == plain.example), None)
-    if failing and not failing.variant.has_nan and (failing.variant is not first or failing.way.layout):
-        yield failing
+    return next((x for x in calls if x and x.example == inquiry.setting.number and not x.variant.has_nan), None)
 
 
 def _failures(inquiry: Inquiry) -> Iterator[Finding]:
@@ -68,9 +80,10 @@ def _failures(inquiry: Inquiry) -> Iterator[Finding]:
     return (x for x in findings if x.is_of_values and not x.tolerated and x.layer is None)
 
 
-def _add_hidden(wrong: WrongLayer, recorder: ReplyRecorder, call: PlannedCall) -> None:
-    record = next((each for each in recorder.records if each.result.check == wrong.check), recorder.records[0])
-    theirs = wrong.finding
+def _add_hidden(inquiry: Inquiry, call: PlannedCall, check: str, theirs: Finding) -> None:
+    setting, reference, records = inquiry.setting, inquiry.reference, inquiry.records
+    record = next((each for each in records if each.result.check == check), records[0])
+    recorder = ReplyRecorder(setting, reference, Caller(setting, reference, call), records, "")
     cause = theirs.message.partition("\n")[0] if theirs.blames else ""
     finding = Finding(kind=theirs.kind, severity=theirs.severity, blames=theirs.blames, message=f"{cause}\n{_HIDDEN}")
     recorder.add(record, finding, call, "", since=_JUDGES_LAYERS_SINCE)

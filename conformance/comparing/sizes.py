@@ -10,7 +10,7 @@ from conformance.comparing.edges import find_edge
 from conformance.comparing.inquiry import Inquiry
 from conformance.comparing.other_values import only_for_the_kernel
 from conformance.comparing.reference import TracedReference
-from conformance.comparing.trial import Ending, Trial
+from conformance.comparing.trial import Ending, InputTrial
 
 Sizes = Mapping[Size, int]
 
@@ -43,7 +43,10 @@ class SizeSearch:
         self._settled: set[Size] = set()  # a failure has been found for these
         self._has_loop: set[Size] = set()
         self._seconds, self._elements = 0.0, 0  # of the last call: the kernel's time, and the size of its graph
-        self._shapes = _shapes_in(inquiry.reference)
+        self._shapes, example = _shapes_in(inquiry.reference), inquiry.setting.example
+        # Even a small call then costs a compilation, or a pass over all the weights.
+        weights = sum(leaf.values.size for leaf in example.leaves if not leaf.argument)
+        self._is_brief = example.kernel_library.compiles_each_shape or weights > 4 * _AFFORDABLE
 
     def run(self) -> None:
         sizes = list(self._resizer.sizes)
@@ -55,8 +58,8 @@ class SizeSearch:
         self._inquiry.note_sizes(self._listed(Ending.PASSED), self._listed(Ending.REFUSED))
 
     def _search(self, sizes: Sequence[Size]) -> None:
-        """A library that compiles every shape gets only a ragged call, one with sizes of 1, and a large one."""
-        together, is_brief = list(sizes), self._inquiry.setting.example.kernel_library.compiles_each_shape
+        """A brief one has only a ragged call, one with sizes of 1, and a large one."""
+        together, is_brief = list(sizes), self._is_brief
         for step in (_ragged,) if is_brief else _STEPS:
             wanted = {size: step(size.value) for size in sizes if size not in self._settled}
             wanted = {
@@ -88,7 +91,7 @@ class SizeSearch:
         is_of_a_head = any(axis == leaves[at].values.ndim - 1 > 2 for at, axis in size.axes)
         values = [] if size in self._has_loop or is_of_a_head else [value for value in _LARGE if value > 2 * n]
         room, last, seconds = max(self._work({}), _AFFORDABLE), n, [math.inf]
-        for value in values[: 1 if self._inquiry.setting.example.kernel_library.compiles_each_shape else None]:
+        for value in values[: 1 if self._is_brief else None]:
             sizes = self._afforded({size: -(-value // step) * step}, room / 8)
             is_quick = last == n or seconds[-1] * max(value / last, seconds[-1] / seconds[-2]) <= _MOST_SECONDS
             if not (is_quick and self._work(sizes) <= room and self._try(sizes) is Ending.PASSED):
@@ -136,7 +139,7 @@ class SizeSearch:
                 searched |= part.axes
                 self._search([part])
 
-    def _examine(self, sizes: Sizes, breaks: str = "") -> Trial | None:
+    def _examine(self, sizes: Sizes, breaks: str = "") -> InputTrial | None:
         """None if the reference takes no reading of them."""
         first = None
         for variant in self._resizer.readings(sizes):
@@ -148,7 +151,7 @@ class SizeSearch:
                 break
         return first
 
-    def _note(self, sizes: Sizes, trial: Trial | None) -> Ending:
+    def _note(self, sizes: Sizes, trial: InputTrial | None) -> Ending:
         ending = trial.ending if trial else Ending.UNJUDGED
         if trial:
             self._seconds, self._elements = trial.seconds, sum(map(math.prod, _shapes_in(trial.reference).elements()))
@@ -177,7 +180,7 @@ class SizeSearch:
         self._inquiry.record(trial)
         return ending
 
-    def _explained(self, sizes: Sizes, trial: Trial) -> Trial | None:
+    def _explained(self, sizes: Sizes, trial: InputTrial) -> InputTrial | None:
         size = next(iter(sizes))
         if trial.variant.breaks or self._inquiry.setting.options.is_tryout or trial.has_ended_its_process:
             return trial
@@ -217,5 +220,5 @@ def _shapes_in(reference: TracedReference) -> Counter[tuple[int, ...]]:
     return Counter(node.shape for node in reference.model.program.nodes if not node.operation.is_view)
 
 
-def _fails(trial: Trial | None) -> bool:
+def _fails(trial: InputTrial | None) -> bool:
     return trial is not None and trial.ending is Ending.FAILED

@@ -33,7 +33,7 @@ class Ending(Enum):
     UNJUDGED = auto()
 
 
-class Trial:
+class InputTrial:
     """It makes its calls and reaches its verdicts at once. Nothing is in the results until it is recorded."""
 
     def __init__(self, setting: Setting, reference: TracedReference, variant: Variant, history: History) -> None:

@@ -74,3 +74,36 @@ def test_a_kernel_that_raises_in_every_library_fails():
 def test_an_unknown_backend_is_refused():
     with pytest.raises(conformance.UsageError, match="backend"):
         conformance.compare(np.tanh, torch.tanh, normal(8), backend="jacks")
+
+
+def transformer_layer(weights, x, approximate):
+    jax = pytest.importorskip("jax")
+
+    def linear(name, x):
+        return x @ weights[f"{name}weight"].T + weights[f"{name}bias"]
+
+    def norm(name, x):
+        centred = x - x.mean(-1, keepdims=True)
+        scaled = centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + 1e-5)
+        return scaled * weights[f"{name}.weight"] + weights[f"{name}.bias"]
+
+    heads = jax.numpy.split(linear("self_attn.in_proj_", x).reshape(*x.shape[:2], 6, -1), 3, 2)
+    x = norm("norm1", x + linear("self_attn.out_proj.", jax.nn.dot_product_attention(*heads).reshape(x.shape)))
+    return norm("norm2", x + linear("linear2.", jax.nn.gelu(linear("linear1.", x), approximate)))
+
+
+def test_a_port_of_a_transformer_layer_passes_and_fails_at_the_other_gelu():
+    jax = pytest.importorskip("jax")
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 24, 0.0, "gelu", batch_first=True)
+    args = (dict(layer.named_parameters()), *normal((2, 5, 16)))
+
+    def judged(approximate):
+        port = jax.jit(lambda weights, x: transformer_layer(weights, x, approximate))
+        return conformance.compare(
+            port, lambda weights, x: torch.func.functional_call(layer, weights, x), args, backend="jax", **QUICK
+        )
+
+    assert [result.status for result in judged(False)] == ["pass"] * 14
+    assert "jax.nn.gelu(" in (note := faults(judged(True))[0].layer_note)
+    assert "gelu" in note.partition("the reference is then in")[2]

@@ -15,6 +15,8 @@ EXAMPLES = [
     pytest.param("README.md", "Is this library right?", 1, 1),
     pytest.param("docs/baselines.md", "Record one", 4, 0),
     pytest.param("docs/interface.md", "Python", 1, 0),
+    pytest.param("docs/models.md", None, 3, 2),
+    pytest.param("docs/compare-calls.md", None, 3, 1),
     pytest.param("docs/failures.md", None, 7, 1, marks=slow),
     pytest.param("docs/why-not-allclose.md", None, 3, 2, marks=slow),
     pytest.param("docs/sweep.md", None, 1, 1, marks=slow),

@@ -7,7 +7,7 @@ from itertools import product
 
 from conformance.libraries.reach import joined
 from conformance.libraries.torch.layers.hooks import CallKey, uncompiled
-from conformance.libraries.torch.layers.recording import ModuleCall, Recording
+from conformance.libraries.torch.layers.recording import ModuleCall, ModuleRecording
 
 # One side's model may lie this deep in wrappers that the other side lacks.
 _DEEPEST = 3
@@ -37,7 +37,7 @@ class PairedCall:
         return any(place in self.shared for place in list(self.theirs.inputs)[:1])
 
 
-def _models(recording: Recording) -> dict[str, dict[str, int]]:
+def _models(recording: ModuleRecording) -> dict[str, dict[str, int]]:
     """By outermost module, in the order of their first calls: the id of each module that was called, by its path."""
     found: dict[str, dict[str, int]] = defaultdict(dict)
     for module, _ in recording.calls:
@@ -63,7 +63,7 @@ def _namesakes(own: dict[str, int], theirs: dict[str, int]) -> dict[int, int]:
     return {module: a[path] for path, module in b.items() if path in a}
 
 
-def paired_calls(kernel: Recording, reference: Recording) -> dict[CallKey, PairedCall]:
+def paired_calls(kernel: ModuleRecording, reference: ModuleRecording) -> dict[CallKey, PairedCall]:
     """By the reference's call, in the order in which those return. A model that is alone is no layer of itself."""
     own, theirs = _models(kernel), _models(reference)
     names = zip(own, theirs, strict=True) if len(own) == len(theirs) else ((x, x) for x in theirs if x in own)

@@ -67,7 +67,7 @@ def _named(path: str, module: Module) -> Iterator[tuple[str, Module]]:
         yield from _named(joined(path, name), child)
 
 
-class Recording(Borders):
+class ModuleRecording(Borders):
     def __init__(self, function: Function, keeps_results: bool) -> None:
         super().__init__()
         self._keeps_results = keeps_results

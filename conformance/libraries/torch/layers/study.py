@@ -14,7 +14,7 @@ from conformance.libraries.torch.layers.alone import on_its_own
 from conformance.libraries.torch.layers.guided import Disturbed, GuidedRun, distance
 from conformance.libraries.torch.layers.hooks import Borders, CallKey, Tensors
 from conformance.libraries.torch.layers.pairing import paired_calls
-from conformance.libraries.torch.layers.recording import Recording, is_compiled
+from conformance.libraries.torch.layers.recording import ModuleRecording, is_compiled
 from conformance.libraries.torch.tracing.tensors import Tensor, to_tensor
 
 # A difference is magnified to this share of a layer's output, so that its effect stands out from the rounding.
@@ -27,7 +27,7 @@ class LayerStudy:
     ) -> None:
         """`unit` is a rounding that the kernel is allowed beside those of its dtypes."""
         self._reference, self._call = reference, call
-        own, self._theirs = Recording(kernel, keeps_results=True), Recording(reference, keeps_results=False)
+        own, self._theirs = ModuleRecording(kernel, keeps_results=True), ModuleRecording(reference, keeps_results=False)
         self._plain = self._forward(self._theirs)
         with own.around(own.modules):
             self._kernels = LIBRARY.call(kernel, kernels_call, reference)
