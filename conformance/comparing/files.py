@@ -195,7 +195,10 @@ def _default_kernel(module: ModuleType, path: Path, reference_path: Path, refere
 
 def _default(module: ModuleType, path: Path, usual: tuple[str, ...], but: str = "") -> str:
     own = [name for name in _own_names(module) if name != but]
-    if name := next((name for name in usual if callable(getattr(module, name, None))), own[0] if len(own) == 1 else ""):
+    candidates = sorted(usual, key=lambda name: name not in own)  # a name that it has only imported comes last
+    if name := next(
+        (name for name in candidates if callable(getattr(module, name, None))), own[0] if len(own) == 1 else ""
+    ):
         return name
     found = f"; it has {', '.join(own)}" if own else ""
     raise UsageError(f"{path} has no {' or '.join(usual[:2])}, so name the function, as in {path}:NAME{found}")
