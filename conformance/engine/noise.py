@@ -15,6 +15,7 @@ from conformance.oracle.elementwise import CONDITION_CAP
 from conformance.program.arrays.evaluation import Place, Rounding
 from conformance.program.arrays.node import Node
 from conformance.program.arrays.schedule import BLOCK
+from conformance.program.arrays.strides import within
 
 _STARTS = 2**16
 _FAR = 1e308  # stands for an infinity that is being ordered
@@ -80,9 +81,11 @@ class Noise(Rounding):
             )
         return np.asarray(noisy)
 
-    def _as_an_operand(self, value: Array, fmt: Format, key: Key) -> Array:
+    def _as_an_operand(self, value: Array, fmt: Format, key: Key, whole: Array | None = None) -> Array:
+        """`whole` is the array that it is a part of, and shares its scale with."""
         precision, size = self.sites.precision, np.abs(value)
-        step = precision.operand_step * size.max(initial=0, where=np.isfinite(size))
+        sizes = size if whole is None else np.abs(whole)
+        step = precision.operand_step * sizes.max(initial=0, where=np.isfinite(sizes))
         # A cut is a rounding and a drift toward zero. It moves a subnormal as far as it moves the least normal value.
         unit = precision.operand_unit / (2 if precision.truncates else 1)
         return self.added(value, np.where(size, np.fmax(unit * np.fmax(size, fmt.tiny), step), 0), key)
@@ -104,6 +107,10 @@ class Noise(Rounding):
         if node in self.sites.rounding:
             return value if node in self.sites.negligible else self._of_rounding(node, operands, value, place)
         key = self._key(node, -3, place)
+        if node in self.sites.lookups:  # a row has the same errors each time that it is read
+            table, index = operands
+            rows, places = np.unique(within([index], table.shape)[0], return_inverse=True)
+            return np.asarray(self._as_an_operand(table[rows], node.fmt, key, table)[places.reshape(index.shape)])
         if node.op == "kink" and operands[0].any():
             # A kernel takes the same side at every kink, so a part of the noise is common to them all.
             common = self.added(np.zeros(()), 1.0, self._key(node, -4, Place()))

@@ -17,6 +17,13 @@ def _is_continuous(node: Node) -> bool:
     return node.fmt.inexact and not node.operation.is_discrete and (node.fmt.bits > 8 or node.operation.selects)
 
 
+def _looks_up_rows(node: Node) -> bool:
+    if node.op != "gather" or len(node.operands) != 2:
+        return False
+    table = node.operands[0]
+    return is_given(table) and table.fmt.kind == "float" and table.ndim == 2
+
+
 class Sites:
     def __init__(self, program: Program, forward: Iterable[Node], precision: Precision = AS_WRITTEN) -> None:
         """`forward` are the function's own outputs, as opposed to its gradients."""
@@ -27,6 +34,8 @@ class Sites:
         self._shared_in_forward: set[Node] = set()
         self.number = {node: number for number, node in enumerate(program.nodes)}
         self.rounding = {node for node in program.nodes if node.rounds}
+        # Looking up rows is a product with a matrix of zeros and ones, so quantisers scale embedding tables too.
+        self.lookups = {node for node in self._forward if precision.operand_step and _looks_up_rows(node)}
         # The coarsest float dtype that a value came from.
         self.grain: dict[Node, Format] = {}
         # Inputs, and values that several nodes read. Each reading by a node that rounds gets noise of its own.
@@ -57,7 +66,7 @@ class Sites:
     def _add(self, node: Node) -> None:
         floats = [operand for operand in node.operands if operand.fmt.inexact]
         rounds = node in self.rounding
-        has_own_noise = rounds or node.op in ("kink", "with_error") or node.params.get("slack")
+        has_own_noise = rounds or node in self.lookups or node.op in ("kink", "with_error") or node.params.get("slack")
         if has_own_noise or not self.noisy.isdisjoint(node.operands):
             self.noisy.add(node)
         if not _is_continuous(node):

@@ -151,3 +151,16 @@ def test_a_detached_output_is_named_with_the_option_that_leaves_it_out():
     assert found.kind == "no_gradient"
     assert "outputs=(0,)" in found.message
     conformance.assert_matches(kernel, reference, args, outputs=(0,))
+
+
+@pytest.mark.parametrize("name", ["int8", "float8_e4m3fn"])
+def test_scaled_operands_allow_a_scaled_table_and_no_wrong_row(name):
+    (table,), rows = normal((50, 32), requires_grad=False), torch.tensor([[3, 7, 3, 3, 49, 0] * 8])
+
+    def embedded(change):
+        return lambda table, rows: torch.nn.functional.embedding(rows, change(table)).tanh()
+
+    reference, args = embedded(lambda x: x), (table, rows)
+    assert faults(conformance.compare(embedded(OPERANDS[name]), reference, args, precision="tf32", vary=()))
+    conformance.assert_matches(embedded(OPERANDS[name]), reference, args, precision=name, shapes=False)
+    assert faults(conformance.compare(embedded(lambda x: x.roll(1, 0)), reference, args, precision=name, vary=()))
