@@ -81,8 +81,8 @@ def fitted(subject: FunctionPair, options: CompareOptions) -> tuple[FunctionPair
     kernel.require_to_run()
     if kernel is reference:
         return subject, options
-    # A runtime copies every input into a layout of its own.
-    options, notes = replace(options, layouts=False), []
+    # A runtime copies every input into a layout of its own. ONNX does not say what a maximum makes of a NaN.
+    options, notes = replace(options, layouts=False, may_lose_nan=True), []
     if left_out := _pair_outputs(kernel, _outputs_of(subject, example, plain)):
         if options.outputs:
             raise UsageError(f"{kernel.file.label} has no output {_listed(left_out)}")

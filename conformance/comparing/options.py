@@ -60,6 +60,8 @@ class CompareOptions:
     may_write: tuple[int | str, ...] = ()
     backend: str | None = None  # the library whose arrays the kernel takes, if it is not the reference's
 
+    # The kernel's standard leaves open what becomes of a NaN, so a failure there is only an assumption.
+    may_lose_nan: bool = False
     # One library call is judged against itself: no inputs are saved, and its own overflow is no excuse.
     is_one_call: bool = False
     # Only whether it passes counts, so it ends at the first failure, and explains and saves nothing.

@@ -46,14 +46,20 @@ def other_values(setting: Setting, reference: TracedReference) -> Iterator[Varia
         breaks = only_for_the_kernel(setting, reference)
         for variant in (*_other_integers(setting, reference), *_other_floats(setting, reference)):
             yield replace(variant, breaks=variant.breaks or breaks)
-    yield from _unread_made_nan(setting, reference)
-    # A NaN is in no domain, and it would spoil the scale of a whole operand.
-    if example.varied and not (
-        setting.domains.shows_any(example.varied[0].position) or reference.precision.operand_step
-    ):
-        yield from special.special_values(example.varied[0], reference.model.program.nodes)
+    # A NaN would spoil the scale of a whole operand.
+    if not reference.precision.operand_step:
+        yield from _unread_made_nan(setting, reference)
+        yield from _special_values(setting, reference)
     if reference.cotangents and options.layouts and example.kernel_library.has_memory:
         yield replace(_NEW, label=Cotangents.EXPANDED.value, cotangents=Cotangents.EXPANDED, leave_out=LAYOUTS)
+
+
+def _special_values(setting: Setting, reference: TracedReference) -> Iterator[Variant]:
+    """They are in no domain."""
+    for array in (x for x in setting.example.varied[:1] if not setting.domains.shows_any(x.position)):
+        for variant in special.special_values(array, reference.model.program.nodes):
+            is_assumed = variant.has_nan and setting.options.may_lose_nan
+            yield replace(variant, breaks=f"{array.name} has no NaN") if is_assumed else variant
 
 
 def _other_integers(setting: Setting, reference: TracedReference) -> Iterator[Variant]:

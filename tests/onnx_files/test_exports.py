@@ -38,7 +38,7 @@ def network():
     layers = nn.Sequential(
         nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(3, 2, 1),
         nn.Upsample(scale_factor=2, mode="bilinear"), nn.Conv2d(8, 8, 3, groups=4), nn.SiLU(),
-        nn.AvgPool2d(3, 2, ceil_mode=True), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5),
+        nn.AvgPool2d(3, 2, ceil_mode=True, count_include_pad=False), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5),
     )  # fmt: skip
     layers(torch.randn(4, 3, 16, 16) * 2 + 1)  # for statistics that are not trivial
     return layers.eval(), torch.randn(2, 3, 16, 16)

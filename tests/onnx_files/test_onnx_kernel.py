@@ -74,6 +74,13 @@ def test_a_constant_that_the_export_fixed_fails_at_other_sizes(tmp_path):
     assert statuses(conformance.compare(path, lambda x: x.mean(), (drawn(6),))) == {"fail"}
 
 
+def test_a_nan_that_vanishes_is_only_an_assumption(tmp_path):
+    text = "g (float[3, 4] x) => (float[3, 4] y) <float zero = {0}> { up = Greater(x, zero) y = Where(up, x, zero) }"
+    args = written(tmp_path, text), lambda x: np.maximum(x, 0), (A,)
+    assert statuses(conformance.compare(*args, shapes=False)) == {"pass"}
+    assert statuses(conformance.compare(*args, shapes=False, strict=True)) == {"fail"}
+
+
 def test_outputs_pair_by_name_or_else_by_order(tmp_path):
     path = written(tmp_path, TWO_OUTPUTS)
     assert status(path, lambda a, b: {"more": a + b, "less": a - b}, (A, B)) == {"pass"}
