@@ -88,6 +88,8 @@ def fitted(subject: FunctionPair, options: CompareOptions) -> tuple[FunctionPair
             raise UsageError(f"{kernel.file.label} has no output {_listed(left_out)}")
         options = replace(options, outputs=tuple(kernel.outputs))
         notes.append(f"{kernel.file.label} has no output {_listed(left_out)}, so only the others are judged")
+    if kernel.file.is_quantised and not (options.precision or is_onnx(reference)):
+        notes.append(f'{kernel.file.label} is quantised, which only precision="int8" (--precision int8) allows for')
     # A float array that it does not take is a weight, of which it has a copy.
     if options.vary is None and (own := [x.name for x in example.leaves if x.is_float and x.name in kernel.not_taken]):
         options = replace(options, vary=tuple(x.name for x in example.varied if x.name not in own))

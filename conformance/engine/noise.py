@@ -83,9 +83,11 @@ class Noise(Rounding):
 
     def _as_an_operand(self, value: Array, fmt: Format, key: Key, whole: Array | None = None) -> Array:
         """`whole` is the array that it is a part of, and shares its scale with."""
-        precision, size = self.sites.precision, np.abs(value)
-        sizes = size if whole is None else np.abs(whole)
-        step = precision.operand_step * sizes.max(initial=0, where=np.isfinite(sizes))
+        precision = self.sites.precision
+        step = precision.operand_step * _largest_finite(value if whole is None else whole)
+        if not precision.operand_unit:
+            return self.added(value, (value != 0) * step, key)
+        size = np.abs(value)
         # A cut is a rounding and a drift toward zero. It moves a subnormal as far as it moves the least normal value.
         unit = precision.operand_unit / (2 if precision.truncates else 1)
         return self.added(value, np.where(size, np.fmax(unit * np.fmax(size, fmt.tiny), step), 0), key)
@@ -157,6 +159,13 @@ class Noise(Rounding):
             steps = self.added(np.zeros_like(value), unit * np.nan_to_num(size, posinf=0), self._key(node, -6, place))
             value = value + steps.cumsum(node.params["axis"])
         return value
+
+
+def _largest_finite(value: Array) -> Any:
+    """A model's weights are large, and mostly two passes over them will do."""
+    if value.dtype.kind == "f" and np.isfinite(peak := np.maximum(value.max(initial=0), -value.min(initial=0))):
+        return peak
+    return np.abs(value).max(initial=0, where=np.isfinite(value))
 
 
 def _root_mean_square(value: Array, axes: tuple[int, ...]) -> Array:

@@ -1,5 +1,7 @@
 """Models as PyTorch's exporters and ONNX Runtime's quantiser write them."""
 
+from pathlib import Path
+
 import numpy as np
 import onnxruntime as ort
 import pytest
@@ -38,7 +40,8 @@ def network():
     layers = nn.Sequential(
         nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(3, 2, 1),
         nn.Upsample(scale_factor=2, mode="bilinear"), nn.Conv2d(8, 8, 3, groups=4), nn.SiLU(),
-        nn.AvgPool2d(3, 2, ceil_mode=True, count_include_pad=False), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5),
+        nn.AvgPool2d(3, 2, ceil_mode=True, count_include_pad=False), nn.AdaptiveAvgPool2d(1), nn.Flatten(),
+        nn.Linear(8, 5),
     )  # fmt: skip
     layers(torch.randn(4, 3, 16, 16) * 2 + 1)  # for statistics that are not trivial
     return layers.eval(), torch.randn(2, 3, 16, 16)
@@ -91,7 +94,8 @@ def test_a_quantised_export_needs_its_precision(tmp_path, make, kind):
         quantization.quantize_dynamic(plain, path, **unsigned)
     else:
         quantization.quantize_static(plain, path, Calibration(), activation_type=unsigned["weight_type"], **unsigned)
-    assert statuses(conformance.compare(path, model, (x,), vary=())) == {"fail"}
+    with pytest.warns(match='is quantised, which only precision="int8"'):
+        assert statuses(conformance.compare(path, model, (x,), vary=())) == {"fail"}
     conformance.assert_matches(path, model, (x,), precision="int8", vary=() if kind == "static" else None)
     assert first_wrong_node(path, x) is None
 
@@ -124,3 +128,10 @@ def test_the_published_files_of_minilm():
         emulated = model(**text).last_hidden_state.numpy()
     (real,) = ort.InferenceSession(int8).run(None, {key: x.numpy() for key, x in text.items()})
     assert 0.5 < np.linalg.norm(real - exact) / np.linalg.norm(emulated - exact) < 2
+
+
+@pytest.mark.slow
+def test_the_example_of_the_docs(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec(page.partition("```python\n")[2].partition("```")[0], {})

@@ -111,6 +111,7 @@ def test_numbers_are_fed_or_kept_and_the_files_own_weights_are_not_varied(tmp_pa
         )
 
 
+@pytest.mark.slow
 def test_a_jax_reference_has_narrower_integers(tmp_path):
     jnp = pytest.importorskip("jax.numpy")
     text = """g (float[5, 4] table, int64[3] rows) => (float[3, 4] y, int64[3] best) {
@@ -135,7 +136,7 @@ def layer(tmp_path):
     return written(tmp_path, text, {"w": drawn(4, 4)})
 
 
-@pytest.mark.parametrize("isolate", [False, True])
+@pytest.mark.parametrize("isolate", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_session_keeps_its_options(layer, isolate):
     assert status(approximating(layer), layer, (A,), isolate=isolate) == {"fail"}
 

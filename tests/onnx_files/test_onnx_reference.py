@@ -87,6 +87,7 @@ def test_diagnose_blames_a_node_that_the_runtime_gets_wrong(tmp_path):
     assert (result.findings[0].diagnosis.cause, result.findings[0].blame[0].module) == ("library", "activation")
 
 
+@pytest.mark.slow
 def test_on_the_command_line(tmp_path):
     written(tmp_path, CANCELLING, name="cancelling.onnx")
     written(tmp_path, CENTRED, name="centred.onnx")

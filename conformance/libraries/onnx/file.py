@@ -61,6 +61,12 @@ class OnnxFile:
     def weights(self) -> dict[str, Any]:
         return {tensor.name: tensor for tensor in self.proto.graph.initializer}
 
+    @property
+    def is_quantised(self) -> bool:
+        """It has a matrix of 8-bit integers among its weights."""
+        kinds = onnx.TensorProto.INT8, onnx.TensorProto.UINT8
+        return any(tensor.data_type in kinds and len(tensor.dims) > 1 for tensor in self.weights.values())
+
     @cached_property
     def inputs(self) -> list[FileInput]:
         """Those that must be given. Older files list their weights among them too."""
