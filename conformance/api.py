@@ -34,12 +34,14 @@ from conformance.report.terminal import failure_texts, summary
 from conformance.results import Check, Result, Run
 from conformance.runner.request import Options, resolve
 from conformance.runner.session import run_cases
+from conformance.runner.suite import SuiteCall
 
 Names = str | Sequence[str]
 File = str | PathLike[str]
 Ends = tuple[float, float]
 Judged = Callable[..., Any] | File | OnnxSession
 Example = Sequence[Any] | Callable[..., Sequence[Any]]
+_OUTSIDE_A_SUITE = SuiteCall()
 
 
 def reference(
@@ -236,7 +238,7 @@ def _compare(
     layouts: bool = True, outputs: Any = None, isolate: bool = False, timeout: float | None = None,
     baseline: File | None = None, out: File | None = None, replay: File | None = None, precision: str | None = None,
     strict: bool = False, shapes: bool = True, keywords: bool = True, may_write: Any = (),
-    backend: str | None = None,
+    backend: str | None = None, call: SuiteCall = _OUTSIDE_A_SUITE,
 ) -> Run:  # fmt: skip
     if out:
         set_aside(Path(out))
@@ -248,7 +250,8 @@ def _compare(
     options = replace(options, layouts=layouts, outputs=_keys(outputs), precision=precision, strict=strict)
     options = replace(options, shapes=shapes, keywords=keywords, may_write=_keys(may_write) or (), backend=backend)
     subject, options = fitted(subject, options)
-    gate = Gate(Path(baseline) if baseline else None, strict=strict)
+    options = replace(options, inputs_folder=options.inputs_folder or call.inputs_folder)
+    gate = Gate(Path(baseline) if baseline else call.baseline, strict=strict)
     # Only a kernel in another process can be stopped.
     if isolate or timeout is not None:
         try:
@@ -264,7 +267,9 @@ def _compare(
     else:
         with progress_bar():
             outcome = Comparison(subject, options).run()
-    return _published(gated(outcome, gate, options), out, stacklevel=4)
+    call.label(outcome.results, outcome.info.impl, gate)
+    call.keep(run := gated(outcome, gate, options))
+    return _published(run, out, stacklevel=4)
 
 
 def _keys(given: Any) -> tuple[int | str, ...] | None:
@@ -325,7 +330,7 @@ def assert_matches(
 ) -> None:  # fmt: skip
     """Like `compare`, but raises `AssertionError` if a finding fails or if nothing could be compared."""
     __tracebackhide__ = True
-    _require_a_pass(_compare(kernel, reference, args, kwargs, **options))
+    _require_a_pass(_compare(kernel, reference, args, kwargs, **options, call=SuiteCall.next()))
 
 
 def diagnose(

@@ -239,6 +239,9 @@ class Compared(Record, kw_only=True, omit_defaults=True):
     """What `compare` adds to a result. Errors are on the example, in norm, and relative to the truth."""
 
     identity: str = ""  # a digest of the reference's code, which tells it from others of its name
+    # In the report of a test suite: the test that made the call, with `#2` for its second call, and the kernel's name.
+    test: str = ""
+    kernel: str = ""
     inputs: list[str] = []  # the kinds that were judged
     error: float | None = None
     reference_error: float | None = None  # of the reference as written
@@ -336,8 +339,17 @@ class Result(Record, kw_only=True):
     diagnosed: Diagnosed | None = None
 
     @property
+    def test(self) -> str:
+        return self.compared.test if self.compared else ""
+
+    @property
+    def subject(self) -> str:
+        """What its siblings in other dtypes and checks share: the op, or the test, since many have one reference."""
+        return self.test or self.op
+
+    @property
     def id(self) -> str:
-        return case_id(self.backend, self.mode, self.op, self.dtype, self.check, self.params)
+        return case_id(self.backend, self.mode, self.subject, self.dtype, self.check, self.params)
 
     @property
     def was_judged(self) -> bool:

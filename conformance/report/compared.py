@@ -32,6 +32,10 @@ def is_comparison(run: Run) -> bool:
     return bool(run.results) and all(result.compared for result in run.results)
 
 
+def calls_of_tests(results: Sequence[Result]) -> int:
+    return len({result.test for result in results if result.test})
+
+
 def quantity(result: Result) -> str:
     """`the output`, `output 1`, `the gradient of x`"""
     if result.check == Check.GRAD:
@@ -57,7 +61,7 @@ def label(result: Result, among: Sequence[Result]) -> str:
     name = quantity(result).removeprefix("the ")
     if any(other.dtype != result.dtype for other in among):
         name = f"{name}, {float_dtype(result)}"
-    return f"{result.op}: {name}" if any(other.op != result.op for other in among) else name
+    return f"{result.subject}: {name}" if any(other.subject != result.subject for other in among) else name
 
 
 def kinds_of_input(finding: Finding) -> list[str]:
@@ -95,9 +99,11 @@ def _error_rows(result: Result, finding: Finding) -> list[Row]:
 def finding_rows(result: Result, finding: Finding) -> list[Row]:
     """What the finding itself says. Some rows may be empty."""
     if finding.kind == "not_judged":
-        return [("in", quantity(result)), ("layout", "; ".join(kinds_of_input(finding))), ("note", finding.message)]
+        layouts = "; ".join(kinds_of_input(finding))
+        return [("from", result.test), ("in", quantity(result)), ("layout", layouts), ("note", finding.message)]
     rows = [
         ("layer", finding.layer_note or finding.layer or ""),
+        ("from", result.test),
         ("in", "" if finding.kind in OF_THE_CALL else quantity(result)),
         ("input", _input(finding)),
         ("note", finding.message),
@@ -170,14 +176,15 @@ def layers(results: Sequence[Result]) -> list[str]:
             worst = max(found, key=lambda layer: layer.own)
             judged = counted(len(found), "module was judged on its", "modules were judged on their")
             largest = f"the largest own error is {_relative(worst.own)}, in {worst.module or 'the top level'}"
-            sentences.append(f"Layers: {judged} own inputs; {largest}.")
+            whose = f" ({result.test})" if calls_of_tests(results) > 1 else ""
+            sentences.append(f"Layers{whose}: {judged} own inputs; {largest}.")
     return sentences
 
 
 def assumptions(results: Sequence[Result]) -> list[str]:
     """A sentence, if the kernel is right only within a domain that the example shows."""
     found = dict.fromkeys(f.assumption for r in results for f in r.findings if f.assumption and f.tolerated)
-    if not found:
+    if not found or calls_of_tests(results) > 1:
         return []
     return [f"The kernel assumes that {' and that '.join(found)}, as in the example; --strict fails it elsewhere."]
 
@@ -204,6 +211,9 @@ def caveats(results: Sequence[Result]) -> list[str]:
     for (word, text), some in concerned.items():
         names = listed([label(result, results) for result in some[:KINDS_LISTED]], KINDS_LISTED, total=len(some))
         sentences.append(f"{word} ({names}): {text}." if len(some) < len(results) else f"{word}: {text}.")
+    # What one test's kernel passed says nothing of another's. Each result's page has its own.
+    if calls_of_tests(results) > 1:
+        return sentences
     tried = [each for result in results if result.compared for each in result.compared.tried]
     refused = [each for result in results if result.compared for each in result.compared.refused]
     for word, labels in (("Also passed", tried), ("Refused by raising, and so not judged", refused)):

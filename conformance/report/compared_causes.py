@@ -18,7 +18,7 @@ def causes_of(results: Sequence[Result]) -> dict[str, list[Cause]]:
         if finding.tolerated:
             name = next((graver for graver, found in causes.items() if key in found), name)
         if name == "tolerated" and not result.diagnosed:
-            key = result.op, result.dtype, finding.kind, finding.blames, finding.assumption
+            key = result.subject, result.dtype, finding.kind, finding.blames, finding.assumption
         causes[name].setdefault(key, []).append((result, finding))
     return {name: [sorted(cause, key=_says_less) for cause in found.values()] for name, found in causes.items()}
 
@@ -34,7 +34,7 @@ def _says_less(pair: Pair) -> tuple[bool, bool]:
 
 
 def _likeness(result: Result, finding: Finding) -> object:
-    comparison = result.op, result.dtype
+    comparison = result.subject, result.dtype
     if result.diagnosed:
         return comparison, diagnosed.likeness(finding)
     if finding.kind in compared.OF_THE_CALL:

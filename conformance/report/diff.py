@@ -58,7 +58,7 @@ class Diff:
 def compare(old: Run, new: Run, files: tuple[str, str] = ("", "")) -> Diff:
     before, after = ({result.id: result for result in run.results} for run in (old, new))
     changes, any_loose = [], False
-    inaccurate = {(r.backend, r.op, r.dtype) for r in old.results if any(f.kind in BY_SIZE for f in _faults(r))}
+    inaccurate = {(r.backend, r.subject, r.dtype) for r in old.results if any(f.kind in BY_SIZE for f in _faults(r))}
     for key, result in after.items():
         if key not in before:
             changes.append(Change("appeared", result, (_state(result),)))
@@ -66,7 +66,7 @@ def compare(old: Run, new: Run, files: tuple[str, str] = ("", "")) -> Diff:
         same_inputs = _inputs(old, before[key]) == _inputs(new, result)
         loose = not same_inputs or _machine(old, result.backend) != _machine(new, result.backend)
         loose |= old.revision != new.revision
-        was_sound = (result.backend, result.op, result.dtype) not in inaccurate
+        was_sound = (result.backend, result.subject, result.dtype) not in inaccurate
         any_loose |= loose and not (result.compared and was_sound)
         change = compare_results(
             before[key], result, same_inputs=same_inputs, loose=loose, thinned=old.quick != new.quick,

@@ -119,12 +119,12 @@ def comparison_name(result: Result, environment: Environment | None) -> str:
     if not result.compared or result.diagnosed:
         return ""
     info = environment.backends.get(result.backend) if environment else None
-    return compared.title(result, (info and info.impl) or "the kernel")
+    return compared.title(result, result.compared.kernel or (info and info.impl) or "the kernel")
 
 
 def case_on_target(result: Result, environment: Environment | None) -> str:
     if name := comparison_name(result, environment):
-        return f"{name}, {compared.label(result, [])}"
+        return f"{result.test or name}, {compared.label(result, [])}"
     return f"{case_name(result)} on {target_name(result, environment)}"
 
 
@@ -298,7 +298,8 @@ def gist(result: Result, finding: Finding) -> str:
 def _gist(result: Result, finding: Finding) -> str:
     text, shown = fault_name(finding), at_mildest(finding)
     if result.compared:
-        return text + compared.gist(result, finding)
+        # Its message may begin with the same words.
+        return text + compared.gist(result, finding).replace(f": {text}: ", ": ", 1)
     if (variables := _variables(result, finding)) and len(finding.inputs) != 1:
         text += f" wrt {variables}"
     if finding.kind in TOGETHER:

@@ -78,7 +78,7 @@ def report_html(run: Run) -> str:
         flushing=overview.flushing(run),
         points=sum(result.points for result in run.results),
         not_judged=sum(result.not_judged for result in run.results),
-        ops=sorted({result.op for result in run.results}),
+        ops=sorted({result.subject for result in run.results}),
         worst=worst,
         errors=[(_link(result), result) for result in errors[:LISTED_ERRORS]],
         error_count=len(errors),
@@ -118,6 +118,6 @@ def _comparison(run: Run) -> dict[str, object] | None:
 
 
 def _link(result: Result) -> str:
-    names = {key: getattr(result, key) for key in ("op", "dtype", "check", "backend", "mode")}
+    names = {"op": result.subject, **{key: getattr(result, key) for key in ("dtype", "check", "backend", "mode")}}
     names["params"] = params_text(result.params)
     return "#" + urlencode({key: printable(name) for key, name in names.items() if name})

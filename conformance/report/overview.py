@@ -134,6 +134,8 @@ def settings(run: Run) -> str:
     baseline = {"": "no baseline", "shipped": "the library's known faults"}.get(
         run.baseline, f"baseline {run.baseline}"
     )
+    if compared.is_comparison(run) and compared.calls_of_tests(run.results):  # Each call has its own seed.
+        return baseline
     if compared.is_comparison(run):  # It has no profile, and only a replay has fewer inputs.
         return f"{baseline}, seed {run.seed}" + (", only the replayed inputs" if run.quick else "")
     # A search and a sweep have inputs of their own, not fewer.

@@ -55,7 +55,7 @@ def payload(run: Run, max_bytes: int) -> tuple[str, list[str]]:
     by_op: dict[str, list[Result]] = {}
     # Backends' results for one case are much alike, and compress best side by side.
     for result in sorted(run.results, key=_case_order):
-        by_op.setdefault(printable(result.op), []).append(result)
+        by_op.setdefault(printable(result.subject), []).append(result)
     by_id = {result.id: result for result in run.results}
     pairs = overview.findings_of(run, WORDS)
     places = {id(finding): place for place, (_, finding) in enumerate(pairs)}
@@ -125,7 +125,7 @@ def _dtype_order(name: str) -> tuple[bool, int, str]:
 
 def _case_order(result: Result) -> tuple[object, ...]:
     check = CHECKS.index(result.check) if result.check in CHECKS else len(CHECKS)
-    return result.op, check, result.check, _dtype_order(result.dtype), params_text(result.params)
+    return result.subject, check, result.check, _dtype_order(result.dtype), params_text(result.params)
 
 
 def _worst_first(result: Result) -> list[Finding]:

@@ -68,7 +68,11 @@ def _comparison(results: list[Result]) -> list[str]:
     if not results:
         return []
     rows = [
-        [*map(markdown, [r.op, compared.float_dtype(r), compared.label(r, [])]), r.status, *compared.figure_cells(r)]
+        [
+            *map(markdown, [r.subject, compared.float_dtype(r), compared.label(r, [])]),
+            r.status,
+            *compared.figure_cells(r),
+        ]
         for r in results
     ]
     notes = [

@@ -26,6 +26,7 @@ from conformance.results import Check, Environment, Finding, Result, Run
 IN_FULL = 4
 ON_ONE_LINE = 8
 LISTED = 3
+NOTES_LISTED = 12
 SWEEPS_IN_FULL = 8
 MAX_NOTE_LINES = 12
 BAR_WIDTH = 30
@@ -250,7 +251,9 @@ def _what_was_compared(run: Run) -> list[str]:
     kinds = counted(len(compared.kinds_judged(run.results)), "kind")
     judged = f"{values} judged, on {kinds} of input" if any(r.points for r in run.results) else "no value judged"
     verb = "diagnosed" if run.results[0].diagnosed else "against"
-    return [_ran_on(run), f"{verb} {references}; {judged}; {overview.settings(run)}", *tried.sentences(run)]
+    calls = compared.calls_of_tests(run.results)
+    what = f"{counted(calls, 'call')} of assert_matches" if calls else f"{verb} {references}"
+    return [_ran_on(run), f"{what}; {judged}; {overview.settings(run)}", *tried.sentences(run)]
 
 
 def _figures(run: Run) -> list[str]:
@@ -302,6 +305,8 @@ def _notes_compared(run: Run) -> list[str]:
     reasons = overview.not_judged_reasons(result for result in run.results if result.status != "unsupported")
     left_out = [f"{counted(count, 'value')}: {shorten(reason, 200)}" for reason, count in reasons.most_common(LISTED)]
     notes = [*compared.layers(run.results), *compared.caveats(run.results)]
+    if len(notes) > NOTES_LISTED:
+        notes[NOTES_LISTED:] = [f"And {len(notes) - NOTES_LISTED:,} more such notes, which are in the HTML report."]
     if all(result.backend == "torch" and result.check == Check.FORWARD for result in run.results):
         notes.append("No gradient was checked; `requires_grad` or `--check grad` asks for them.")
     notes += _spared(run)

@@ -18,6 +18,7 @@ EXAMPLES = [
     pytest.param("docs/models.md", None, 3, 2),
     pytest.param("docs/compare-calls.md", None, 3, 1),
     pytest.param("docs/failures.md", None, 7, 1, marks=slow),
+    pytest.param("docs/moving-a-test-suite.md", None, 4, 1, marks=slow),
     pytest.param("docs/why-not-allclose.md", None, 3, 2, marks=slow),
     pytest.param("docs/sweep.md", None, 1, 1, marks=slow),
 ]

@@ -243,3 +243,14 @@ def test_users_text_stays_text_in_a_comparison(visit):
     expect(page.locator(".pictures figcaption")).to_contain_text(printable(HOSTILE))
     expect(page.locator(".layers .blamed")).to_contain_text(printable(HOSTILE))
     assert page.locator("img").count() == 0
+
+
+def test_each_test_of_a_suite_has_its_own_page_and_kernel(visit):
+    tests = {"a.py::test[right]": [], f"a.py::test[{HOSTILE}]": [compared_finding()]}
+    page = visit(
+        run(*(compared_result(*found, seen={"test": name, "kernel": "fast"}) for name, found in tests.items()))
+    )
+    expect(page.locator("#view tbody th")).to_have_text(sorted(map(printable, tests)))
+    page.get_by_role("link", name="fast against norm").click()
+    expect(page.locator("#op h2")).to_have_text(printable(f"a.py::test[{HOSTILE}]"))
+    expect(page.locator(".cases .cell")).to_have_count(1)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path, PurePosixPath
 
 from msgspec import structs
@@ -20,6 +21,8 @@ LISTS_JUDGED = 2
 
 # The op of a comparison is the reference's name, then this mark, then its identity. Before revision 4 it had none.
 MARK = "@"
+# In a test suite, the test's name stands for the reference's. Only a test's has this in it.
+_OF_A_TEST = "::"
 
 Key = tuple[str, str, str]  # backend, mode, and "op dtype check params"
 
@@ -50,7 +53,16 @@ class Judged:
 
 def key_of(result: Result) -> Key:
     identity = result.compared.identity if result.compared else ""
-    return _key_under(f"{result.op}{MARK}{identity}" if identity else result.op, result)
+    return _key_under(f"{_name_of(result)}{MARK}{identity}" if identity else result.op, result)
+
+
+def _name_of(result: Result) -> str:
+    """A key's words are apart by spaces."""
+    return result.subject.replace("%", "%25").replace(" ", "%20") if result.test else result.op
+
+
+def is_of_a_test(op: str) -> bool:
+    return _OF_A_TEST in op and MARK in op
 
 
 def _key_under(op: str, result: Result) -> Key:
@@ -86,17 +98,32 @@ class Baseline:
         return {*self.entries, *self.judged, *(self.base[1]._keys() if self.base else ())}
 
     def key_for(self, result: Result) -> Key:
-        """A comparison is also found under the name that its file had before, or with no identity."""
+        """A comparison is also found under the name that its file had before, or with no identity.
+
+        A test that is not listed has the entries of its reference, and never those of another test.
+        """
         key = key_of(result)
-        if key[2].startswith(f"{result.op}{MARK}") and key not in (listed := self._keys()):
-            identity = _op_of(key).removeprefix(result.op)
-            renamed = sorted({_op_of(other) for other in listed if _op_of(other).endswith(identity)})
+        if result.compared and result.compared.identity and key not in (listed := self._keys()):
+            ops = {_op_of(other) for other in listed}
+            if result.test and _op_of(key) in ops:
+                return key
+            identity = MARK + result.compared.identity
+            renamed = sorted(op for op in ops if op.endswith(identity) and not is_of_a_test(op))
             return next((other for op in (*renamed, result.op) if (other := _key_under(op, result)) in listed), key)
         return key
 
+    @property
+    def lists_tests(self) -> bool:
+        return any(is_of_a_test(_op_of(key)) for key in self._keys())
+
+    def _shares_entries(self, result: Result) -> bool:
+        """A test that goes by the entries of its reference cannot speak for the others that do."""
+        return bool(result.test) and self.key_for(result) != key_of(result)
+
     def has_only_namesakes_of(self, result: Result) -> bool:
         ops = {_op_of(key) for key in self._keys()} if result.compared else set()
-        return _op_of(self.key_for(result)) not in ops and any(op.startswith(f"{result.op}{MARK}") for op in ops)
+        names = (result.op + MARK, _name_of(result) + MARK)
+        return _op_of(self.key_for(result)) not in ops and any(op.startswith(names) for op in ops)
 
     def revision_of(self, backend: str) -> int:
         """Of the rules that recorded it."""
@@ -215,7 +242,7 @@ class Baseline:
         return sum(map(len, rest.values()))
 
     def _rename_for(self, results: Iterable[Result]) -> None:
-        for result in results:
+        for result in filterfalse(self._shares_entries, results):
             then, now = self.key_for(result), key_of(result)
             if then in self.entries:
                 self.entries[now] = self.entries.pop(then)
@@ -231,7 +258,7 @@ class Baseline:
     def stale(self, results: Iterable[Result]) -> Iterator[tuple[Key, BaselineEntry]]:
         """Entries of cases that were judged and no longer show them."""
         for result in results:
-            if result.was_judged:
+            if result.was_judged and not self._shares_entries(result):
                 key = self.key_for(result)
                 for entry in self.entries.get(key, []):
                     cells = (cell for f in result.findings if entry.concerns(f) for cell in f.cells or [f.region])
@@ -275,7 +302,8 @@ def record(runs: Iterable[Run], base: tuple[Path, Baseline] | None = None) -> Ba
                 )
         for result in run.results if run.revision >= LISTS_JUDGED else ():
             info = run.environment.backends.get(result.backend)
-            judged = Judged(impl_name(info.impl) if info else "", tuple(result.refused))
+            impl = (result.compared and result.compared.kernel) or (info.impl if info else "")
+            judged = Judged(impl_name(impl), tuple(result.refused))
             if result.was_judged and baseline.judged_as(key_of(result)) != judged:
                 baseline.judged[key_of(result)] = judged
     for backend, recording in baseline.recorded.items():

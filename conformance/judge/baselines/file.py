@@ -24,7 +24,7 @@ from conformance.files import (
     write_atomically,
 )
 from conformance.formats import expand_dtypes, format_of, in_groups
-from conformance.judge.baselines.baseline import LISTS_JUDGED, MARK, Baseline, Judged, Key, Recording
+from conformance.judge.baselines.baseline import LISTS_JUDGED, MARK, Baseline, Judged, Key, Recording, is_of_a_test
 from conformance.judge.baselines.entries import BaselineEntry
 from conformance.judge.regions import require_boxes
 from conformance.results import CHECKS, KINDS, REVISION
@@ -84,7 +84,8 @@ def load_baseline(path: Path, *, _extending: tuple[Path, ...] = ()) -> Baseline:
                         baseline.entries[backend, mode, name] = _verified(name, validate(value, list[BaselineEntry]))
                     else:
                         baseline.judged |= _judged_cases((backend, mode, name), value, file)
-                    require_known("op, neither shipped nor in own_ops:", name.split(" ")[0], ops)
+                    if not is_of_a_test(op := name.split(" ")[0]):
+                        require_known("op, neither shipped nor in own_ops:", op, ops)
     return baseline
 
 
@@ -137,7 +138,8 @@ def write_baseline(baseline: Baseline, path: Path) -> None:
     elif baseline.over_known_faults:
         lines.append(f"extends = {toml_value(baseline.over_known_faults)}")
     cases = [*baseline.entries, *baseline.judged]
-    if own_ops := sorted({case.split(" ")[0] for _, _, case in cases} - set(load_catalog().ops)):
+    ops = {case.split(" ")[0] for _, _, case in cases} - set(load_catalog().ops)
+    if own_ops := sorted(op for op in ops if not is_of_a_test(op)):
         lines.append(f"own_ops = {toml_value(own_ops)}")
     for backend, recording in sorted((_unrecorded(baseline) | baseline.recorded).items()):
         facts = to_builtins(recording)

@@ -9,7 +9,7 @@ from conformance.errors import require_known
 from conformance.inputs.elementwise import QUICK_SHARE
 from conformance.inputs.scope import changes_the_points
 from conformance.judge.baselines import chance, coverage, scopes
-from conformance.judge.baselines.baseline import Baseline, Recording
+from conformance.judge.baselines.baseline import Baseline, Recording, key_of
 from conformance.judge.baselines.entries import BaselineEntry, in_budgets, notes
 from conformance.judge.baselines.file import load_baseline
 from conformance.judge.baselines.regression import Regression, Slack, regression
@@ -83,6 +83,10 @@ class Gate:
         self.strict, self.scope, self._own_rules = strict, scope or Scope(), own_rules
         self._own = load_baseline(baseline) if isinstance(baseline, Path) else None
 
+    @property
+    def lists_tests(self) -> bool:
+        return bool(self._own and self._own.lists_tests)
+
     def check_modes(self, modes: Mapping[str, Collection[str]]) -> None:
         """Refuses a user's file that names a mode which its backend lacks."""
         for backend, mode, _ in self._own.entries if self._own else ():
@@ -110,6 +114,8 @@ class Gate:
         recorded = baseline.recording(result.backend) or Recording(
             seed=seed, cpu=environment.cpu, cpu_path=info.cpu_path
         )
+        if result.test and baseline.key_for(result) == key_of(result):
+            seed = recorded.seed  # Each test has a seed of its own, which is as much a part of it as its example.
         moved = (recorded.seed, recorded.cpu, recorded.cpu_path) != (seed, environment.cpu, info.cpu_path)
         moved |= baseline.is_older(result.backend)
         # A baseline shows which errors lie near its own budgets, and says nothing of others.
