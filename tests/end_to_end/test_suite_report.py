@@ -93,6 +93,7 @@ def test_the_baseline_excuses_each_fault_in_its_own_test_alone(project, monkeypa
     assert list(statuses(project, "reports/latest").values()) == ["known", "fail", "pass", "known"]
 
 
+@pytest.mark.slow
 def test_one_call_takes_the_baseline_and_a_run_without_options_writes_nothing(project, tmp_path):
     known = str(project / "known.toml")
     (tmp_path / "test_own.py").write_text(
@@ -128,14 +129,13 @@ def test_a_mended_test_is_pruned_and_the_others_are_kept(project, own, tmp_path,
     assert "test_twice#2" in entries and "test_square" not in entries
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("test_own.py --conformance-baseline=absent.toml", "absent.toml: cannot be read"),
-        pytest.param("test_other.py --conformance-out=none", "no call of `assert_matches`", marks=pytest.mark.slow),
-        pytest.param(
-            "test_own.py --conformance-out=none --conformance-seed=1", "no conformance case", marks=pytest.mark.slow
-        ),
+        ("test_other.py --conformance-out=none", "no call of `assert_matches`"),
+        ("test_own.py --conformance-out=none --conformance-seed=1", "no conformance case"),
     ],
 )
 def test_an_option_that_does_nothing_is_exit_2(project, line, message):
