@@ -2,9 +2,9 @@
 
     python benchmarks/compare_cost.py [--larger] [JOB...]
 
-Every job is in bfloat16, with all gradients and all harder inputs. `--larger` adds the RMS norms with ten times the
-rows. Each figure is from a process of its own, after a small run that loads the libraries. Memory is how far the peak
-rose above that. Exits 1 if a job's CPU time misses the target.
+Every job is in bfloat16, with all gradients and default options. The kernel's own time is left out. `--larger`
+adds the RMS norms with ten times the rows. Each figure is from a process of its own, after a small run that loads the
+libraries. Memory is how far the peak rose above that. Exits 1 if a job's CPU time misses the target.
 """
 
 import argparse
@@ -17,7 +17,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import torch
 from measure import verdict
+from torch.nn.functional import conv3d, scaled_dot_product_attention
+
+import conformance
 
 
 def widened(x):
@@ -43,14 +48,10 @@ def attention(q, k, v):
 
 
 def fused_attention(q, k, v):
-    from torch.nn.functional import scaled_dot_product_attention
-
     return scaled_dot_product_attention(q, k, v)
 
 
 def convolution(x, weight):
-    from torch.nn.functional import conv3d
-
     return conv3d(x, weight, padding=1)
 
 
@@ -58,23 +59,45 @@ def convolution_in_float32(x, weight):
     return convolution(x.float(), weight.float()).to(x.dtype)
 
 
+def recurrence(q, k, v, gate):
+    q, k, v, decay = *map(widened, (q, k, v)), widened(gate).sigmoid()
+    state, outputs = q.new_zeros(len(q), q.shape[-1], v.shape[-1]), []
+    for step in range(q.shape[1]):
+        state = state * decay[:, step, :, None] + k[:, step, :, None] * v[:, step, None]
+        outputs.append((q[:, step, :, None] * state).sum(-2))
+    return torch.stack(outputs, 1).to(gate.dtype)
+
+
+def recurrence_by_products(q, k, v, gate):
+    q, k, v, decay = *map(widened, (q, k, v)), widened(gate).sigmoid()
+    state, outputs = q.new_zeros(len(q), q.shape[-1], v.shape[-1]), []
+    for step in range(q.shape[1]):
+        state = (state * decay[:, step, :, None]).baddbmm(k[:, step, :, None], v[:, step, None])
+        outputs.append(q[:, step, None] @ state)
+    return torch.cat(outputs, 1).to(gate.dtype)
+
+
 class Job(NamedTuple):
     kernel: Callable
     reference: Callable
     shapes: list
     small: list  # the shapes of the run that loads the libraries
+    target: int  # in float64 runs
 
 
 JOBS = {
-    "rms_norm": Job(rounds_once, rms_norm, [(2048, 2048), (2048,)], [(64, 2048), (2048,)]),
-    "rms_norm_by_steps": Job(rounds_each_step, rms_norm, [(2048, 2048), (2048,)], [(64, 2048), (2048,)]),
-    "attention": Job(fused_attention, attention, [(1, 4, 1024, 64)] * 3, [(1, 1, 32, 64)] * 3),
+    "rms_norm": Job(rounds_once, rms_norm, [(2048, 2048), (2048,)], [(64, 2048), (2048,)], 40),
+    "rms_norm_by_steps": Job(rounds_each_step, rms_norm, [(2048, 2048), (2048,)], [(64, 2048), (2048,)], 40),
+    "attention": Job(fused_attention, attention, [(1, 2, 1024, 64)] * 3, [(1, 1, 32, 64)] * 3, 100),
+    "attention_batch": Job(fused_attention, attention, [(8, 8, 256, 64)] * 3, [(1, 1, 32, 64)] * 3, 40),
     "conv3d": Job(
         convolution_in_float32,
         convolution,
         [(2, 16, 16, 32, 32), (32, 16, 3, 3, 3)],
         [(1, 4, 4, 4, 4), (4, 4, 3, 3, 3)],
+        40,
     ),
+    "recurrence": Job(recurrence_by_products, recurrence, [(4, 128, 32)] * 4, [(2, 3, 4)] * 4, 150),
 }
 LARGER = {f"{name}_x10": JOBS[name]._replace(shapes=[(20480, 2048), (2048,)]) for name in JOBS if "rms_norm" in name}
 
@@ -84,25 +107,49 @@ def status(field):
     return int(line.split()[1]) * 1024
 
 
+def clocks():
+    return np.array([time.process_time(), time.perf_counter()])
+
+
+class Stopwatch:
+    """Adds up the CPU and wall seconds that a kernel takes, forward and backward."""
+
+    def __init__(self, kernel):
+        self.kernel, self.seconds = kernel, np.zeros(2)
+
+    def start(self, *_):
+        self.began = clocks()
+
+    def stop(self, *_):
+        self.seconds += clocks() - self.began
+
+    def __call__(self, *args):
+        self.start()
+        y = self.kernel(*args)
+        self.stop()
+        if y.requires_grad:
+            y.register_hook(self.start)
+            torch.autograd.graph.register_multi_grad_hook([x for x in args if x.requires_grad], self.stop)
+        return y
+
+
 def measure(job, *, is_unit):
     """CPU seconds, wall seconds and bytes."""
-    import torch
 
-    import conformance
-
-    def run(shapes):
+    def run(shapes, **options):
         torch.manual_seed(0)
-        dtype = torch.float64 if is_unit else torch.bfloat16
+        dtype, kernel = torch.float64 if is_unit else torch.bfloat16, Stopwatch(job.kernel)
         args = tuple(torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes)
         cotangent = torch.randn_like(job.reference(*args)) if is_unit else None
-        cpu, wall = time.process_time(), time.perf_counter()
+        start = clocks()
         if is_unit:
             torch.autograd.grad(job.reference(*args), args, cotangent)
         else:
-            conformance.assert_matches(job.kernel, job.reference, args)
-        return time.process_time() - cpu, time.perf_counter() - wall
+            conformance.assert_matches(kernel, job.reference, args, **options)
+        return clocks() - start - kernel.seconds
 
-    run(job.small)
+    torch.set_num_threads(1)
+    run(job.small, vary=())
     before = status("VmRSS")
     seconds = [run(job.shapes)]
     memory = status("VmHWM") - before
@@ -129,7 +176,7 @@ def main():
         )
         print(f"{name}: {cpu:.1f} s of CPU time against {unit[0]:.3f} s, and {memory / 1e6:.0f} MB")
         print(f"  in float64 runs, wall time: {wall / unit[1]:.3g}, memory: {memory / unit[2]:.2g}")
-        met.append(verdict("  in float64 runs, CPU time", cpu / unit[0], at_most=100))
+        met.append(verdict("  in float64 runs, CPU time", cpu / unit[0], at_most=known[name].target))
     return all(met)
 
 

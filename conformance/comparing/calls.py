@@ -1,6 +1,6 @@
 """The first stage of a comparison: which calls the kernel gets."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -154,17 +154,19 @@ def _modes(setting: Setting, reference: TracedReference) -> Iterator[tuple[str, 
             yield f"without a gradient for {first}", Way(gradients=frozenset(wanted[1:]))
 
 
-def harder_variants(setting: Setting, reference: TracedReference) -> Iterator[Variant]:
+def harder_variants(
+    setting: Setting, reference: TracedReference, generators: Sequence[harder.Generator] = harder.FOR_COMPARE
+) -> Iterator[Variant]:
     """`reference` is as it was traced on the example."""
     example, seed = setting.example, setting.options.seed
     varies_cotangents = bool(reference.cotangents) and setting.options.vary != ()
-    for generator in harder.FOR_COMPARE:
+    for generator in generators:
         for variant in generator(example.varied, seed):
             is_new = variant.changed or (varies_cotangents and variant.cotangents is not Cotangents.USUAL)
             # Where all indices tie, each choice leads to another answer that is as right.
             if is_new and not (variant.has_ties and reference.picks_indices):
                 yield from setting.domains.variants_for(variant)
-    if constant := constant_arrays(setting, reference):
+    if generators is harder.FOR_COMPARE and (constant := constant_arrays(setting, reference)):
         yield harder.made_uneven(constant, seed)
 
 

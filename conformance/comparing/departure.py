@@ -74,7 +74,7 @@ def _nearest(own: Mapping[Node, Array], theirs: Mapping[Node, Array]) -> dict[No
     by_size: dict[int, list[Node]] = defaultdict(list)
     for node in theirs:
         by_size[node.size].append(node)
-    found = {}
+    found: dict[Node, tuple[float, Node]] = {}
     for size, candidates in by_size.items():
         if nodes := [node for node in own if node.size == size]:
             targets = np.array([theirs[x] for x in candidates])

@@ -6,7 +6,7 @@ from conformance.comparing.calls import Setting
 from conformance.comparing.judging import History
 from conformance.comparing.record import ResultDraft
 from conformance.comparing.reference import ComparedQuantity, TracedReference
-from conformance.comparing.trial import Ending, InputTrial
+from conformance.comparing.trial import Ending, InputTrial, Outline
 from conformance.errors import UsageError
 from conformance.inputs.harder import Variant
 from conformance.program.arrays.node import NoValue
@@ -21,6 +21,14 @@ class Inquiry:
         """`reference` is as it was traced on the example."""
         self.setting, self.reference, self._record_of, self._history = setting, reference, record_of, History()
         self.records = [record_of(quantity, reference) for quantity in reference.quantities]
+        self.first = Outline()
+
+    def beside(self, setting: Setting, reference: TracedReference) -> "Inquiry":
+        """For the example's miniature. It has the same results."""
+        return Inquiry(setting, reference, self._record_of)
+
+    def lean_on(self, miniature: InputTrial) -> None:
+        self._history.miniature = miniature.errors
 
     @property
     def is_over(self) -> bool:
@@ -39,6 +47,7 @@ class Inquiry:
             return False
         try:
             self.record(trial := self._trial(self.reference, variant))
+            self.first = trial.outline
         except NoValue as error:
             raise UsageError(str(error)) from None
         return trial.has_answers

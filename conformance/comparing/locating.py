@@ -26,13 +26,12 @@ _NONE_IS_WRONG = "no module is wrong on its own inputs when it runs eagerly, so 
 def locate(inquiry: Inquiry, first: Variant, judge: Judge) -> None:
     """`first` is what the inquiry began with."""
     setting, facts = inquiry.setting, inquiry.setting.kernel.facts
-    if setting.kernel.given_up or not inquiry.records:
+    if inquiry.is_over or not inquiry.records:
         return
     plain, failing = PlannedCall(setting.number, first), _first_failing(inquiry)
     if facts.has_layers:
         # A fault that the first inputs hide in the whole may still show in its layer.
-        is_another = failing and (failing.variant is not first or failing.way.layout)
-        _by_layers(inquiry, [plain, failing] if failing and is_another else [plain], judge)
+        _by_layers(inquiry, [plain, failing] if failing and failing.label != plain.label else [plain], judge)
     # Quantised operands depart from the reference at once, and by right.
     elif facts.is_a_port and failing and any(_failures(inquiry)) and not inquiry.reference.precision.operand_step:
         report = _studied(inquiry, failing, find_departure)
@@ -52,6 +51,8 @@ def _by_layers(inquiry: Inquiry, calls: Sequence[PlannedCall], judge: Judge) -> 
         if report.failure:
             if not fails:
                 _add_hidden(inquiry, planned, *report.failure)
+            for finding in _failures(inquiry):
+                _take_the_cause(finding, report.failure[1])
             _lay_to(inquiry, report.path, report.note)
             return
     _lay_to(inquiry, None, _NONE_IS_WRONG if compared.layers else "")
@@ -69,6 +70,13 @@ def _lay_to(inquiry: Inquiry, path: str | None, note: str) -> None:
         finding.layer, finding.layer_note = path, note
 
 
+def _take_the_cause(finding: Finding, of_the_layer: Finding) -> None:
+    """Many later layers make a repeating error look random. A message begins with its cause, if it has one."""
+    if of_the_layer.blames and of_the_layer.blames != finding.blames:
+        rest = finding.message.partition("\n")[2] if finding.blames else finding.message
+        finding.blames, finding.message = of_the_layer.blames, f"{of_the_layer.message.splitlines()[0]}\n{rest}".strip()
+
+
 def _first_failing(inquiry: Inquiry) -> PlannedCall | None:
     calls = (record.first_failing_call for record in inquiry.records)
     return next((x for x in calls if x and x.example == inquiry.setting.number and not x.variant.has_nan), None)
@@ -84,7 +92,6 @@ def _add_hidden(inquiry: Inquiry, call: PlannedCall, check: str, theirs: Finding
     setting, reference, records = inquiry.setting, inquiry.reference, inquiry.records
     record = next((each for each in records if each.result.check == check), records[0])
     recorder = ReplyRecorder(setting, reference, Caller(setting, reference, call), records, "")
-    cause = theirs.message.partition("\n")[0] if theirs.blames else ""
-    finding = Finding(kind=theirs.kind, severity=theirs.severity, blames=theirs.blames, message=f"{cause}\n{_HIDDEN}")
+    finding = Finding(kind=theirs.kind, severity=theirs.severity, message=_HIDDEN)
     recorder.add(record, finding, call, "", since=_JUDGES_LAYERS_SINCE)
     record.findings[FindingKey.of(finding)].cells[call.label] = max(theirs.cells.values())

@@ -64,7 +64,9 @@ class Recorder:
         key = FindingKey(verdict.kind, is_tolerated, verdict.assumption or (cause if is_tolerated else ""))
         if record.extends(key, answer.call.label, answer.score):
             record.was_found_on(answer.call, key)
-            record.note(key, self._findings.note)
+            # Beside a fault of values, a size may fail only because its values happen to be such.
+            if record.first_failing_call and record.first_failing_call.variant.is_resized:
+                record.note(key, self._findings.note)
             return
         finding, has_pattern = self._explainer.finding(answer, verdict.kind)
         finding.tolerated, finding.blames = is_tolerated, cause

@@ -1,7 +1,7 @@
 """Tries other sizes than the example's, and shrinks a call that fails."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -9,8 +9,8 @@ from conformance.comparing.axes import Resizer, Size
 from conformance.comparing.edges import find_edge
 from conformance.comparing.inquiry import Inquiry
 from conformance.comparing.other_values import only_for_the_kernel
-from conformance.comparing.reference import TracedReference
 from conformance.comparing.trial import Ending, InputTrial
+from conformance.comparing.work import Work
 
 Sizes = Mapping[Size, int]
 
@@ -42,8 +42,8 @@ class SizeSearch:
         self._seen: dict[Size, dict[int, Ending]] = defaultdict(dict)
         self._settled: set[Size] = set()  # a failure has been found for these
         self._has_loop: set[Size] = set()
-        self._seconds, self._elements = 0.0, 0  # of the last call: the kernel's time, and the size of its graph
-        self._shapes, example = _shapes_in(inquiry.reference), inquiry.setting.example
+        self._seconds, self._elements = 0.0, 0.0  # of the last call: the kernel's time, and the size of its graph
+        self._work, example = Work(inquiry.reference).at, inquiry.setting.example
         # Even a small call then costs a compilation, or a pass over all the weights.
         weights = sum(leaf.values.size for leaf in example.leaves if not leaf.argument)
         self._is_brief = example.kernel_library.compiles_each_shape or weights > 4 * _AFFORDABLE
@@ -54,6 +54,7 @@ class SizeSearch:
         for size in (size for size in sizes if size.value == 1):
             self._try({size: 2})
         for size in sizes:
+            self._try_at_full_length(size)
             self._try_apart(size)
         self._inquiry.note_sizes(self._listed(Ending.PASSED), self._listed(Ending.REFUSED))
 
@@ -84,6 +85,13 @@ class SizeSearch:
             self._try({size: 1})
         for size in sorted(sizes, key=lambda size: size.value)[-1:] if is_brief else sizes:
             self._try_large(size, step=1 if size in together else size.value)
+
+    def _try_at_full_length(self, size: Size) -> None:
+        """If the search is on a miniature: just under the length that the user's example has, with the rest small."""
+        leaves = self._inquiry.setting.example.call({}).leaves
+        n = min((leaves[at].values.shape[axis] for at, axis in size.axes), default=0)
+        if n > size.value + 1 and self._try({size: n - 1}) is Ending.REFUSED:
+            self._try({size: n - n // 4})
 
     def _try_large(self, size: Size, step: int) -> None:
         """The other sizes shrink as far as it takes to afford it. A head's size is never large."""
@@ -116,18 +124,6 @@ class SizeSearch:
         passed = (value for value, ending in self._seen[size].items() if ending is Ending.PASSED and value >= least)
         return min([size.value, *passed])
 
-    def _work(self, sizes: Sizes) -> float:
-        """An estimate. An axis that is a multiple of a size may be that size, flattened with others."""
-
-        def factor(shape: tuple[int, ...], old: int, new: int) -> float:
-            times = shape.count(old) or int(new > old and math.prod(shape) % old == 0)
-            return float((new / old) ** times)
-
-        return sum(
-            count * math.prod(shape) * math.prod(factor(shape, x.value, new) for x, new in sizes.items())
-            for shape, count in self._shapes.items()
-        )
-
     def _try_apart(self, size: Size) -> None:
         """A kernel may assume that they stay equal. If it does not, a part gets the sizes that the whole could not."""
         is_choosy, searched = any(x is not Ending.PASSED for x in self._seen[size].values()), set[tuple[int, int]]()
@@ -154,7 +150,7 @@ class SizeSearch:
     def _note(self, sizes: Sizes, trial: InputTrial | None) -> Ending:
         ending = trial.ending if trial else Ending.UNJUDGED
         if trial:
-            self._seconds, self._elements = trial.seconds, sum(map(math.prod, _shapes_in(trial.reference).elements()))
+            self._seconds, self._elements = trial.seconds, Work(trial.reference).at({})
         for size, value in sizes.items() if ending is Ending.PASSED else list(sizes.items())[:1]:
             self._seen[size].setdefault(value, ending)
         if trial and len(trial.reference.model.program.nodes) < 0.75 * len(self._inquiry.reference.model.program.nodes):
@@ -208,16 +204,13 @@ class SizeSearch:
             ):
                 sizes |= {other: 2} if fails({**sizes, other: 2}) else {}
         found = failing.get(tuple(sizes.values()), trial)
-        found.note = f"it fails when {size.name} is {rule}"
+        others = " and ".join(f"{other.name} = {n}" for other, n in sizes.items() if other != size and n == 1)
+        found.note = f"it fails when {size.name} is {rule}{others and ', with '}{others}"
         return found
 
     def _listed(self, ending: Ending) -> list[str]:
         found = {x: sorted(n for n, each in seen.items() if each is ending) for x, seen in self._seen.items()}
         return [f"{size.name} = {', '.join(map(str, values))}" for size, values in found.items() if values]
-
-
-def _shapes_in(reference: TracedReference) -> Counter[tuple[int, ...]]:
-    return Counter(node.shape for node in reference.model.program.nodes if not node.operation.is_view)
 
 
 def _fails(trial: InputTrial | None) -> bool:

@@ -128,6 +128,8 @@ FIXED_FUNCTIONS, FIXED_OPERANDS = 3, 1.5
 OF_THE_RANDOM = 0.25
 # A failure is a wrong formula if the part that repeats is this many times the rest, or the rest is allowed.
 MOSTLY_REPEATABLE = 4
+# A large example gets no nearby calls if its error is within this many times that of its miniature, which had them.
+AS_IN_THE_MINIATURE = 1.15
 
 # Layers
 

@@ -14,11 +14,7 @@ class GraphFunction(ABC):
 
     @abstractmethod
     def trace(self, inputs: Sequence[Node], values: Sequence[Array]) -> Trace:
-        """It raises `UsageError` if the graph cannot be read."""
-
-    def graph(self, inputs: Sequence[Node], values: Sequence[Array]) -> list[Node]:
-        """The outputs. The source of each node has the name of the function's own node as its `module`."""
-        return list(self.trace(inputs, values).outputs.values())
+        """Each node's source has the function's own node as its `module`. It may raise `UsageError`."""
 
     @abstractmethod
     def first_wrong_node(self, values: Sequence[Array]) -> tuple[str, str] | None:

@@ -307,7 +307,8 @@ def _notes_compared(run: Run) -> list[str]:
     notes = [*compared.layers(run.results), *compared.caveats(run.results)]
     if len(notes) > NOTES_LISTED:
         notes[NOTES_LISTED:] = [f"And {len(notes) - NOTES_LISTED:,} more such notes, which are in the HTML report."]
-    if all(result.backend == "torch" and result.check == Check.FORWARD for result in run.results):
+    could_ask = not any(info.impl.endswith(".onnx") for info in run.environment.backends.values())
+    if could_ask and all(result.backend == "torch" and result.check == Check.FORWARD for result in run.results):
         notes.append("No gradient was checked; `requires_grad` or `--check grad` asks for them.")
     notes += _spared(run)
     if reasons:

@@ -154,7 +154,7 @@ def test_the_node_that_the_runtime_gets_wrong_is_named(layer):
 
 def test_a_kernels_graph_has_its_values_and_the_names_of_its_nodes(layer):
     kernel, x = as_kernel(layer), placeholder(A.shape, FLOAT32)
-    outputs = kernel.graph([x], [A])
+    outputs = list(kernel.trace([x], [A]).outputs.values())
     assert np.allclose(Program(outputs).run({x: A})[0], kernel(A)["y"], atol=1e-6)
     sources = {(node.source.module, node.source.call) for node in in_order(outputs) if node.operands}
     assert sources == {("product", "MatMul"), ("activation", "Gelu"), ("last", "Tanh")}
