@@ -107,7 +107,7 @@ def test_a_pass_lists_what_it_tried_and_what_the_kernel_refused():
     (result,) = conformance.compare(kernel, row_sums, floats((4, 64)))
     assert result.status == "pass"
     assert any(each.startswith("x.shape[1] = 32, 48, 96, 128") for each in result.compared.tried)
-    assert result.compared.refused == ["x.shape[1] = 1, 2, 25, 63, 65"]
+    assert result.compared.refused == ["x.shape[1] = 1, 2, 25, 56, 60, 62, 63, 65"]
 
 
 def test_a_module_keeps_its_parameters_sizes_also_where_the_batch_has_that_length():
