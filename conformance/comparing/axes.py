@@ -75,26 +75,21 @@ class Axes:
         first = min(axes, key=lambda axis: (self._length(axis), axis))
         return Size(self._name(first), self._length(first), frozenset(axes), equals)
 
-    def accepts(self, sizes: Mapping[Size, int]) -> bool:
+    def _accepts(self, size: Size, value: int) -> bool:
         example, function = self._setting.example, self._setting.function
-        calls = (example.call(each.changed, each.settings) for each in self.readings(sizes))
+        calls = (example.call(each.changed, each.settings) for each in self.readings({size: value}))
         return any(example.library.accepts(function, call) for call in calls)
 
     def _is_free(self, size: Size) -> bool:
         """A length of 1 is no evidence, since it would broadcast."""
         n = size.value
-        return any(self.accepts({size: value}) for value in (n - 1, n + 1, 2 * n) if value > 1)
-
-    @property
-    def groups(self) -> list[Size]:
-        """The axes of each length over 1, whether they may change or not."""
-        return [self._size(axes) for length, axes in self._by_length.items() if length > 1]
+        return any(self._accepts(size, value) for value in (n - 1, n + 1, 2 * n) if value > 1)
 
     @cached_property
     def sizes(self) -> list[Size]:
         if 0 in self._by_length:
             return []
-        groups = self.groups
+        groups = [self._size(axes) for length, axes in self._by_length.items() if length > 1]
         free = [size for size in groups if self._is_free(size)]
         fixed = [size for size in groups if size not in free]
         for a, b in islice(combinations(sorted(fixed, key=lambda size: size.value), 2), _MOST_PROBES):
@@ -144,7 +139,7 @@ class Axes:
         """A loop over one array takes another that is longer, so both directions count."""
         size = self._size(part)
         values = [2 * size.value, *([size.value // 2] if size.value > 3 else [])]
-        return len(part) < len(whole) and all(self.accepts({size: value}) for value in values)
+        return len(part) < len(whole) and all(self._accepts(size, value) for value in values)
 
     def _lengths(self, sizes: Mapping[Size, int]) -> dict[Axis, int]:
         return {

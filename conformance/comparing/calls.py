@@ -1,6 +1,6 @@
 """The first stage of a comparison: which calls the kernel gets."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -38,8 +38,15 @@ class Setting:
 
     @property
     def unpaired(self) -> set[int]:
-        """The leaves that the reference holds, and of which the kernel may have copies that we cannot find."""
-        return {self.example.first_held + at for at in self.kernel.facts.pairings[self.number].unpaired}
+        """The leaves that the reference holds, and of which the kernel has no copy that we can find."""
+        pairing = self.kernel.facts.pairings[self.number]
+        return {self.example.first_held + at for at in (*pairing.unpaired, *pairing.differing)}
+
+    @property
+    def fixed(self) -> set[int]:
+        """Those that no call changes by much. Weights with other values may have been computed from any others."""
+        example, differing = self.example, self.kernel.facts.pairings[self.number].differing
+        return set(range(example.first_held, len(example.leaves))) if differing else self.unpaired
 
     def traced(self, variant: Variant, earlier: TracedReference | None = None) -> TracedReference:
         call = self.example.call(variant.changed, variant.settings)
@@ -154,28 +161,26 @@ def _modes(setting: Setting, reference: TracedReference) -> Iterator[tuple[str, 
             yield f"without a gradient for {first}", Way(gradients=frozenset(wanted[1:]))
 
 
-def harder_variants(
-    setting: Setting, reference: TracedReference, generators: Sequence[harder.Generator] = harder.FOR_COMPARE
-) -> Iterator[Variant]:
+def harder_variants(setting: Setting, reference: TracedReference) -> Iterator[Variant]:
     """`reference` is as it was traced on the example."""
     example, seed = setting.example, setting.options.seed
     varies_cotangents = bool(reference.cotangents) and setting.options.vary != ()
-    for generator in generators:
+    for generator in harder.FOR_COMPARE:
         for variant in generator(example.varied, seed):
             is_new = variant.changed or (varies_cotangents and variant.cotangents is not Cotangents.USUAL)
             # Where all indices tie, each choice leads to another answer that is as right.
             if is_new and not (variant.has_ties and reference.picks_indices):
                 yield from setting.domains.variants_for(variant)
-    if generators is harder.FOR_COMPARE and (constant := constant_arrays(setting, reference)):
+    if constant := constant_arrays(setting, reference):
         yield harder.made_uneven(constant, seed)
 
 
 def constant_arrays(setting: Setting, reference: TracedReference) -> list[Varied]:
     """Those that no other input varies. A kernel with copies that we cannot find would not see a change."""
-    example, unpaired = setting.example, setting.unpaired
+    example, fixed = setting.example, setting.fixed
     return [
         example.as_varied(at)
         for at, leaf in enumerate(example.leaves if setting.options.vary is None else ())
-        if at not in unpaired and leaf.is_float and not leaf.is_varied and harder.is_constant(leaf.values)
+        if at not in fixed and leaf.is_float and not leaf.is_varied and harder.is_constant(leaf.values)
         if reference.reads(at)
     ]

@@ -7,7 +7,7 @@ right if any later one that depends on it has a match.
 import linecache
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -104,15 +104,17 @@ def _departure(own: _Computed, theirs: _Computed, answers: Mapping[str, Array]) 
 
 
 def find_departure(subject: FunctionPair, call: FunctionCall, handing: Handing) -> LayerReport:
-    kernel, library = subject.kernel, library_for((subject.examples[0], subject.kwargs))
-    answers = dict(
-        zip(call.outputs, map(np.asarray, handing.call(kernel, call, subject.reference).outputs), strict=True)
-    )
+    kernel, reference, library = subject.kernel, subject.reference, library_for((subject.examples[0], subject.kwargs))
+    answers = dict(zip(call.outputs, map(np.asarray, handing.call(kernel, call, reference).outputs), strict=True))
     with handing.surroundings(call):
         own = _graph(kernel, handing.library, handing.translated(call))
-    theirs = own and _graph(subject.reference, library, call)
+    theirs = own and _graph(reference, library, call)
     if own and theirs and (found := _departure(own, theirs, answers)):
-        return _report(found[0].source, found[1].source if found[1] else Source(), isinstance(kernel, GraphFunction))
+        source = found[1].source if found[1] else Source()
+        # A module that the reference only calls is traced under the name of its class.
+        is_inside = library.has_layers(reference) and not hasattr(getattr(reference, "__self__", reference), "forward")
+        source = replace(source, module=source.module.partition(".")[2]) if is_inside else source
+        return _report(found[0].source, source, isinstance(kernel, GraphFunction))
     arguments: Sequence[Array] = [x for leaf, x in zip(call.leaves, call.values, strict=True) if leaf.argument]
     if isinstance(kernel, GraphFunction) and (wrong := kernel.first_wrong_node(arguments)):
         return LayerReport(path=wrong[0], note=f"{wrong[0]} is the first that is wrong on its own inputs: {wrong[1]}")

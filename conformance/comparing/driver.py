@@ -9,19 +9,22 @@ from functools import partial
 from conformance.backends.user_code.identity import identity
 from conformance.comparing import remarks, saved_inputs
 from conformance.comparing.answers import narrower_formats, narrower_outputs
-from conformance.comparing.calls import Setting, constant_arrays
-from conformance.comparing.course import try_all
+from conformance.comparing.axes import Axes
+from conformance.comparing.calls import Setting, constant_arrays, harder_variants
 from conformance.comparing.example import UserExample, examples_of, name_of
 from conformance.comparing.inquiry import Inquiry
 from conformance.comparing.isolated import IsolatedKernel
 from conformance.comparing.kernel import Kernel, local_kernel
+from conformance.comparing.keywords import other_options
 from conformance.comparing.locating import locate
 from conformance.comparing.named_sizes import NamedSizes
 from conformance.comparing.options import CompareOptions, FunctionPair
+from conformance.comparing.other_values import other_values
 from conformance.comparing.record import ResultDraft
 from conformance.comparing.reference import ComparedQuantity, TracedReference
 from conformance.comparing.room import OUT_OF_MEMORY
 from conformance.comparing.sameness import SAME_CODE
+from conformance.comparing.sizes import SizeSearch
 from conformance.engine.precision import PRECISIONS, TF32
 from conformance.errors import UsageError
 from conformance.formats import Format, format_of
@@ -119,7 +122,8 @@ class Comparison:
             self._untried.append(f"{kernel.given_up}, so the calls after that were not made")
         for record in records[:1]:
             record.compared.warnings += [*self._subject.notes, *self._untried]
-            if kernel.facts.is_the_reference:
+            is_a_copy = kernel.facts.pairings[0].differing or self._options.precision
+            if kernel.facts.is_the_reference and not is_a_copy:
                 record.compared.warnings.append(f"{SAME_CODE}, so only the library's rounding is judged")
 
     @property
@@ -140,16 +144,33 @@ class Comparison:
         except NoValue as error:
             raise UsageError(str(error)) from None
         inquiry = Inquiry(setting, first, partial(self._record, example))
-        if saved or options.vary == () or options.is_a_layer:
-            is_judged = inquiry.begin(variant)
-        else:
-            make, sizes = self._subject.make_example, self._subject.sizes
-            is_judged = try_all(inquiry, NamedSizes(setting, make, sizes) if make and sizes else None)
-            if is_judged and not setting.number and not setting.kernel.given_up:
-                varied = [each.position for each in (*example.varied, *constant_arrays(setting, first))]
-                inquiry.records[0].compared.warnings += remarks.blind_spots(example, first, varied)
-        if is_judged and not (options.is_one_call or options.is_a_layer):
+        if not inquiry.begin(variant) or options.is_a_layer:
+            return
+        if not saved and options.vary != ():
+            self._try_harder(inquiry)
+        if not options.is_one_call:
             locate(inquiry, variant, _results_of)
+
+    def _try_harder(self, inquiry: Inquiry) -> None:
+        setting, first, example = inquiry.setting, inquiry.reference, inquiry.setting.example
+        for variant in harder_variants(setting, first):
+            inquiry.record(inquiry.examine(variant))
+        if not (inquiry.is_plainly_wrong or inquiry.is_over):
+            self._try_other_calls(inquiry)
+        if not setting.number and not setting.kernel.given_up:
+            varied = [each.position for each in (*example.varied, *constant_arrays(setting, first))]
+            inquiry.records[0].compared.warnings += remarks.blind_spots(example, first, varied)
+
+    def _try_other_calls(self, inquiry: Inquiry) -> None:
+        setting, reference, subject = inquiry.setting, inquiry.reference, self._subject
+        for variant in other_values(setting, reference):
+            inquiry.record(inquiry.examine(variant))
+        for variant in other_options(setting, reference) if setting.options.keywords else ():
+            inquiry.record(inquiry.examine(variant))
+        # Further examples are the user's own choice of sizes.
+        if setting.options.shapes and not setting.number:
+            named = subject.make_example and subject.sizes and NamedSizes(setting, subject.make_example, subject.sizes)
+            SizeSearch(inquiry, named or Axes(setting, reference)).run()
 
     def _record(self, example: UserExample, quantity: ComparedQuantity, reference: TracedReference) -> ResultDraft:
         record = new_record(example, self._name, quantity)

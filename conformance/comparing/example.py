@@ -3,8 +3,6 @@
 import inspect
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -73,7 +71,6 @@ class UserExample:
         self.objects = [(self.names[at], x) for at, (_, x) in enumerate(self._found) if at not in self._places]
         self.settings: dict[str, Option] = {name: x for name, x in self.objects if _is_option(x)}
         self._kwargs, self.given = kwargs, {*self._positional, *kwargs}
-        self._changes: tuple[UserExample, Mapping[int, Array], Mapping[str, Option]] | None = None
         self.outputs, self.first_held, self.state = options.outputs, len(self.leaves), State()
         self.state = library.state(reference, self.objects, self.call({}))
         for name, array in self.state.arrays:
@@ -165,17 +162,7 @@ class UserExample:
     def bounds(self, at: int) -> tuple[float, float] | None:
         return self._bounds.get(self.leaves[at].name)
 
-    def changed_to(self, changed: Mapping[int, Array], settings: Mapping[str, Option]) -> "UserExample":
-        """Another example to start from. Its calls are still calls of this one."""
-        new = copy(self)
-        new.leaves = [replace(x, values=changed[at]) if at in changed else x for at, x in enumerate(self.leaves)]
-        new.settings, new._changes = self.settings | dict(settings), (self, changed, settings)
-        return new
-
     def call(self, changed: Mapping[int, Array], settings: Mapping[str, Option] | None = None) -> FunctionCall:
-        if self._changes:
-            whole, own_arrays, own_settings = self._changes
-            return whole.call({**own_arrays, **changed}, {**own_settings, **(settings or {})})
         values, settings = [changed.get(at, leaf.values) for at, leaf in enumerate(self.leaves)], settings or {}
         arguments = partial(self._arguments, settings)
         return FunctionCall(self.leaves, values, arguments, self.state, self._positional, settings=settings)

@@ -1,11 +1,11 @@
 """The fifth stage of a comparison: revises verdicts by whether their errors repeat on nearby inputs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conformance.comparing.judging import AnswerVerdict, KnownError, Repetition
+from conformance.comparing.judging import AnswerVerdict, Repetition
 from conformance.comparing.nearby import Nearby
 from conformance.engine.allowance import Allowance
 from conformance.engine.fixed_noise import FixedNoise
@@ -16,7 +16,6 @@ from conformance.engine.scores import small_part
 from conformance.engine.sums import allow_for_drift
 from conformance.formats import FORMATS, Array
 from conformance.judge.limits import (
-    AS_IN_THE_MINIATURE,
     FIXED_RUNS,
     LARGE_MOVE,
     LEAST_MOVE,
@@ -40,9 +39,8 @@ class _Watched:
 class FormulaOrRounding:
     """`nearby` gives inputs that have moved by this share of themselves."""
 
-    def __init__(self, sampler: Sampler, nearby: Callable[[float], Nearby], known: Mapping[int, KnownError]) -> None:
-        """`known` has the errors of the example's miniature, by quantity."""
-        self._sampler, self._nearby, self._known = sampler, nearby, known
+    def __init__(self, sampler: Sampler, nearby: Callable[[float], Nearby]) -> None:
+        self._sampler, self._nearby = sampler, nearby
         self._grain = max((fmt.eps for fmt in sampler.model.sites.grain.values()), default=0.0)
 
     def revise(self, verdicts: Sequence[AnswerVerdict]) -> None:
@@ -61,7 +59,7 @@ class FormulaOrRounding:
         if not (isinstance(truth, Allowance) and call.is_first) or verdict.fails or call.variant.breaks:
             return
         everywhere = np.arange(answer.got.size)
-        if self._is_blunt(verdict) and not self._is_as_in_the_miniature(verdict):
+        if self._is_blunt(verdict):
             yield _Watched(verdict, self._errors(verdict, truth, everywhere))
         if leniency:
             excused = np.flatnonzero(leniency.quiet) if leniency.is_for_quiet_elements else everywhere
@@ -69,14 +67,6 @@ class FormulaOrRounding:
             for part in (excused, answer.score.over):
                 if not (errors := self._errors(verdict, truth, part)).is_slight:
                     yield _Watched(verdict, errors, must_be_random=True)
-
-    def _is_as_in_the_miniature(self, verdict: AnswerVerdict) -> bool:
-        """A wrong formula that only the full size has would add to the error. The verdict gets what was found there."""
-        answer, known = verdict.answer, self._known.get(verdict.answer.quantity)
-        error = answer.score.in_norm(answer.score.error_squares)
-        if known and answer.got.size >= _MANY and error <= AS_IN_THE_MINIATURE * known.in_norm:
-            verdict.repetition = known.repetition
-        return verdict.repetition is not None
 
     def _is_blunt(self, verdict: AnswerVerdict) -> bool:
         """Whether this is the example, with roundings to 16 bits in its allowance that could hide a wrong formula."""

@@ -6,10 +6,11 @@ from conformance.comparing.calls import Setting
 from conformance.comparing.judging import History
 from conformance.comparing.record import ResultDraft
 from conformance.comparing.reference import ComparedQuantity, TracedReference
-from conformance.comparing.trial import Ending, InputTrial, Outline
+from conformance.comparing.trial import Ending, InputTrial
 from conformance.errors import UsageError
 from conformance.inputs.harder import Variant
 from conformance.program.arrays.node import NoValue
+from conformance.results import Check
 from conformance.steps import trying
 
 
@@ -21,14 +22,6 @@ class Inquiry:
         """`reference` is as it was traced on the example."""
         self.setting, self.reference, self._record_of, self._history = setting, reference, record_of, History()
         self.records = [record_of(quantity, reference) for quantity in reference.quantities]
-        self.first = Outline()
-
-    def beside(self, setting: Setting, reference: TracedReference) -> "Inquiry":
-        """For the example's miniature. It has the same results."""
-        return Inquiry(setting, reference, self._record_of)
-
-    def lean_on(self, miniature: InputTrial) -> None:
-        self._history.miniature = miniature.errors
 
     @property
     def is_over(self) -> bool:
@@ -37,9 +30,10 @@ class Inquiry:
         )
 
     @property
-    def is_all_wrong(self) -> bool:
-        """On the example itself, so that no other call can show what it alone gets wrong."""
-        return len(self._history.wrong) == len(self.records)
+    def is_plainly_wrong(self) -> bool:
+        """An output is wrong on the example itself, or every gradient is. Other calls would only repeat that."""
+        wrong, quantities = self._history.wrong, self.reference.quantities
+        return len(wrong) == len(quantities) or any(quantities[at].check == Check.FORWARD for at in wrong)
 
     def begin(self, variant: Variant) -> bool:
         """With the inputs that the reference was traced on. Says whether there was anything to judge."""
@@ -47,7 +41,6 @@ class Inquiry:
             return False
         try:
             self.record(trial := self._trial(self.reference, variant))
-            self.first = trial.outline
         except NoValue as error:
             raise UsageError(str(error)) from None
         return trial.has_answers
@@ -91,8 +84,12 @@ class Inquiry:
         if trial:
             trial.record(self._records_for(trial.variant, trial.reference))
             if trial.variant.settings and not trial.variant.is_resized and trial.ending is Ending.PASSED:
-                self.records[0].compared.tried.append(trial.variant.label)
+                self._note_passed([trial.variant.label])
+
+    def _note_passed(self, labels: Sequence[str]) -> None:
+        """If the example is wrong, they were only no worse."""
+        self.records[0].compared.tried += [] if self._history.wrong else labels
 
     def note_sizes(self, passed: Sequence[str], refused: Sequence[str]) -> None:
-        self.records[0].compared.tried += passed
+        self._note_passed(passed)
         self.records[0].compared.refused += refused

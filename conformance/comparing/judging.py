@@ -42,12 +42,6 @@ class Repetition:
     limit: float  # of what may repeat
 
 
-@dataclass(frozen=True)
-class KnownError:
-    in_norm: float
-    repetition: Repetition
-
-
 @dataclass
 class AnswerVerdict:
     answer: KernelAnswer
@@ -83,7 +77,6 @@ class History:
     assumptions: set[str] = field(default_factory=set)
     wrong: set[int] = field(default_factory=set)  # in the example's first call
     strays: bool = False  # that call does
-    miniature: dict[int, KnownError] | None = None  # its errors, if a smaller copy of the example has passed
 
 
 class Judge(Tests):

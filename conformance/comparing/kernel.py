@@ -97,7 +97,8 @@ class LocalKernel:
             self._handing = narrow
             return called
         for other in () if self._options.backend else other_libraries(self._handing.library):
-            asked = call if other.library.has_gradients else replace(call, cotangents={})
+            has_gradients = other.library.has_gradients and any(x.argument and x.has_gradient for x in call.leaves)
+            asked = call if has_gradients else replace(call, cotangents={})
             if isinstance(called := self._try(asked, other), Called) and called.is_native and _is_whole(called, asked):
                 own, name = self._try(asked, self._handing), other.library.name
                 if not _is_whole(own, asked):

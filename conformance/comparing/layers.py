@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from conformance.comparing.handing import Handing
 from conformance.comparing.options import CompareOptions, FunctionPair
 from conformance.engine.precision import AS_WRITTEN, PRECISIONS
 from conformance.errors import UsageError
 from conformance.formats import format_of
-from conformance.judge.limits import MADE_UP_FOR, NO_EFFECT
+from conformance.judge.limits import LARGE_ERROR
 from conformance.libraries.caller import FunctionCall
 from conformance.results import ERROR_CAP, Check, Finding, Layer, Result
 from conformance.steps import stage
@@ -17,50 +17,56 @@ from conformance.steps import stage
 Judge = Callable[[FunctionPair, CompareOptions], list[Result]]
 
 
+@dataclass(frozen=True)
+class WrongLayer:
+    path: str
+    check: str
+    finding: Finding  # of its own comparison
+
+
 @dataclass
 class LayerReport:
-    layers: list[Layer] = field(default_factory=list)
+    layers: list[Layer] = field(default_factory=list)  # those that were judged
     # Where the kernel first goes wrong, if that was found.
     path: str | None = None
     note: str = ""
-    failure: tuple[str, Finding] | None = None  # of that layer's own comparison, with its check
+    wrong: list[WrongLayer] = field(default_factory=list)
 
 
 def judge_layers(
-    judge: Judge, options: CompareOptions, subject: FunctionPair, call: FunctionCall, handing: Handing
-) -> LayerReport:
+    judge: Judge, options: CompareOptions, stops_at_the_first: bool, subject: FunctionPair, call: FunctionCall,
+    handing: Handing,
+) -> LayerReport:  # fmt: skip
     """`judge` compares two functions."""
     from conformance.libraries.torch.layers.study import LayerStudy
 
     precision = PRECISIONS.get(options.precision or "", AS_WRITTEN)
     unit = 0.0 if precision.works_in else precision.unit
-    study = LayerStudy(subject.kernel, handing.translated(call), subject.reference, call, unit)
-    report, excused = LayerReport(), set[str]()
-    for key, pair in study.pairs.items():
-        report.layers.append(
-            Layer(pair.path, *(min(x, ERROR_CAP) for x in (study.own_error(key), study.inherited[key])))
-        )
-    options = CompareOptions(
-        () if call.cotangents else (Check.FORWARD,), () if options.vary == () else None, seed=options.seed,
+    study, report = LayerStudy(subject.kernel, handing.translated(call), subject.reference, call, unit), LayerReport()
+    for_a_layer = CompareOptions(
+        checks=() if call.cotangents else (Check.FORWARD,), vary=() if options.vary == () else None, seed=options.seed,
         precision=options.precision, strict=options.strict, is_a_layer=True,
     )  # fmt: skip
-    for key in study.suspects():
-        path = study.pairs[key].path
-        if (role := re.sub(r"\d+", "", path)) in excused:
-            continue
-        with stage(path):
-            failure = _first_failure(judge, *study.on_its_own(key), options)
-        if not failure:
-            continue
-        result, finding = failure
-        # A model may move a step into the next layer, as when a norm is folded into a convolution.
-        if result.check == Check.FORWARD and (
-            study.share_that_arrives(key) < MADE_UP_FOR or study.weight(key) < NO_EFFECT
-        ):
-            excused.add(role)
-            continue
-        note = _note(path, result, precision.unit, before=list(study.pairs).index(key))
-        return replace(report, path=path, note=note, failure=(result.check, finding))
+    suspects = set(study.suspects())
+    for key, pair in study.pairs.items():
+        error, failure = study.own_error(key), None
+        is_open = not any(stops_at_the_first or f"{each.path}.".startswith(f"{pair.path}.") for each in report.wrong)
+        if key in suspects and is_open:
+            # So large an error is no rounding, and this test costs less.
+            if error > LARGE_ERROR and study.is_harmless(key):
+                continue
+            try:
+                with stage(pair.path):
+                    failure = _first_failure(judge, *study.on_its_own(key), for_a_layer)
+            except UsageError:  # it is left to the whole
+                continue
+            if failure and failure[0].check == Check.FORWARD and error <= LARGE_ERROR and study.is_harmless(key):
+                continue
+        if failure and not report.wrong:
+            before = len({each.module for each in report.layers} - {pair.path})
+            report.path, report.note = pair.path, _note(pair.path, failure[0], precision.unit, before)
+        report.wrong += [WrongLayer(pair.path, failure[0].check, failure[1])] if failure else []
+        report.layers.append(Layer(pair.path, min(error, ERROR_CAP), min(study.inherited[key], ERROR_CAP)))
     return report
 
 
@@ -68,11 +74,7 @@ def _first_failure(
     judge: Judge, kernel: Callable[..., object], reference: Callable[..., object], example: tuple[object, ...],
     options: CompareOptions,
 ) -> tuple[Result, Finding] | None:  # fmt: skip
-    """The whole is judged in any case, so a module that cannot be judged alone is left to that."""
-    try:
-        results = judge(FunctionPair(kernel, reference, [example], {}), options)
-    except UsageError:
-        return None
+    results = judge(FunctionPair(kernel, reference, [example], {}), options)
     failures = ((r, f) for r in results for f in r.findings if not f.tolerated and f.is_of_values)
     return next(failures, None)
 

@@ -7,20 +7,20 @@ from functools import partial
 from conformance.comparing.answers import AnswerFault
 from conformance.comparing.calls import PlannedCall
 from conformance.comparing.departure import find_departure
+from conformance.comparing.example import plain_name
 from conformance.comparing.inquiry import Inquiry
 from conformance.comparing.kernel import Study
-from conformance.comparing.layers import Judge, LayerReport, judge_layers
+from conformance.comparing.layers import Judge, LayerReport, WrongLayer, judge_layers
 from conformance.comparing.record import FindingKey
 from conformance.comparing.replies import Caller
 from conformance.comparing.reply_recorder import ReplyRecorder
 from conformance.inputs.harder import Variant
 from conformance.libraries.ways import Way
-from conformance.results import Finding
+from conformance.results import Check, Finding
 from conformance.steps import stage
 
-_JUDGES_LAYERS_SINCE = 4
 _HIDDEN = "the outputs pass, since the rounding of the other layers hides this error"
-_NONE_IS_WRONG = "no module is wrong on its own inputs when it runs eagerly, so look at the code around them"
+_NONE_IS_WRONG = "no module is wrong on its own inputs, of the {} that could be paired and judged; they ran eagerly"
 
 
 def locate(inquiry: Inquiry, first: Variant, judge: Judge) -> None:
@@ -42,20 +42,23 @@ def locate(inquiry: Inquiry, first: Variant, judge: Judge) -> None:
 def _by_layers(inquiry: Inquiry, calls: Sequence[PlannedCall], judge: Judge) -> None:
     compared, fails = inquiry.records[0].compared, any(record.fails for record in inquiry.records)
     for planned in calls:
-        report = _studied(inquiry, planned, partial(judge_layers, judge, inquiry.setting.options))
+        report = _studied(inquiry, planned, partial(judge_layers, judge, inquiry.setting.options, fails))
         if isinstance(report, AnswerFault) and not fails:
             compared.warnings.append(f"its modules could not be judged one by one: {report.message}")
         if not isinstance(report, LayerReport):
             return
-        compared.layers = report.layers if report.failure or not compared.layers else compared.layers
-        if report.failure:
-            if not fails:
-                _add_hidden(inquiry, planned, *report.failure)
+        compared.layers = report.layers if report.wrong or not compared.layers else compared.layers
+        if report.wrong:
+            for layer in () if fails else report.wrong:
+                _add_hidden(inquiry, planned, layer)
+            first = report.wrong[0]
             for finding in _failures(inquiry):
-                _take_the_cause(finding, report.failure[1])
-            _lay_to(inquiry, report.path, report.note)
+                if finding.kind != "no_gradient" or first.check == Check.GRAD:
+                    _take_the_cause(finding, first.finding)
+                    finding.layer, finding.layer_note = report.path, report.note
             return
-    _lay_to(inquiry, None, _NONE_IS_WRONG if compared.layers else "")
+    if count := len({layer.module for layer in compared.layers}):
+        _lay_to(inquiry, None, _NONE_IS_WRONG.format(count))
 
 
 def _studied(inquiry: Inquiry, planned: PlannedCall, study: Study) -> object:
@@ -88,10 +91,11 @@ def _failures(inquiry: Inquiry) -> Iterator[Finding]:
     return (x for x in findings if x.is_of_values and not x.tolerated and x.layer is None)
 
 
-def _add_hidden(inquiry: Inquiry, call: PlannedCall, check: str, theirs: Finding) -> None:
-    setting, reference, records = inquiry.setting, inquiry.reference, inquiry.records
-    record = next((each for each in records if each.result.check == check), records[0])
+def _add_hidden(inquiry: Inquiry, call: PlannedCall, layer: WrongLayer) -> None:
+    """Its label has the layer, so that a baseline excuses no other."""
+    setting, reference, records, theirs = inquiry.setting, inquiry.reference, inquiry.records, layer.finding
+    record = next((each for each in records if each.result.check == layer.check), records[0])
     recorder = ReplyRecorder(setting, reference, Caller(setting, reference, call), records, "")
     finding = Finding(kind=theirs.kind, severity=theirs.severity, message=_HIDDEN)
-    recorder.add(record, finding, call, "", since=_JUDGES_LAYERS_SINCE)
+    recorder.add(record, finding, call := replace(call, words=f"in {plain_name(layer.path)}"), "")
     record.findings[FindingKey.of(finding)].cells[call.label] = max(theirs.cells.values())

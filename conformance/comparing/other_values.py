@@ -90,7 +90,7 @@ def _other_floats(setting: Setting, reference: TracedReference) -> Iterator[Vari
             fmt.inexact and fmt.bits > 8 and not (leaf.is_varied or is_any_mask(leaf.values) or example.bounds(at))
         )
         # One number may count steps.
-        if is_free and leaf.values.size > 1 and at not in setting.unpaired and reference.reads(at):
+        if is_free and leaf.values.size > 1 and at not in setting.fixed and reference.reads(at):
             is_frozen = not (leaf.argument or example.library.wants_gradient(leaf.original))
             values = setting.domains.restored(at, fmt.array(fmt.widen(leaf.values) * 0.75), leaf.values)
             changed[is_frozen] |= {} if values is leaf.values else {at: values}

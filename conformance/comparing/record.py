@@ -35,7 +35,7 @@ class ResultDraft:
     cannot_tell: str = ""  # why a failure on the example itself could not be laid at the kernel's door
     no_pass: str = ""  # why the kernel's agreeing with the truth would prove too little
     leave_out: dict[str, None] = field(default_factory=dict)  # as each failing call has it
-    first_failing_call: PlannedCall | None = None  # as a change of the user's example, and not of its miniature
+    first_failing_call: PlannedCall | None = None
     zeros: int = 0  # elements on inputs where the whole truth is zero, and the kernel agrees
     # For saying what the errors look like: `Explainer.widths` on the ordinary inputs, unless they are recognised.
     widths: list[list[float]] = field(default_factory=list)
@@ -58,7 +58,7 @@ class ResultDraft:
     def count(self, label: str, found: Score) -> None:
         self.result.points += found.judged
         self.result.max_ulp = min(max(self.result.max_ulp or 0.0, found.max_ulp), ERROR_CAP)
-        self.compared.inputs += [] if label in self.compared.inputs else [label]
+        self.compared.inputs.append(label)
 
     def extends(self, key: FindingKey, label: str, found: Score | None = None) -> bool:
         """Adds these inputs to the finding of their kind, if there is one. Its witness stays the first and mildest."""
@@ -84,7 +84,8 @@ class ResultDraft:
         """`since` is the revision that first had the test."""
         finding, since = self.findings[key], max(since, call.since)
         finding.since = min(finding.since, since) if len(finding.cells) > 1 else since
-        self.leave_out |= {} if key.is_tolerated else {call.leave_out: None}
+        if not key.is_tolerated:
+            self.leave_out[call.leave_out], self.first_failing_call = None, self.first_failing_call or call
 
     def note(self, key: FindingKey, sentence: str) -> None:
         finding = self.findings[key]

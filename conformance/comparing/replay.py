@@ -13,8 +13,7 @@ def replay_line(
     """It saves the inputs. `in_python` begins the call that the line is, unless the options came from a command."""
     arrays = {leaf.name: x for leaf, x in zip(call.leaves, call.values, strict=True)}
     about = variant.label, variant.is_hard, example, options.seed
-    is_resized = variant.is_resized or any(arrays[leaf.name].shape != leaf.values.shape for leaf in call.leaves)
-    inputs = saved_inputs.SavedInputs(*about, arrays, is_resized, call.settings)
+    inputs = saved_inputs.SavedInputs(*about, arrays, variant.is_resized, variant.settings)
     try:
         path = str(options.replay or saved_inputs.save(inputs, name, options.inputs_folder))
     except UsageError as error:

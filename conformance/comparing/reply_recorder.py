@@ -1,7 +1,6 @@
 """Adds findings for one set of inputs to the results, and records how its calls went."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from conformance.comparing.calls import PlannedCall, Setting
 from conformance.comparing.pasted import test_to_paste
@@ -65,10 +64,6 @@ class ReplyRecorder:
                 made, call.variant, call.example, setting.name, options, in_python
             )
             finding.rerun, finding.test = self._replay_line, test_to_paste(setting, call.variant)
-        if not (finding.tolerated or record.first_failing_call):
-            changed = {at: x for at, x in enumerate(made.values) if x is not made.leaves[at].values}
-            variant = replace(call.variant, changed=changed, settings=made.settings)
-            record.first_failing_call = replace(call, variant=variant)
         finding.wrt = record.wrt
         record.add(finding, call.label, found)
         record.was_found_on(call, FindingKey.of(finding), since)

@@ -54,7 +54,6 @@ class SizeSearch:
         for size in (size for size in sizes if size.value == 1):
             self._try({size: 2})
         for size in sizes:
-            self._try_at_full_length(size)
             self._try_apart(size)
         self._inquiry.note_sizes(self._listed(Ending.PASSED), self._listed(Ending.REFUSED))
 
@@ -85,13 +84,6 @@ class SizeSearch:
             self._try({size: 1})
         for size in sorted(sizes, key=lambda size: size.value)[-1:] if is_brief else sizes:
             self._try_large(size, step=1 if size in together else size.value)
-
-    def _try_at_full_length(self, size: Size) -> None:
-        """If the search is on a miniature: just under the length that the user's example has, with the rest small."""
-        leaves = self._inquiry.setting.example.call({}).leaves
-        n = min((leaves[at].values.shape[axis] for at, axis in size.axes), default=0)
-        if n > size.value + 1 and self._try({size: n - 1}) is Ending.REFUSED:
-            self._try({size: n - n // 4})
 
     def _try_large(self, size: Size, step: int) -> None:
         """The other sizes shrink as far as it takes to afford it. A head's size is never large."""

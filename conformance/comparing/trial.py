@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property, partial
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from conformance.comparing.calls import PlannedCall, Setting, first_call, other_ways
 from conformance.comparing.formula_or_rounding import FormulaOrRounding
-from conformance.comparing.judging import AnswerVerdict, History, Judge, KnownError
+from conformance.comparing.judging import AnswerVerdict, History, Judge
 from conformance.comparing.nearby import Nearby
 from conformance.comparing.nonfinite import judge_by_nan
 from conformance.comparing.record import ResultDraft
@@ -31,18 +31,6 @@ class Ending(Enum):
     FAILED = auto()  # in a way that the example does not, though that may only be an assumption
     REFUSED = auto()
     UNJUDGED = auto()
-
-
-@dataclass(frozen=True)
-class Outline:
-    """How the first call of a trial went."""
-
-    has_answers: bool = False
-    wrong: frozenset[int] = frozenset()  # the quantities
-    strays: bool = False
-
-    def is_no_worse_than(self, other: "Outline") -> bool:
-        return self.has_answers and self.wrong <= other.wrong and self.strays <= other.strays
 
 
 class InputTrial:
@@ -83,7 +71,7 @@ class InputTrial:
     @cached_property
     def _nearby(self) -> FormulaOrRounding:
         nearby = partial(Nearby, self._setting, self.reference, self.variant, self._replies)
-        return FormulaOrRounding(self._sampler, nearby, self._history.miniature or {})
+        return FormulaOrRounding(self._sampler, nearby)
 
     def _other_answers(self) -> list[KernelAnswer]:
         """Those that differ from the first call's."""
@@ -99,8 +87,6 @@ class InputTrial:
             return reply.answers
 
         ways = other_ways(self._setting, self.reference, first.call, first.configurations)
-        if self._history.miniature is not None and self.variant.is_example:  # that has had the rest
-            ways = (call for call in ways if call.way.only is None and not call.is_another_mode)
         others = [answer for call in ways for answer in differing(call)]
         if options.is_one_call or options.is_tryout or not self.variant.is_example:
             return others
@@ -117,21 +103,6 @@ class InputTrial:
         return {
             *self._replies[0].faults,
             *(answer.quantity for answer in failed if answer.call.is_first or not self.variant.is_example),
-        }
-
-    @property
-    def outline(self) -> Outline:
-        return Outline(self.has_answers, frozenset(self._wrong), bool(self._replies[0].strays))
-
-    @property
-    def errors(self) -> dict[int, KnownError]:
-        """Of the first call, by quantity, where nearby calls have shown it to be rounding."""
-        return {
-            each.answer.quantity: KnownError(
-                each.answer.score.in_norm(each.answer.score.error_squares), each.repetition
-            )
-            for each in self._verdicts
-            if each.repetition and each.answer.call.is_first
         }
 
     @property
@@ -158,7 +129,8 @@ class InputTrial:
             findings.add_reply(reply, self._assumption)
         if verdicts:
             recorder = Recorder(setting, self.reference, self.caller, self._sampler, findings)
-            for verdict in verdicts:
+            # What is wrong on the example is no assumption.
+            for verdict in (x for x in verdicts if not (x.assumption and x.answer.quantity in history.wrong)):
                 recorder.add_verdict(verdict)
         if self._wrong:
             history.assumptions.add(self.variant.breaks)

@@ -36,7 +36,8 @@ PRECISIONS = {
         TF32,
         Precision("float16", FORMATS["float16"]),
         Precision("bfloat16", FORMATS["bfloat16"]),
-        Precision("int8", operand_step=0.5 / 127),
+        # On x86, libraries give one operand only 7 bits, so that sums of pairs cannot saturate.
+        Precision("int8", operand_step=0.75 / 127),
         Precision("float8_e4m3fn", operand_unit=2.0**-4, operand_step=2.0**-10 / 448),
     )
 }

@@ -268,17 +268,9 @@ def _further_shifts(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
     return (_shifted(chosen, mean, seed) for chosen, mean in shifts)
 
 
-def _each_near_overflow(arrays: Sequence[Varied], seed: int) -> Iterator[Variant]:
-    """Only float16 has so little range that the length of a sum decides."""
-    return (_scaled(x, factor, seed) for x in arrays if x.values.dtype == np.float16 for factor in (32, 256))
-
-
-_ALL_OF_ONE_SIGN = _together(ONE_SIGN, _one_sign, cotangents=Cotangents.POSITIVE)
-# What these show grows with the sizes, so a large example's miniature cannot stand in.
-AT_FULL_SIZE: tuple[Generator, ...] = (_ALL_OF_ONE_SIGN, _each_near_overflow)
 # The ordinary ones come first. A variant that changes nothing is left out.
 _FOR_BOTH: tuple[Generator, ...] = (
-    _ALL_OF_ONE_SIGN,
+    _together(ONE_SIGN, _one_sign, cotangents=Cotangents.POSITIVE),
     _together("some rows zero", _zero_rows, has_ties=True),
     _together("a ramp along the last axis", _ramp, spreads=True),
     _together("a ramp down the rows", _ramp_down, spreads=True),

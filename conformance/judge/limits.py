@@ -128,14 +128,12 @@ FIXED_FUNCTIONS, FIXED_OPERANDS = 3, 1.5
 OF_THE_RANDOM = 0.25
 # A failure is a wrong formula if the part that repeats is this many times the rest, or the rest is allowed.
 MOSTLY_REPEATABLE = 4
-# A large example gets no nearby calls if its error is within this many times that of its miniature, which had them.
-AS_IN_THE_MINIATURE = 1.15
 
 # Layers
 
-# A wrong layer does not fail if the whole has under this share of the error that the layer's would cause,
-MADE_UP_FOR = 1 / 3
-# or if its error has under this share of the effect of a random one, as in padded rows.
+# A layer that differs does not fail if under this share of what the difference would cause is there, later on,
+MADE_UP_FOR = 1 / 4
+# or if the difference has under this share of the effect of a random one, as in padded rows.
 NO_EFFECT = 1 / 8
 
 # diagnose

@@ -2,10 +2,12 @@
 
 import copy
 
+import in_process
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 from torch_comparisons import faults
 
 import conformance
@@ -163,3 +165,83 @@ def test_a_model_in_bfloat16_is_judged_against_its_original(how):
     assert not faults(conformance.compare(narrow, reference, args, precision="bfloat16", vary=()))
     kernel[1].attention.scale *= 1.2
     assert layers_of(conformance.compare(narrow, reference, args, precision="bfloat16", vary=())) == {"1.attention"}
+
+
+def folded(dtype, spread):
+    """The kernel has the first norm's weight in the next layer."""
+    torch.manual_seed(0)
+    steps = (step for _ in range(3) for step in (nn.LayerNorm(32), nn.Linear(32, 32), nn.Tanh()))
+    reference = nn.Sequential(*steps).requires_grad_(False)
+    reference[0].weight += spread * torch.randn(32)
+    kernel = copy.deepcopy(reference)
+    kernel[1].weight *= kernel[0].weight
+    kernel[0].weight.fill_(1)
+    return kernel.to(dtype), reference.to(dtype), (torch.randn(16, 32).to(dtype),)
+
+
+@pytest.mark.filterwarnings("ignore:.*could ignore what is all ones")
+@pytest.mark.parametrize(("dtype", "spread"), [(torch.float32, 0.3), (torch.bfloat16, 0.03)], ids=str)
+def test_a_folded_norm_passes_and_hides_no_later_fault(dtype, spread):
+    kernel, reference, args = folded(dtype, spread)
+    assert not faults(conformance.compare(kernel, reference, args, **QUICK))
+    kernel[6].eps = 0.02
+    assert layers_of(conformance.compare(kernel, reference, args, vary=())) == {"6"}
+
+
+class WithAHead(nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.body, self.head = body, nn.Linear(16, 4)
+
+    def forward(self, x):
+        return (y := self.body(x)), self.head(y)
+
+
+def test_a_module_that_the_judged_outputs_do_not_depend_on_may_differ():
+    *bodies, args = models()
+    kernel, reference = (WithAHead(body).requires_grad_(False) for body in bodies)
+    assert not faults(conformance.compare(kernel, reference, args, outputs=0, vary=()))
+    assert layers_of(conformance.compare(kernel, reference, args, vary=())) == {"head"}
+
+
+def test_a_checkpoint_hides_no_layer():
+    kernel, reference, args = models(trains=True)
+    kernel[1].norm.eps = 0.1
+    found = conformance.compare(lambda x: checkpoint(kernel, x, use_reentrant=False), reference, args, vary=())
+    assert layers_of(found) == {"1.norm"}
+
+
+def test_a_baseline_excuses_a_hidden_fault_only_in_its_layer(tmp_path):
+    def judged(*wrong, **options):
+        kernel, reference, args = models(torch.bfloat16)
+        for block in (*kernel, *reference):
+            block.gain = 1 / 64
+        for at in wrong:
+            kernel[at].attention.scale *= 1.1
+        return {each.status for each in conformance.compare(kernel, reference, args, vary=(), **options)}
+
+    assert judged(0, out=tmp_path) == {"fail"}
+    known = tmp_path / "known.toml"
+    in_process.conformance(tmp_path, "baseline results.json --out known.toml")
+    assert "fail" not in judged(0, baseline=known)
+    assert judged(1, baseline=known) == judged(0, 1, baseline=known) == {"fail"}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_pytorchs_dynamic_quantisation_passes_as_int8(seed):
+    torch.manual_seed(seed)
+    model = nn.Sequential(nn.Linear(32, 64), nn.Tanh(), nn.Linear(64, 32)).requires_grad_(False)
+    kernel, args = torch.ao.quantization.quantize_dynamic(model), (torch.randn(16, 32),)
+    assert not faults(conformance.compare(kernel, model, args, precision="int8", **QUICK))
+    kernel[2].register_forward_hook(lambda module, args, y: 1.2 * y)
+    assert layers_of(conformance.compare(kernel, model, args, precision="int8", vary=())) == {"2"}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_reference_that_takes_a_path_with_nested_tensors_is_refused():
+    layer = nn.TransformerEncoderLayer(16, 2, 16, batch_first=True)
+    model = nn.TransformerEncoder(layer, 1).eval().requires_grad_(False)
+    padding = {"src_key_padding_mask": torch.arange(6) >= torch.tensor([[6], [3]])}
+    with pytest.raises(conformance.UsageError, match="enable_nested_tensor=False"):
+        conformance.compare(copy.deepcopy(model), model, (torch.randn(2, 6, 16),), padding)

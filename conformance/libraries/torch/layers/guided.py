@@ -112,14 +112,3 @@ class GuidedRun(Borders):
 
         for place in tensors.keys() & own.keys():
             self.on_gradient(tensors[place], partial(follow, place))
-
-
-class Disturbed(Borders):
-    """Adds something to the outputs of one call."""
-
-    def __init__(self, key: CallKey, added: Tensors) -> None:
-        super().__init__()
-        self._key, self._added = key, added
-
-    def leave(self, key: CallKey, outputs: Tensors) -> Tensors:
-        return {place: outputs[place] + x for place, x in self._added.items()} if key == self._key else {}

@@ -56,6 +56,11 @@ def with_outputs(returned: Any, new: Tensors) -> Any:
     return mapped(lambda x: new.get(next(places), x), returned)
 
 
+def _is_recomputing() -> bool:
+    """As a checkpoint does in the backward pass. That is no further call."""
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
 class Borders:
     """A subclass gives the tensors to put in the place of those that it sees."""
 
@@ -84,6 +89,8 @@ class Borders:
             yield
 
     def _before(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        if _is_recomputing():
+            return args, kwargs
         key = id(module), self._counts[id(module)]
         self._counts[id(module)] += 1
         new = self.enter(key, module, (args, kwargs))
@@ -93,6 +100,8 @@ class Borders:
         return with_inputs(module, (args, kwargs), new)
 
     def _after(self, module: Module, args: Any, returned: Any) -> Any:
+        if _is_recomputing():
+            return returned
         while (key := self.running.pop())[0] != id(module):  # an inner call has raised
             pass
         for original, stand_in, version in self._stand_ins.pop(key):

@@ -72,7 +72,7 @@ class ModuleRecording(Borders):
         super().__init__()
         self._keeps_results = keeps_results
         self.calls: dict[CallKey, ModuleCall] = {}  # in the order in which they began
-        self.returned: list[CallKey] = []
+        self.returned: dict[CallKey, int] = {}  # in their order, each with the number of calls that had begun
         # By a module's id: the name of the outermost one that has it, and its path there.
         self.paths: dict[int, tuple[str, str]] = {}
         self.modules: list[Module] = []
@@ -89,11 +89,14 @@ class ModuleRecording(Borders):
         return self._watched(set_apart(inputs), call.input_gradients) if self._keeps_results else {}
 
     def leave(self, key: CallKey, outputs: Tensors) -> Tensors:
-        self.returned.append(key)
+        self.returned[key] = len(self.calls)
         if not self._keeps_results:
             return {}
         self.calls[key].outputs = {place: y.detach().clone() for place, y in outputs.items()}
         return self._watched(set_apart(outputs), self.calls[key].cotangents)
+
+    def began_after(self, key: CallKey) -> list[CallKey]:
+        return list(self.calls)[self.returned[key] :]
 
     def _watched(self, tensors: Tensors, gradients: dict[str, Tensor]) -> Tensors:
         def keep(place: str, gradient: Tensor) -> None:

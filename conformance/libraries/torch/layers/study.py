@@ -1,24 +1,20 @@
 """What three runs show of the modules that a kernel and a reference have in common."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import torch
 
-from conformance.formats import Array, format_of
+from conformance.formats import Array
 from conformance.libraries.caller import Called, Function, FunctionCall
 from conformance.libraries.torch.caller import LIBRARY
 from conformance.libraries.torch.layers.alone import on_its_own
-from conformance.libraries.torch.layers.guided import Disturbed, GuidedRun, distance
-from conformance.libraries.torch.layers.hooks import Borders, CallKey, Tensors
+from conformance.libraries.torch.layers.effects import Effects
+from conformance.libraries.torch.layers.guided import GuidedRun, distance
+from conformance.libraries.torch.layers.hooks import Borders, CallKey
 from conformance.libraries.torch.layers.pairing import paired_calls
 from conformance.libraries.torch.layers.recording import ModuleRecording, is_compiled
 from conformance.libraries.torch.tracing.tensors import Tensor, to_tensor
-
-# A difference is magnified to this share of a layer's output, so that its effect stands out from the rounding.
-_MAGNIFIED = 0.5
 
 
 class LayerStudy:
@@ -32,8 +28,9 @@ class LayerStudy:
         with own.around(own.modules):
             self._kernels = LIBRARY.call(kernel, kernels_call, reference)
         self.pairs = paired_calls(own, self._theirs)
+        self._plain_inputs = {key: {x: pair.theirs.inputs[x] for x in pair.shared} for key, pair in self.pairs.items()}
         self.inherited = {
-            key: max(distance(pair.own.inputs[place], pair.theirs.inputs[place])[0] for place in pair.shared)
+            key: max(distance(pair.own.inputs[place], x)[0] for place, x in self._plain_inputs[key].items())
             for key, pair in self.pairs.items()
         }
         self._guided = GuidedRun(self.pairs, unit)
@@ -66,42 +63,14 @@ class LayerStudy:
     def on_its_own(self, key: CallKey) -> tuple[Function, Function, tuple[Tensor, ...]]:
         return on_its_own(self.pairs[key], self._guided.outputs[key])
 
-    def share_that_arrives(self, key: CallKey) -> float:
-        """The kernel's whole error, over what this layer's would cause. It is small if the next one makes up for it."""
+    def is_harmless(self, key: CallKey) -> bool:
+        """Whether the rest of the model makes up for this call's difference, or does not depend on it."""
         differences = self._guided.errors[key].differences
-        return _ratio(self._distance(self._kernels.outputs), self._effect(key, differences) if differences else 0)
-
-    def weight(self, key: CallKey) -> float:
-        """The effect of this layer's error, over that of a random one. It is small if nothing depends on that part."""
-        differences, outputs = self._guided.errors[key].differences, self.pairs[key].own.outputs
-        sizes = [(_norm(x), _norm(outputs[place])) for place, x in differences.items()]
-        if not 0 < (size := math.hypot(*(x for x, _ in sizes))) < math.inf:
-            return math.inf
-        factor = max(_MAGNIFIED * math.hypot(*(y for _, y in sizes)) / size, 1)
-        magnified = {place: factor * x for place, x in differences.items()}
-        return _ratio(self._effect(key, magnified), self._effect(key, _shuffled(magnified)))
-
-    def _effect(self, key: CallKey, added: Tensors) -> float:
-        return self._distance(self._forward(Disturbed(key, added)))
-
-    def _distance(self, outputs: list[Array]) -> float:
-        """From the reference's, in the output where that is largest."""
-        return max(
-            distance(to_tensor(got), to_tensor(want))[0] if got.shape == want.shape else math.inf
-            for got, want in zip(map(np.asarray, outputs), map(np.asarray, self._plain), strict=False)
-            if format_of(want.dtype).inexact or len(self._plain) == 1
+        if not differences or not all(x.isfinite().all() for x in differences.values()):
+            return False
+        later = [each for each in self._theirs.began_after(key) if each in self.pairs]
+        own = {each: self.pairs[each].own.inputs for each in later}
+        effects = Effects(self._forward, key, self._plain_inputs, self._plain)
+        return effects.is_made_up_for(differences, own, self._kernels.outputs) or effects.has_none(
+            differences, self.pairs[key].own.outputs
         )
-
-
-def _norm(x: Tensor) -> float:
-    return float(x.double().norm())
-
-
-def _ratio(a: float, b: float) -> float:
-    return a / b if 0 < b < math.inf else math.inf
-
-
-def _shuffled(tensors: Tensors) -> Tensors:
-    generator = torch.Generator().manual_seed(0)
-    orders = {place: torch.randperm(x.numel(), generator=generator, device="cpu") for place, x in tensors.items()}
-    return {place: x.flatten()[orders[place].to(x.device)].reshape(x.shape) for place, x in tensors.items()}

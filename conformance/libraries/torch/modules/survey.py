@@ -9,6 +9,7 @@ from weakref import WeakSet
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from conformance.errors import UsageError
 from conformance.libraries.torch.modules.held import Held, Holdings, is_plain
 from conformance.libraries.torch.modules.saved import Saved, kept
 from conformance.libraries.torch.tracing.private import TorchDispatchMode
@@ -23,6 +24,7 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         self._made = WeakSet(x.untyped_storage() for x in arguments)
         self._known = self._storages()
         self.used: set[Any] = set()
+        self.makes_nested = False
 
     def _storages(self) -> set[Any]:
         return {held.tensor.untyped_storage() for held in self._holdings.tensors.values()}
@@ -51,6 +53,7 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
             if tensor.untyped_storage() in self._known:
                 self.used.add(tensor.untyped_storage())
         result = operator(*args, **(kwargs or {}))
+        self.makes_nested |= any(getattr(x, "is_nested", False) for _, x in leaves(result))
         made = {x.untyped_storage() for _, x in leaves(result) if is_plain(x)}
         self._made.update(made - {x.untyped_storage() for x in given})
         return result
@@ -72,6 +75,11 @@ def survey(call: Callable[[], Any], holdings: Holdings, arguments: list[Tensor])
         with register_module_forward_pre_hook(enter), watcher, suppress(Exception):
             call()
         changed = [x for x in holdings.tensors.values() if saved.has_changed(x.tensor) or _is_replaced(x)]
+    if watcher.makes_nested:  # a library may avoid them while it is traced, and then give other values
+        raise UsageError(
+            "the reference cannot be traced: it makes nested tensors; for a TransformerEncoder with a padding mask, "
+            "pass enable_nested_tensor=False"
+        )
     used = [held for held in holdings.tensors.values() if held.tensor.untyped_storage() in watcher.used]
     return used, [held for held in changed if held in used or held.is_buffer]
 
