@@ -80,7 +80,8 @@ class UserExample:
             self._places.append(len(self.names))
             self.names.append(name)
             self.leaves.append(self._leaf(name, "", array))
-        self._choose_gradients(options.checks)
+        # Integer operands have no gradient, unless the user says that these have.
+        self._choose_gradients(options.checks or ((Check.FORWARD,) if options.precision == "int8" else ()))
         self._bounds = {
             leaf.name: ends for key, ends in options.ranges.items() for leaf in self._named([key], "ranges")
         }

@@ -231,7 +231,7 @@ def test_a_baseline_excuses_a_hidden_fault_only_in_its_layer(tmp_path):
 @pytest.mark.parametrize("seed", range(3))
 def test_pytorchs_dynamic_quantisation_passes_as_int8(seed):
     torch.manual_seed(seed)
-    model = nn.Sequential(nn.Linear(32, 64), nn.Tanh(), nn.Linear(64, 32)).requires_grad_(False)
+    model = nn.Sequential(nn.Linear(32, 64), nn.Tanh(), nn.Linear(64, 32))
     kernel, args = torch.ao.quantization.quantize_dynamic(model), (torch.randn(16, 32),)
     assert not faults(conformance.compare(kernel, model, args, precision="int8", **QUICK))
     kernel[2].register_forward_hook(lambda module, args, y: 1.2 * y)
