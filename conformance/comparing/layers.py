@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from conformance.comparing.handing import Handing
 from conformance.comparing.options import CompareOptions, FunctionPair
@@ -13,6 +14,10 @@ from conformance.judge.limits import LARGE_ERROR
 from conformance.libraries.caller import FunctionCall
 from conformance.results import ERROR_CAP, Check, Finding, Layer, Result
 from conformance.steps import stage
+
+if TYPE_CHECKING:
+    from conformance.libraries.torch.layers.hooks import CallKey
+    from conformance.libraries.torch.layers.study import LayerStudy
 
 Judge = Callable[[FunctionPair, CompareOptions], list[Result]]
 
@@ -34,7 +39,7 @@ class LayerReport:
 
 
 def judge_layers(
-    judge: Judge, options: CompareOptions, stops_at_the_first: bool, subject: FunctionPair, call: FunctionCall,
+    judge: Judge, options: CompareOptions, whole_fails: bool, subject: FunctionPair, call: FunctionCall,
     handing: Handing,
 ) -> LayerReport:  # fmt: skip
     """`judge` compares two functions."""
@@ -42,12 +47,23 @@ def judge_layers(
 
     precision = PRECISIONS.get(options.precision or "", AS_WRITTEN)
     unit = 0.0 if precision.works_in else precision.unit
-    study, report = LayerStudy(subject.kernel, handing.translated(call), subject.reference, call, unit), LayerReport()
+    study = LayerStudy(subject.kernel, handing.translated(call), subject.reference, call, unit)
     for_a_layer = CompareOptions(
         checks=() if call.cotangents else (Check.FORWARD,), vary=() if options.vary == () else None, seed=options.seed,
         precision=options.precision, strict=options.strict, is_a_layer=True,
     )  # fmt: skip
-    suspects = set(study.suspects())
+    report = _judged(study, study.suspects(), judge, for_a_layer, stops_at_the_first=whole_fails)
+    # A few large values can keep a real fault under a rounding in norm.
+    if whole_fails and not report.wrong and (rest := study.differing() - study.suspects()):
+        closer = _judged(study, rest, judge, for_a_layer, stops_at_the_first=True)
+        return closer if closer.wrong else report
+    return report
+
+
+def _judged(
+    study: "LayerStudy", suspects: set["CallKey"], judge: Judge, options: CompareOptions, *, stops_at_the_first: bool
+) -> LayerReport:
+    report, precision = LayerReport(), PRECISIONS.get(options.precision or "", AS_WRITTEN)
     for key, pair in study.pairs.items():
         error, failure = study.own_error(key), None
         is_open = not any(stops_at_the_first or f"{each.path}.".startswith(f"{pair.path}.") for each in report.wrong)
@@ -57,7 +73,7 @@ def judge_layers(
                 continue
             try:
                 with stage(pair.path):
-                    failure = _first_failure(judge, *study.on_its_own(key), for_a_layer)
+                    failure = _first_failure(judge, *study.on_its_own(key), options)
             except UsageError:  # it is left to the whole
                 continue
             if failure and failure[0].check == Check.FORWARD and error <= LARGE_ERROR and study.is_harmless(key):

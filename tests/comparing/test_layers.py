@@ -245,3 +245,12 @@ def test_a_reference_that_takes_a_path_with_nested_tensors_is_refused():
     padding = {"src_key_padding_mask": torch.arange(6) >= torch.tensor([[6], [3]])}
     with pytest.raises(conformance.UsageError, match="enable_nested_tensor=False"):
         conformance.compare(copy.deepcopy(model), model, (torch.randn(2, 6, 16),), padding)
+
+
+def test_a_fault_that_a_large_column_dwarfs_is_named_if_the_whole_fails():
+    torch.manual_seed(0)
+    reference = nn.Sequential(nn.Linear(16, 16), nn.Tanh()).bfloat16().requires_grad_(False)
+    reference[0].bias[0] = 1000
+    kernel = copy.deepcopy(reference)
+    kernel[0].register_forward_hook(lambda module, args, y: y + 0.25)
+    assert layers_of(conformance.compare(kernel, reference, (torch.randn(8, 16).bfloat16(),), vary=())) == {"0"}

@@ -39,6 +39,7 @@ class OwnError:
     """Of one call, beside what the modules that it calls make. It is from the reference's answer, not the truth."""
 
     of_values: float = 0.0
+    differs: bool = False
     is_over_a_rounding: bool = False
     # By output: the kernel's less the reference's.
     differences: dict[str, Tensor] = field(default_factory=dict)
@@ -47,6 +48,7 @@ class OwnError:
         """Gives their distance. `unit` is a rounding that is allowed beside those of the two dtypes."""
         in_norm, worst = distance(got, want)
         unit += max(torch.finfo(x.dtype).eps / 2 if x.is_floating_point() else 0 for x in (got, want))
+        self.differs |= in_norm > 0
         self.is_over_a_rounding |= in_norm > unit or worst > 2 * unit
         return in_norm
 
@@ -90,7 +92,7 @@ class GuidedRun(Borders):
         shared = {place: y for place, y in outputs.items() if place in own and own[place].shape == y.shape}
         self.outputs[key] = {place: y.dtype for place, y in shared.items()}
         new = self._followed(shared, own, error)
-        if error.is_over_a_rounding:
+        if error.differs:
             floats = ((place, y) for place, y in shared.items() if y.is_floating_point())
             error.differences = {place: own[place].to(y) - y.detach() for place, y in floats}
         self._follow_gradients(new, pair.own.cotangents, self._around)

@@ -1,6 +1,6 @@
 """What three runs show of the modules that a kernel and a reference have in common."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +10,9 @@ from conformance.libraries.caller import Called, Function, FunctionCall
 from conformance.libraries.torch.caller import LIBRARY
 from conformance.libraries.torch.layers.alone import on_its_own
 from conformance.libraries.torch.layers.effects import Effects
-from conformance.libraries.torch.layers.guided import GuidedRun, distance
+from conformance.libraries.torch.layers.guided import GuidedRun, OwnError, distance
 from conformance.libraries.torch.layers.hooks import Borders, CallKey
-from conformance.libraries.torch.layers.pairing import paired_calls
+from conformance.libraries.torch.layers.pairing import PairedCall, paired_calls
 from conformance.libraries.torch.layers.recording import ModuleRecording, is_compiled
 from conformance.libraries.torch.tracing.tensors import Tensor, to_tensor
 
@@ -53,12 +53,16 @@ class LayerStudy:
     def own_error(self, key: CallKey) -> float:
         return self._guided.errors[key].of_values
 
-    def suspects(self) -> Iterator[CallKey]:
+    def suspects(self) -> set[CallKey]:
         """The others are within a rounding of the reference's own answers. Compiled code has not run yet."""
-        for key, pair in self.pairs.items():
-            is_unproven = self._guided.errors[key].is_over_a_rounding or is_compiled(pair.own.module)
-            if is_unproven and self._guided.outputs.get(key):
-                yield key
+        return self._chosen(lambda error, pair: error.is_over_a_rounding or is_compiled(pair.own.module))
+
+    def differing(self) -> set[CallKey]:
+        return self._chosen(lambda error, pair: error.differs)
+
+    def _chosen(self, is_chosen: Callable[[OwnError, PairedCall], bool]) -> set[CallKey]:
+        errors, outputs = self._guided.errors, self._guided.outputs
+        return {key for key, pair in self.pairs.items() if outputs.get(key) and is_chosen(errors[key], pair)}
 
     def on_its_own(self, key: CallKey) -> tuple[Function, Function, tuple[Tensor, ...]]:
         return on_its_own(self.pairs[key], self._guided.outputs[key])
