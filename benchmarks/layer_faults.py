@@ -89,7 +89,10 @@ FAULTS = {
             "padding with the edge for zeros",
             setting("padding_mode", lambda x: "replicate"),
         ),
-        "resnet.encoder.stages.2.layers.3.activation": ("a slope of 0.02 below zero", computing(nn.LeakyReLU(0.02))),
+        "resnet.encoder.stages.2.layers.3.activation": (
+            "a slope of 0.02 below zero",
+            computing(lambda x: nn.functional.leaky_relu(x, 0.02)),
+        ),
     },
 }
 
