@@ -100,7 +100,7 @@ class SizeSearch:
             if self._elements > 2 * self._work(sizes):  # the graph grows in a way that the estimate misses
                 break
         sizes = self._afforded({size: -(-(5 * n // 2 | 1) // step) * step}, room)
-        if last == n and self._work(sizes) <= 8 * room:
+        if last == n and self._work(sizes) <= max(8 * _AFFORDABLE, 2 * room):
             self._try(sizes)
 
     def _afforded(self, sizes: dict[Size, int], room: float) -> dict[Size, int]:
