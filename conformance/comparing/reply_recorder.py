@@ -27,7 +27,7 @@ class ReplyRecorder:
         """All of it but the values. Anything may happen on inputs that break an `assumption`."""
         call, records = reply.call, self.records
         for record, node in zip(records, self._reference.results, strict=True) if reply.is_outside_the_domain else ():
-            record.left_out["the reference raises on these inputs too"] += node.size
+            record.left_out["the reference raises on these inputs, or has no value"] += node.size
         for record in (records[at] for at in reply.refused):
             if call.way.layout and call.way.only is None:
                 record.result.refused = sorted({*record.result.refused, call.way.layout})

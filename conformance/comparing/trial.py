@@ -46,6 +46,8 @@ class InputTrial:
         self._assumption, self.has_answers = variant.breaks, bool(reply.answers)
         if variant.has_nan:
             judge_by_nan(setting, reference, self.caller, reply)
+        if reply.answers and not variant.is_example and self._has_no_value:
+            reply.answers, reply.is_outside_the_domain, self.has_answers = [], True, False
         answers = list(reply.answers)
         has_other_ways = variant.is_example or (variant.is_resized and reply.is_interpreted)
         if answers and has_other_ways and not setting.options.is_a_layer:
@@ -67,6 +69,13 @@ class InputTrial:
             for quantity, truth in zip(reference.quantities, sampler.truths, strict=True):
                 truth.nan_is_meant = quantity.check == Check.FORWARD and (has_nan or reference.fills_with_nan(quantity))
         return sampler
+
+    @property
+    def _has_no_value(self) -> bool:
+        """As a mean over labels that are all ignored has not. Its gradients then mean nothing either."""
+        pairs = zip(self.reference.quantities, self._sampler.truths, strict=True)
+        values = [truth.value for quantity, truth in pairs if quantity.check == Check.FORWARD]
+        return bool(values) and all(x.size and x.dtype.kind in "fc" and np.isnan(x).all() for x in values)
 
     @cached_property
     def _nearby(self) -> FormulaOrRounding:

@@ -219,3 +219,13 @@ def test_a_function_of_named_sizes_stands_for_the_example():
 
 def test_the_example_alone_is_judged_without_vary():
     assert {x.shape for (x,) in seen_by(row_sums, floats((4, 8)), vary=())} == {(4, 8)}
+
+
+def test_a_size_that_leaves_only_ignored_labels_is_not_judged():
+    def kernel(x, labels):
+        is_kept = labels != -100
+        picked = x.log_softmax(-1).gather(1, labels.clamp(min=0)[:, None])[:, 0]
+        return -(picked * is_kept).sum() / is_kept.sum()
+
+    args = (*normal((6, 9)), torch.tensor([-100, 1, 2, 8, 4, 5]))
+    assert not faults(conformance.compare(kernel, torch.nn.functional.cross_entropy, args, ranges={0: (-9, 9)}))
