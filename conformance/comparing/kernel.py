@@ -72,7 +72,7 @@ class LocalKernel:
             call = replace(call, most_accesses=max(_TIMES_THE_EXAMPLE * self._accesses, _FEW_ACCESSES))
         called = self._try(call, self._handing)
         if self._is_first and not _is_whole(called, call):
-            called = self._with_other_arrays(call) or called
+            called = self._with_other_arrays(call, takes_them=isinstance(called, Called) and called.is_native) or called
         self._is_first = False
         if (error := _error_of(called)) and self._is_broken():
             self.given_up = "a call left the device or the process broken"
@@ -89,14 +89,17 @@ class LocalKernel:
         except Exception as error:
             return AnswerFault("exception", describe(error))
 
-    def _with_other_arrays(self, call: FunctionCall) -> Called | None:
-        """A kernel in fewer bits gets its arguments in them. One of another library needs to be declared."""
+    def _with_other_arrays(self, call: FunctionCall, *, takes_them: bool) -> Called | None:
+        """A kernel in fewer bits gets its arguments in them. One of another library needs to be declared.
+
+        With `takes_them`, it has answered in the library that it was given, and only its gradients are lacking.
+        """
         precision = PRECISIONS.get(self._options.precision or "", AS_WRITTEN)
         narrow = replace(self._handing, narrows_to=precision.works_in)
         if precision.works_in and isinstance(called := self._try(call, narrow), Called) and _is_whole(called, call):
             self._handing = narrow
             return called
-        for other in () if self._options.backend else other_libraries(self._handing.library):
+        for other in () if self._options.backend or takes_them else other_libraries(self._handing.library):
             has_gradients = other.library.has_gradients and any(x.argument and x.has_gradient for x in call.leaves)
             asked = call if has_gradients else replace(call, cotangents={})
             if isinstance(called := self._try(asked, other), Called) and called.is_native and _is_whole(called, asked):

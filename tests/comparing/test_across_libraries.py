@@ -107,3 +107,16 @@ def test_a_port_of_a_transformer_layer_passes_and_fails_at_the_other_gelu():
     assert [result.status for result in judged(False)] == ["pass"] * 14
     assert "jax.nn.gelu(" in (note := faults(judged(True))[0].layer_note)
     assert "gelu" in note.partition("the reference is then in")[2]
+
+
+def test_a_backward_pass_that_raises_is_a_finding_although_another_library_could_run_the_kernel():
+    namespace("jax")
+
+    def kernel(x):
+        if isinstance(y := 2 * x, torch.Tensor) and y.requires_grad:
+            y.register_hook(lambda gradient: 1 / 0)
+        return y
+
+    assert {each.kind for each in faults(conformance.compare(kernel, lambda x: 2 * x, normal(8), **QUICK))} == {
+        "exception"
+    }
