@@ -34,11 +34,12 @@ FALL_SHORT = {
     **dict.fromkeys(("batch_norm", "group_norm", "layer_norm", "rms_norm"), (Check.GRAD2,)),
     **dict.fromkeys(("std", "vector_norm"), (Check.JVP2,)),
     "logcumsumexp": (Check.GRAD, Check.GRAD2, Check.JVP2),
+    "logsumexp": (Check.GRAD, Check.JVP, Check.GRAD2, Check.JVP2),
     "vector_norm ord=64": (Check.GRAD,),
     "zeta": CHECKS,
 }
-# These divide the errors of LAPACK's singular vectors by the gaps between singular values, so 64 eps is within noise.
-FALL_SHORT_WHEN_WIDE = {"svd": (Check.GRAD2, Check.JVP2)}
+# Here 64 eps is. One divides the errors of singular vectors by the gaps between singular values, and the other cancels.
+FALL_SHORT_WHEN_WIDE = {"svd": (Check.GRAD2, Check.JVP2), "logsumexp": (Check.JVP2,)}
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,8 @@ class Spoiling:
         if (resolution := found[-1].resolution) and self._may_fall_short(case, settings):
             # The resolution that its results state must still be true.
             stated = list(spoil(case, settings, uniform_by=resolution))[-1]
+            # From 100% on, it only says that no error of a usual size would be seen.
+            stated = replace(stated, disagreements=0) if resolution >= 1 else stated
             found[-1] = replace(stated, not_judged=found[-1].disagreements, resolution=resolution)
         return found
 

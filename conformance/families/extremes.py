@@ -20,7 +20,7 @@ from conformance.results import Check
 
 @dataclass
 class ExtremeRun(ArrayRun):
-    """Nothing is rounded, so noise has no part in it."""
+    """It needs no noise runs."""
 
     layout: Layout = field(kw_only=True)
 
@@ -63,7 +63,7 @@ class ExtremeRun(ArrayRun):
             if convention := _tie_convention(shares, tied):
                 tally.conventions.setdefault("gradient at a tie", convention)
             want = layout.from_lanes(nearest_shares(shares, tied, seed.reshape(-1, 1)))
-            return score(got, Exact.of(want), fmt, budget)
+            return self._with_noise(score(got, Exact.of(want), fmt, budget))
         # Any weighted mean of the tied tangents is right.
         least = np.min(layout.as_lanes(seed), axis=1, where=tied, initial=np.inf)
         greatest = np.max(layout.as_lanes(seed), axis=1, where=tied, initial=-np.inf)
@@ -71,6 +71,12 @@ class ExtremeRun(ArrayRun):
         # Between tangents this far apart, zeros or a doubled result would be right too.
         far_apart = (greatest - least >= np.fmin(np.abs(least), np.abs(greatest))) & ~scores.failing
         scores.budget[far_apart] = np.fmax(scores.budget, scores.size)[far_apart]
+        return self._with_noise(scores)
+
+    def _with_noise(self, scores: Scores) -> Scores:
+        """A share of a seed is rounded once, so errors that lean one way fail together, well within the budget."""
+        if self.budget.noise:
+            scores.noise = np.where((scores.size > 0) & (scores.budget < scores.size), 0.5, 0)
         return scores
 
 

@@ -173,7 +173,8 @@ class Tally(Record, kw_only=True, omit_defaults=True):
             self.telling += int(np.count_nonzero(telling))
             if scored.gives_resolution:
                 finest = float(((scores.budget[telling] + CORRECTLY_ROUNDED) / scores.size[telling]).min())
-                finest *= BUDGET_GROWTH if scored.is_estimated else 1
+                # A second derivative cancels more, so its finest point is more often one that a few runs flattered.
+                finest *= BUDGET_GROWTH ** max(len(wrt), 1) if scored.is_estimated else 1
                 self.resolutions[str(wrt)] = min(self.resolutions.get(str(wrt), finest), finest)
 
     def _note_tolerances(self, scored: Scored) -> None:
