@@ -203,7 +203,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
         report.__dict__["conformance"] = item.stash[RECORD]
         del item.stash[RECORD]
     if test := RunningTest.current:
-        if test.runs:
+        if test.runs and any(item.config.stash.get(_FILES, ())):
             report.__dict__["conformance_calls"], test.runs = test.runs, []
         if report.when == "teardown":  # A plug-in may run the test again.
             test.calls = 0
