@@ -315,7 +315,7 @@ def compare(
     """Checks `kernel` against `reference` on the example `args`, and on harder inputs that are made from it.
 
     The allowance comes from the reference's own dtypes. There is one result for each output and each gradient.
-    docs/compare.md describes the options.
+    docs/reference/python.md describes the options.
     """
     return _compare(
         kernel, reference, args, kwargs, check=check, vary=vary, seed=seed, examples=examples, ranges=ranges,
@@ -342,7 +342,7 @@ def diagnose(
     """Checks that `fn` is numerically stable on the example `args`, and on harder inputs that are made from it.
 
     There is one result for each output and each gradient, and a finding's `blame` names lines. Unless `quiet`, it
-    prints a summary. docs/diagnose.md describes the options.
+    prints a summary. docs/reference/python.md describes the options.
     """
     if out:
         set_aside(Path(out))

@@ -1,6 +1,6 @@
 """One adapter per library: arrays in and out, call, differentiate.
 
-The names here are those that a third party's adapter may rely on; docs/backends.md shows how.
+The names here are those that a third party's adapter may rely on; docs/contributing/adapters.md shows how.
 """
 
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""An entry for an op on whole arrays that is given by a formula. docs/adding-an-op.md explains each key."""
+"""An entry for an op on whole arrays that is given by a formula. docs/reference/op-tables.md explains each key."""
 
 import keyword
 import re

@@ -29,7 +29,7 @@ def _implied_arguments(formula: str) -> tuple[str, ...]:
 
 
 class Elementwise(Op, kw_only=True, frozen=True):
-    """docs/adding-an-op.md explains each key."""
+    """docs/reference/op-tables.md explains each key."""
 
     formula: str
     integer_formula: str = ""

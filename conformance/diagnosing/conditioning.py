@@ -1,6 +1,7 @@
 """Judges a function against its own truth, with the allowance that rounding its inputs alone would need.
 
-No formula does better than that, so whatever is far outside it is the fault of this one. docs/diagnose.md has the rule.
+No formula does better than that, so whatever is far outside it is the fault of this one.
+docs/concepts/diagnose-rules.md has the rule.
 """
 
 import math

@@ -1,6 +1,6 @@
 """Builds the graph in which a custom gradient gives way to the derivative of its own forward pass.
 
-docs/diagnose.md says which custom gradients are meant to be something else, and so stay as they are.
+docs/concepts/diagnose-rules.md says which custom gradients are meant to be something else, and so stay as they are.
 """
 
 from collections.abc import Collection, Sequence

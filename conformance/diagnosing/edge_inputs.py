@@ -1,4 +1,7 @@
-"""Inputs that are fair only to some functions, so the graph is asked first. docs/diagnose.md gives the reasons."""
+"""Inputs that are fair only to some functions, so the graph is asked first.
+
+docs/concepts/diagnose-rules.md gives the reasons.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,7 @@
-"""Puts what a formula means in the place of what is traced, where the two differ. docs/diagnose.md has the rules."""
+"""Puts what a formula means in the place of what is traced, where the two differ.
+
+docs/concepts/diagnose-rules.md has the rules.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 

@@ -1,4 +1,7 @@
-"""The exact values of a graph, in the cheapest arithmetic that does not lose them. docs/oracle.md has the rule."""
+"""The exact values of a graph, in the cheapest arithmetic that does not lose them.
+
+docs/concepts/oracle.md has the rule.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

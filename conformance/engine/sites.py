@@ -1,4 +1,4 @@
-"""Where a graph rounds, and how coarsely. docs/compare-rules.md gives the reasons."""
+"""Where a graph rounds, and how coarsely. docs/concepts/compare-rules.md gives the reasons."""
 
 from collections import Counter
 from collections.abc import Iterable

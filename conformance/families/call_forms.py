@@ -1,4 +1,7 @@
-"""The other ways that people call an elementwise op, each a case with parameters. docs/call-forms.md lists them."""
+"""The other ways that people call an elementwise op, each a case with parameters.
+
+docs/concepts/call-forms.md lists them.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""One record for each operator and function that a formula may use. docs/architecture.md says how to add one."""
+"""One record for each operator and function that a formula may use.
+
+docs/contributing/architecture.md says how to add one.
+"""
 
 import operator
 from collections.abc import Callable

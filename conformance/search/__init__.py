@@ -1,1 +1,1 @@
-"""Hunts the worst input of an elementwise op. docs/search.md says how."""
+"""Hunts the worst input of an elementwise op. docs/guides/search.md says how."""

@@ -10,7 +10,7 @@ from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError
 from conformance.program.arrays.functions import FUNCTIONS
 
-PAGE = (Path(__file__).parents[2] / "docs/adding-an-op.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/contributing/adding-an-op.md").read_text()
 ENTRY = """
 [mine]
 family = "array"

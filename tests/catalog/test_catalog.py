@@ -21,11 +21,11 @@ def test_every_shipped_entry_is_valid():
 
 
 def test_the_page_of_ops_is_current(tmp_path):
-    assert conformance(tmp_path, "list --markdown") == (DOCS / "ops.md").read_text()
+    assert conformance(tmp_path, "list --markdown") == (DOCS / "reference/ops.md").read_text()
 
 
 def test_the_page_on_adding_an_op_works_as_written(tmp_path):
-    page = (DOCS / "adding-an-op.md").read_text()
+    page = (DOCS / "contributing/adding-an-op.md").read_text()
     (tmp_path / "my_ops.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.S)[1])
     conformance(tmp_path, re.search(r"^conformance (run .*)", page, re.M)[1])
     (result,) = [result for result in saved(tmp_path)["results"] if result["points"]]

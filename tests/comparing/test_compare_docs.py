@@ -1,11 +1,11 @@
-"""The examples of docs/compare.md run as they are written."""
+"""The examples of docs/guides/compare.md run as they are written."""
 
 import re
 from pathlib import Path
 
 import pytest
 
-PAGE = (Path(__file__).parents[2] / "docs" / "compare.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/compare.md").read_text()
 
 
 def test_the_examples_run_and_the_gradient_fails_as_the_page_says(capsys):

@@ -1,4 +1,4 @@
-"""The rules of docs/compare-rules.md, each on a kernel that is sound and on one that is not."""
+"""The rules of docs/concepts/compare-rules.md, each on a kernel that is sound and on one that is not."""
 
 import pytest
 import torch

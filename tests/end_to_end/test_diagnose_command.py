@@ -45,7 +45,7 @@ def test_a_stable_function_passes_and_an_unnamed_one_is_asked_for(tmp_path):
 
 @pytest.mark.slow
 def test_the_examples_in_the_docs_run_and_print_what_they_show(tmp_path, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "diagnose.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/diagnose.md").read_text()
     (file := tmp_path / "loss.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
     exec(compile(file.read_text(), file, "exec"), {})
     printed = capsys.readouterr().out

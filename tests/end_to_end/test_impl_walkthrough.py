@@ -1,4 +1,4 @@
-"""The examples of docs/check-your-kernel.md, as they stand there."""
+"""The examples of docs/guides/your-own-ops.md, as they stand there."""
 
 import re
 import shlex
@@ -12,7 +12,7 @@ from shell import saved
 
 from conformance.backends import registry
 
-PAGE = (Path(__file__).parents[2] / "docs/check-your-kernel.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/your-own-ops.md").read_text()
 SECTIONS = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", PAGE, re.M))
 # A file to write, or a command and its exit status.
 STEP = re.compile(r"```\w+\n((?:#|//) (\S+)\n(?s:.*?))```|^(.*?) +# exit (\d)", re.M)

@@ -132,6 +132,6 @@ def test_the_published_files_of_minilm():
 
 @pytest.mark.slow
 def test_the_example_of_the_docs(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/onnx.md").read_text()
     monkeypatch.chdir(tmp_path)
     exec(page.partition("```python\n")[2].partition("```")[0], {})

@@ -22,7 +22,7 @@ _INSTALL = 'install it with `pip install "op-conformance[triton]"`'
 def triton_on_cpu() -> None:
     """From now on, this process runs Triton's kernels on CPU tensors, with a GPU's dtypes and roundings.
 
-    Call it before a kernel is defined. docs/triton.md says what it changes, and what only a GPU can show.
+    Call it before a kernel is defined. docs/guides/triton.md says what it changes, and what only a GPU can show.
     """
     try:
         version = import_module("triton").__version__

@@ -56,7 +56,7 @@ def _overhang(size: int, width: int, hop: int, padding: int, gap: int) -> int:
 
 
 def resample(x: Node, size: Sizes, method: str, align_corners: bool = False) -> Node:
-    """docs/adding-an-op.md defines each method."""
+    """docs/reference/op-tables.md defines each method."""
     require_known("method", method, ("area", "nearest", "linear", *_CUBICS))
     for axis, length in enumerate(_each(size, x), start=2):
         last = moving.move_axes(x, [axis], x.ndim - 1)

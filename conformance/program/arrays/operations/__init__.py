@@ -1,1 +1,1 @@
-"""The record of each operation of the graph, by family. docs/architecture.md says how to add one."""
+"""The record of each operation of the graph, by family. docs/contributing/architecture.md says how to add one."""
