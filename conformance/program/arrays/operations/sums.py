@@ -1,6 +1,5 @@
 """The operations that add many terms. A reduction keeps its axes, with a length of 1."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,12 +19,16 @@ def _cumsum_back(node: Node, at: int, cotangent: Node) -> Node:
 
 
 def _repeated(node: Node, x: Any) -> Any:
-    """With `repeats`, each element stands for that many equal terms."""
+    """With `repeats`, each element of the first operand stands for that many equal terms."""
     return x * node.params["repeats"] if "repeats" in node.params else x
 
 
+def _counted(node: Node, distinct: float) -> float:
+    return float(np.mean(node.params["repeats"])) * distinct if "repeats" in node.params else distinct
+
+
 def _terms(node: Node, x: Array) -> float:
-    return float(np.mean(node.params.get("repeats", 1))) * node.operands[0].size / max(node.size, 1)
+    return _counted(node, node.operands[0].size / max(node.size, 1))
 
 
 def _terms_so_far(node: Node, x: Array) -> Array:
@@ -43,6 +46,14 @@ def _matmul_back(node: Node, at: int, cotangent: Node) -> Node:
     other = apply("conj", node.operands[1 - at])
     other = moving.move_axes(other, [other.ndim - 1], other.ndim - 2)
     return reducing.matmul(other, cotangent) if at else reducing.matmul(cotangent, other)
+
+
+def _convolved(node: Node, a: Array, b: Array) -> Any:
+    return node.params["convolution"].compute(node.params["wanted"], _repeated(node, a), b)
+
+
+def _terms_convolved(node: Node, *_: Array) -> float:
+    return _counted(node, node.params["convolution"].terms(node.params["wanted"]))
 
 
 def _convolve_back(node: Node, at: int, cotangent: Node) -> Node:
@@ -69,15 +80,13 @@ OPERATIONS.update({
     "cumsum": Operation(lambda node, x: _repeated(node, x).cumsum(node.params["axis"], x.dtype), linear, _cumsum_back,
                         wide=lambda node, x: wide.cumsum(node, _repeated(node, x)),
                         terms=_terms_so_far, is_running=True, is_arithmetic=True),
-    "scatter_add": Operation(partial(scattered, np.add, 0), linear,
+    "scatter_add": Operation(lambda node, x, *at: scattered(np.add, 0, node, _repeated(node, x), *at), linear,
                              lambda node, at, ct: moving.gather(ct, node.operands[1:]),
-                             wide=partial(wide.scattered, "+", 0.0),
+                             wide=lambda node, x, *at: wide.scattered("+", 0.0, node, _repeated(node, x), *at),
                              terms=lambda node, x, *at: node.compute([np.ones(x.shape), *at], node.shape).real),
-    "matmul": Operation(lambda node, a, b: a @ b, _bilinear, _matmul_back,
-                        terms=lambda node, *_: node.operands[0].shape[-1], is_product=True, is_arithmetic=True),
-    "convolve": Operation(lambda node, a, b: node.params["convolution"].compute(node.params["wanted"], a, b),
-                          _bilinear, _convolve_back, is_product=True,
-                          terms=lambda node, *_: node.params["convolution"].terms(node.params["wanted"])),
+    "matmul": Operation(lambda node, a, b: _repeated(node, a) @ b, _bilinear, _matmul_back, is_product=True,
+                        terms=lambda node, *_: _counted(node, node.operands[0].shape[-1]), is_arithmetic=True),
+    "convolve": Operation(_convolved, _bilinear, _convolve_back, terms=_terms_convolved, is_product=True),
     "fourier": Operation(_fourier, linear, _fourier_back, wide=wide.fourier, cost=64, is_transform=True),
 })
 # fmt: on
