@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from conformance.errors import InterpreterGap, UsageError
 from conformance.formats import Array
 from conformance.libraries.caller import Called, Function, FunctionCall, Leaf, Library, State, same_bits
 from conformance.libraries.reach import Named
+from conformance.libraries.torch import dry_run
 from conformance.libraries.torch.memory import Guards, spoiling_new_memory
 from conformance.libraries.torch.modules.compiled import eagerly
 from conformance.libraries.torch.modules.held import Held, Holdings
@@ -168,6 +169,14 @@ class TorchLibrary(Library):
         """One for each leaf, for a call that is watched."""
         with self._sides(function, call, reference) as sides, eagerly():
             yield [side[0].tensor for side in sides]
+
+    def accepts(self, reference: Function, call: FunctionCall) -> bool:
+        answer = None
+        if call.leaves[0].original.device.type == "cpu" and any(x.size > dry_run.LARGE for x in call.values):
+            with self.tensors(reference, call, reference) as tensors:
+                arguments = [x for leaf, x in zip(call.leaves, tensors, strict=True) if leaf.argument]
+                answer = dry_run.returns(partial(call.run, reference, tensors), arguments)
+        return super().accepts(reference, call) if answer is None else answer
 
     def trace(self, reference: Function, call: FunctionCall, inputs: Sequence[Node]) -> Trace:
         assert call.state

@@ -12,6 +12,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from conformance.errors import UsageError
 from conformance.libraries.torch.modules.held import Held, Holdings, is_plain
 from conformance.libraries.torch.modules.saved import Saved, kept
+from conformance.libraries.torch.tracing import narrow_products
 from conformance.libraries.torch.tracing.private import TorchDispatchMode
 from conformance.libraries.torch.tracing.tensors import Tensor
 from conformance.tracing.containers import leaves
@@ -52,7 +53,7 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
                 self.add(f"tensor{len(self._holdings.tensors)}", tensor)
             if tensor.untyped_storage() in self._known:
                 self.used.add(tensor.untyped_storage())
-        result = operator(*args, **(kwargs or {}))
+        result = narrow_products.run(operator, args, kwargs or {})
         self.makes_nested |= any(getattr(x, "is_nested", False) for _, x in leaves(result))
         made = {x.untyped_storage() for _, x in leaves(result) if is_plain(x)}
         self._made.update(made - {x.untyped_storage() for x in given})

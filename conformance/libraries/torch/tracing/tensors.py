@@ -1,5 +1,6 @@
 """Between tensors and NumPy's arrays, and from a tensor to the node that it holds."""
 
+import ctypes
 import math
 import zlib
 from dataclasses import dataclass, field
@@ -66,8 +67,9 @@ def bytes_in(storage: Any) -> Tensor:
 
 
 def _checksum(tensor: Tensor) -> int:
-    # Of a copy, since a tensor that NumPy has seen can no longer be resized.
-    return zlib.crc32(bytes_in(tensor.untyped_storage()).to("cpu", copy=True).numpy())
+    # By its address, since a tensor that NumPy has seen can no longer be resized.
+    storage = tensor.untyped_storage().cpu()
+    return zlib.crc32((ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())) if storage.data_ptr() else 0
 
 
 def is_inside_a_function() -> bool:

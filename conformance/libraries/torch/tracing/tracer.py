@@ -31,6 +31,7 @@ _READ_DIRECTLY = {
     "tensor_split": 1,
     "_pack_padded_sequence": 1,
 }
+READ_PAST_THE_OPERATORS = (*_EXPORTS, *_READ_DIRECTLY)
 _BRANCHES = "its backward pass takes the gradient's values into Python; pass check='forward' to leave gradients out"
 
 
@@ -43,7 +44,7 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
         if self._dispatch.is_busy:
             return function(*args, **kwargs)
-        if name in (*_EXPORTS, *_READ_DIRECTLY, "register_hook"):
+        if name in (*READ_PAST_THE_OPERATORS, "register_hook"):
             with self._dispatch.paused(), made_at(callers_line(name)):
                 self._check(name, args)
         if name == "one_hot" and (classes := kwargs.get("num_classes", [*args, -1][1])) > 0:

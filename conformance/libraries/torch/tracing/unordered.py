@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from conformance.formats import Array, format_of
+from conformance.libraries.torch.tracing import narrow_products
 from conformance.libraries.torch.tracing.private import TorchDispatchMode
 from conformance.libraries.torch.tracing.tensors import to_array, to_tensor
 from conformance.program.arrays import moving, reducing
@@ -31,7 +32,7 @@ class Orders(TorchDispatchMode):  # type: ignore[misc]
 
     def run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if operator is not torch.ops.aten.topk.default or len(args) < 5 or args[4] or not args[0].ndim:
-            return operator(*args, **kwargs)
+            return narrow_products.run(operator, args, kwargs)
         x, k, dim, largest, _ = args
         axis, is_rolled = dim % x.ndim, len(self.lanes) == self._rolled
         self.lanes.append((math.prod(x.shape[:axis]), k, math.prod(x.shape[axis + 1 :])))
