@@ -59,7 +59,7 @@ class FormulaOrRounding:
         if not (isinstance(truth, Allowance) and call.is_first) or verdict.fails or call.variant.breaks:
             return
         everywhere = np.arange(answer.got.size)
-        if self._is_blunt(verdict):
+        if self._is_blunt(verdict) and not verdict.repetition:
             yield _Watched(verdict, self._errors(verdict, truth, everywhere))
         if leniency:
             excused = np.flatnonzero(leniency.quiet) if leniency.is_for_quiet_elements else everywhere

@@ -6,6 +6,7 @@ from conformance.comparing.calls import Setting
 from conformance.comparing.judging import History
 from conformance.comparing.record import ResultDraft
 from conformance.comparing.reference import ComparedQuantity, TracedReference
+from conformance.comparing.screen import Screen
 from conformance.comparing.trial import Ending, InputTrial
 from conformance.errors import UsageError
 from conformance.inputs.harder import Variant
@@ -21,6 +22,7 @@ class Inquiry:
     ) -> None:  # fmt: skip
         """`reference` is as it was traced on the example."""
         self.setting, self.reference, self._record_of, self._history = setting, reference, record_of, History()
+        self._screen = Screen(setting, reference)
         self.records = [record_of(quantity, reference) for quantity in reference.quantities]
 
     @property
@@ -52,15 +54,20 @@ class Inquiry:
         known = {(x.check, x.name): record for x, record in zip(self.reference.quantities, self.records, strict=True)}
         return [known.get((x.check, x.name), self.records[0]) for x in reference.quantities]
 
-    def _trial(self, reference: TracedReference, variant: Variant) -> InputTrial:
+    def _trial(self, reference: TracedReference, variant: Variant, *, may_tile: bool = False) -> InputTrial:
         is_alike = [(x.check, x.name) for x in reference.quantities] == [
             (x.check, x.name) for x in self.reference.quantities
         ]
         history = self._history if is_alike else History(peak=self._history.peak, assumptions=self._history.assumptions)
         history.failing = {at for at, record in enumerate(self._records_for(variant, reference)) if record.fails}
-        return InputTrial(self.setting, reference, variant, history)
+        screen = self._screen if reference is self.reference else Screen(self.setting, reference)
+        if variant.is_example:
+            return InputTrial(self.setting, reference, variant, history, screen.of_the_example)
+        return (may_tile and screen.passed(variant, history)) or InputTrial(self.setting, reference, variant, history)
 
-    def examine(self, variant: Variant, is_meant: Callable[[TracedReference], bool] = bool) -> InputTrial | None:
+    def examine(
+        self, variant: Variant, is_meant: Callable[[TracedReference], bool] = bool, *, may_tile: bool = True
+    ) -> InputTrial | None:
         """None if the reference has no answer there, or the call would show nothing new."""
         if self.is_over or (variant.breaks and variant.breaks in self._history.assumptions):
             return None
@@ -71,7 +78,8 @@ class Inquiry:
             self._leave_out(variant, error)
             return None
         try:
-            return self._trial(reference, variant) if reference.quantities and is_meant(reference) else None
+            is_wanted = reference.quantities and is_meant(reference)
+            return self._trial(reference, variant, may_tile=may_tile) if is_wanted else None
         except NoValue as error:
             self._leave_out(variant, error)
             return None
@@ -82,7 +90,7 @@ class Inquiry:
 
     def record(self, trial: InputTrial | None) -> None:
         if trial:
-            trial.record(self._records_for(trial.variant, trial.reference))
+            trial.record(self._records_for(trial.variant, trial.reference.whole))
             if trial.variant.settings and not trial.variant.is_resized and trial.ending is Ending.PASSED:
                 self._note_passed([trial.variant.label])
 

@@ -1,6 +1,6 @@
 """The fourth stage of a comparison: the verdict on each answer for one set of inputs. It calls no kernel."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from conformance.comparing.reference import TracedReference
 from conformance.comparing.replies import Caller, KernelAnswer
 from conformance.comparing.second_opinion import Objection, agrees_with_neither, is_doubtful, kept_narrow, objection
 from conformance.comparing.slight import is_slight
-from conformance.engine.allowance import Allowance
+from conformance.engine.allowance import Allowance, Choices
 from conformance.engine.leniency import Leniency, typical_deviation
 from conformance.engine.sampler import Sampler
 from conformance.engine.scores import Score, score, small_part
@@ -42,6 +42,19 @@ class Repetition:
     limit: float  # of what may repeat
 
 
+@dataclass(frozen=True)
+class OnTiles:
+    """What a large example's tiles have shown of one quantity, with all the runs that an example gets."""
+
+    truth: Allowance | Choices
+    counted: Score
+    repetition: Repetition | None
+
+    @property
+    def resolution(self) -> float:
+        return min(self.counted.resolution, self.repetition.resolution if self.repetition else 1)
+
+
 @dataclass
 class AnswerVerdict:
     answer: KernelAnswer
@@ -51,6 +64,7 @@ class AnswerVerdict:
     leniency: Leniency | None = None  # if it is tolerated only as long as its errors are random
     assumption: str = ""  # if it is tolerated since the example has this property, and these inputs do not
     repetition: Repetition | None = None
+    on_tiles: OnTiles | None = None
     objection: Objection | None = None  # a failure that the allowance lets through
     unsteady: str = ""  # why a failure cannot be laid at the kernel's door
     cannot_tell: str = ""
@@ -102,15 +116,17 @@ class Judge(Tests):
         has_exploded = variant.leaves and not self._peak <= EXPLODES * self._history.peak
         return variant.breaks or (variant.leaves if has_exploded and np.isfinite(self._history.peak) else "")
 
-    def verdicts(self, answers: Sequence[KernelAnswer]) -> list[AnswerVerdict]:
+    def verdicts(self, answers: Sequence[KernelAnswer], on_tiles: Mapping[int, OnTiles]) -> list[AnswerVerdict]:
         if not self._variant.is_example:
             excuse_norms_of_zeros(self.sampler, {each.quantity: each.got for each in answers})
-        self.settle(answers, STEADY if self._variant.is_example else 1)
+        self.settle(answers, STEADY if self._variant.is_example and not on_tiles else 1)
         found, failed = [], set()
         for answer in answers:
             # After the first call's failure, other layouts and later calls would only repeat it.
             if answer.quantity not in failed:
                 found.append(verdict := self._verdict(answer))
+                if answer.call.is_first and not verdict.fails and (known := on_tiles.get(answer.quantity)):
+                    verdict.on_tiles, verdict.repetition = known, known.repetition
                 if answer.call.is_first and answer.score.fault and (verdict.fails or answer.quantity in self._failing):
                     failed.add(answer.quantity)
         if self._variant.is_example:

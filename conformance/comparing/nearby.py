@@ -59,10 +59,8 @@ class Nearby:
             return {}
 
     def _answers(self, reference: TracedReference, planned: PlannedCall, key: tuple[int, ...]) -> NearbyAnswers:
-        caller, model = Caller(self._setting, reference, planned), reference.model
-        cotangents = caller.call.cotangents.items()
-        if not caller.call.expands_cotangents:
-            caller.call.cotangents = {at: moved(x, self._size, (*key, 1, at)) for at, x in cotangents}
+        caller = Caller(self._setting, reference, planned, lambda at, x: moved(x, self._size, (*key, 1, at)))
+        model = reference.model
         reply = caller.reply(planned)
         if any(fault.kind in ("crash", "hang") for fault in reply.faults.values()):
             self._replies.append(reply)

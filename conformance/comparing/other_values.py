@@ -17,6 +17,7 @@ from conformance.inputs.masks import is_any_mask, other_masks
 
 _NEW = Variant("", is_hard=True, may_be_refused=True, since=4)
 _FIXED = "by naming the arguments that may change with vary= (--vary)"
+_LOCAL = replace(_NEW, is_local=True, leave_out=_FIXED)
 
 
 def integers_of(setting: Setting, reference: TracedReference) -> dict[int, Integers]:
@@ -77,7 +78,7 @@ def _other_integers(setting: Setting, reference: TracedReference) -> Iterator[Va
         for words, values, lacks in others:
             if values is not None and not np.array_equal(values, leaf.values):
                 label, breaks = f"{leaf.name} {words}", lacks and f"{leaf.name} {lacks}"
-                yield replace(_NEW, label=label, changed={at: values}, breaks=breaks, leave_out=_FIXED)
+                yield replace(_LOCAL, label=label, changed={at: values}, breaks=breaks)
 
 
 def _other_floats(setting: Setting, reference: TracedReference) -> Iterator[Variant]:
@@ -116,6 +117,4 @@ def _unread_made_nan(setting: Setting, reference: TracedReference) -> Iterator[V
         # Zeros may be padding, which a kernel relies on.
         breaks = f"{zeros[0]} is zero" if zeros else f"{fixed[0]} is finite" if fixed else ""
         breaks = breaks and f"{breaks} where the reference does not read it"
-        yield replace(
-            _NEW, label="NaN where the reference never reads", changed=changed, breaks=breaks, leave_out=_FIXED
-        )
+        yield replace(_LOCAL, label="NaN where the reference never reads", changed=changed, breaks=breaks)

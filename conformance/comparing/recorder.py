@@ -13,6 +13,7 @@ from conformance.comparing.reference import TracedReference
 from conformance.comparing.remarks import NOT_WRITTEN
 from conformance.comparing.replies import Caller, KernelAnswer
 from conformance.comparing.reply_recorder import ReplyRecorder
+from conformance.comparing.tiled import TiledReference
 from conformance.engine.allowance import Allowance
 from conformance.engine.leniency import tolerated_rounding
 from conformance.engine.sampler import Sampler
@@ -51,6 +52,9 @@ class Recorder:
         else:
             if verdict.counted:
                 self._count(answer, verdict.counted, record)
+                if answer.call.variant.is_example and not answer.call.example:
+                    self._note_errors(answer, verdict.counted, record)
+                    self._note_resolution(verdict, verdict.counted, record)
                 self._note_repetition(verdict, record)
             if verdict.kind:
                 self._add_failed_test(verdict, record)
@@ -70,6 +74,9 @@ class Recorder:
             return
         finding, has_pattern = self._explainer.finding(answer, verdict.kind)
         finding.tolerated, finding.blames = is_tolerated, cause
+        if isinstance(self._reference, TiledReference) and finding.array:  # its words are of places among the tiles
+            finding.message = ""
+            finding.array.index = self._reference.index_in_whole(answer.quantity, finding.array.index)
         if verdict.loses_bits:
             finding.severity = "minor" if is_tolerated else "inaccurate"
         if verdict.kind == "nondeterminism":
@@ -118,10 +125,8 @@ class Recorder:
                 record.compared.warnings.append(f"{call.label} is so weak that zeros would pass")
         elif found.judged:
             record.count(call.label, answer.score)
-        if call.variant.is_example and not call.example:
-            self._note_figures(answer, found, record)
 
-    def _note_figures(self, answer: KernelAnswer, found: Score, record: ResultDraft) -> None:
+    def _note_errors(self, answer: KernelAnswer, found: Score, record: ResultDraft) -> None:
         truth, compared = self._sampler.truths[answer.quantity], record.compared
         compared.fallbacks = self._reference.fallbacks(self._reference.quantities[answer.quantity])
         compared.precision = self._reference.precision.name
@@ -133,6 +138,14 @@ class Recorder:
                 compared.reference_error = finite(theirs.in_norm(theirs.error_squares))
         if isinstance(truth, Allowance) and not found.zeros_would_pass:
             compared.rounding_error = finite(found.in_norm(found.rounding_squares))
+
+    def _note_resolution(self, verdict: AnswerVerdict, found: Score, record: ResultDraft) -> None:
+        """It takes more runs than a large example gets at full size."""
+        answer, compared = verdict.answer, record.compared
+        truth = self._sampler.truths[answer.quantity]
+        if verdict.on_tiles:
+            truth, found = verdict.on_tiles.truth, verdict.on_tiles.counted
+        if isinstance(truth, Allowance) and not found.zeros_would_pass:
             record.result.resolution = float(f"{found.resolution:.2g}") if found.resolution < 1 else None
             if found.resolution >= 1 and not answer.score.fault:
                 compared.warnings.append(_TOO_WIDE)

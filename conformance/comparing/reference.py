@@ -112,17 +112,17 @@ class TracedReference:
         outputs = narrowed(outputs, self.precision.works_in) if self.precision.works_in else outputs
         outputs = [cast(y, (answers_in or {}).get(at, y.fmt)) for at, y in enumerate(outputs)]
         self.trace.outputs = dict(zip(self.trace.outputs, outputs, strict=True))
-        self._seeds = {at: placeholder(y.shape, y.fmt) for at, y in enumerate(outputs) if y.has_gradient}
+        self.seeds = {at: placeholder(y.shape, y.fmt) for at, y in enumerate(outputs) if y.has_gradient}
         # An output that the reference detaches gets one too, since no gradient may flow back from it.
         self.cotangents = {
             at: cotangent(y.shape, y.fmt, seed, at)
             for at, (path, y) in enumerate(self.trace.outputs.items())
-            if y.has_gradient or (self._seeds and path in self._returned and _could_have_a_gradient(y))
+            if y.has_gradient or (self.seeds and path in self._returned and _could_have_a_gradient(y))
         }
         self.quantities = [
             ComparedQuantity(Check.GRAD, leaf.name, at, x.fmt)
             for at, (leaf, x) in enumerate(zip(call.leaves, self.leaves, strict=True))
-            if x.has_gradient and self._seeds
+            if x.has_gradient and self.seeds
         ]
         if Check.FORWARD in checks or not checks:
             names = names_of_outputs(self.trace, [leaf.name for leaf in call.leaves])
@@ -140,14 +140,19 @@ class TracedReference:
         return self.model.program.outputs
 
     @property
+    def whole(self) -> "TracedReference":
+        """The one whose model has the sizes of the call."""
+        return self
+
+    @property
     def differentiated(self) -> list[int]:
         """The outputs that have a gradient."""
-        return list(self._seeds)
+        return list(self.seeds)
 
     def with_outputs(self, outputs: Sequence[Node]) -> list[Node]:
         """The node of each quantity, if the function's outputs were these."""
         wrt = [self.leaves[each.position] for each in self.quantities if each.check == Check.GRAD]
-        gradients = pull_back([(outputs[at], seed) for at, seed in self._seeds.items()], wrt)
+        gradients = pull_back([(outputs[at], seed) for at, seed in self.seeds.items()], wrt)
         values = [outputs[each.position] for each in self.quantities if each.check == Check.FORWARD]
         return values + [gradient or full(x.shape, 0, x.fmt) for x, gradient in zip(wrt, gradients, strict=True)]
 
@@ -160,9 +165,12 @@ class TracedReference:
     def reads(self, leaf: int) -> bool:
         return self.leaves[leaf] in self.model.program.readings
 
+    def takes_into_python(self, leaf: int) -> bool:
+        return leaf in self._guarded
+
     def uses(self, leaf: int) -> bool:
         """It reads it, returns it, or takes it into Python."""
-        return self.reads(leaf) or leaf in self._guarded or self.leaves[leaf] in self.results
+        return self.reads(leaf) or self.takes_into_python(leaf) or self.leaves[leaf] in self.results
 
     def fallbacks(self, quantity: ComparedQuantity) -> list[str]:
         output = self.model.program.outputs[self.quantities.index(quantity)]
@@ -195,9 +203,17 @@ class TracedReference:
             expands_cotangents=cotangents is Cotangents.EXPANDED,
         )
 
+    def as_called(self, call: FunctionCall) -> FunctionCall:
+        """With the values that the kernel gets."""
+        return call
+
+    def to_judge(self, quantity: int, got: Array) -> list[Array]:
+        """An answer, in the flat shape of the model's result."""
+        return [got]
+
     def inputs(self, call: FunctionCall) -> dict[Node, Array]:
         given = dict(zip(self.leaves, call.values, strict=True))
-        return given | {node: call.cotangents[at] for at, node in self._seeds.items()}
+        return given | {node: call.cotangents[at] for at, node in self.seeds.items()}
 
     def unsteady_guard(self, call: FunctionCall) -> Guard | None:
         """One whose value depends on rounding, so that a sound kernel may have gone another way than the trace."""

@@ -1,5 +1,7 @@
 """The second stage of a comparison: calls the kernel on one set of inputs, and sorts what comes back."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -27,6 +29,7 @@ class Reply:
 
     call: PlannedCall
     answers: list[KernelAnswer] = field(default_factory=list)
+    copies: list[KernelAnswer] = field(default_factory=list)  # where the answers for equal slices of the inputs differ
     faults: dict[int, AnswerFault] = field(default_factory=dict)  # by quantity
     refused: list[int] = field(
         default_factory=list
@@ -50,19 +53,27 @@ def _is_far(a: Array, b: Array) -> bool:
 
 
 class Caller:
-    def __init__(self, setting: Setting, reference: TracedReference, first: PlannedCall) -> None:
-        self._setting, self._reference = setting, reference
+    def __init__(
+        self, setting: Setting, reference: TracedReference, first: PlannedCall,
+        change_cotangent: Callable[[int, Array], Array] | None = None,
+    ) -> None:  # fmt: skip
+        self._setting, self._reference, self._to_judge = setting, reference.whole, reference.to_judge
         variant, self._way = first.variant, FORWARD_ONLY if first.variant.has_nan else PLAIN
-        self.call = reference.completed(setting.example.call(variant.changed, variant.settings), variant.cotangents)
+        call = reference.completed(setting.example.call(variant.changed, variant.settings), variant.cotangents)
+        if change_cotangent and not call.expands_cotangents:
+            call.cotangents = {at: change_cotangent(at, x) for at, x in call.cotangents.items()}
+        self.call = reference.as_called(call)
         self._first: Reply | None = None
+        self.is_quick = reference is not reference.whole  # the library's own products are not in question
 
     def _made(self, way: Way) -> FunctionCall:
         return replace(self.call, way=way, cotangents={} if way == FORWARD_ONLY else self.call.cotangents)
 
     def _call_the_reference(self, way: Way) -> Called | AnswerFault:
-        setting = self._setting
+        setting, library = self._setting, self._setting.example.library
         try:
-            return setting.example.library.call(setting.function, self._made(way), setting.function)
+            with library.quick_products() if self.is_quick else nullcontext():
+                return library.call(setting.function, self._made(way), setting.function)
         except Exception:
             return AnswerFault("exception", "")
 
@@ -73,7 +84,8 @@ class Caller:
         )
 
     def _values_of(self, called: Called | AnswerFault) -> list[Array | None]:
-        return [answer_for(quantity, called, self._reference)[0] for quantity in self._reference.quantities]
+        found = (answer_for(quantity, called, self._reference)[0] for quantity in self._reference.quantities)
+        return [None if got is None else self._to_judge(at, got)[0] for at, got in enumerate(found)]
 
     @cached_property
     def _own_values(self) -> list[Array | None]:
@@ -127,7 +139,9 @@ class Caller:
             elif fault and not (first and at in first.faults and first.faults[at].kind == fault.kind):
                 reply.faults[at] = fault
             if got is not None and at in answered:
-                reply.answers.append(KernelAnswer(at, got, call=planned))
+                own, *copies = self._to_judge(at, got)
+                reply.answers.append(KernelAnswer(at, own, call=planned))
+                reply.copies += [KernelAnswer(at, each, call=replace(planned, is_repeat=True)) for each in copies]
         if isinstance(called, Called):
             reply.strays, reply.configurations = [] if first and first.strays else called.strays, called.configurations
             reply.is_interpreted = called.accesses > 0

@@ -131,7 +131,8 @@ class SizeSearch:
         """None if the reference takes no reading of them."""
         first = None
         for variant in self._resizer.readings(sizes):
-            trial = self._inquiry.examine(replace(variant, breaks=breaks or self._breaks), self._resizer.is_meant)
+            reading = replace(variant, breaks=breaks or self._breaks)
+            trial = self._inquiry.examine(reading, self._resizer.is_meant, may_tile=first is None)
             if trial and first and trial.ending is Ending.PASSED:
                 # An integer that the reference ignores need not have been a size.
                 return trial if not first.variant.settings or trial.caller.has_the_answers_of(first.caller) else first
@@ -142,7 +143,7 @@ class SizeSearch:
     def _note(self, sizes: Sizes, trial: InputTrial | None) -> Ending:
         ending = trial.ending if trial else Ending.UNJUDGED
         if trial:
-            self._seconds, self._elements = trial.seconds, Work(trial.reference).at({})
+            self._seconds, self._elements = trial.seconds, Work(trial.reference.whole).at({})
         for size, value in sizes.items() if ending is Ending.PASSED else list(sizes.items())[:1]:
             self._seen[size].setdefault(value, ending)
         if trial and len(trial.reference.model.program.nodes) < 0.75 * len(self._inquiry.reference.model.program.nodes):

@@ -1,7 +1,7 @@
 """Takes one set of inputs through the stages of a comparison."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property, partial
@@ -10,7 +10,7 @@ import numpy as np
 
 from conformance.comparing.calls import PlannedCall, Setting, first_call, other_ways
 from conformance.comparing.formula_or_rounding import FormulaOrRounding
-from conformance.comparing.judging import AnswerVerdict, History, Judge
+from conformance.comparing.judging import AnswerVerdict, History, Judge, OnTiles
 from conformance.comparing.nearby import Nearby
 from conformance.comparing.nonfinite import judge_by_nan
 from conformance.comparing.record import ResultDraft
@@ -22,7 +22,6 @@ from conformance.comparing.reply_recorder import ReplyRecorder
 from conformance.engine.sampler import Sampler
 from conformance.engine.sums import bound_plain_sums
 from conformance.inputs.harder import Variant
-from conformance.judge.limits import STEADY
 from conformance.results import Check
 
 
@@ -36,7 +35,11 @@ class Ending(Enum):
 class InputTrial:
     """It makes its calls and reaches its verdicts at once. Nothing is in the results until it is recorded."""
 
-    def __init__(self, setting: Setting, reference: TracedReference, variant: Variant, history: History) -> None:
+    def __init__(
+        self, setting: Setting, reference: TracedReference, variant: Variant, history: History,
+        try_tiles: Callable[[], Mapping[int, OnTiles]] = dict,
+    ) -> None:  # fmt: skip
+        """`try_tiles` gives what the tiles of an example show, if they leave no doubt."""
         self._setting, self.reference, self.variant, self._history = setting, reference, variant, history
         self.caller, self.note = Caller(setting, reference, first := first_call(setting, variant)), ""
         start = time.perf_counter()
@@ -48,13 +51,17 @@ class InputTrial:
             judge_by_nan(setting, reference, self.caller, reply)
         if reply.answers and not variant.is_example and self._has_no_value:
             reply.answers, reply.is_outside_the_domain, self.has_answers = [], True, False
-        answers = list(reply.answers)
-        has_other_ways = variant.is_example or (variant.is_resized and reply.is_interpreted)
+        answers = reply.answers and [*reply.answers, *reply.copies]
+        has_other_ways = (variant.is_example and reference.whole is reference) or (
+            variant.is_resized and reply.is_interpreted
+        )
+        on_tiles = try_tiles() if answers else {}
+        self.caller.is_quick |= bool(on_tiles)
         if answers and has_other_ways and not setting.options.is_a_layer:
             answers += self._other_answers()
         if answers:
             judge = Judge(self._sampler, reference, self.caller, variant, history)
-            self._verdicts, self._assumption = judge.verdicts(answers), judge.assumption
+            self._verdicts, self._assumption = judge.verdicts(answers, on_tiles), judge.assumption
             self._nearby.revise(self._verdicts)
         if variant.is_example:
             history.wrong, history.strays = self._wrong, bool(reply.strays)
@@ -93,16 +100,15 @@ class InputTrial:
             if call.is_another_mode and (reply.answers or reply.faults) and self.caller.differs_too(call):
                 return []
             self._replies.append(replace(reply, answers=[]))
-            return reply.answers
+            return reply.answers + reply.copies
 
         ways = other_ways(self._setting, self.reference, first.call, first.configurations)
         others = [answer for call in ways for answer in differing(call)]
         if options.is_one_call or options.is_tryout or not self.variant.is_example:
             return others
-        self._sampler.extend(STEADY, same)
         again = replace(first.call, is_repeat=True)
         return others + worst_of_repeats(
-            lambda: differing(again), lambda: bool(self._replies[-1].faults), self._sampler
+            lambda: differing(again), lambda: bool(self._replies[-1].faults), self._sampler, same
         )
 
     @property
@@ -124,12 +130,37 @@ class InputTrial:
         return Ending.REFUSED if reply.refused else Ending.PASSED if self.has_answers else Ending.UNJUDGED
 
     @property
+    def leaves_no_doubt(self) -> bool:
+        """Every call was answered, and nothing in the answers could fail or had to be set aside."""
+        is_strict = self._setting.options.strict
+        return (
+            self.has_answers
+            and not any(x.faults or x.refused or x.mutations or x.strays for x in self._replies)
+            and not any(
+                x.fails or x.assumption or x.unsteady or x.cannot_tell or (is_strict and x.loses_bits)
+                for x in self._verdicts
+            )
+        )
+
+    @property
+    def findings_on_tiles(self) -> dict[int, OnTiles]:
+        return {
+            at: OnTiles(self._sampler.truths[at], each.counted, each.repetition)
+            for each in self._verdicts
+            for at in [each.answer.quantity]
+            if each.counted
+        }
+
+    @property
     def has_ended_its_process(self) -> bool:
         return any(fault.kind in ("crash", "hang") for reply in self._replies for fault in reply.faults.values())
 
     def record(self, records: Sequence[ResultDraft]) -> None:
         """`records` has one for each of the reference's quantities."""
-        setting, history, verdicts = self._setting, self._history, self._verdicts
+        setting, history = self._setting, self._history
+        verdicts = [
+            each for each in self._verdicts if each.answer.call.is_first or self.reference.whole is self.reference
+        ]
         new = [each for each in verdicts if each.fails and each.answer.quantity not in history.failing]
         if new and not setting.options.is_tryout:
             self._nearby.name_causes(new)

@@ -60,6 +60,7 @@ class Variant:
     settings: Mapping[str, Option] = field(default_factory=dict)  # other arguments than arrays, by name
     may_be_refused: bool = False  # by raising
     has_nan: bool = False  # it is judged by where that comes out
+    is_local: bool = False  # it matters which elements have which values, so it cannot be cut into tiles
     leave_out: str = VALUES
 
     @property

@@ -21,9 +21,8 @@ def special_values(array: Varied, graph: Sequence[Node]) -> Iterator[Variant]:
     def variant(label: str, places: Array, values: Array | float, **traits: Any) -> Variant:
         changed = np.where(places.reshape(x.shape), values, x).astype(x.dtype)
         leave_out = f"by giving {array.name} a range with ranges= (--range)"
-        return Variant(
-            label, changed={array.position: changed}, may_be_refused=True, leave_out=leave_out, since=4, **traits
-        )
+        traits |= {"may_be_refused": True, "is_local": True, "leave_out": leave_out, "since": 4}
+        return Variant(label, changed={array.position: changed}, **traits)
 
     yield variant(f"{array.name} {ONE_NAN}", np.arange(x.size) == 0, np.nan, has_nan=True)
     if (length := x.shape[-1]) < 4:

@@ -208,6 +208,10 @@ class Library(KernelLibrary):
             return False
         return True
 
+    def quick_products(self) -> AbstractContextManager[Any]:
+        """Inside it, a narrow product may be computed by a quicker route that rounds in the same places."""
+        return nullcontext()
+
     def wants_gradient(self, array: Any) -> bool:
         return False
 

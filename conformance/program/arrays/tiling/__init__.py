@@ -1,0 +1,1 @@
+"""Inputs that repeat a few distinct slices give results that do, so a far smaller graph has all their values."""
