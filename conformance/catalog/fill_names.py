@@ -1,4 +1,4 @@
-"""The kinds of array that a table can ask for. `inputs` makes them, and docs/concepts/array-ops.md describes them."""
+"""The kinds of array that a table can ask for. `inputs` makes them, and docs/reference/op-tables.md lists them."""
 
 from typing import Literal, get_args
 

@@ -1,4 +1,4 @@
-"""Compares two runs, case by case. docs/guides/reports.md gives the rules."""
+"""Compares two runs, case by case. docs/guides/libraries.md gives the rules."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Judges every input. docs/guides/sweep.md says how.
+"""Judges every input. docs/concepts/oracle.md says how.
 
 `driver` deals out `chunk`s of a `domain`. In a chunk, `screen` settles nearly all points of the stretches that `pieces`
 describes, and `pointwise` nearly all others. Their inner loops are in `tiles` and `bins`, and again in `loops` for

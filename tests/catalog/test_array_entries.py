@@ -33,7 +33,8 @@ def test_the_documented_entry_checks_numpys_function_and_catches_a_wrong_one(tmp
 
 
 def test_the_page_names_every_function():
-    assert [name for name in FUNCTIONS if not re.search(rf"[` ]{name}[`( ]", PAGE)] == []
+    page = (Path(__file__).parents[2] / "docs/reference/op-tables.md").read_text()
+    assert [name for name in FUNCTIONS if not re.search(rf"[` ]{name}[`( ]", page)] == []
 
 
 @pytest.mark.parametrize(

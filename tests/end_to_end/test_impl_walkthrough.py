@@ -10,8 +10,6 @@ from pathlib import Path
 import pytest
 from shell import saved
 
-from conformance.backends import registry
-
 PAGE = (Path(__file__).parents[2] / "docs/guides/your-own-ops.md").read_text()
 SECTIONS = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", PAGE, re.M))
 # A file to write, or a command and its exit status.
@@ -23,7 +21,6 @@ EXPECTED = {
     "Change one key of an op": {("silu", "forward")},
     "In C": {("hypot", "forward")},
     "A C function on arrays": {("sqrt", "forward")},
-    "With a custom gradient": {("tanh", "grad")},
 }
 KINDS = {"Say what your kernel is for": "nonfinite", "A C function on arrays": "exception"}
 
@@ -32,7 +29,7 @@ KINDS = {"Say what your kernel is for": "nonfinite", "A C function on arrays": "
 @pytest.mark.slow
 def test_the_examples_end_as_the_page_says(tmp_path, title):
     text, failed = SECTIONS[title], set()
-    if ("import torch" in text and not registry.installed("torch")) or ("\ncc " in text and not shutil.which("cc")):
+    if "\ncc " in text and not shutil.which("cc"):
         pytest.skip("a tool is missing")
     for source, name, command, status in STEP.findall(text):
         if source:

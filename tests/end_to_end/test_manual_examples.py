@@ -10,16 +10,15 @@ from conformance.backends import registry
 slow = pytest.mark.slow
 # A page, a section of it, and its numbers of commands and of sample outputs.
 EXAMPLES = [
-    pytest.param("README.md", "Does my kernel match my reference?", 5, 1),
-    pytest.param("README.md", "Is my function stable?", 1, 1),
-    pytest.param("README.md", "Is this library right?", 1, 1),
+    pytest.param("README.md", None, 4, 1),
+    pytest.param("docs/guides/libraries.md", None, 1, 1),
     pytest.param("docs/guides/baselines.md", "Record one", 4, 0),
-    pytest.param("docs/reference/commands.md", "Python", 1, 0),
+    pytest.param("docs/reference/python.md", "Ops of the catalogue", 1, 0),
     pytest.param("docs/guides/models.md", None, 3, 2),
     pytest.param("docs/concepts/compare-calls.md", None, 3, 1),
     pytest.param("docs/guides/failures.md", None, 7, 1, marks=slow),
     pytest.param("docs/guides/moving-a-test-suite.md", None, 4, 1, marks=slow),
-    pytest.param("docs/concepts/why-not-allclose.md", None, 3, 2, marks=slow),
+    pytest.param("docs/concepts/why-not-allclose.md", None, 4, 2, marks=slow),
     pytest.param("docs/guides/sweep.md", None, 1, 1, marks=slow),
 ]
 
@@ -27,7 +26,7 @@ EXAMPLES = [
 @pytest.mark.parametrize(("page", "title", "commands", "samples"), EXAMPLES)
 def test_the_examples_end_and_print_as_the_page_says(tmp_path, page, title, commands, samples):
     text = section(page, title)
-    if "torch" in text and not registry.installed("torch"):
+    if re.search("import torch|--backend torch", text) and not registry.installed("torch"):
         pytest.skip("needs PyTorch")
     assert follow(text, tmp_path) == (commands, samples)
 
@@ -45,9 +44,20 @@ def _anchors(page):
 
 def test_every_link_within_the_project_leads_somewhere():
     broken = []
-    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("reports/*.md")]:
         for path, anchor in re.findall(r"\]\((?!https:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in _anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert not broken
+
+
+def test_the_readme_links_to_every_page():
+    pages = [page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")]
+    assert [page for page in pages if f"]({page}" not in section("README.md")] == []
+
+
+def test_every_page_that_the_code_names_exists():
+    files = [*ROOT.glob("conformance/**/*.py"), *ROOT.glob("cases/**/*.toml")]
+    named = {page for file in files for page in re.findall(r"docs/[\w/-]+\.md", file.read_text(encoding="utf-8"))}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []

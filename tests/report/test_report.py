@@ -330,7 +330,7 @@ def test_a_minimal_results_file_is_enough(tmp_path):
     ],
 )
 def test_the_manual_names_every_field_of_the_results(record):
-    manual = (Path(__file__).parents[2] / "docs/guides/reports.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/results.md").read_text(encoding="utf-8")
     assert [name for name in record.__struct_fields__ if f"`{name}`" not in manual] == []
 
 
