@@ -22,6 +22,7 @@ from conformance.comparing.reply_recorder import ReplyRecorder
 from conformance.engine.sampler import Sampler
 from conformance.engine.sums import bound_plain_sums
 from conformance.inputs.harder import Variant
+from conformance.judge.limits import bias_limit
 from conformance.results import Check
 
 
@@ -140,7 +141,16 @@ class InputTrial:
                 x.fails or x.assumption or x.unsteady or x.cannot_tell or (is_strict and x.loses_bits)
                 for x in self._verdicts
             )
+            and not any(self._would_lean_in_the_whole(x) for x in self._verdicts if x.answer.call.is_first)
         )
+
+    def _would_lean_in_the_whole(self, verdict: AnswerVerdict) -> bool:
+        """Among fewer elements, chance is allowed a larger mean error. On a hard input, a slight one is tolerated."""
+        found, at = verdict.answer.score, verdict.answer.quantity
+        if found.fault or self.variant.is_hard or not found.inexact:
+            return False
+        in_the_whole = found.inexact * self.reference.whole.results[at].size // verdict.answer.got.size
+        return abs(found.bias) > found.bias_limit - bias_limit(found.inexact, 0) + bias_limit(in_the_whole, 0)
 
     @property
     def findings_on_tiles(self) -> dict[int, OnTiles]:
