@@ -131,7 +131,7 @@ class TracedReference:
                 ComparedQuantity(Check.FORWARD, name and plain_name(name), at, y.fmt) for at, (name, y) in pairs
             ]
         self.model = Model(self.with_outputs(outputs), outputs, self.precision)
-        require_room(self.model.program)
+        require_room(self.model)
         self.picks_indices = any(node.operation.orders and node.is_variable for node in in_order(outputs))
 
     @property

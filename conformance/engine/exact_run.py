@@ -35,6 +35,12 @@ class ExactRun:
     excess: list[Array | None]  # the digits beyond float64
     unsure: list[Array | None]  # flat: where no arithmetic within the bounds gave the value
 
+    @classmethod
+    def of(cls, real: Any, found: Sequence[Any]) -> "ExactRun":
+        with np.errstate(all="ignore"):
+            excess = [value.excess() if isinstance(value, Wide) else None for value in found]
+        return cls(real, list(map(nearest, found)), excess, [None] * len(found))
+
     @property
     def eps(self) -> float:
         return max(2.0**-self.real.bits, FLOAT64.tiny) if is_wide(self.real) else FLOAT64.eps
@@ -47,10 +53,8 @@ def narrowest_real(program: Program) -> Any:
 
 
 def run_in(real: Any, program: Program, inputs: Mapping[Node, Array], rounding: Rounding | None = None) -> ExactRun:
-    found = program.values(inputs, InFloat64(rounding) if rounding and is_wide(real) else rounding, real)
-    with np.errstate(all="ignore"):
-        excess = [value.excess() if isinstance(value, Wide) else None for value in found]
-    return ExactRun(real, list(map(nearest, found)), excess, [None] * len(found))
+    seeing = InFloat64(rounding) if rounding and is_wide(real) else rounding
+    return ExactRun.of(real, program.values(inputs, seeing, real))
 
 
 def first_real(program: Program) -> Any:

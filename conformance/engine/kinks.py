@@ -6,9 +6,11 @@ import numpy as np
 
 from conformance.engine.noise import Key, Noise
 from conformance.engine.sampler import Sampler
+from conformance.engine.watched import MOST_KEPT
 from conformance.formats import Array
 from conformance.program.arrays.evaluation import Place, Program, Rounding
 from conformance.program.arrays.node import Node
+from conformance.program.arrays.reducing import reduce
 
 Slopes = Mapping[Node, Array | float]
 
@@ -19,6 +21,9 @@ class Kinks:
     def __init__(self, sampler: Sampler) -> None:
         self._sampler = sampler
         kinks = [node for node in sampler.model.program.nodes if node.op == "kink"]
+        if sum(node.size for node in kinks) > MOST_KEPT:  # most are met nowhere, and their masks need not be whole
+            rows = Program(reduce("max", x.operands[0], range(x.ndim)[-1:]) for x in kinks).run(sampler.inputs)
+            kinks = [node for node, is_met in zip(kinks, rows, strict=True) if is_met.any()]
         masks = Program([node.operands[0] for node in kinks]).run(sampler.inputs) if kinks else []
         self.met = {node: mask for node, mask in zip(kinks, masks, strict=True) if mask.any()}
 

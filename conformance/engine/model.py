@@ -6,6 +6,7 @@ from conformance.engine.exact_run import first_real, narrowest_real
 from conformance.engine.precision import AS_WRITTEN, Precision
 from conformance.engine.sites import Sites
 from conformance.engine.ties import origin_of
+from conformance.engine.watched import Watch
 from conformance.program.arrays.evaluation import Program, is_wide
 from conformance.program.arrays.node import Node, in_order
 
@@ -15,12 +16,12 @@ class Model:
         self, outputs: Sequence[Node], forward: Sequence[Node] | None = None, precision: Precision = AS_WRITTEN
     ) -> None:
         """If there are gradients among the outputs, `forward` has the function's own."""
-        self.program = Program(outputs)
+        # A scaled operand takes its scale from the whole array.
+        self.program = Program(outputs, in_pieces=not precision.operand_step)
         self.sites = Sites(self.program, forward or outputs, precision)
         self.origins = {at: origin for at, output in enumerate(outputs) if (origin := origin_of(output))}
         keys = [origin.keys for origin in self.origins.values()]
-        self.watched = [*self.sites.decisions, *self.sites.recomputed, *keys]
-        self.with_watched = Program([*outputs, *self.watched]) if self.watched else self.program
+        self.watch = Watch(self.program, [*self.sites.decisions, *self.sites.recomputed, *keys])
         self.may_jump = bool(self.sites.decisions) or any(node.operation.may_jump for node in self.program.nodes)
         self.real, self.quickest = first_real(self.program), narrowest_real(self.program)
         self.is_wide = is_wide(self.real)

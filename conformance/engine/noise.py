@@ -1,7 +1,7 @@
 """One run of a graph with random noise in the place of each rounding."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from conformance.engine.reach import size_behind_errors
 from conformance.engine.sites import Sites
+from conformance.engine.watched import WatchedValues
 from conformance.formats import Array, Format
 from conformance.judge.limits import AMPLIFIED, RECOMPUTED
 from conformance.oracle.elementwise import CONDITION_CAP
@@ -192,7 +193,7 @@ class WatchedNoise(Noise):
     """
 
     def __init__(
-        self, sites: Sites, seed: Key, exact: Mapping[Node, Array], *, mirrored: bool = False, held: bool = False
+        self, sites: Sites, seed: Key, exact: WatchedValues, *, mirrored: bool = False, held: bool = False
     ) -> None:
         super().__init__(sites, seed, mirrored=mirrored)
         self._exact, self._decisions, self._held = exact, set(sites.decisions), held
@@ -200,10 +201,10 @@ class WatchedNoise(Noise):
         self.keys: dict[Node, Array] = {}  # what each ordering read, if its exact value is known
 
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
-        if node.operation.orders and node.operands[0] in self._exact:
+        if node.operation.orders and node.operands[0] in self._exact.whole:
             self.keys[node] = value
         if self.sites.recomputes(node, position):
-            error = np.abs(value - place.of(self._exact[node.operands[position]])) * (RECOMPUTED / AMPLIFIED)
+            error = np.abs(value - self._exact.at(node.operands[position], place)) * (RECOMPUTED / AMPLIFIED)
             error = error if np.isfinite(error).all() else np.nan_to_num(error, posinf=0)
             value = self.added(value, error, (*self._key(node, position, place), 3))
         return super().read(node, position, value, place)
@@ -211,7 +212,7 @@ class WatchedNoise(Noise):
     def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
         if node not in self._decisions:
             return super().result(node, operands, value, place)
-        exact = place.of(self._exact[node])
+        exact = self._exact.at(node, place)
         if self._held:
             return exact.astype(value.dtype, copy=False)
         if not np.array_equal(value, exact):

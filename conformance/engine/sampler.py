@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from conformance.engine.allowance import Allowance, Choices
-from conformance.engine.exact_run import ExactRun, raised, run_in
+from conformance.engine.exact_run import ExactRun, raised
 from conformance.engine.model import Model
 from conformance.engine.noise import Key, Noise, WatchedNoise
 from conformance.engine.rescaling import RangeWatch, Rescaled
 from conformance.engine.ties import Ties
+from conformance.engine.watched import WatchedValues
 from conformance.formats import Array
 from conformance.judge.limits import INDEPENDENT_RUNS, STEADY, WORST_FACTOR, least_error
-from conformance.program.arrays.elementwise import wide_dtype
-from conformance.program.arrays.evaluation import Rounding, nearest
+from conformance.program.arrays.evaluation import InFloat64, Rounding, nearest
 from conformance.program.arrays.node import Node
 
 NoiseRun = tuple[list[Array], dict[Node, Array]]  # the outputs, and the keys of the orderings among them
@@ -41,26 +41,26 @@ class Sampler:
         self.truths = [self._truth_of(at, found[at], found[len(outputs) + at]) for at in range(len(outputs))]
 
     @cached_property
-    def exact(self) -> ExactRun:
-        """The outputs, and then the nodes that the model watches."""
-        model = self.model
-        return run_in(model.real, model.with_watched, self.inputs, self._range if model.is_wide else None)
+    def _first_run(self) -> tuple[ExactRun, WatchedValues]:
+        model, ranges = self.model, InFloat64(self._range) if self.model.is_wide else None
+        rough = model.sites.recomputed if self._is_quick else []
+        watched = WatchedValues(model.watch, self.inputs, model.real, rough, ranges)
+        found = model.program.values(self.inputs, watched, model.real)
+        watched.finish()
+        return ExactRun.of(model.real, found), watched
 
     @cached_property
-    def _watched(self) -> dict[Node, Array]:
-        model, values = self.model, self.exact.values
-        found = dict(zip(model.watched, values[len(self.model.program.outputs) :], strict=True))
-        with np.errstate(all="ignore"):
-            for node in model.sites.recomputed if self._is_quick else ():  # they only give a size
-                found[node] = found[node].astype(wide_dtype(node.fmt, np.float32))
-        del values[len(model.program.outputs) :]  # or both would be held
-        return found
+    def exact(self) -> ExactRun:
+        return self._first_run[0]
+
+    @property
+    def _watched(self) -> WatchedValues:
+        return self._first_run[1]
 
     def _truth(self) -> list[Array]:
         """Each output, and then the digits of each beyond float64."""
-        count = len(self.model.program.outputs)
-        excess = (np.zeros(0) if each is None else each for each in self.exact.excess[:count])
-        return [each.reshape(-1) for each in (*self.exact.values[:count], *excess)]
+        excess = (np.zeros(0) if each is None else each for each in self.exact.excess)
+        return [each.reshape(-1) for each in (*self.exact.values, *excess)]
 
     def _truth_of(self, at: int, value: Array, excess: Array) -> Allowance | Choices:
         node = self.model.program.outputs[at]
@@ -72,7 +72,7 @@ class Sampler:
         if not (origin := self.model.origins.get(at)):
             return None
         floor = least_error(origin.keys.fmt) if origin.keys.fmt.inexact else 0.0
-        return Ties(origin, self._watched[origin.keys], floor, WORST_FACTOR)
+        return Ties(origin, self._watched.whole[origin.keys], floor, WORST_FACTOR)
 
     @property
     def allowances(self) -> dict[int, Allowance]:

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from conformance.formats import FLOAT64, Array
 from conformance.program.arrays.elementwise import wide_dtype
 from conformance.program.arrays.node import Node, in_order
+from conformance.program.arrays.pieces import GraphRegion, Reading, in_regions
 from conformance.program.arrays.schedule import Block, Stage, blocks, schedule
 from conformance.program.arrays.strides import Shape
 from conformance.program.arrays.wide import operations as wide_operations
@@ -22,6 +23,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 # More would only wait for Python's lock.
 _THREADS = min(os.cpu_count() or 1, 4)
+_MOST_BLOCKS = 2**24  # of one piece
 
 
 def in_parallel(function: Callable[[T], U], items: Sequence[T]) -> list[U]:
@@ -45,6 +47,9 @@ class Place:
 
     number: int = 0
     block: Block = ()
+    # Inside a region: the number of the piece, and the same part as a block of that piece.
+    piece: int = 0
+    in_piece: Block = ()
 
     def of(self, array: Array) -> Array:
         """Its part of an array that broadcasts to the whole."""
@@ -118,17 +123,29 @@ def nearest(value: Any) -> Array:
         return value.nearest() if isinstance(value, Wide) else value
 
 
+class RunStep(NamedTuple):
+    stage: Stage | GraphRegion
+    kept: list[Node]  # its nodes that are needed after it
+    finished: list[Node]  # the values that no longer are
+
+
+def steps_of(stages: Sequence[Stage | GraphRegion], wanted: Iterable[Node]) -> list[RunStep]:
+    needed, steps = set(wanted), []
+    for stage in reversed(stages):
+        read = dict.fromkeys(operand for node in stage.nodes for operand in node.operands)
+        steps.append(RunStep(stage, [x for x in stage.nodes if x in needed], [x for x in read if x not in needed]))
+        needed.update(read)
+    return steps[::-1]
+
+
 class Program:
-    def __init__(self, outputs: Iterable[Node]) -> None:
+    def __init__(self, outputs: Iterable[Node], *, in_pieces: bool = True) -> None:
+        """Without `in_pieces`, a rounding sees the operands of each product whole."""
         self.outputs = list(outputs)
         self.nodes = in_order(self.outputs)
         self.readings = Counter(operand for node in self.nodes for operand in node.operands)
-        # Each step, with its nodes that are needed after it, and the values that no longer are.
-        self._steps: list[tuple[Stage, list[Node], list[Node]]] = []
-        left = self.readings + Counter(self.outputs)
-        for step in schedule(self.nodes):
-            left.subtract(read := [operand for node in step.nodes for operand in node.operands])
-            self._steps.append((step, [node for node in step.nodes if left[node]], [x for x in read if not left[x]]))
+        stages = schedule(self.nodes)
+        self.steps = steps_of(in_regions(self.nodes, stages, self.outputs) if in_pieces else stages, self.outputs)
 
     def run(
         self, inputs: Mapping[Node, Array], rounding: Rounding | None = None, real: Any = np.float64
@@ -139,23 +156,37 @@ class Program:
 
     def values(self, inputs: Mapping[Node, Array], rounding: Rounding | None, real: Any) -> list[Any]:
         """As `run`, but wide arrays are given as they are, also to the rounding."""
-        run = (_WideRun if is_wide(real) else _GraphRun)(inputs, rounding or Rounding(), real)
+        run = _new_run(inputs, rounding, real)
         with np.errstate(all="ignore"):
-            for step, kept, finished in self._steps:
-                still_working()
-                if step.shape is None:
-                    run.whole(step.nodes[0])
-                else:
-                    run.in_blocks(step, kept)
-                for operand in finished:
-                    run.values.pop(operand, None)
+            run.take(self.steps)
         return [run.values[output] for output in self.outputs]
 
 
+def piece_of(
+    region: GraphRegion, number: int, wanted: Sequence[Node], inputs: Mapping[Node, Array], outside: Mapping[Node, Any],
+    real: Any,
+) -> dict[Node, Any]:  # fmt: skip
+    """One piece of some of a region's nodes, exactly. `outside` has the values that the region reads."""
+    run = _new_run(inputs, None, real)
+    run.values.update(outside)
+    with np.errstate(all="ignore"):
+        (piece := run.piece(region, number, run.read_shared(region))).take(steps_of(region.stages, wanted))
+    return {node: piece.values[node] for node in wanted}
+
+
+def _new_run(inputs: Mapping[Node, Array], rounding: Rounding | None, real: Any) -> "_GraphRun":
+    return (_WideRun if is_wide(real) else _GraphRun)(inputs, rounding or Rounding(), real)
+
+
 class _GraphRun:
+    """Of a whole graph, or of one piece of a region. Then its `values` are pieces too."""
+
     def __init__(self, inputs: Mapping[Node, Array], rounding: Rounding, real: Any) -> None:
         self.inputs, self.rounding, self.real = inputs, rounding, real
         self.values: dict[Node, Array] = {}
+        self._region: GraphRegion | None = None
+        self._number = 0
+        self._read_already: dict[Reading, Array] = {}
 
     def _loaded(self, node: Node, stored: Array) -> Any:
         return stored.astype(wide_dtype(node.fmt, self.real), copy=False)
@@ -166,47 +197,99 @@ class _GraphRun:
     def _empty(self, node: Node) -> Any:
         return np.empty(node.shape, wide_dtype(node.fmt, self.real))
 
+    def _held(self, node: Node) -> Node:
+        """With the shape that its value has here."""
+        return self._region.small[node] if self._region else node
+
+    def _place(self, shape: Shape, local: Place = _WHOLE) -> Place:
+        """Where a part of what is held here lies in the whole array."""
+        if not self._region:
+            return local
+        block = self._region.cut(shape).block(self._number, local.block)
+        return Place(self._number * _MOST_BLOCKS + local.number, block, self._number, local.block)
+
+    def _read(self, node: Node, position: int) -> Array:
+        if self._read_already and (node, position) in self._read_already:
+            return self._read_already[node, position]
+        operand = node.operands[position]
+        return self.rounding.read(node, position, self.values[operand], self._place(operand.shape))
+
     def _compute(self, node: Node, operands: list[Array], place: Place) -> Array:
         if node.operands:
-            value = self._computed(node, operands, place.shape(node.shape) if node.op == "broadcast" else node.shape)
+            held = self._held(node)
+            value = self._computed(held, operands, place.shape(node.shape) if node.op == "broadcast" else held.shape)
         else:
             value = self._loaded(node, place.of(self.inputs[node] if node.op == "input" else node.params["value"]))
         return self.rounding.result(node, operands, value, place)
 
-    def whole(self, node: Node) -> None:
-        operands = [self.rounding.read(node, at, self.values[x], _WHOLE) for at, x in enumerate(node.operands)]
-        self.values[node] = self._compute(node, operands, _WHOLE)
+    def take(self, steps: Sequence[RunStep]) -> None:
+        for stage, kept, finished in steps:
+            still_working()
+            if isinstance(stage, GraphRegion):
+                self._in_pieces(stage, kept)
+            elif stage.shape is None:
+                node = stage.nodes[0]
+                operands = [self._read(node, at) for at in range(len(node.operands))]
+                self.values[node] = self._compute(node, operands, self._place(node.shape))
+                del operands
+            else:
+                self._in_blocks(stage, kept)
+            for operand in finished:
+                self.values.pop(operand, None)
 
-    def in_blocks(self, step: Stage, kept: list[Node]) -> None:
-        assert step.shape is not None
+    def read_shared(self, region: GraphRegion) -> dict[Reading, Array]:
+        """Once, so that every piece sees the same values."""
+        return {reading: self._read(*reading) for reading in region.shared}
+
+    def piece(self, region: GraphRegion, number: int, shared: Mapping[Reading, Array]) -> "_GraphRun":
+        run = type(self)(self.inputs, self.rounding, self.real)
+        run._region, run._number = region, number
+        run.values = {x: run._place(x.shape).of(self.values[x]) for x in region.entering}
+        run._read_already = {key: Place(block=region.shared_part(*key, number)).of(x) for key, x in shared.items()}
+        return run
+
+    def _in_pieces(self, region: GraphRegion, kept: list[Node]) -> None:
+        shared, steps = self.read_shared(region), steps_of(region.stages, kept)
+        results = {node: self._empty(node) for node in kept}
+        for number in range(region.count):
+            (run := self.piece(region, number, shared)).take(steps)
+            for node, whole in results.items():
+                run._place(node.shape).of(whole)[...] = run.values.pop(node)
+        self.values |= results
+
+    def _in_blocks(self, step: Stage, kept: list[Node]) -> None:
+        shape = step.shape
+        assert shape is not None
         members, read = set(step.nodes), self.rounding.read
         # An operand that is broadcast is read once, so that every block sees the same values.
         once = {
-            (node, at): read(node, at, self.values[x], _WHOLE)
+            (node, at): self._read(node, at)
             for node in step.nodes
             for at, x in enumerate(node.operands)
-            if x not in members and x.shape != step.shape
+            if x not in members and x.shape != shape
         }
         last_reader = {operand: node for node in step.nodes for operand in node.operands}
-        results = {node: self._empty(node) for node in kept}
+        results = {node: self._empty(self._held(node)) for node in kept}
 
-        def compute(place: Place) -> None:
+        def compute(part: Place) -> None:
             local: dict[Node, Array] = {}
+            place = self._place(shape, part)
             for node in step.nodes:
                 operands = [
-                    place.of(once[node, at])
+                    part.of(once[node, at])
                     if (node, at) in once
-                    else read(node, at, local[x] if x in members else place.of(self.values[x]), place)
+                    else read(node, at, local[x] if x in members else part.of(self.values[x]), place)
                     for at, x in enumerate(node.operands)
                 ]
                 local[node] = self._compute(node, operands, place)
                 if node in results:
-                    place.of(results[node])[...] = local[node]
+                    part.of(results[node])[...] = local[node]
                 for operand in node.operands:
                     if last_reader[operand] is node:
                         local.pop(operand, None)
 
-        in_parallel(compute, [Place(*numbered) for numbered in enumerate(blocks(step.shape))])
+        parts = blocks(self._region.cut(shape).piece if self._region else shape)
+        in_parallel(compute, [Place(*numbered) for numbered in enumerate(parts)])
         self.values |= results
 
 

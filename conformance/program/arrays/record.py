@@ -9,6 +9,10 @@ def _missing(node: Any, *_: Any) -> Any:
     raise AssertionError(f"the record of {node.op} lacks a rule")
 
 
+def before_its_axes(node: Any) -> int:
+    return int(min(node.params["axes"], default=node.ndim))
+
+
 @dataclass(frozen=True, slots=True)
 class Operation:
     """Each rule takes the node first."""
@@ -18,6 +22,8 @@ class Operation:
     transpose: Callable[..., Any] = _missing  # of the position of an operand that it is linear in, and the cotangent
     wide: Callable[..., Any] | None = None  # the value of wide arrays, if `value` cannot take them
     terms: Callable[..., Any] | None = None  # for a sum: how many each element has, given the operands' arrays
+    # How many of the result's first axes it treats index by index, if it is not elementwise. It may be cut along those.
+    apart: Callable[..., int] = lambda node: 0
     cost: int = 1  # of an element in a wide arithmetic
 
     is_elementwise: bool = False

@@ -63,19 +63,23 @@ def _fits(node: Node, shape: Shape) -> bool:
 
 
 def schedule(order: Sequence[Node]) -> list[Stage]:
-    """Large elementwise nodes wait until nothing else is ready, so that as many as possible go together."""
+    """Large elementwise nodes wait until nothing else is ready, so that as many as possible go together.
+
+    An operand that is not among the nodes is taken as known.
+    """
     readers: dict[Node, list[Node]] = defaultdict(list)
-    lacking = {node: len(node.operands) for node in order}
+    lacking = dict.fromkeys(order, 0)
     for node in order:
-        for operand in node.operands:
+        for operand in filter(lacking.__contains__, node.operands):
             readers[operand].append(node)
+            lacking[node] += 1
     ready: list[tuple[bool, int, Node]] = []
 
     def offer(node: Node) -> None:
         heapq.heappush(ready, (_is_pointwise(node) and node.size > 2 * BLOCK, node.serial, node))
 
     for node in order:
-        if not node.operands:
+        if not lacking[node]:
             offer(node)
     steps = []
     while ready:

@@ -9,7 +9,7 @@ from conformance.program.arrays.elementwise import lowest
 from conformance.program.arrays.node import INDEX, Node, apply, cast, where
 from conformance.program.arrays.operations.moves import scattered
 from conformance.program.arrays.operations.tangents import kink, total
-from conformance.program.arrays.record import OPERATIONS, Operation
+from conformance.program.arrays.record import OPERATIONS, Operation, before_its_axes
 from conformance.program.arrays.reducing import reduce, sort
 from conformance.program.arrays.wide import operations as wide
 from conformance.program.arrays.wide.base import pick
@@ -74,9 +74,10 @@ OPERATIONS.update({
                      wide=lambda node, *operands: pick(*operands), is_elementwise=True),
     "maximum": _choice(lambda node, a, b: np.maximum(a, b), _of_the_larger, wide=wide.elementwise, is_elementwise=True),
     "minimum": _choice(lambda node, a, b: np.minimum(a, b), _of_the_larger, wide=wide.elementwise, is_elementwise=True),
-    "max": _choice(lambda node, x: x.max(node.params["axes"], keepdims=True), _of_extreme, wide=wide.largest),
+    "max": _choice(lambda node, x: x.max(node.params["axes"], keepdims=True), _of_extreme, wide=wide.largest,
+                   apart=before_its_axes),
     "min": _choice(lambda node, x: x.min(node.params["axes"], keepdims=True), _of_extreme,
-                   wide=lambda node, x: -wide.largest(node, -x)),
+                   wide=lambda node, x: -wide.largest(node, -x), apart=before_its_axes),
     "scatter_max": _choice(lambda node, *operands: scattered(np.maximum, lowest(node.fmt), node, *operands),
                            _of_extreme, wide=partial(wide.scattered, "maximum", -np.inf)),
     "sort": _choice(lambda node, x: np.sort(x, node.params["axis"]), _of_sort,

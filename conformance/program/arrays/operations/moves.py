@@ -26,6 +26,15 @@ def scattered(ufunc: np.ufunc, start: Any, node: Node, values: Array, *indices: 
     return result
 
 
+def _axes_of_a_reshape(node: Node) -> int:
+    """A store is rounded with the scale of the whole array."""
+    return 0 if node.params.get("is_store") else node.ndim
+
+
+def _unmoved_axes(node: Node) -> int:
+    return next((at for at, axis in enumerate(node.params["order"]) if axis != at), node.ndim)
+
+
 def _strided_back(node: Node, at: int, cotangent: Node) -> Node:
     x, strides = node.operands[0], node.params["strides"]
     if strides.may_overlap:
@@ -60,12 +69,12 @@ def _gather_back(node: Node, at: int, cotangent: Node) -> Node:
 
 # fmt: off
 OPERATIONS.update({
-    "reshape": _move(lambda node, x: x.reshape(node.shape), is_view=True,
+    "reshape": _move(lambda node, x: x.reshape(node.shape), is_view=True, apart=_axes_of_a_reshape,
                      transpose=lambda node, at, ct: moving.reshape(ct, node.operands[0].shape)),
-    "transpose": _move(lambda node, x: np.transpose(x, node.params["order"]), is_view=True,
+    "transpose": _move(lambda node, x: np.transpose(x, node.params["order"]), is_view=True, apart=_unmoved_axes,
                        transpose=lambda node, at, ct: moving.transpose(ct, moving.inverse(node.params["order"]))),
     # `Node.compute` gives its value, in the shape of the block at hand.
-    "broadcast": _move(transpose=lambda node, at, ct: ct, is_view=True),
+    "broadcast": _move(transpose=lambda node, at, ct: ct, is_view=True, apart=lambda node: node.ndim),
     "strided": _move(lambda node, flat: node.params["strides"].of(flat), transpose=_strided_back, is_view=True,
                      wide=lambda node, flat: flat.moved(node.params["strides"].of)),
     "overwrite": _move(_overwrite, transpose=_overwrite_back, wide=_wide_overwrite),

@@ -8,10 +8,11 @@ from conformance.formats import Array
 from conformance.program.arrays import elementwise
 from conformance.program.arrays.node import Node, NoValue, make
 from conformance.program.arrays.operations.tangents import linear, total
-from conformance.program.arrays.record import OPERATIONS, Operation
+from conformance.program.arrays.record import OPERATIONS, Operation, before_its_axes
 from conformance.program.arrays.reducing import with_error
 
 _mark = partial(Operation, lambda node, value, *_: value, selects=True)
+_leaf = Operation(is_symbol=True, apart=lambda node: node.ndim)
 
 
 def _bitcast(node: Node, x: Array) -> Array:
@@ -38,14 +39,14 @@ def _left_to_pull_back(node: Node, *given: Node | None) -> Node | None:
 
 # fmt: off
 OPERATIONS.update({
-    "input": Operation(is_symbol=True),
-    "constant": Operation(is_symbol=True),
+    "input": _leaf,
+    "constant": _leaf,
     "pulled_back": Operation(is_symbol=True),
     "kink": Operation(lambda node, at_kink, slope: at_kink * slope, wide=lambda node, at_kink, slope: slope * at_kink,
                       is_symbol=True, is_elementwise=True, may_jump=True),
     "stop_gradient": _mark(is_elementwise=True),
     "via_logarithm": _mark(lambda node, *given: total(given), is_elementwise=True),
-    "with_error": _mark(linear, lambda node, at, ct: with_error(ct, **node.params)),
+    "with_error": _mark(linear, lambda node, at, ct: with_error(ct, **node.params), apart=before_its_axes),
     "own_gradient": _mark(lambda node, _, *given: _left_to_pull_back(node, None, *given)),
     "library": Operation(_library, _left_to_pull_back, is_opaque=True, may_jump=True),
     "bitcast": Operation(_bitcast, lambda node, dx: None, is_discrete=True,

@@ -9,7 +9,7 @@ from conformance.program.arrays import moving, reducing
 from conformance.program.arrays.node import Node, apply, make
 from conformance.program.arrays.operations.moves import scattered
 from conformance.program.arrays.operations.tangents import linear, total
-from conformance.program.arrays.record import OPERATIONS, Operation
+from conformance.program.arrays.record import OPERATIONS, Operation, before_its_axes
 from conformance.program.arrays.wide import operations as wide
 
 
@@ -76,16 +76,18 @@ OPERATIONS.update({
     "sum": Operation(lambda node, x: _repeated(node, x).sum(node.params["axes"], x.dtype, keepdims=True), linear,
                      lambda node, at, ct: moving.broadcast(ct, node.operands[0].shape),
                      wide=lambda node, x: wide.reduced(lambda rows: rows.sum(-1), node, _repeated(node, x)),
-                     terms=_terms, is_arithmetic=True),
+                     terms=_terms, apart=before_its_axes, is_arithmetic=True),
     "cumsum": Operation(lambda node, x: _repeated(node, x).cumsum(node.params["axis"], x.dtype), linear, _cumsum_back,
                         wide=lambda node, x: wide.cumsum(node, _repeated(node, x)),
-                        terms=_terms_so_far, is_running=True, is_arithmetic=True),
+                        terms=_terms_so_far, is_running=True, is_arithmetic=True,
+                        apart=lambda node: node.params["axis"]),
     "scatter_add": Operation(lambda node, x, *at: scattered(np.add, 0, node, _repeated(node, x), *at), linear,
                              lambda node, at, ct: moving.gather(ct, node.operands[1:]),
                              wide=lambda node, x, *at: wide.scattered("+", 0.0, node, _repeated(node, x), *at),
                              terms=lambda node, x, *at: node.compute([np.ones(x.shape), *at], node.shape).real),
     "matmul": Operation(lambda node, a, b: _repeated(node, a) @ b, _bilinear, _matmul_back, is_product=True,
-                        terms=lambda node, *_: _counted(node, node.operands[0].shape[-1]), is_arithmetic=True),
+                        terms=lambda node, *_: _counted(node, node.operands[0].shape[-1]), is_arithmetic=True,
+                        apart=lambda node: node.ndim - 1),
     "convolve": Operation(_convolved, _bilinear, _convolve_back, terms=_terms_convolved, is_product=True),
     "fourier": Operation(_fourier, linear, _fourier_back, wide=wide.fourier, cost=64, is_transform=True),
 })
