@@ -85,8 +85,10 @@ class Allowance(Truth):
     def margins(self, part: slice | Array, size: Array, raised: float = 0.0) -> tuple[Array, Array]:
         """The limit of each element's error, and its standard deviation. `size` is the truth's magnitude."""
         beside = raised if self.doubt is None else raised + self.doubt[part]
-        floor = size * (self.fmt.eps / 2) + (least_error(self.fmt) + beside)
-        limit, deviation = WORST_FACTOR * (self._farthest[part] + floor), self._deviation(part, floor)
+        floor = size * (self.fmt.eps / 2)
+        floor += least_error(self.fmt) + beside
+        limit, deviation = self._farthest[part] + floor, self._deviation(part, floor)
+        limit *= WORST_FACTOR
         if self.ceiling is not None:
             limit = np.fmin(limit, self.ceiling[part] + WORST_FACTOR * beside)
         if self.most_deviations < math.inf:
@@ -104,7 +106,10 @@ class Allowance(Truth):
         amplified = AMPLIFIED**2 * max(self.runs, 1)
         if self._is_rooted:
             return np.asarray(np.hypot(self._squares[part] / amplified**0.5, floor))
-        return np.asarray(np.sqrt(self._squares[part] * (1 / amplified) + floor * floor))
+        variance = floor * floor
+        if self.runs:
+            variance += self._squares[part] * (1 / amplified)
+        return np.asarray(np.sqrt(variance, out=variance))
 
     def add(self, noisy: Array, smooth: Array) -> None:
         """`smooth` is the same run, with every decision made as in the exact one."""
@@ -122,7 +127,10 @@ class Allowance(Truth):
                 error = held + 2 * AMPLIFIED * (error - held)
                 distance = np.abs(error)
             squares = self._squares[part]
-            squares[...] = np.hypot(squares, distance) if self._is_rooted else squares + distance * distance
+            if self._is_rooted:
+                np.hypot(squares, distance, out=squares)
+            else:
+                squares += np.square(distance, out=distance)
             if self.runs <= STEADY:
                 return 0.0, 0
             floor = np.abs(truth) * (self.fmt.eps / 2) + least_error(self.fmt)

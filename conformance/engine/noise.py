@@ -203,7 +203,7 @@ class WatchedNoise(Noise):
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
         if node.operation.orders and node.operands[0] in self._exact.whole:
             self.keys[node] = value
-        if self.sites.recomputes(node, position):
+        if (node, position) in self.sites.recomputing:
             error = np.abs(value - self._exact.at(node.operands[position], place)) * (RECOMPUTED / AMPLIFIED)
             error = error if np.isfinite(error).all() else np.nan_to_num(error, posinf=0)
             value = self.added(value, error, (*self._key(node, position, place), 3))

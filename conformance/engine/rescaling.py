@@ -36,7 +36,7 @@ class Rescaled(InFloat64):
 
     def read(self, node: Node, position: int, value: Any, place: Place) -> Any:
         # A value that is computed anew is compared with the exact run's, and an exponent with a fixed size.
-        is_absolute = self._sites.recomputes(node, position) or node in self._sites.exponents
+        is_absolute = (node, position) in self._sites.recomputing or node in self._sites.exponents
         shift = 0 if is_absolute else _shift(value, of_each=True)
         return _times(super().read(node, position, _times(value, -shift), place), shift)
 

@@ -115,6 +115,7 @@ class Sampler:
                     if isinstance(truth, Choices) and (ties := truth.ties):
                         ties.add(keys[ties.origin.ordering], smooth_keys[ties.origin.ordering])
             self.count += 1
+            del noisy, smooth  # or they would be held during the next run
 
     def _noise_run(self, real: Any) -> tuple[NoiseRun, NoiseRun]:
         """The outputs, and what they would be with every decision made as in the exact run."""

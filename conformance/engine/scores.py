@@ -218,19 +218,25 @@ class _Part:
         if fmt.precision == 53:
             rounding = truth * 0 if self.allowance.excess is None else -self.allowance.excess[self.part][kept]
         else:
-            rounding = np.rint(truth / spacing) * spacing - truth
+            rounding = truth / spacing
+            np.rint(rounding, out=rounding)
+            rounding *= spacing
+            rounding -= truth
         weight = 1 / deviation
         scaled, scaled_truth = distance * weight, size * weight
         # Less the rounding of the truth, or equal values that all round one way would look like a bias.
-        signed = ((self.error[kept] - rounding) * np.sign(truth).conj()).real
+        signed = self.error[kept] - rounding
+        signed *= np.sign(truth).conj()
+        worst = float(ratio.max(initial=0))
         return Score(
-            ratio.size, int(np.count_nonzero(ratio > 1)), 0,
+            ratio.size, int(np.count_nonzero(ratio > 1)) if worst > 1 else 0, 0,
             int(np.count_nonzero(limit > 1.01 * WORST_FACTOR * (least_error(fmt) + self.raised))),
-            _dot(scaled, scaled), _dot(signed, weight), float(scaled_truth.sum()), _dot(scaled_truth, scaled_truth),
+            _dot(scaled, scaled), _dot(signed.real, weight),
+            float(scaled_truth.sum()), _dot(scaled_truth, scaled_truth),
             _squares(distance, unit), _squares(rounding, unit), _squares(size, unit), _squares(deviation, unit),
             0.0 if drift is None else _dot(drift[self.part][kept], weight),
-            float(ratio.max(initial=0)), float((distance / spacing).max(initial=0)),
-            float((size / limit).max(initial=0)),
+            worst, float(np.divide(distance, spacing, out=spacing).max(initial=0)),
+            float(np.divide(size, limit, out=spacing).max(initial=0)),
         )  # fmt: skip
 
 
@@ -238,7 +244,9 @@ def _spacing(size: Array, fmt: Format) -> Array:
     """As `Format.ulp` for finite magnitudes, in a fraction of the time."""
     exponents = np.maximum(size, fmt.tiny).view(np.int64)
     exponents &= 0x7FF << 52
-    return np.asarray(exponents.view(float) * fmt.eps)
+    spacing: Array = exponents.view(float)
+    spacing *= fmt.eps
+    return spacing
 
 
 def _dot(a: Array, b: Array) -> float:

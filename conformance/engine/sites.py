@@ -49,6 +49,7 @@ class Sites:
         # Values that a backward pass may well compute anew, or in another way, because a product went into them.
         # Each has the number of terms in the last such product.
         self.from_products: dict[Node, int] = {}
+        self._grains_of_readings: dict[tuple[Node, int], Format | None] = {}
         for node in program.nodes:
             self._add(node)
         # Differences such as `x - max(x)`. Rounding a huge argument `x` would excuse any result, so it is no excuse.
@@ -60,12 +61,22 @@ class Sites:
         for node in reversed(program.nodes):
             if node in self.rounding or node in self.feeds_rounding:
                 self.feeds_rounding.update(node.operands)
-        readings = ((node, at) for node in program.nodes for at in range(len(node.operands)))
-        self.recomputed = list(dict.fromkeys(node.operands[at] for node, at in readings if self.recomputes(node, at)))
+        backward = (node for node in program.nodes if node in self.rounding and node not in self._forward)
+        readings = [
+            (node, at) for node in backward for at, x in enumerate(node.operands)
+            if x in self.from_products and x in self._shared
+        ]  # fmt: skip
+        self.recomputed = list(dict.fromkeys(node.operands[at] for node, at in readings))
+        # Readings that may inherit other errors than another reading of the same value does.
+        self.recomputing = set(readings)
 
     def _add(self, node: Node) -> None:
         floats = [operand for operand in node.operands if operand.fmt.inexact]
-        rounds = node in self.rounding
+        if rounds := node in self.rounding:
+            shared = self._shared_in_forward if node in self._forward else self._shared
+            for at, operand in enumerate(node.operands):
+                if operand in shared or node.operation.is_product:
+                    self._grains_of_readings[node, at] = self.grain.get(operand)
         has_own_noise = rounds or node in self.lookups or node.op in ("kink", "with_error") or node.params.get("slack")
         if has_own_noise or not self.noisy.isdisjoint(node.operands):
             self.noisy.add(node)
@@ -106,14 +117,5 @@ class Sites:
         if inherits and not node.fmt.narrow:
             self.negligible.add(node)
 
-    def recomputes(self, node: Node, position: int) -> bool:
-        """Whether the errors that this reading inherits may differ from those that another one does."""
-        operand = node.operands[position]
-        is_backward = node in self.rounding and node not in self._forward
-        return is_backward and operand in self.from_products and operand in self._shared
-
     def grain_of_reading(self, node: Node, position: int) -> Format | None:
-        operand, shared = node.operands[position], self._shared_in_forward if node in self._forward else self._shared
-        if node in self.rounding and (operand in shared or node.operation.is_product):
-            return self.grain.get(operand)
-        return None
+        return self._grains_of_readings.get((node, position))

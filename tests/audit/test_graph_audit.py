@@ -116,7 +116,7 @@ def test_a_scatter_that_loses_repeated_indices(spoil):
 
 def test_a_convolution_that_ignores_its_dilation(monkeypatch):
     taps = Convolution._taps
-    monkeypatch.setattr(Convolution, "_taps", lambda self: taps(dataclasses.replace(self, dilation=(1,))))
+    monkeypatch.setattr(Convolution, "_taps", lambda self, *slab: taps(dataclasses.replace(self, dilation=(1,)), *slab))
     assert failed("convolve in groups") == in_all(*CHECKS)
 
 

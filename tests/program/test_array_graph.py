@@ -89,14 +89,24 @@ def test_blocks_of_views_broadcasts_and_complex_values(real, monkeypatch):
     assert_blocks_change_nothing([*outputs, z, x], inputs, monkeypatch, real)
 
 
-def test_a_convolution_in_several_runs_of_taps(monkeypatch):
-    signal, weights = variable(2, 4, 6, 7), variable(6, 2, 3, 3)
+@pytest.mark.parametrize("places", [2, 10, 30, 45], ids=["a row", "two rows", "two of the batch", "all"])
+def test_a_convolution_in_slabs_and_runs_of_taps(places, monkeypatch):
+    signal, weights = variable(3, 4, 6, 7), variable(6, 2, 3, 3)
     output = reducing.convolve(signal, weights, [(1, 1), (0, 2)], (2, 1), (1, 2), 2)
     outputs, inputs = with_gradients(output, signal, weights)
     at_once = Program(outputs).run(inputs)
-    monkeypatch.setattr(convolution, "_ELEMENTS_AT_ONCE", 2 * (2 * 4 * 3 * 5))
+    monkeypatch.setattr(convolution, "_ELEMENTS_AT_ONCE", 2 * 4 * places)
+    monkeypatch.setattr(convolution, "_IN_A_SLAB", 0)
+    monkeypatch.setattr(convolution, "_FEWEST_PLACES", places)
     for got, want in zip(Program(outputs).run(inputs), at_once, strict=True):
         np.testing.assert_allclose(got, want, rtol=0, atol=1e-13)
+
+
+def test_a_convolution_with_no_axis_of_space_is_a_product():
+    signal, weights = variable(3, 4), variable(5, 4)
+    inputs = random_inputs(signal, weights)
+    got = run(reducing.convolve(signal, weights, [], (), (), 1), inputs)
+    np.testing.assert_allclose(got, inputs[signal] @ inputs[weights].T)
 
 
 def test_every_small_view_and_its_gradient():

@@ -197,10 +197,6 @@ class _GraphRun:
     def _empty(self, node: Node) -> Any:
         return np.empty(node.shape, wide_dtype(node.fmt, self.real))
 
-    def _held(self, node: Node) -> Node:
-        """With the shape that its value has here."""
-        return self._region.small[node] if self._region else node
-
     def _place(self, shape: Shape, local: Place = _WHOLE) -> Place:
         """Where a part of what is held here lies in the whole array."""
         if not self._region:
@@ -209,18 +205,27 @@ class _GraphRun:
         return Place(self._number * _MOST_BLOCKS + local.number, block, self._number, local.block)
 
     def _read(self, node: Node, position: int) -> Array:
-        if self._read_already and (node, position) in self._read_already:
+        if (node, position) in self._read_already:
             return self._read_already[node, position]
         operand = node.operands[position]
         return self.rounding.read(node, position, self.values[operand], self._place(operand.shape))
 
     def _compute(self, node: Node, operands: list[Array], place: Place) -> Array:
         if node.operands:
-            held = self._held(node)
+            held = self._region.small[node] if self._region else node
             value = self._computed(held, operands, place.shape(node.shape) if node.op == "broadcast" else held.shape)
         else:
             value = self._loaded(node, place.of(self.inputs[node] if node.op == "input" else node.params["value"]))
         return self.rounding.result(node, operands, value, place)
+
+    def _at_once(self, node: Node) -> Array:
+        if self._region:
+            return self._compute(
+                node, [self._read(node, at) for at in range(len(node.operands))], self._place(node.shape)
+            )
+        # The same with fewer calls, for graphs of thousands of small nodes.
+        read, values = self.rounding.read, self.values
+        return self._compute(node, [read(node, at, values[x], _WHOLE) for at, x in enumerate(node.operands)], _WHOLE)
 
     def take(self, steps: Sequence[RunStep]) -> None:
         for stage, kept, finished in steps:
@@ -229,9 +234,7 @@ class _GraphRun:
                 self._in_pieces(stage, kept)
             elif stage.shape is None:
                 node = stage.nodes[0]
-                operands = [self._read(node, at) for at in range(len(node.operands))]
-                self.values[node] = self._compute(node, operands, self._place(node.shape))
-                del operands
+                self.values[node] = self._at_once(node)
             else:
                 self._in_blocks(stage, kept)
             for operand in finished:
@@ -269,7 +272,7 @@ class _GraphRun:
             if x not in members and x.shape != shape
         }
         last_reader = {operand: node for node in step.nodes for operand in node.operands}
-        results = {node: self._empty(self._held(node)) for node in kept}
+        results = {node: self._empty(self._region.small[node] if self._region else node) for node in kept}
 
         def compute(part: Place) -> None:
             local: dict[Node, Array] = {}

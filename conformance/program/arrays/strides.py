@@ -35,7 +35,10 @@ class Strides:
     def of(self, flat: Array) -> Array:
         if not math.prod(self.shape):
             return np.empty(self.shape, flat.dtype)
-        return np.asarray(as_strided(flat[self.offset :], self.shape, [step * flat.strides[0] for step in self.steps]))
+        steps = [step * flat.strides[0] for step in self.steps]
+        if flat.flags.c_contiguous and flat.dtype.kind in "biufc":  # ten times as quick
+            return np.ndarray(self.shape, flat.dtype, flat, self.offset * flat.itemsize, steps)
+        return np.asarray(as_strided(flat[self.offset :], self.shape, steps))
 
     def sliced(self, slices: tuple[slice, ...]) -> "Strides":
         ranges = [range(*part.indices(size)) for part, size in zip(slices, self.shape, strict=True)]
