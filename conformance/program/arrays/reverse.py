@@ -4,12 +4,21 @@ For complex values the transpose is the conjugate one, which is PyTorch's conven
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
+from conformance.program.arrays import moving
 from conformance.program.arrays.forward import push_forward
-from conformance.program.arrays.node import Node, cast, in_order, made_at, placeholder
+from conformance.program.arrays.node import Node, Source, cast, in_order, made_at, placeholder
 from conformance.program.arrays.operations.tangents import total
 from conformance.program.arrays.reducing import sum_to
+from conformance.program.arrays.strides import Shape, Strides, side_by_side
+
+
+class _Slice(NamedTuple):
+    strides: Strides
+    cotangent: Node
+    source: Source
 
 
 def pull_back(cotangents: Sequence[tuple[Node, Node]], wrt: Sequence[Node]) -> list[Node | None]:
@@ -22,12 +31,38 @@ def pull_back(cotangents: Sequence[tuple[Node, Node]], wrt: Sequence[Node]) -> l
             parts[tangent].append(cotangent)
     linear, order = set(starts.values()), in_order(parts)
     linear.update(node for node in order if not linear.isdisjoint(node.operands))
+    slices: dict[Node, list[_Slice]] = defaultdict(list)
+
+    def cotangent_of(node: Node) -> Node | None:
+        return total([*parts.pop(node, []), *_put_in_place(slices.pop(node, []), node)])
+
     for node in reversed(order):
         with made_at(node.source):
-            if node.operands and (summed := total(parts.pop(node, []))):
-                for operand, part in _to_operands(node, summed, linear).items():
-                    parts[node.operands[operand]].append(part)
-    return [total(parts[starts[x]]) for x in wrt]
+            if not (node.operands and (summed := cotangent_of(node))):
+                continue
+            if node.op == "strided" and node.size and not node.params["strides"].may_overlap:
+                slices[node.operands[0]].append(_Slice(node.params["strides"], summed, node.source))
+                continue
+            for operand, part in _to_operands(node, summed, linear).items():
+                parts[node.operands[operand]].append(part)
+    found = {x: cotangent_of(start) for x, start in starts.items()}
+    return [found[x] for x in wrt]
+
+
+def _put_in_place(slices: Sequence[_Slice], flat: Node) -> Iterator[Node]:
+    """Arrays that add up to the cotangent of `flat`. A loop over its rows gives one, and not one for each row."""
+    alike: dict[tuple[Shape, Shape], list[_Slice]] = defaultdict(list)
+    for each in slices:
+        alike[each.strides.shape, each.strides.steps].append(each)
+    for group in alike.values():
+        group.sort(key=lambda each: each.strides.offset)
+        while group:
+            together = side_by_side([each.strides for each in group])
+            run, group = group[: together.shape[0]], group[together.shape[0] :]
+            with made_at(run[0].source):
+                values = moving.piled([each.cotangent for each in run])
+                placed = moving.overwrite(moving.full(flat.shape, 0, flat.fmt), together, values)
+            yield placed
 
 
 def _to_operands(node: Node, cotangent: Node, linear: set[Node]) -> dict[int, Node]:

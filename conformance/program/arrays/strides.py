@@ -65,3 +65,21 @@ class Strides:
                 return True
             reach += abs(self.steps[axis]) * (self.shape[axis] - 1)
         return False
+
+
+def side_by_side(views: Sequence[Strides]) -> Strides:
+    """Of views that differ only in their offsets, the first few as one, with a new first axis for them.
+
+    They are as many as lie evenly spaced, and apart.
+    """
+    first, count = views[0], 1
+    spacing = views[1].offset - first.offset if len(views) > 1 else 0
+
+    def joined(count: int) -> Strides:
+        return Strides((count, *first.shape), (spacing, *first.steps), first.offset)
+
+    while count < len(views) and views[count].offset == first.offset + count * spacing:
+        if joined(count + 1).may_overlap:
+            break
+        count += 1
+    return joined(count)
