@@ -1,26 +1,38 @@
 """A buffer that several arrays are views of. It turns writing in place into new nodes."""
 
 import math
+from collections.abc import Callable
+from functools import cached_property
 
 from conformance.formats import Format
 from conformance.program.arrays import moving
-from conformance.program.arrays.node import Node, apply, make
+from conformance.program.arrays.node import Node, apply, current_source, made_at, make
 from conformance.program.arrays.strides import Strides
 
 
 class Memory:
-    def __init__(self, flat: Node) -> None:
-        self._flat = flat
+    def __init__(self, first: Callable[[], Node]) -> None:
+        self._first = first
         self._views: dict[tuple[Strides, Format], Node] = {}
         self.writes = 0
 
     @classmethod
     def holding(cls, node: Node, strides: Strides, size: int) -> "Memory":
-        """What lies outside the view has never been written."""
-        memory = cls(moving.full([size], math.nan if node.fmt.inexact else 0, node.fmt))
-        memory.write(strides, node)
-        memory.writes = 0
+        """What lies outside the view has never been written. Most are only read as they are, and need no flat form."""
+
+        def flat() -> Node:
+            with made_at(source):
+                return moving.overwrite(
+                    moving.full([size], math.nan if node.fmt.inexact else 0, node.fmt), strides, node
+                )
+
+        memory, source = cls(flat), current_source()
+        memory._views[strides, node.fmt] = node
         return memory
+
+    @cached_property
+    def _flat(self) -> Node:
+        return self._first()
 
     def read(self, strides: Strides, fmt: Format) -> Node:
         if (strides, fmt) not in self._views:

@@ -14,8 +14,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from conformance.libraries.torch.tracing import narrow_products
-from conformance.libraries.torch.tracing.dispatch import tensors_in
 from conformance.libraries.torch.tracing.private import TorchDispatchMode, tree_map_only
+from conformance.libraries.torch.tracing.signatures import tensors_in
 from conformance.libraries.torch.tracing.tensors import Tensor, has_memory
 from conformance.libraries.torch.tracing.tracer import READ_PAST_THE_OPERATORS
 

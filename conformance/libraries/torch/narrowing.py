@@ -9,9 +9,9 @@ from torch.overrides import TorchFunctionMode
 from conformance.formats import Array, Format
 from conformance.libraries.caller import Function, FunctionCall
 from conformance.libraries.torch.caller import LIBRARY, module_of
-from conformance.libraries.torch.tracing.dispatch import tensors_in
 from conformance.libraries.torch.tracing.modules import naming_modules
 from conformance.libraries.torch.tracing.private import TorchDispatchMode, tree_map_only
+from conformance.libraries.torch.tracing.signatures import tensors_in
 from conformance.libraries.torch.tracing.tensors import Tensor
 from conformance.libraries.torch.tracing.unordered import in_the_traced_order
 from conformance.program.arrays.node import Source

@@ -18,9 +18,9 @@ from conformance.libraries.torch.tracing.gradients import Gradients
 from conformance.libraries.torch.tracing.private import (
     TorchDispatchMode,
     decomposition_table,
-    tree_leaves,
     tree_map_only,
 )
+from conformance.libraries.torch.tracing.signatures import instances_in, signature_of, tensors_in
 from conformance.libraries.torch.tracing.tensors import (
     Constant,
     Tensor,
@@ -64,23 +64,9 @@ _INDEXING = ("index", "_unsafe_index", "index_put", "_unsafe_index_put", "_index
 # Beside the elementwise functions, these rules take a node wherever they take a number for these arguments.
 _TAKE_NODES = ("rsub", "div", "clamp", "clamp_min", "clamp_max", "masked_fill", "fill", "where")
 _OPERANDS = ("x", "other", "exponent", "min", "max", "value")
-# Batch norm writes into these, and most of its schemas do not say so.
-_STATISTICS = ("running_mean", "running_var")
 _READ_NO_VALUES = ("is_same_size", "is_set_to", "is_pinned", "_fused_sdp_choice")
 
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "addbmm", "convolution")
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
-
-
-def _named(operator: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    named = {}
-    for at, argument in enumerate(operator._schema.arguments):
-        value = args[at] if at < len(args) else kwargs.get(argument.name, argument.default_value)
-        named["x" if argument.name in ("self", "input") else argument.name] = value
-    return named
 
 
 class Dispatch(TorchDispatchMode):  # type: ignore[misc]
@@ -129,7 +115,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             self.is_busy = was_busy
 
     def _run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        name = operator.overloadpacket.__name__
+        name, signature = operator.overloadpacket.__name__, signature_of(operator)
         if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), "CompositeImplicitAutograd"):
             with self:
                 return operator.decompose(*args, **kwargs)
@@ -142,11 +128,11 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
                 return operator.impl_aten(*args, **kwargs)
         if torch.Tag.inplace_view in operator.tags:
             return self._in_place_view(operator, args, kwargs)
-        if operator._schema.is_mutable and (name.endswith("_") or any(a.is_out for a in operator._schema.arguments)):
+        if signature.is_in_place:
             return self._in_place(operator, args, kwargs)
         if name in _INDEXING and operator.namespace == "aten":
-            args = (args[0], self._without_masks(_named(operator, args, kwargs)), *args[2:])
-        state = {x: self._copy(x, self.read(x)) for x in _state_of(operator, args, kwargs)}
+            args = (args[0], self._without_masks(signature.named(args, kwargs)), *args[2:])
+        state = {x: self._copy(x, self.read(x)) for x in signature.state(args, kwargs)}
         real = self.orders.run(operator, args, kwargs)
         given, results = tensors_in((args, kwargs)), tensors_in(real)
         storages = [tensor.untyped_storage() for tensor in given if is_supported(tensor)]
@@ -154,7 +140,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             return real
         if not results:
             self._escape(name, given, real)
-        elif not self._factory(operator, given, results[0], _named(operator, args, kwargs)):
+        elif not self._factory(operator, given, results[0], signature.named(args, kwargs)):
             self._bind(results, self._nodes_and_state(operator, args, kwargs, results, state))
             if name == "clone" and not self._open and (given[0].is_conj() or given[0].is_neg()):
                 self.tensors.buffer(real).is_below_autograd = given[0].requires_grad
@@ -207,8 +193,8 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             self.trace.guard(cast(self.read(args[0]), BOOL), to_array(args[0]) != 0)
             return [constant(to_array(results[0]), out.fmt)]
         if name in DECOMPOSITIONS:
-            return self._decomposed(operator, DECOMPOSITIONS[name], (), _named(operator, args, kwargs))
-        named = tree_map_only(torch.Tensor, self.read, _named(operator, args, kwargs))
+            return self._decomposed(operator, DECOMPOSITIONS[name], (), signature_of(operator).named(args, kwargs))
+        named = {key: self._as_nodes(x) for key, x in signature_of(operator).named(args, kwargs).items()}
         if (plain := name.removeprefix("special_")) in ELEMENTWISE or name in _TAKE_NODES:
             named |= {key: self._followed(named[key]) for key in _OPERANDS if key in named}
         found = _RULES[name](out, name=name, **named) if name in _RULES else None
@@ -218,6 +204,11 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             return None
         self._note_floats(named)
         return [found] if isinstance(found, Node) else list(found)
+
+    def _as_nodes(self, argument: Any) -> Any:
+        if isinstance(argument, list | tuple):
+            return type(argument)(map(self._as_nodes, argument))
+        return self.read(argument) if isinstance(argument, torch.Tensor) else argument
 
     def _from_inside(self, operator: Any, args: Any, kwargs: Any, results: list[Tensor]) -> list[Node] | None:
         """An operator from outside PyTorch is followed into, if it is itself written in operators."""
@@ -238,7 +229,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         return self.floats.nodes.get(value, value) if isinstance(value, float) else value
 
     def _note_floats(self, arguments: Any) -> None:
-        if floats := [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, float | complex)]:
+        if floats := instances_in(arguments, (float, complex)):
             self.tensors.constants.append(Constant(current_source(), np.array(floats)))
 
     def _copy(self, tensor: Tensor, node: Node) -> Tensor:
@@ -263,7 +254,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             self._open.pop()
 
     def _in_place(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        name, outs = operator.overloadpacket.__name__, [a.name for a in operator._schema.arguments if a.is_out]
+        name, outs = operator.overloadpacket.__name__, signature_of(operator).outs
         targets = tensors_in([kwargs[out] for out in outs] if outs else args[0])
         pure = getattr(
             getattr(torch.ops, operator.namespace), name if outs else _IN_PLACE_NAMES.get(name, name[:-1]), None
@@ -345,14 +336,6 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
 
 def _is_switched_off(operator: Any, args: Any, kwargs: Any) -> bool:
     """Attention and recurrent layers are tagged as random for the sake of a dropout, which may be off."""
-    named, name = _named(operator, args, kwargs), operator.overloadpacket.__name__
+    named, name = signature_of(operator).named(args, kwargs), operator.overloadpacket.__name__
     switches = ("train", "training", "dropout", "dropout_p", *(["p"] if "dropout" in name else []))
     return name == "mkldnn_rnn_layer" or any(named.get(key) == 0 for key in switches)
-
-
-def _state_of(operator: Any, args: Any, kwargs: Any) -> list[Tensor]:
-    """What an operator that is not in place may still write into."""
-    pairs = zip(operator._schema.arguments, _named(operator, args, kwargs).values(), strict=True)
-    return tensors_in(
-        [x for each, x in pairs if each.name in _STATISTICS or getattr(each.alias_info, "is_write", False)]
-    )

@@ -17,12 +17,13 @@ from conformance.tracing.memory import Memory
 from conformance.tracing.trace import Untraceable
 
 Tensor = Any
+_FORMATS = {getattr(torch, name): fmt for name, fmt in FORMATS.items() if hasattr(torch, name)}
 _SHARE_CHECKED = 1 / 8  # a view of at least this much of its storage is checked each time that it is read
 
 
 def is_supported(tensor: Tensor) -> bool:
     plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-    return plain and tensor.layout == torch.strided and not tensor.is_nested and str(tensor.dtype)[6:] in FORMATS
+    return plain and tensor.layout == torch.strided and not tensor.is_nested and tensor.dtype in _FORMATS
 
 
 def has_memory(tensor: Tensor) -> bool:
@@ -37,7 +38,7 @@ def format_in(tensor: Tensor) -> Format:
     if not is_supported(tensor):
         kind = type(tensor).__name__ if tensor.layout == torch.strided else tensor.layout
         raise Untraceable(f"a {kind} of {tensor.dtype} is not supported")
-    return FORMATS[str(tensor.dtype)[6:]]
+    return _FORMATS[tensor.dtype]
 
 
 def to_array(tensor: Tensor) -> Array:
@@ -107,7 +108,7 @@ class Tensors:
         if (storage := tensor.untyped_storage()) not in self._buffers:
             node = data(values := to_array(whole_storage(tensor)))
             self.constants.append(Constant(current_source(), values, node, storage))
-            self._buffers[storage] = _Buffer(Memory(node), _checksum(tensor))
+            self._buffers[storage] = _Buffer(Memory(lambda: node), _checksum(tensor))
         return self._buffers[storage]
 
     def read(self, tensor: Tensor) -> Node:

@@ -11,9 +11,10 @@ from torch.overrides import TorchFunctionMode
 
 from conformance.libraries.torch.switches import is_autocast_to
 from conformance.libraries.torch.tracing import constants
-from conformance.libraries.torch.tracing.dispatch import Dispatch, tensors_in
+from conformance.libraries.torch.tracing.dispatch import Dispatch
 from conformance.libraries.torch.tracing.gradients import HOOK
 from conformance.libraries.torch.tracing.self_check import check_hooks
+from conformance.libraries.torch.tracing.signatures import tensors_in
 from conformance.libraries.torch.tracing.tensors import Constant, Tensor, has_memory, to_array
 from conformance.libraries.torch.tracing.unordered import Orders, sort_outputs
 from conformance.program.arrays.node import Node, in_order, made_at
