@@ -4,7 +4,8 @@
 
 Every job is in bfloat16, with all gradients and default options. The kernel's own time is left out. `--larger`
 adds the RMS norms with ten times the rows. Each figure is from a process of its own, after a small run that loads the
-libraries. Memory is how far the peak rose above that. Exits 1 if a job's CPU time misses the target.
+libraries. Memory is how far the peak rose above that, with the arguments and weights. Exits 1 if a job misses a target.
+`distilgpt2` needs `transformers`, and downloads the model. Calls of the kernel's single layers count as our time.
 """
 
 import argparse
@@ -23,6 +24,11 @@ from measure import verdict
 from torch.nn.functional import conv3d, scaled_dot_product_attention
 
 import conformance
+
+TEXT = (
+    "The ferry left the harbour a little after six, and by the time the fog had lifted, most of the passengers were "
+    "asleep on the benches, with their coats pulled over their knees."
+)
 
 
 def widened(x):
@@ -83,6 +89,43 @@ class Job(NamedTuple):
     shapes: list
     small: list  # the shapes of the run that loads the libraries
     target: int  # in float64 runs
+    memory: float | None = None  # another, in the memory of such a run
+
+    def made(self, dtype, *, is_small):
+        """The kernel, the reference and their arguments."""
+        shapes = self.small if is_small else self.shapes
+        return self.kernel, self.reference, tuple(torch.randn(x, dtype=dtype, requires_grad=True) for x in shapes)
+
+
+class Logits(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model.eval()
+
+    def forward(self, tokens):
+        return self.model(tokens, use_cache=False).logits
+
+
+class LanguageModel(NamedTuple):
+    """Fused attention against plain attention."""
+
+    name: str
+    tokens: int
+    target: int
+    memory: float
+
+    def made(self, dtype, *, is_small):
+        from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+        def model(attention):
+            if not is_small:
+                return AutoModelForCausalLM.from_pretrained(self.name, attn_implementation=attention, dtype=dtype)
+            torch.manual_seed(0)
+            config = AutoConfig.from_pretrained(self.name, n_layer=1, n_embd=8, n_head=2)
+            return AutoModelForCausalLM.from_config(config, attn_implementation=attention, dtype=dtype)
+
+        tokens = AutoTokenizer.from_pretrained(self.name)(TEXT, return_tensors="pt").input_ids[:, : self.tokens]
+        return Logits(model("sdpa")), Logits(model("eager")), (tokens,)
 
 
 JOBS = {
@@ -98,6 +141,7 @@ JOBS = {
         40,
     ),
     "recurrence": Job(recurrence_by_products, recurrence, [(4, 128, 32)] * 4, [(2, 3, 4)] * 4, 150),
+    "distilgpt2": LanguageModel("distilbert/distilgpt2", 32, 50, 2.5),
 }
 LARGER = {f"{name}_x10": JOBS[name]._replace(shapes=[(20480, 2048), (2048,)]) for name in JOBS if "rms_norm" in name}
 
@@ -117,10 +161,10 @@ class Stopwatch:
     def __init__(self, kernel):
         self.kernel, self.seconds = kernel, np.zeros(2)
 
-    def start(self, *_):
+    def start(self):
         self.began = clocks()
 
-    def stop(self, *_):
+    def stop(self):
         self.seconds += clocks() - self.began
 
     def __call__(self, *args):
@@ -128,32 +172,38 @@ class Stopwatch:
         y = self.kernel(*args)
         self.stop()
         if y.requires_grad:
-            y.register_hook(self.start)
-            torch.autograd.graph.register_multi_grad_hook([x for x in args if x.requires_grad], self.stop)
+            y.register_hook(self.start_backward)
         return y
+
+    def start_backward(self, _):
+        self.start()
+        torch.autograd.Variable._execution_engine.queue_callback(self.stop)
 
 
 def measure(job, *, is_unit):
     """CPU seconds, wall seconds and bytes."""
 
-    def run(shapes, **options):
+    def prepared(*, is_small):
         torch.manual_seed(0)
-        dtype, kernel = torch.float64 if is_unit else torch.bfloat16, Stopwatch(job.kernel)
-        args = tuple(torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes)
-        cotangent = torch.randn_like(job.reference(*args)) if is_unit else None
+        kernel, reference, args = job.made(torch.float64 if is_unit else torch.bfloat16, is_small=is_small)
+        return None if is_unit else kernel, reference, args
+
+    def run(kernel, reference, args, **options):
+        kernel, weights = Stopwatch(kernel), reference.parameters() if isinstance(reference, torch.nn.Module) else ()
+        cotangent = torch.randn_like(reference(*args)) if is_unit else None
         start = clocks()
         if is_unit:
-            torch.autograd.grad(job.reference(*args), args, cotangent)
+            torch.autograd.grad(reference(*args), [x for x in (*args, *weights) if x.requires_grad], cotangent)
         else:
-            conformance.assert_matches(kernel, job.reference, args, **options)
+            conformance.assert_matches(kernel, reference, args, **options)
         return clocks() - start - kernel.seconds
 
     torch.set_num_threads(1)
-    run(job.small, vary=())
+    run(*prepared(is_small=True), vary=())
     before = status("VmRSS")
-    seconds = [run(job.shapes)]
+    seconds = [run(*(full := prepared(is_small=False)))]
     memory = status("VmHWM") - before
-    seconds += [run(job.shapes) for _ in range(4 * is_unit)]
+    seconds += [run(*full) for _ in range(4 * is_unit)]
     return *map(statistics.median, zip(*seconds, strict=True)), memory
 
 
@@ -177,6 +227,8 @@ def main():
         print(f"{name}: {cpu:.1f} s of CPU time against {unit[0]:.3f} s, and {memory / 1e6:.0f} MB")
         print(f"  in float64 runs, wall time: {wall / unit[1]:.3g}, memory: {memory / unit[2]:.2g}")
         met.append(verdict("  in float64 runs, CPU time", cpu / unit[0], at_most=known[name].target))
+        if known[name].memory:
+            met.append(verdict("  in float64 runs, memory", memory / unit[2], at_most=known[name].memory))
     return all(met)
 
 
