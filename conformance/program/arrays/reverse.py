@@ -11,7 +11,7 @@ from conformance.program.arrays import moving
 from conformance.program.arrays.forward import push_forward
 from conformance.program.arrays.node import Node, Source, cast, in_order, made_at, placeholder
 from conformance.program.arrays.operations.tangents import total
-from conformance.program.arrays.reducing import sum_to
+from conformance.program.arrays.reducing import matmul, sum_to
 from conformance.program.arrays.strides import Shape, Strides, side_by_side
 
 
@@ -70,6 +70,9 @@ def _to_operands(node: Node, cotangent: Node, linear: set[Node]) -> dict[int, No
     if node.op == "pulled_back":
         of = node.params["of"]
         found = dict(enumerate(of.params["pull_back"](of, cotangent, node.params["wrt"])))
+    elif node.op == "transpose" and node.ndim == 2 and cotangent.op == "matmul":
+        # The gradient of a linear layer's weight is then made in the order of its memory.
+        found = {0: matmul(*(moving.transpose(x, (1, 0)) for x in reversed(cotangent.operands)))}
     else:
         transpose = node.operation.transpose
         found = {at: transpose(node, at, cotangent) for at, x in enumerate(node.operands) if x in linear}
