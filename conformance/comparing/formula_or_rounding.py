@@ -105,10 +105,12 @@ class FormulaOrRounding:
     def _add_fixed_runs(self, nearby: Nearby, watched: Sequence[_Watched], made: int, count: int) -> int:
         sampler = self._sampler
         fixed = FixedNoise(sampler.model.sites, nearby.movement)
+        quantities = {each.verdict.answer.quantity for each in watched}
         for run in range(made, count):
-            noisy = sampler.noisy(fixed.run((*sampler.seed, -1, run)))
+            noisy = sampler.noisy(fixed.run((*sampler.seed, -1, run)), outputs=quantities)
             for each in watched:
                 each.errors.add_fixed(noisy[each.verdict.answer.quantity])
+            del noisy
         if made < count == FIXED_RUNS[1]:
             allow_for_drift(sampler)
         return max(made, count)
@@ -154,6 +156,7 @@ def _call(nearby: Nearby, watched: Sequence[_Watched], count: int) -> None:
         for each in watched:
             if found := answers.get(each.verdict.answer.quantity):
                 each.errors.add(*found)
+        answers, found = {}, None  # a model's gradients are too large to keep beside the next
 
 
 def _repetition(errors: RepeatedErrors, *, is_formula: bool) -> Repetition:

@@ -17,8 +17,9 @@ from conformance.engine.leniency import Leniency, typical_deviation
 from conformance.engine.sampler import Sampler
 from conformance.engine.scores import Score, score, small_part
 from conformance.engine.stopping import Answer, Tests
+from conformance.engine.sums import allow_for_drift
 from conformance.inputs.harder import Variant
-from conformance.judge.limits import EXPLODES, INDEPENDENT_RUNS, LARGE_ERROR, STEADY
+from conformance.judge.limits import EXPLODES, INDEPENDENT_RUNS, LARGE_ERROR, STEADY, SURELY_SHARP
 from conformance.results import Check
 from conformance.tracing.trace import Guard
 
@@ -144,11 +145,13 @@ class Judge(Tests):
         with_poles = self._values if self._variant.is_example else ()
         leave_out_overflow(self.sampler, quantities, self._caller.as_written(), with_poles)
         self.sampler.allow_for_lost_terms()
-        super().widen(quantities)
+        allow_for_drift(self.sampler, quantities)
 
     def is_final(self, answer: Answer) -> bool:
-        """It would be tolerated, or it is gross and its quantity fails already."""
+        """It passes and zeros would not, it would be tolerated, or it is gross and its quantity fails already."""
         truth = self.sampler.truths[answer.quantity]
+        if not answer.score.fault:
+            return answer.score.in_norm(answer.score.variances) < SURELY_SHARP.get(answer.score.runs, 0)
         is_decided = answer.quantity in self._failing or self.assumption
         if truth.runs >= STEADY and is_decided and answer.score.worst > _GROSS:
             return True

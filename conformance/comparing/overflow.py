@@ -14,7 +14,7 @@ def leave_out_overflow(
     sampler: Sampler, quantities: Collection[int], as_written: Sequence[Array | None], with_poles: Collection[int]
 ) -> None:
     """In the quantities `with_poles`, the infinity of an exact zero stays."""
-    limited = sampler.run(Overflowing())
+    limited = sampler.run(Overflowing(), outputs=quantities)
     has_infinities = any(not np.isfinite(sampler.truths[at].value).all() for at in quantities)
     meant = sampler.run(WithoutNewInfinities()) if has_infinities else None
     poles = sampler.run(WithExactPoles()) if has_infinities and with_poles else None

@@ -26,3 +26,10 @@ class Model:
         self.real, self.quickest = first_real(self.program), narrowest_real(self.program)
         self.is_wide = is_wide(self.real)
         self.is_index = [x.fmt.kind == "int" and any(node.operation.orders for node in in_order([x])) for x in outputs]
+        self._parts: dict[frozenset[int], Program] = {}
+
+    def leading_to(self, outputs: frozenset[int]) -> Program:
+        """For the runs that only these outputs need."""
+        if outputs not in self._parts:
+            self._parts = {outputs: self.program.leading_to([self.program.outputs[at] for at in sorted(outputs)])}
+        return self._parts[outputs]

@@ -62,6 +62,18 @@ class Noise(Rounding):
         at = (mixed >> 1) % _STARTS
         return pool[(mixed ^ self._mirrored) & 1, at : at + length]
 
+    def _times(self, value: Array, pool: Array, key: Key) -> Array:
+        """A model's weights take one pass, in the order of their memory."""
+        if value.size <= BLOCK:
+            return np.asarray(value * self._draw(pool, key, value))
+        if value.flags.f_contiguous and not value.flags.c_contiguous:
+            return self._times(value.T, pool, key).T
+        flat, noisy = value.reshape(-1), np.empty(value.size, value.dtype)
+        for start in range(0, flat.size, BLOCK):
+            part = flat[start : start + BLOCK]
+            np.multiply(part, self._stretch(pool, key, start, part.size), out=noisy[start : start + BLOCK])
+        return noisy.reshape(value.shape)
+
     def added(self, value: Array, deviation: Array | float, key: Key) -> Array:
         pool = _pool(value.real.dtype, AMPLIFIED)
         if value.dtype.kind == "c":
@@ -75,7 +87,7 @@ class Noise(Rounding):
     def rounded(self, value: Array, unit: float, key: Key, underflows_in: Format | None = None) -> Array:
         if value.dtype.kind == "c":
             return self.added(value, unit * np.abs(value), key)
-        noisy = value * self._draw(_pool(value.real.dtype, AMPLIFIED * unit, 1.0), key, value)
+        noisy = self._times(value, _pool(value.real.dtype, AMPLIFIED * unit, 1.0), key)
         if underflows_in and underflows_in.emin > -100:
             noisy += np.sign(value) * self._draw(
                 _pool(value.real.dtype, AMPLIFIED * underflows_in.least / 2), (*key, 2), value
@@ -133,7 +145,7 @@ class Noise(Rounding):
     def _of_rounding(self, node: Node, operands: Sequence[Array], exact: Array, place: Place) -> Array:
         fmt, value, unit = node.fmt.part, exact, node.fmt.eps / 2
         if node.operation.terms:
-            value = self.summed(node, operands, value, place)
+            value = value if self._drowns_its_sum(node) else self.summed(node, operands, value, place)
         elif node.operation.errs_in_norm and value.size and not node.params.get("is_elementwise"):
             value = self.added(value, unit * _spread_over_the_whole(node, operands, value), self._key(node, -5, place))
         elif not fmt.narrow and not node.operation.is_correctly_rounded:
@@ -144,6 +156,14 @@ class Noise(Rounding):
         if node.op == "cast" and not node.operands[0].fmt.inexact:
             return np.where(np.abs(exact) <= 2**fmt.precision, exact, value)
         return value
+
+    def _drowns_its_sum(self, node: Node) -> bool:
+        """Whether adding its terms in float32 errs by under a sixteenth of its rounding to 16 bits."""
+        grain = self.sites.grain.get(node.operands[0])
+        if not (node.fmt.narrow and grain and grain.narrow) or node.operation.is_running:
+            return False
+        most = node.count_terms() if node.operation.is_product else node.operands[0].size
+        return "repeats" not in node.params and bool(unit_of_sums(node.fmt) * math.sqrt(most / 3) < node.fmt.eps / 32)
 
     def summed(
         self, node: Node, operands: Sequence[Array], value: Array, place: Place, *, alone: bool = False

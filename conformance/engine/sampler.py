@@ -78,13 +78,20 @@ class Sampler:
     def allowances(self) -> dict[int, Allowance]:
         return {at: truth for at, truth in enumerate(self.truths) if isinstance(truth, Allowance)}
 
-    def run(self, rounding: Rounding | None, real: Any = np.float64) -> list[Array]:
-        return [value.reshape(-1) for value in self.model.program.run(self.inputs, rounding, real)]
+    def run(
+        self, rounding: Rounding | None, real: Any = np.float64, outputs: Collection[int] | None = None
+    ) -> list[Array]:
+        """If `outputs` are given, the others may be left empty."""
+        program = self.model.program
+        if outputs is not None and len(outputs) < len(program.outputs):
+            program = self.model.leading_to(frozenset(outputs))
+        found = dict(zip(program.outputs, program.run(self.inputs, rounding, real), strict=True))
+        return [found.get(node, np.zeros(0)).reshape(-1) for node in self.model.program.outputs]
 
-    def noisy(self, noise: Noise, real: Any = np.float64) -> list[Array]:
+    def noisy(self, noise: Noise, real: Any = np.float64, outputs: Collection[int] | None = None) -> list[Array]:
         """Float64 rounds far less than the noise does, so it will do wherever it has the range."""
         if not self._range.is_extreme:
-            return self.run(noise, real)
+            return self.run(noise, real, outputs)
         values = self.model.program.values(self.inputs, Rescaled(noise), self.model.real)
         return [nearest(value).reshape(-1) for value in values]
 
@@ -105,7 +112,7 @@ class Sampler:
     def _add_runs(self, count: int, outputs: Collection[int]) -> None:
         while self.count < count:
             is_quick = self._is_quick and self.count < STEADY
-            (noisy, keys), (smooth, smooth_keys) = self._noise_run(np.float32 if is_quick else np.float64)
+            (noisy, keys), (smooth, smooth_keys) = self._noise_run(np.float32 if is_quick else np.float64, outputs)
             if is_quick and any(_has_overflowed(noisy[at], self.truths[at].value) for at in outputs):
                 self._is_quick = False
                 continue
@@ -117,14 +124,14 @@ class Sampler:
             self.count += 1
             del noisy, smooth  # or they would be held during the next run
 
-    def _noise_run(self, real: Any) -> tuple[NoiseRun, NoiseRun]:
+    def _noise_run(self, real: Any, outputs: Collection[int]) -> tuple[NoiseRun, NoiseRun]:
         """The outputs, and what they would be with every decision made as in the exact run."""
         batch, within = divmod(self.count, INDEPENDENT_RUNS)
         seed, mirrored = (*self.seed, batch // 2, within), bool(batch % 2)
         noise = partial(WatchedNoise, self.model.sites, seed, self._watched, mirrored=mirrored)
         free, held = noise(held=False), noise(held=True)
-        noisy = self.noisy(free, real), free.keys
-        return noisy, (self.noisy(held, real), held.keys) if free.jumped else noisy
+        noisy = self.noisy(free, real, outputs), free.keys
+        return noisy, (self.noisy(held, real, outputs), held.keys) if free.jumped else noisy
 
     def allow_for_lost_terms(self) -> None:
         """A huge term swallows a small one in one arithmetic and not in another, as in a row that is wholly masked.

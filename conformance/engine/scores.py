@@ -54,6 +54,7 @@ class Score(_Sums):
     truncates: bool = False
     repeatable: float = 0.0  # the error that repeats on nearby inputs over its limit, if only that fails
     over: Array = field(default_factory=lambda: np.zeros(0, np.intp))  # the indices of the finite failing elements
+    runs: int = 0  # of noise, when its sums were taken
 
     @property
     def spread(self) -> float:
@@ -114,7 +115,7 @@ def score(truth: Allowance | Choices, got: Array, raised: float = 0.0) -> Score:
     if isinstance(truth, Choices):
         return _of_choices(truth, got)
     parts = in_parallel(lambda part: _Part(truth, got, part, raised).score(part.start), chunks(got.size))
-    whole = Score()
+    whole = Score(runs=truth.runs)
     for each in fields(_Sums):
         setattr(whole, each.name, sum(getattr(part, each.name) for part in parts))
     for name in ("worst", "max_ulp", "sharpest"):

@@ -82,7 +82,7 @@ class Tests:
         truths = {at: each for at, each in sampler.allowances.items() if at in quantities and not each.common_spread}
         scores: dict[int, list[Score]] = {at: [] for at in truths}
         for run in range(_GRID_RUNS if truths else 0):
-            values = sampler.run(ShiftedGrid(sampler.model.sites, (*sampler.seed, run)))
+            values = sampler.run(ShiftedGrid(sampler.model.sites, (*sampler.seed, run)), outputs=truths)
             for at, truth in truths.items():
                 with np.errstate(all="ignore"):
                     scores[at].append(score(truth, values[at].astype(truth.fmt.dtype)))

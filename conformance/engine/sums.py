@@ -1,7 +1,8 @@
 """What is known of sums beyond their noise: a sharp bound on a plain one, and the errors that go one way."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -158,16 +159,19 @@ def _is_fp8(node: Node) -> bool:
     return node.fmt.kind == "float" and node.fmt.bits <= 8
 
 
-def allow_for_drift(sampler: Sampler) -> None:
+def allow_for_drift(sampler: Sampler, quantities: Collection[int] | None = None) -> None:
     """Unless the terms are equal, only its first order counts: a variance must not square what its mean loses."""
     drifting, truncating = _Drifting(1), _Truncating(sampler.model.sites)
     has_products = any(node.operation.is_product for node in sampler.model.program.nodes)
-    up, cut = sampler.run(drifting), sampler.run(truncating) if has_products else []
+    run = partial(sampler.run, outputs=quantities)
+    up, cut = run(drifting), run(truncating) if has_products else []
     if not (drifting.has_drifted or truncating.has_drifted):
         return
-    still = sampler.run(None)
-    down, equal = map(sampler.run, (_Drifting(-1), _Drifting(1, only_equal=True))) if drifting.has_drifted else [up] * 2
+    still = run(None)
+    down, equal = map(run, (_Drifting(-1), _Drifting(1, only_equal=True))) if drifting.has_drifted else [up] * 2
     for at, truth in sampler.allowances.items():
+        if quantities is not None and at not in quantities:
+            continue
         with np.errstate(all="ignore"):
             drift = np.fmax(np.abs(up[at] - down[at]) / 2, np.abs(equal[at] - still[at]))
             truth.drift = np.nan_to_num(np.fmax(drift, np.abs(cut[at] - still[at])) if cut else drift, posinf=0)

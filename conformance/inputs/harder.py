@@ -295,6 +295,8 @@ FOR_DIAGNOSE = (*_FOR_BOTH, _further_shifts)
 
 def is_mask(values: Array) -> bool:
     """Zeros, and either ones or one very negative value."""
+    if len(set(values.flat[:8].tolist())) > 2:  # which spares a pass over a model's weights
+        return False
     flat = format_of(values.dtype).widen(values.reshape(-1))
     others = flat[flat != 0]
     is_one_value = 0 < others.size < flat.size and bool((others == others[0]).all())

@@ -92,6 +92,9 @@ HARD_TOLERANCE = 1e-3
 LARGE_ERROR = 0.05
 # There, a kernel fails if it is this many times as far off as the reference, and as every run with real rounding.
 FAR = 8
+# After 1 to 7 runs, an allowance of this share of the truth shows that zeros would not pass. Each is as sure as the
+# first, by the chi-squared distribution, even if all the elements share one error.
+SURELY_SHARP = dict(enumerate((LARGE_ERROR, 0.2, 0.31, 0.38, 0.44, 0.48, 0.52), 1))
 # An example's largest value has exploded if it has grown this many times, which no scaling that we try explains.
 EXPLODES = 2.0**30
 

@@ -1,5 +1,6 @@
 """Runs a graph, exactly or with a model of rounding."""
 
+import copy
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -146,6 +147,19 @@ class Program:
         self.readings = Counter(operand for node in self.nodes for operand in node.operands)
         stages = schedule(self.nodes)
         self.steps = steps_of(in_regions(self.nodes, stages, self.outputs) if in_pieces else stages, self.outputs)
+
+    def leading_to(self, outputs: Sequence[Node]) -> "Program":
+        """Only some of its outputs. They are computed in the same blocks and pieces, so they get the same noise."""
+        part = copy.copy(self)
+        part.outputs, part.nodes = list(outputs), in_order(outputs)
+        needed = set(part.nodes)
+        stages = (
+            stage.leading_to(nodes) if isinstance(stage, GraphRegion) else Stage(tuple(nodes), stage.shape)
+            for stage, _, _ in self.steps
+            if (nodes := [node for node in stage.nodes if node in needed])
+        )
+        part.steps = steps_of(list(stages), outputs)
+        return part
 
     def run(
         self, inputs: Mapping[Node, Array], rounding: Rounding | None = None, real: Any = np.float64
