@@ -41,7 +41,10 @@ def pull_back(cotangents: Sequence[tuple[Node, Node]], wrt: Sequence[Node]) -> l
             if not (node.operands and (summed := cotangent_of(node))):
                 continue
             if node.op == "strided" and node.size and not node.params["strides"].may_overlap:
-                slices[node.operands[0]].append(_Slice(node.params["strides"], summed, node.source))
+                flat = node.operands[0]  # each slice may have flattened the array for itself
+                slices[flat.operands[0] if flat.op == "reshape" else flat].append(
+                    _Slice(node.params["strides"], summed, node.source)
+                )
                 continue
             for operand, part in _to_operands(node, summed, linear).items():
                 parts[node.operands[operand]].append(part)
@@ -49,8 +52,8 @@ def pull_back(cotangents: Sequence[tuple[Node, Node]], wrt: Sequence[Node]) -> l
     return [found[x] for x in wrt]
 
 
-def _put_in_place(slices: Sequence[_Slice], flat: Node) -> Iterator[Node]:
-    """Arrays that add up to the cotangent of `flat`. A loop over its rows gives one, and not one for each row."""
+def _put_in_place(slices: Sequence[_Slice], x: Node) -> Iterator[Node]:
+    """Arrays that add up to the cotangent of `x`. A loop over its rows gives one, and not one for each row."""
     alike: dict[tuple[Shape, Shape], list[_Slice]] = defaultdict(list)
     for each in slices:
         alike[each.strides.shape, each.strides.steps].append(each)
@@ -61,7 +64,7 @@ def _put_in_place(slices: Sequence[_Slice], flat: Node) -> Iterator[Node]:
             run, group = group[: together.shape[0]], group[together.shape[0] :]
             with made_at(run[0].source):
                 values = moving.piled([each.cotangent for each in run])
-                placed = moving.overwrite(moving.full(flat.shape, 0, flat.fmt), together, values)
+                placed = moving.reshape(moving.overwrite(moving.full([x.size], 0, x.fmt), together, values), x.shape)
             yield placed
 
 
