@@ -18,6 +18,8 @@ CUTS = {
     "rows and columns": [np.s_[0:1, :], np.s_[2:3, :], np.s_[:, 0:1], np.s_[:, 5:6]],
     "reversed": [np.s_[::-1, at : at + 3] for at in (0, 3, 9)],
     "across the end of a row": [np.s_[0:2, 10:11], np.s_[0:2, 11:12], np.s_[1:3, 0:1], np.s_[1:3, 10:11]],
+    "halves": [np.s_[:, :6], np.s_[:, 6:]],
+    "interleaved": [np.s_[:, ::2], np.s_[:, 1::2]],
     "empty": [np.s_[:, 3:3], np.s_[:, 4:4], np.s_[:, 4:5]],
 }
 

@@ -109,13 +109,6 @@ def stack(parts: Sequence[Node], axis: int) -> Node:
     return concatenate([reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts], axis)
 
 
-def piled(parts: Sequence[Node]) -> Node:
-    """As `stack` along a new first axis, without a node for each part."""
-    if len(parts) > 1 and not parts[0].ndim:
-        return stack(parts, 0)
-    return reshape(concatenate(parts, 0) if len(parts) > 1 else parts[0], (len(parts), *parts[0].shape))
-
-
 def _picked_shape(shape: Shape, indices: Sequence[Node]) -> Shape:
     return (*np.broadcast_shapes(*(index.shape for index in indices)), *shape[len(indices) :])
 

@@ -60,10 +60,11 @@ def _put_in_place(slices: Sequence[_Slice], x: Node) -> Iterator[Node]:
     for group in alike.values():
         group.sort(key=lambda each: each.strides.offset)
         while group:
-            together = side_by_side([each.strides for each in group])
-            run, group = group[: together.shape[0]], group[together.shape[0] :]
+            count, axis, together = side_by_side([each.strides for each in group])
+            run, group = group[:count], group[count:]
             with made_at(run[0].source):
-                values = moving.piled([each.cotangent for each in run])
+                join = moving.concatenate if len(together.shape) == len(run[0].strides.shape) else moving.stack
+                values = join([each.cotangent for each in run], axis) if count > 1 else run[0].cotangent
                 placed = moving.reshape(moving.overwrite(moving.full([x.size], 0, x.fmt), together, values), x.shape)
             yield placed
 

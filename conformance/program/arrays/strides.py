@@ -67,19 +67,22 @@ class Strides:
         return False
 
 
-def side_by_side(views: Sequence[Strides]) -> Strides:
-    """Of views that differ only in their offsets, the first few as one, with a new first axis for them.
+def side_by_side(views: Sequence[Strides]) -> tuple[int, int, Strides]:
+    """Of views that differ only in their offsets, the first few that lie evenly spaced, and apart.
 
-    They are as many as lie evenly spaced, and apart.
+    Gives their number, the axis that joins them, and the joined view. That axis had a length of 1, or is a new one.
     """
     first, count = views[0], 1
     spacing = views[1].offset - first.offset if len(views) > 1 else 0
+    axis = first.shape.index(1) if 1 in first.shape else 0
+    rest = axis + 1 if 1 in first.shape else 0
 
     def joined(count: int) -> Strides:
-        return Strides((count, *first.shape), (spacing, *first.steps), first.offset)
+        shape = (*first.shape[:axis], count, *first.shape[rest:])
+        return Strides(shape, (*first.steps[:axis], spacing, *first.steps[rest:]), first.offset)
 
     while count < len(views) and views[count].offset == first.offset + count * spacing:
         if joined(count + 1).may_overlap:
             break
         count += 1
-    return joined(count)
+    return count, axis, joined(count) if count > 1 else first
