@@ -102,9 +102,9 @@ class Conditioning(Sampler):
     def _ties(self, at: int) -> None:
         return None
 
-    def _noise_run(self, real: Any) -> tuple[NoiseRun, NoiseRun]:
+    def _noise_run(self, real: Any, outputs: Collection[int]) -> tuple[NoiseRun, NoiseRun]:
         noise = InputNoise(self.model, (*self.seed, self.count), self._disturbed, self._unit)
-        run: NoiseRun = self.run(noise, self.real), {}
+        run: NoiseRun = self.run(noise, self.real, outputs), {}
         return run, run
 
     def extend(self, count: int, outputs: Collection[int] = ()) -> None:

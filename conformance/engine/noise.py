@@ -62,12 +62,12 @@ class Noise(Rounding):
         at = (mixed >> 1) % _STARTS
         return pool[(mixed ^ self._mirrored) & 1, at : at + length]
 
-    def _times(self, value: Array, pool: Array, key: Key) -> Array:
+    def _scaled_by(self, value: Array, pool: Array, key: Key) -> Array:
         """A model's weights take one pass, in the order of their memory."""
         if value.size <= BLOCK:
             return np.asarray(value * self._draw(pool, key, value))
         if value.flags.f_contiguous and not value.flags.c_contiguous:
-            return self._times(value.T, pool, key).T
+            return self._scaled_by(value.T, pool, key).T
         flat, noisy = value.reshape(-1), np.empty(value.size, value.dtype)
         for start in range(0, flat.size, BLOCK):
             part = flat[start : start + BLOCK]
@@ -87,7 +87,7 @@ class Noise(Rounding):
     def rounded(self, value: Array, unit: float, key: Key, underflows_in: Format | None = None) -> Array:
         if value.dtype.kind == "c":
             return self.added(value, unit * np.abs(value), key)
-        noisy = self._times(value, _pool(value.real.dtype, AMPLIFIED * unit, 1.0), key)
+        noisy = self._scaled_by(value, _pool(value.real.dtype, AMPLIFIED * unit, 1.0), key)
         if underflows_in and underflows_in.emin > -100:
             noisy += np.sign(value) * self._draw(
                 _pool(value.real.dtype, AMPLIFIED * underflows_in.least / 2), (*key, 2), value
