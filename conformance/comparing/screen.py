@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from conformance.comparing.calls import Setting
+from conformance.comparing.calls import Setting, first_call
 from conformance.comparing.judging import History, OnTiles
 from conformance.comparing.reference import TracedReference
+from conformance.comparing.replies import Caller
 from conformance.comparing.tile_plans import Plan, TilePlans
 from conformance.comparing.tiled import TiledReference, choose
 from conformance.comparing.trial import InputTrial
@@ -23,8 +24,18 @@ class Screen:
         """Other sizes are tried for the terms and elements that a kernel may lose there."""
         if variant.is_local:
             return None
-        plans = self._plans.for_every_sum if variant.is_resized else self._plans.quickest
-        return next(iter(self._trials(plans, variant, history)), None)
+        if variant.is_resized:
+            return next(iter(self._trials(self._plans.for_every_sum, variant, history)), None)
+        trials = self._trials(self._plans.quickest, variant, history)
+        return trials[0] if trials and self._is_as_finite(variant, trials[0]) else None
+
+    def _is_as_finite(self, variant: Variant, on_tiles: InputTrial) -> bool:
+        """On the variant's own values. One that is too rare for the tiles may overflow, and that takes no truth to see."""
+        if not variant.changed:
+            return True
+        call = first_call(self._setting, variant)
+        reply = Caller(self._setting, self._reference, call).reply(call)
+        return reply.is_plain and reply.not_finite <= on_tiles.first_reply.not_finite
 
     def of_the_example(self) -> dict[int, OnTiles]:
         """By quantity, the least sharp that any of its tiles show."""

@@ -17,7 +17,7 @@ from conformance.comparing.record import ResultDraft
 from conformance.comparing.recorder import Recorder
 from conformance.comparing.reference import TracedReference
 from conformance.comparing.repeats import worst_of_repeats
-from conformance.comparing.replies import Caller, KernelAnswer
+from conformance.comparing.replies import Caller, KernelAnswer, Reply
 from conformance.comparing.reply_recorder import ReplyRecorder
 from conformance.engine.sampler import Sampler
 from conformance.engine.sums import bound_plain_sums
@@ -122,8 +122,12 @@ class InputTrial:
         }
 
     @property
+    def first_reply(self) -> Reply:
+        return self._replies[0]
+
+    @property
     def ending(self) -> Ending:
-        reply = self._replies[0]
+        reply = self.first_reply
         if self._wrong - self._history.wrong or (
             any(each.strays for each in self._replies) and not self._history.strays
         ):
@@ -136,7 +140,7 @@ class InputTrial:
         is_strict = self._setting.options.strict
         return (
             self.has_answers
-            and not any(x.faults or x.refused or x.mutations or x.strays for x in self._replies)
+            and all(reply.is_plain for reply in self._replies)
             and not any(
                 x.fails or x.assumption or x.unsteady or x.cannot_tell or (is_strict and x.loses_bits)
                 for x in self._verdicts

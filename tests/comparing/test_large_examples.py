@@ -65,6 +65,12 @@ def wrong_in_one_place(x, weight):
     return y
 
 
+def with_no_value_at_a_rare_one(x, weight):
+    """It takes two outliers, one above the other."""
+    is_far = (x.abs() > 6) & (x.abs().median() < 1) & (x.abs().max() > 50)
+    return reference(x, weight) + torch.where(is_far & is_far.roll(1, 0), torch.nan, 0).to(x.dtype)
+
+
 def without_the_last_rows_share(x, weight):
     return torch.cat([reference(x[:-1], weight), reference(x[-1:], weight.detach())])
 
@@ -78,6 +84,7 @@ ONLY_WHEN_LARGE = {
     "no epsilon": (is_large, lambda x, weight: reference(x, weight, 1e-12), "x times 2^-10"),
     "one element": (lambda x: x.shape == SHAPE and x.min() >= 0, wrong_in_one_place, "all of one sign"),
     "the largest value": (lambda x: is_large(x) and 55 < x.abs().max() < 125, lambda x, w: x * w, "1% of outliers"),
+    "a rare value": (is_large, with_no_value_at_a_rare_one, "1% of outliers"),
     "a lost term": (lambda x: is_large(x) and len(x) % 2, without_the_last_rows_share, "x.shape[0] = 199"),
     "a wrong index": (lambda x: is_large(x) and len(x) % 2, with_the_last_row_from_before, "x.shape[0] = 199"),
 }
