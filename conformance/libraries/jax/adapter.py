@@ -52,6 +52,7 @@ VOCABULARY = Vocabulary(
         "size": "jnp.asarray(jnp.size({0}), jnp.int64)",
     },
     scope="JAX has no {op}",
+    lacks={"kl_div": "JAX's kl_div takes two probabilities, and adds their difference"},
     stack="jnp.stack",
     constant="jnp.asarray({value}, {like}.dtype)",
 )

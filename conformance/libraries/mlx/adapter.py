@@ -51,6 +51,7 @@ VOCABULARY = Vocabulary(
         "size": "mx.array({0}.size, mx.int64)",
     },
     scope="MLX has no {op}",
+    lacks={"top_k": "MLX's topk gives no indices, and its values in any order"},
     stack="mx.stack",
     constant="mx.array({value}, {like}.dtype)",
     transpose="{0}.swapaxes(-1, -2)",

@@ -26,6 +26,7 @@ VOCABULARY = Vocabulary(
         "size": "np.int64(np.size({0}))",
     },
     scope="NumPy has no {op}",
+    lacks={"resize": "NumPy's resize repeats elements, and does not interpolate"},
     stack="np.stack",
     copy="{0}.copy()",
 )

@@ -160,7 +160,10 @@ VOCABULARY = Vocabulary(
         "space_to_depth": _blocks("SpaceToDepth"),
     },
     scope="ONNX has no {op}",
-    lacks=lacking("Clip takes only scalar bounds; relu6 and hardtanh run it", "clip"),
+    lacks={
+        "clip": "Clip takes only scalar bounds; relu6 and hardtanh run it",
+        **lacking("ONNX has it only in a later opset than the one that is checked", "grouped_matmul logcumsumexp"),
+    },
 )
 
 

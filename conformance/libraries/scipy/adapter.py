@@ -21,6 +21,7 @@ VOCABULARY = Vocabulary(
         "log_softmax": "special.log_softmax({0}, axis={axis})",
     },
     scope="not in scipy.special, which leaves the other ops to NumPy",
+    lacks={"kl_div": "SciPy's kl_div takes two probabilities, and adds their difference"},
     stack="np.stack",
     copy="{0}.copy()",
 )
