@@ -7,12 +7,13 @@ import numpy as np
 from conformance.comparing.calls import PlannedCall, Setting
 from conformance.comparing.reference import TracedReference
 from conformance.comparing.replies import Caller, Reply
-from conformance.engine.exact_run import run_in
+from conformance.engine.exact_run import ExactRun, run_in
 from conformance.engine.fixed_noise import Movement
 from conformance.errors import UsageError
 from conformance.formats import Array
 from conformance.inputs.harder import Variant, is_constant, is_mask
 from conformance.inputs.nearby import moved
+from conformance.program.arrays.devices.device import Device
 from conformance.program.arrays.node import NoValue
 
 # By quantity: the kernel's answer, the truth, and its digits beyond float64.
@@ -23,12 +24,13 @@ class Nearby:
     """Arguments move only if they may be varied, and what the reference holds only if the kernel sees the change."""
 
     def __init__(
-        self, setting: Setting, reference: TracedReference, variant: Variant, replies: list[Reply], size: float
-    ) -> None:
+        self, setting: Setting, reference: TracedReference, variant: Variant, replies: list[Reply],
+        device: Device | None, size: float,
+    ) -> None:  # fmt: skip
         """A call that crashes or hangs is added to the `replies`."""
         self._setting, self._reference, self._variant, self._size = setting, reference, variant, size
         self.movement, self.count = Movement(reference.model.sites), 0
-        self._replies = replies
+        self._replies, self._device = replies, device
         example, unpaired = setting.example, setting.unpaired
         self._arrays = [
             example.as_varied(at)
@@ -66,12 +68,16 @@ class Nearby:
             self._replies.append(reply)
         movement, first = None if model.is_wide else self.movement, self._reference
         if movement and reference is not first:  # it knows the nodes of the first graph
-            run_in(first.model.real, first.model.program, first.inputs(caller.call), movement)
-        exact = run_in(
-            model.real, model.program, reference.inputs(caller.call), movement if reference is first else None
-        )
+            self._exact(first, caller, movement)
+        exact = self._exact(reference, caller, movement if reference is first else None)
         return {
             at: (answer.got, np.ravel(exact.values[at]), None if (rest := exact.excess[at]) is None else np.ravel(rest))
             for answer in reply.answers
             for at in [answer.quantity]
         }
+
+    def _exact(self, reference: TracedReference, caller: Caller, movement: Movement | None) -> ExactRun:
+        model, inputs = reference.model, reference.inputs(caller.call)
+        if self._device:
+            return ExactRun.of(model.real, model.run_on(self._device, inputs, movement))
+        return run_in(model.real, model.program, inputs, movement)

@@ -20,6 +20,7 @@ from conformance.comparing.repeats import worst_of_repeats
 from conformance.comparing.replies import Caller, KernelAnswer, Reply
 from conformance.comparing.reply_recorder import ReplyRecorder
 from conformance.engine.sampler import Sampler
+from conformance.engine.scores import Score
 from conformance.engine.sums import bound_plain_sums
 from conformance.inputs.harder import Variant
 from conformance.judge.limits import bias_limit
@@ -47,6 +48,7 @@ class InputTrial:
         self._replies = [reply := self.caller.reply(first)]
         self.seconds = time.perf_counter() - start  # of that call
         self._verdicts: list[AnswerVerdict] = []
+        self._device = setting.example.library.device_of([leaf.original for leaf in setting.example.leaves])
         self._assumption, self.has_answers = variant.breaks, bool(reply.answers)
         if variant.has_nan:
             judge_by_nan(setting, reference, self.caller, reply)
@@ -61,16 +63,29 @@ class InputTrial:
         if answers and has_other_ways and not setting.options.is_a_layer:
             answers += self._other_answers()
         if answers:
-            judge = Judge(self._sampler, reference, self.caller, variant, history)
-            self._verdicts, self._assumption = judge.verdicts(answers, on_tiles), judge.assumption
-            self._nearby.revise(self._verdicts)
+            self._judge(answers, on_tiles)
         if variant.is_example:
             history.wrong, history.strays = self._wrong, bool(reply.strays)
+
+    def _judge(self, answers: Sequence[KernelAnswer], on_tiles: Mapping[int, OnTiles]) -> None:
+        """A device can only pass the answers. Anything else is NumPy's to say, from the beginning."""
+        judge = Judge(self._sampler, self.reference, self.caller, self.variant, self._history)
+        self._verdicts, self._assumption = judge.verdicts(answers, on_tiles), judge.assumption
+        self._nearby.revise(self._verdicts)
+        if (device := self._sampler.device) and not (device.is_trusted and all(map(self._passes, self._verdicts))):
+            del judge, self._sampler, self._nearby
+            self._device = None
+            self._judge([replace(answer, score=Score(), failing={}) for answer in answers], on_tiles)
+
+    def _passes(self, verdict: AnswerVerdict) -> bool:
+        is_set_aside = verdict.assumption or verdict.unsteady or verdict.cannot_tell
+        return not (verdict.fails or is_set_aside or (self._setting.options.strict and verdict.loses_bits))
 
     @cached_property
     def _sampler(self) -> Sampler:
         reference, call = self.reference, self.caller.call
-        sampler = Sampler(reference.model, reference.inputs(call), (self._setting.options.seed,), is_quick=True)
+        seed = (self._setting.options.seed,)
+        sampler = Sampler(reference.model, reference.inputs(call), seed, is_quick=True, device=self._device)
         if self.variant.is_example:
             bound_plain_sums(sampler)
             has_nan = any(np.isnan(x).any() for x in call.values)
@@ -87,7 +102,7 @@ class InputTrial:
 
     @cached_property
     def _nearby(self) -> FormulaOrRounding:
-        nearby = partial(Nearby, self._setting, self.reference, self.variant, self._replies)
+        nearby = partial(Nearby, self._setting, self.reference, self.variant, self._replies, self._sampler.device)
         return FormulaOrRounding(self._sampler, nearby)
 
     def _other_answers(self) -> list[KernelAnswer]:
@@ -137,14 +152,10 @@ class InputTrial:
     @property
     def leaves_no_doubt(self) -> bool:
         """Every call was answered, and nothing in the answers could fail or had to be set aside."""
-        is_strict = self._setting.options.strict
         return (
             self.has_answers
             and all(reply.is_plain for reply in self._replies)
-            and not any(
-                x.fails or x.assumption or x.unsteady or x.cannot_tell or (is_strict and x.loses_bits)
-                for x in self._verdicts
-            )
+            and all(map(self._passes, self._verdicts))
             and not any(self._would_lean_in_the_whole(x) for x in self._verdicts if x.answer.call.is_first)
         )
 

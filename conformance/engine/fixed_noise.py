@@ -10,6 +10,7 @@ from conformance.engine.noise import Key, Noise
 from conformance.engine.sites import Sites
 from conformance.formats import Array, Format
 from conformance.judge.limits import FIXED_FUNCTIONS, FIXED_OPERANDS, MOVES_ENOUGH
+from conformance.program.arrays.devices.array import on_host
 from conformance.program.arrays.evaluation import Place, Rounding
 from conformance.program.arrays.node import Node
 
@@ -29,10 +30,12 @@ class Movement(Rounding):
 
     def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
         if not place.number and (grain := self._sites.grain.get(node)) and grain.narrow:
-            index = np.arange(0, value.size, value.size // _SAMPLED * 2 + 1)
-            self._values[node].append(value.flat[index])
-            if node.op in ("+", "-") and node.fmt.narrow:
-                a, b = (np.broadcast_to(x, value.shape).flat[index] for x in operands)
+            is_addition, step = node.op in ("+", "-") and node.fmt.narrow, value.size // _SAMPLED * 2 + 1
+            shown = [value, *(np.broadcast_to(x, value.shape) for x in operands if is_addition)]
+            sample, *addends = (on_host(x.flat[::step]).copy() for x in shown)
+            self._values[node].append(sample)
+            if is_addition:
+                a, b = addends
                 self._addends[node].append(np.where(np.abs(a) < np.abs(b), a, b))
         return value
 

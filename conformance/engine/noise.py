@@ -13,12 +13,14 @@ from conformance.engine.watched import WatchedValues
 from conformance.formats import Array, Format
 from conformance.judge.limits import AMPLIFIED, RECOMPUTED
 from conformance.oracle.elementwise import CONDITION_CAP
+from conformance.program.arrays.devices.array import DeviceArray, as_array, on_host
 from conformance.program.arrays.evaluation import Place, Rounding
 from conformance.program.arrays.node import Node
 from conformance.program.arrays.schedule import BLOCK
 from conformance.program.arrays.strides import within
 
 _STARTS = 2**16
+_HALF = _STARTS + BLOCK  # of a pool
 _FAR = 1e308  # stands for an infinity that is being ordered
 
 Key = tuple[int, ...]
@@ -26,9 +28,9 @@ Key = tuple[int, ...]
 
 @cache
 def _pool(dtype: Any, scale: float, centre: float = 0.0) -> Array:
-    """Normal values, and in a second row their mirror images. Drawing them anew would cost more than all the rest."""
-    values = np.random.Generator(np.random.PCG64(0)).standard_normal(_STARTS + BLOCK)
-    return np.stack([centre + scale * values, centre - scale * values]).astype(dtype)
+    """Normal values, and then their mirror images. Drawing them anew would cost more than all the rest."""
+    values = np.random.Generator(np.random.PCG64(0)).standard_normal(_HALF)
+    return np.concatenate([centre + scale * values, centre - scale * values]).astype(dtype)
 
 
 def unit_of_sums(fmt: Format) -> float:
@@ -39,7 +41,7 @@ def unit_of_sums(fmt: Format) -> float:
 def sum_of_squares(node: Node, operands: Sequence[Array], value: Array) -> Array:
     """Of the terms of each element of a sum."""
     squared = [np.square(np.abs(x)) if x.dtype.kind in "fc" else x for x in operands]
-    return np.asarray(node.compute(squared, node.shape, value.real.dtype).real)
+    return as_array(node.compute(squared, node.shape, value.real.dtype).real)
 
 
 class Noise(Rounding):
@@ -51,21 +53,28 @@ class Noise(Rounding):
     def _key(self, node: Node, purpose: int, place: Place) -> Key:
         return self._seed, self.sites.number[node], purpose, place.number
 
-    def _draw(self, pool: Array, key: Key, like: Array) -> Array:
+    def _draw(self, pool: Array, key: Key, like: Any) -> Any:
+        if isinstance(like, DeviceArray):
+            starts = [self._start(key, start) for start in range(0, like.size, BLOCK)]
+            return like.stretches_of(pool, starts, min(like.size, BLOCK))[: like.size].reshape(like.shape)
         if (size := like.size) <= BLOCK:
             return self._stretch(pool, key, 0, size).reshape(like.shape)
         parts = [self._stretch(pool, key, start, min(size - start, BLOCK)) for start in range(0, size, BLOCK)]
         return np.concatenate(parts).reshape(like.shape)
 
-    def _stretch(self, pool: Array, key: Key, start: int, length: int) -> Array:
+    def _start(self, key: Key, start: int) -> int:
+        """In the pool, of the draws for the elements from `start` on."""
         mixed = hash((*key, start)) >> 8
-        at = (mixed >> 1) % _STARTS
-        return pool[(mixed ^ self._mirrored) & 1, at : at + length]
+        return ((mixed ^ self._mirrored) & 1) * _HALF + (mixed >> 1) % _STARTS
+
+    def _stretch(self, pool: Array, key: Key, start: int, length: int) -> Array:
+        at = self._start(key, start)
+        return pool[at : at + length]
 
     def _scaled_by(self, value: Array, pool: Array, key: Key) -> Array:
         """A model's weights take one pass, in the order of their memory."""
-        if value.size <= BLOCK:
-            return np.asarray(value * self._draw(pool, key, value))
+        if value.size <= BLOCK or not isinstance(value, np.ndarray):
+            return as_array(value * self._draw(pool, key, value))
         if value.flags.f_contiguous and not value.flags.c_contiguous:
             return self._scaled_by(value.T, pool, key).T
         flat, noisy = value.reshape(-1), np.empty(value.size, value.dtype)
@@ -81,7 +90,7 @@ class Noise(Rounding):
             noisy.real += deviation * self._draw(pool, key, value)
             noisy.imag += deviation * self._draw(pool, (*key, 1), value)
         else:
-            noisy = np.asarray(value + deviation * self._draw(pool, key, value), value.dtype)
+            noisy = as_array(value + deviation * self._draw(pool, key, value), value.dtype)
         return noisy if np.isfinite(noisy).all() else np.where(np.isfinite(value), noisy, value)
 
     def rounded(self, value: Array, unit: float, key: Key, underflows_in: Format | None = None) -> Array:
@@ -92,7 +101,7 @@ class Noise(Rounding):
             noisy += np.sign(value) * self._draw(
                 _pool(value.real.dtype, AMPLIFIED * underflows_in.least / 2), (*key, 2), value
             )
-        return np.asarray(noisy)
+        return as_array(noisy)
 
     def _as_an_operand(self, value: Array, fmt: Format, key: Key, whole: Array | None = None) -> Array:
         """`whole` is the array that it is a part of, and shares its scale with."""
@@ -222,9 +231,9 @@ class WatchedNoise(Noise):
 
     def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
         if node.operation.orders and node.operands[0] in self._exact.whole:
-            self.keys[node] = value
+            self.keys[node] = on_host(value)
         if (node, position) in self.sites.recomputing:
-            error = np.abs(value - self._exact.at(node.operands[position], place)) * (RECOMPUTED / AMPLIFIED)
+            error = np.abs(value - self._exact.at(node.operands[position], place, value)) * (RECOMPUTED / AMPLIFIED)
             error = error if np.isfinite(error).all() else np.nan_to_num(error, posinf=0)
             value = self.added(value, error, (*self._key(node, position, place), 3))
         return super().read(node, position, value, place)
@@ -232,7 +241,7 @@ class WatchedNoise(Noise):
     def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
         if node not in self._decisions:
             return super().result(node, operands, value, place)
-        exact = self._exact.at(node, place)
+        exact = self._exact.at(node, place, value)
         if self._held:
             return exact.astype(value.dtype, copy=False)
         if not np.array_equal(value, exact):

@@ -15,6 +15,7 @@ from conformance.engine.ties import Ties
 from conformance.engine.watched import WatchedValues
 from conformance.formats import Array
 from conformance.judge.limits import INDEPENDENT_RUNS, STEADY, WORST_FACTOR, least_error
+from conformance.program.arrays.devices.device import Device, agrees
 from conformance.program.arrays.evaluation import InFloat64, Rounding, nearest
 from conformance.program.arrays.node import Node
 
@@ -27,14 +28,18 @@ class Sampler:
     """With `is_quick`, the first runs, which settle most kernels, are made in float32 if the graph has nothing wider.
 
     That rounds less than the noise does, but it has no more range than the graph as written.
+
+    With a `device`, the exact run and the noise runs of a graph that suits one are made there, all in float64. The
+    probes stay with NumPy. If the device is not trusted in the end, the job must begin again without it.
     """
 
     def __init__(
         self, model: Model, inputs: Mapping[Node, Array], seed: Key, *, is_quick: bool = False,
-        remember: Remember | None = None,
+        remember: Remember | None = None, device: Device | None = None,
     ) -> None:  # fmt: skip
         self.model, self.inputs, self.seed, self.count = model, inputs, seed, 0
         self._is_quick, self._range = is_quick and model.quickest is np.float32, RangeWatch()
+        self.device = device if model.suits_a_device else None
         outputs = model.program.outputs
         self._remember = None if any(map(_is_choice, outputs)) else remember
         found = self._remember("truth", self._truth) if self._remember else self._truth()
@@ -44,8 +49,13 @@ class Sampler:
     def _first_run(self) -> tuple[ExactRun, WatchedValues]:
         model, ranges = self.model, InFloat64(self._range) if self.model.is_wide else None
         rough = model.sites.recomputed if self._is_quick else []
-        watched = WatchedValues(model.watch, self.inputs, model.real, rough, ranges)
-        found = model.program.values(self.inputs, watched, model.real)
+        if self.device:
+            watched = WatchedValues(model.watch_on_a_device, self.inputs, self.device, rough, None)
+            found = model.run_on(self.device, self.inputs, watched)
+            self.device = self.device if self.device.is_trusted else None
+        if not self.device:
+            watched = WatchedValues(model.watch, self.inputs, model.real, rough, ranges)
+            found = model.program.values(self.inputs, watched, model.real)
         watched.finish()
         return ExactRun.of(model.real, found), watched
 
@@ -78,10 +88,16 @@ class Sampler:
     def allowances(self) -> dict[int, Allowance]:
         return {at: truth for at, truth in enumerate(self.truths) if isinstance(truth, Allowance)}
 
+    @cached_property
+    def _has_numpys_truth(self) -> bool:
+        return all(map(agrees, self.exact.values, self.model.program.run(self.inputs)))
+
     def run(
         self, rounding: Rounding | None, real: Any = np.float64, outputs: Collection[int] | None = None
     ) -> list[Array]:
         """If `outputs` are given, the others may be left empty."""
+        if self.device:  # a probe would take a fault of the device's truth for one of the reference, and excuse it
+            self.device.is_trusted &= self._has_numpys_truth
         program = self.model.program
         if outputs is not None and len(outputs) < len(program.outputs):
             program = self.model.leading_to(frozenset(outputs))
@@ -90,6 +106,8 @@ class Sampler:
 
     def noisy(self, noise: Noise, real: Any = np.float64, outputs: Collection[int] | None = None) -> list[Array]:
         """Float64 rounds far less than the noise does, so it will do wherever it has the range."""
+        if self.device:
+            return [x.reshape(-1) for x in self.model.run_on(self.device, self.inputs, noise)]
         if not self._range.is_extreme:
             return self.run(noise, real, outputs)
         values = self.model.program.values(self.inputs, Rescaled(noise), self.model.real)
@@ -111,7 +129,7 @@ class Sampler:
 
     def _add_runs(self, count: int, outputs: Collection[int]) -> None:
         while self.count < count:
-            is_quick = self._is_quick and self.count < STEADY
+            is_quick = self._is_quick and self.count < STEADY and not self.device
             (noisy, keys), (smooth, smooth_keys) = self._noise_run(np.float32 if is_quick else np.float64, outputs)
             if is_quick and any(_has_overflowed(noisy[at], self.truths[at].value) for at in outputs):
                 self._is_quick = False

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from conformance.formats import Array
+from conformance.program.arrays.devices.array import DeviceArray, as_array, on_host
 from conformance.program.arrays.elementwise import wide_dtype
 from conformance.program.arrays.evaluation import Place, Program, Rounding, nearest, piece_of
 from conformance.program.arrays.node import Node
@@ -21,7 +22,7 @@ class Watch:
     """Which of these nodes are kept whole. The others lie inside regions, and are computed anew for each piece."""
 
     def __init__(self, program: Program, nodes: Sequence[Node]) -> None:
-        wanted = dict.fromkeys(nodes)
+        self.program, wanted = program, dict.fromkeys(nodes)
         self.anew: dict[Node, GraphRegion] = {}
         for step in program.steps if sum(node.size for node in wanted) > MOST_KEPT else ():
             if isinstance(step.stage, GraphRegion):
@@ -47,7 +48,7 @@ class WatchedValues(Rounding):
 
     def result(self, node: Node, operands: Sequence[Array], value: Any, place: Place) -> Any:
         if node in self._watch.kept:
-            self._keep(node, value, place)
+            self._keep(node, on_host(value), place)
         return self._inner.result(node, operands, value, place) if self._inner else value
 
     def _keep(self, node: Node, value: Any, place: Place) -> None:
@@ -65,7 +66,8 @@ class WatchedValues(Rounding):
         self._sources = {node: self._kept[node] for node in self._watch.sources}
         self.whole: dict[Node, Array] = {node: nearest(self._kept.pop(node)) for node in self._watch.kept}
 
-    def at(self, node: Node, place: Place) -> Array:
+    def at(self, node: Node, place: Place, noisy: Array) -> Array:
+        """It is on a device only if the `noisy` value is."""
         if not (region := self._watch.anew.get(node)):
             return place.of(self.whole[node])
         with self._lock:
@@ -74,7 +76,8 @@ class WatchedValues(Rounding):
                 wanted = [each for each in region.nodes if each in self._watch.anew]
                 found = piece_of(region, place.piece, wanted, self._inputs, self._sources, self._real)
                 self._piece, self._of_the_piece = (region, place.piece), {x: self._stored(x, found) for x in wanted}
-            return Place(block=place.in_piece).of(self._of_the_piece[node])
+            exact = Place(block=place.in_piece).of(self._of_the_piece[node])
+        return exact if isinstance(noisy, DeviceArray) else as_array(on_host(exact))
 
     def _stored(self, node: Node, found: dict[Node, Any]) -> Array:
         value = nearest(found.pop(node))

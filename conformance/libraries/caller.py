@@ -16,6 +16,7 @@ from conformance.formats import FORMATS, Array, format_of
 from conformance.libraries import objects
 from conformance.libraries.reach import Named
 from conformance.libraries.ways import PLAIN, SLICED, TRANSPOSED, Way
+from conformance.program.arrays.devices.device import Device
 from conformance.program.arrays.node import Node
 from conformance.results import BackendInfo
 from conformance.tracing.containers import leaves, mapped
@@ -211,6 +212,10 @@ class Library(KernelLibrary):
     def quick_products(self) -> AbstractContextManager[Any]:
         """Inside it, a narrow product may be computed by a quicker route that rounds in the same places."""
         return nullcontext()
+
+    def device_of(self, arrays: Sequence[Any]) -> Device | None:
+        """The one that some of these arrays are on, if the truth can be computed there."""
+        return None
 
     def wants_gradient(self, array: Any) -> bool:
         return False

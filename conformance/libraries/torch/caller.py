@@ -14,7 +14,7 @@ from conformance.errors import InterpreterGap, UsageError
 from conformance.formats import Array
 from conformance.libraries.caller import Called, Function, FunctionCall, Leaf, Library, State, same_bits
 from conformance.libraries.reach import Named
-from conformance.libraries.torch import dry_run
+from conformance.libraries.torch import dry_run, truth_device
 from conformance.libraries.torch.memory import Guards, spoiling_new_memory
 from conformance.libraries.torch.modules.compiled import eagerly
 from conformance.libraries.torch.modules.held import Held, Holdings
@@ -35,6 +35,7 @@ from conformance.libraries.torch.tracing.tracer import trace
 from conformance.libraries.torch.tracing.unordered import in_the_traced_order
 from conformance.libraries.triton.launches import Launches, watching
 from conformance.libraries.ways import COTANGENTS, FORWARD_ONLY, FRONT_GUARD, SLICED, steps_for
+from conformance.program.arrays.devices.device import Device
 from conformance.program.arrays.node import Node
 from conformance.results import BackendInfo
 from conformance.tracing.trace import Trace
@@ -124,6 +125,10 @@ class TorchLibrary(Library):
 
     def no_state(self) -> State:
         return TorchState(lambda: None, (), lambda: None, [])
+
+    def device_of(self, arrays: Sequence[Any]) -> Device | None:
+        names = (x.device for x in arrays if isinstance(x, torch.Tensor) and x.device.type in truth_device.TYPES)
+        return next(map(truth_device.TorchDevice, names), None)
 
     def wants_gradient(self, array: Any) -> bool:
         return bool(array.requires_grad)

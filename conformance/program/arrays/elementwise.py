@@ -13,6 +13,7 @@ import numpy as np
 from flint import acb
 
 from conformance.formats import Array, Format
+from conformance.program.arrays.devices.array import as_array
 from conformance.program.graph import COMPARISONS, PREDICATES
 from conformance.program.in_arb import precision
 from conformance.program.in_float64 import special as in_scipy
@@ -102,4 +103,4 @@ def cast(value: Array, fmt: Format) -> Array:
             beyond = fmt.has_nan & (np.abs(value) > _SATURATES_UP_TO * fmt.largest)
             value = np.where(beyond, np.nan, np.clip(value, -fmt.largest, fmt.largest))
         value = fmt.round(value)
-    return np.asarray(value)
+    return as_array(value)

@@ -5,12 +5,15 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from conformance.formats import FLOAT64, Array
+from conformance.program.arrays.devices.array import DeviceArray, on_host
+from conformance.program.arrays.devices.device import Device
 from conformance.program.arrays.elementwise import wide_dtype
 from conformance.program.arrays.node import Node, in_order
 from conformance.program.arrays.pieces import GraphRegion, Reading, in_regions
@@ -140,13 +143,15 @@ def steps_of(stages: Sequence[Stage | GraphRegion], wanted: Iterable[Node]) -> l
 
 
 class Program:
-    def __init__(self, outputs: Iterable[Node], *, in_pieces: bool = True) -> None:
+    def __init__(self, outputs: Iterable[Node], *, in_pieces: bool = True, for_a_device: bool = False) -> None:
         """Without `in_pieces`, a rounding sees the operands of each product whole."""
         self.outputs = list(outputs)
         self.nodes = in_order(self.outputs)
         self.readings = Counter(operand for node in self.nodes for operand in node.operands)
         stages = schedule(self.nodes)
-        self.steps = steps_of(in_regions(self.nodes, stages, self.outputs) if in_pieces else stages, self.outputs)
+        self.steps = steps_of(
+            in_regions(self.nodes, stages, self.outputs, for_a_device) if in_pieces else stages, self.outputs
+        )
 
     def leading_to(self, outputs: Sequence[Node]) -> "Program":
         """Only some of its outputs. They are computed in the same blocks and pieces, so they get the same noise."""
@@ -164,7 +169,7 @@ class Program:
     def run(
         self, inputs: Mapping[Node, Array], rounding: Rounding | None = None, real: Any = np.float64
     ) -> list[Array]:
-        """`real` is the dtype that floats are computed in, or a wide arithmetic, whose results are given in float64."""
+        """`real` is the dtype that floats are computed in, or a wide arithmetic or a device, which give float64."""
         seeing = InFloat64(rounding) if rounding and is_wide(real) else rounding
         return list(map(nearest, self.values(inputs, seeing, real)))
 
@@ -173,7 +178,7 @@ class Program:
         run = _new_run(inputs, rounding, real)
         with np.errstate(all="ignore"):
             run.take(self.steps)
-        return [run.values[output] for output in self.outputs]
+        return [on_host(run.values[output]) for output in self.outputs]
 
 
 def piece_of(
@@ -189,6 +194,8 @@ def piece_of(
 
 
 def _new_run(inputs: Mapping[Node, Array], rounding: Rounding | None, real: Any) -> "_GraphRun":
+    if isinstance(real, Device):
+        return _DeviceRun(inputs, _OrOnTheHost(rounding) if rounding else Rounding(), real)
     return (_WideRun if is_wide(real) else _GraphRun)(inputs, rounding or Rounding(), real)
 
 
@@ -271,7 +278,7 @@ class _GraphRun:
         for number in range(region.count):
             (run := self.piece(region, number, shared)).take(steps)
             for node, whole in results.items():
-                run._place(node.shape).of(whole)[...] = run.values.pop(node)
+                run._place(node.shape).of(whole)[...] = on_host(run.values.pop(node))
         self.values |= results
 
     def _in_blocks(self, step: Stage, kept: list[Node]) -> None:
@@ -326,3 +333,50 @@ class _WideRun(_GraphRun):
         if not node.fmt.inexact:
             return np.empty(node.shape, node.fmt.dtype)
         return wide_operations.held(0.0, node.fmt, self.real).zeros(node.shape)
+
+
+class _OrOnTheHost(Rounding):
+    """Shows a rounding NumPy's arrays where a device's will not do."""
+
+    def __init__(self, inner: Rounding) -> None:
+        self._inner = inner
+
+    def read(self, node: Node, position: int, value: Array, place: Place) -> Array:
+        with suppress(Exception):
+            return self._inner.read(node, position, value, place)
+        return self._inner.read(node, position, on_host(value), place)
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        with suppress(Exception):
+            return self._inner.result(node, operands, value, place)
+        return self._inner.result(node, list(map(on_host, operands)), on_host(value), place)
+
+
+class _DeviceRun(_GraphRun):
+    """NumPy takes each step that raises on the device, be it for lack of a function or of memory."""
+
+    def _placed(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.size > 1:
+            with suppress(Exception):
+                return DeviceArray(self.real, self.real.upload(value))
+        return value
+
+    def _loaded(self, node: Node, stored: Array) -> Any:
+        if node.fmt.kind == "float" and stored.itemsize <= 4:  # half as many bytes have to travel
+            with suppress(Exception):
+                return self._placed(stored.astype(np.float32, copy=False)).astype(np.float64)
+        return self._placed(stored.astype(wide_dtype(node.fmt), copy=False))
+
+    def _computed(self, node: Node, operands: list[Array], shape: Shape) -> Any:
+        if not (node.operation.is_opaque or node.operation.is_factorisation):
+            with suppress(Exception):
+                return self._placed(node.compute(list(map(self._placed, operands)), shape))
+        return self._placed(node.compute(list(map(on_host, operands)), shape))
+
+    def _empty(self, node: Node) -> Any:
+        return np.empty(node.shape, wide_dtype(node.fmt))
+
+    def _in_blocks(self, step: Stage, kept: list[Node]) -> None:
+        """Blocks are for a CPU's cache."""
+        outside = {x for node in step.nodes for x in node.operands}.difference(step.nodes)
+        self.take(steps_of([Stage((node,)) for node in step.nodes], [*kept, *outside]))

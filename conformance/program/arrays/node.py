@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from conformance.formats import FORMATS, Array, Format, format_of
+from conformance.program.arrays.devices.array import as_array
 from conformance.program.arrays.elementwise import wide_dtype
 from conformance.program.arrays.record import OPERATIONS
 from conformance.program.arrays.strides import Shape
@@ -107,7 +108,7 @@ class Node:
         """`shape` is its own, or that of the block that the operands are cut to."""
         if self.op == "broadcast":
             return np.broadcast_to(operands[0], shape)
-        value = np.asarray(self.operation.value(self, *operands))
+        value = as_array(self.operation.value(self, *operands))
         if self.params.get("zero_wins") and value.size and np.isnan(value.max()):
             return np.where(operands[0] == 0, 0, value)
         if self.operation.is_elementwise and self.op != "cast":

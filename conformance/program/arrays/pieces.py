@@ -7,7 +7,7 @@ each piece of a node comes from the same piece of its operands, and from operand
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -16,7 +16,7 @@ from conformance.program.arrays.schedule import Block, Stage, schedule
 from conformance.program.arrays.strides import Shape
 
 # The fewest elements in a piece of a region's largest array. Below it, Python's own time shows.
-PIECE = 2**18
+PIECE, PIECE_ON_A_DEVICE = 2**18, 2**23
 
 Reading = tuple[Node, int]  # a node, and the position of one of its operands
 
@@ -135,10 +135,6 @@ def _members(unit: Node | GraphRegion) -> tuple[Node, ...]:
     return unit.nodes if isinstance(unit, GraphRegion) else (unit,)
 
 
-def _counts(size: int) -> Iterator[int]:
-    return (count for count in range(2, size // PIECE + 1) if size % count == 0)
-
-
 class _Search:
     def __init__(self, order: Sequence[Node], stages: Sequence[Stage], outputs: Sequence[Node]) -> None:
         self.units: list[Node | GraphRegion] = list(order)  # each after those that it reads
@@ -153,14 +149,15 @@ class _Search:
     def _leaving(self, members: set[Node]) -> list[Node]:
         return [x for x in members if x in self._outputs or any(y not in members for y, _ in self._readers[x])]
 
-    def run(self) -> None:
-        large = (x for x in self._stored if x.size >= 2 * PIECE and x.operands and not x.operation.is_view)
+    def run(self, piece: int) -> None:
+        large = (x for x in self._stored if x.size >= 2 * piece and x.operands and not x.operation.is_view)
         tried = set(self._outputs)
         for seed in sorted(large, key=lambda node: (-node.size, node.serial)):
             if seed in tried or seed in self._taken:
                 continue
             start = self.units.index(seed)
-            regions = [self._grown(start, seed, count) for count in _counts(seed.size) if _cut_of(seed, count)]
+            counts = (count for count in range(2, seed.size // piece + 1) if seed.size % count == 0)
+            regions = [self._grown(start, seed, count) for count in counts if _cut_of(seed, count)]
             if (best := max(regions, key=self._saving, default=None)) and self._saving(best) >= seed.size / 2:
                 self._insert(best, start)
             elif best:
@@ -215,11 +212,14 @@ class _Search:
         self.units = [*before[::-1], region, *after[::-1]]
 
 
-def in_regions(order: Sequence[Node], stages: list[Stage], outputs: Sequence[Node]) -> Sequence[Stage | GraphRegion]:
+def in_regions(
+    order: Sequence[Node], stages: list[Stage], outputs: Sequence[Node], for_a_device: bool
+) -> Sequence[Stage | GraphRegion]:
     """The same work as these stages, with a region wherever that saves much memory."""
-    if all(node.size < 2 * PIECE for node in order):
+    piece = PIECE_ON_A_DEVICE if for_a_device else PIECE
+    if all(node.size < 2 * piece for node in order):
         return stages
-    (search := _Search(order, stages, outputs)).run()
+    (search := _Search(order, stages, outputs)).run(piece)
     if not any(isinstance(unit, GraphRegion) for unit in search.units):
         return stages
     found: list[Stage | GraphRegion] = []

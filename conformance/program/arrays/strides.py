@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from conformance.formats import Array
+from conformance.program.arrays.devices.array import DeviceArray
 
 Shape = tuple[int, ...]
 
@@ -32,9 +34,11 @@ class Strides:
     def dense(cls, shape: Shape) -> "Strides":
         return cls(shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
-    def of(self, flat: Array) -> Array:
+    def of(self, flat: Any) -> Any:
         if not math.prod(self.shape):
             return np.empty(self.shape, flat.dtype)
+        if isinstance(flat, DeviceArray):
+            return flat[self.offset :].strided(self.shape, self.steps)
         steps = [step * flat.strides[0] for step in self.steps]
         if flat.flags.c_contiguous and flat.dtype.kind in "biufc":  # ten times as quick
             return np.ndarray(self.shape, flat.dtype, flat, self.offset * flat.itemsize, steps)
