@@ -6,7 +6,7 @@ from conformance.comparing.calls import Setting
 from conformance.comparing.judging import History
 from conformance.comparing.record import ResultDraft
 from conformance.comparing.reference import ComparedQuantity, TracedReference
-from conformance.comparing.screen import Screen
+from conformance.comparing.screen import TileScreen
 from conformance.comparing.trial import Ending, InputTrial
 from conformance.errors import UsageError
 from conformance.inputs.harder import Variant
@@ -22,7 +22,7 @@ class Inquiry:
     ) -> None:  # fmt: skip
         """`reference` is as it was traced on the example."""
         self.setting, self.reference, self._record_of, self._history = setting, reference, record_of, History()
-        self._screen = Screen(setting, reference)
+        self._screen = TileScreen(setting, reference)
         self.records = [record_of(quantity, reference) for quantity in reference.quantities]
 
     @property
@@ -60,7 +60,7 @@ class Inquiry:
         ]
         history = self._history if is_alike else History(peak=self._history.peak, assumptions=self._history.assumptions)
         history.failing = {at for at, record in enumerate(self._records_for(variant, reference)) if record.fails}
-        screen = self._screen if reference is self.reference else Screen(self.setting, reference)
+        screen = self._screen if reference is self.reference else TileScreen(self.setting, reference)
         if variant.is_example:
             return InputTrial(self.setting, reference, variant, history, screen.of_the_example)
         return (may_tile and screen.passed(variant, history)) or InputTrial(self.setting, reference, variant, history)

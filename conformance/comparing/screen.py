@@ -14,7 +14,7 @@ from conformance.inputs.harder import THE_EXAMPLE, Cotangents, Variant
 from conformance.program.arrays.node import NoValue
 
 
-class Screen:
+class TileScreen:
     """For one trace of the reference."""
 
     def __init__(self, setting: Setting, reference: TracedReference) -> None:
@@ -30,7 +30,7 @@ class Screen:
         return trials[0] if trials and self._is_as_finite(variant, trials[0]) else None
 
     def _is_as_finite(self, variant: Variant, on_tiles: InputTrial) -> bool:
-        """On the variant's own values. One that is too rare for the tiles may overflow, and that takes no truth to see."""
+        """On the variant's own values. One too rare for the tiles may overflow, which takes no truth to see."""
         if not variant.changed:
             return True
         call = first_call(self._setting, variant)

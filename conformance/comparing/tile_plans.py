@@ -11,7 +11,7 @@ from conformance.engine.model import Model
 from conformance.program.arrays.node import Node, in_order
 from conformance.program.arrays.strides import Strides
 from conformance.program.arrays.tiling.dimensions import Dimension, Tracker
-from conformance.program.arrays.tiling.tiles import TURNS, Tiles
+from conformance.program.arrays.tiling.tiles import TURNS, Tiling
 
 # Work is counted in elements. A graph is large from the first number, and is not made smaller than the second.
 LARGE, ENOUGH = 2**23, 2**19
@@ -29,7 +29,7 @@ def _work_of_terms(node: Node) -> float:
 
 @dataclass(frozen=True)
 class Plan:
-    tiles: Tiles
+    tiles: Tiling
     small: dict[Node, Node]
     model: Model
 
@@ -42,13 +42,13 @@ class TilePlans:
         self._forward = list(reference.trace.outputs.values())
         self._nodes = in_order([*reference.results, *self._forward])
 
-    def _work(self, tiles: Tiles) -> float:
+    def _work(self, tiles: Tiling) -> float:
         nodes = (node for node in self._nodes if not node.operation.is_view)
         return sum(x.size * tiles.share(x) + _work_of_terms(x) * tiles.share_of_terms(x) for x in nodes)
 
     @cached_property
     def _whole(self) -> float:
-        return self._work(Tiles({}))
+        return self._work(Tiling({}))
 
     def _may_change(self, at: int) -> bool:
         leaf, reference = self._setting.example.leaves[at], self._reference
@@ -72,20 +72,20 @@ class TilePlans:
                     found.append(new)
         return sorted(found, key=lambda each: (not forward.isdisjoint(each.sums), bool(each.sums), -each.length))
 
-    def _tiles(self, dimensions: Sequence[Dimension]) -> Tiles | None:
+    def _tiles(self, dimensions: Sequence[Dimension]) -> Tiling | None:
         counts: dict[Dimension, int] = {}
         goal, overhead = max(_WANTED * self._whole, ENOUGH), _OF_A_NODE * len(self._nodes)
         for each in dimensions:
             stretches = _STRETCHES if each.length >= 4 * TURNS * _STRETCHES else 1
-            if self._work(Tiles(counts)) <= goal:
+            if self._work(Tiling(counts)) <= goal:
                 break
             counts[each] = TURNS * stretches
-            while 4 * counts[each] <= each.length and self._work(Tiles({**counts, each: 2 * counts[each]})) <= goal:
+            while 4 * counts[each] <= each.length and self._work(Tiling({**counts, each: 2 * counts[each]})) <= goal:
                 counts[each] *= 2
-        is_worth_it = self._work(Tiles(counts)) + overhead <= WORTH_IT * (self._whole + overhead)
-        return Tiles(counts) if counts and is_worth_it else None
+        is_worth_it = self._work(Tiling(counts)) + overhead <= WORTH_IT * (self._whole + overhead)
+        return Tiling(counts) if counts and is_worth_it else None
 
-    def _plan(self, tiles: Tiles) -> Plan:
+    def _plan(self, tiles: Tiling) -> Plan:
         reference = self._reference
         small = tiles.graph([*reference.results, *self._forward])
         results, forward = ([small[node] for node in nodes] for nodes in (reference.results, self._forward))
@@ -103,7 +103,7 @@ class TilePlans:
         is_cheap = all(found) and sum(self._work(each) for each in found if each) <= WORTH_IT * self._whole
         return [self._plan(each) for each in found if each] if is_cheap else []
 
-    def _each_sum_whole(self) -> Iterator[Tiles | None]:
+    def _each_sum_whole(self) -> Iterator[Tiling | None]:
         waiting = [each for each in self._dimensions if each.sums]
         if not waiting:
             yield self._tiles(self._dimensions)

@@ -11,7 +11,7 @@ from conformance.formats import Array, format_of
 from conformance.inputs.draws import Draws
 from conformance.libraries.caller import FunctionCall
 from conformance.program.arrays.node import Node
-from conformance.program.arrays.tiling.tiles import Chosen, Tiles
+from conformance.program.arrays.tiling.tiles import Chosen, Tiling
 from conformance.tracing.trace import Guard
 
 
@@ -23,7 +23,7 @@ def _extremes(values: Array) -> Iterator[int]:
         yield from (int(plain.argmax()), int(plain.argmin()), int(np.abs(plain).argmin()))
 
 
-def choose(tiles: Tiles, arrays: Sequence[tuple[Node, Array]], draws: Draws) -> Chosen:
+def choose(tiles: Tiling, arrays: Sequence[tuple[Node, Array]], draws: Draws) -> Chosen:
     """A position for each tile, among those that it fills. The extremes of the arrays stay, the first arrays' first."""
     chosen = {}
     for dimension, tile_at in tiles.tile_at.items():

@@ -12,7 +12,7 @@ from conformance.program.arrays.evaluation import Program
 from conformance.program.arrays.node import in_order
 from conformance.program.arrays.strides import Strides
 from conformance.program.arrays.tiling.dimensions import Tracker
-from conformance.program.arrays.tiling.tiles import Tiles
+from conformance.program.arrays.tiling.tiles import Tiling
 
 
 def attention(q, k, v):
@@ -77,7 +77,7 @@ def test_the_small_graph_has_the_values_of_the_whole(function, shapes, lengths):
     assert {each.length for each in found} == lengths
 
     for dimensions in (found, *([each] for each in found)):
-        tiles = Tiles(dict.fromkeys(dimensions, 3))
+        tiles = Tiling(dict.fromkeys(dimensions, 3))
         small, chosen = tiles.graph(reference.results), dict.fromkeys(dimensions, np.array([3, 1, 5]))
         given = reference.inputs(reference.completed(example.call({})))
         taken = {node: tiles.taken(node, x, chosen) for node, x in given.items()}

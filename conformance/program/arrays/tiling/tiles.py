@@ -23,7 +23,7 @@ Chosen = Mapping[Dimension, Array]
 
 
 @dataclass(frozen=True)
-class _Part:
+class _Extent:
     """One dimension of one node."""
 
     dimension: Dimension
@@ -41,7 +41,7 @@ class _Part:
         return size // self.dimension.length * self.count
 
 
-class Tiles:
+class Tiling:
     def __init__(self, counts: Mapping[Dimension, int]) -> None:
         """Each count is a multiple of `TURNS`, and at most its dimension's length."""
         self.counts = counts
@@ -52,9 +52,9 @@ class Tiles:
         positions = {each: np.arange(each.length) for each in self.counts}
         return {x: at * (self.counts[x] // TURNS) // x.length * TURNS + at % TURNS for x, at in positions.items()}
 
-    def _parts(self, node: Node) -> list[_Part]:
+    def _parts(self, node: Node) -> list[_Extent]:
         """The outermost first, since shrinking that one leaves the steps of the others."""
-        parts = (_Part(each, each.steps[node], count) for each, count in self.counts.items() if node in each.steps)
+        parts = (_Extent(each, each.steps[node], count) for each, count in self.counts.items() if node in each.steps)
         return sorted(parts, key=lambda part: -part.step)
 
     def shape(self, node: Node) -> Shape:
