@@ -13,7 +13,7 @@ from conformance.audit.graph.definitions import mp
 from conformance.audit.graph.entry import BOTH, EVERY, INTEGER, ORDERED, REAL, Drawn, Entry
 from conformance.formats import FORMATS, Array, Kind
 from conformance.program.arrays import formulas
-from conformance.program.arrays.node import Node, apply, cast, make, stop_gradient, where
+from conformance.program.arrays.node import Node, apply, cast, make, optional_gradient, stop_gradient, where
 from conformance.results import Check
 
 Definition = Callable[..., Any]
@@ -93,6 +93,7 @@ ARITHMETIC = [
     pointwise("where", lambda c, x, y: where(c > 0, x, y), lambda c, x, y: x if c > 0 else y, EVERY,
               Drawn(kind="float"), ANY, ANY),
     replace(pointwise("stop_gradient", stop_gradient, _same, BOTH), differentiates_as=_flat),
+    replace(pointwise("optional_gradient", optional_gradient, _same, BOTH), differentiates_as=lambda x: x / 2),
 ]  # fmt: skip
 
 ELEMENTARY = [

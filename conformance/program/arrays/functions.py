@@ -11,7 +11,18 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from conformance.formats import FLOAT64
 from conformance.program.arrays import formulas, linear_algebra, moving, reducing, spatial
-from conformance.program.arrays.node import BOOL, INDEX, Node, Operand, apply, cast, constant, stop_gradient, where
+from conformance.program.arrays.node import (
+    BOOL,
+    INDEX,
+    Node,
+    Operand,
+    apply,
+    cast,
+    constant,
+    optional_gradient,
+    stop_gradient,
+    where,
+)
 
 # A longer tuple is refused once it is made, so none need be longer than this.
 _TOO_LONG = 2**12
@@ -145,8 +156,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "softplus": _softplus,
     "weighted": _weighted,
     "stop_gradient": stop_gradient,
-    # For a shift or a scale that cancels. It ties with itself, so the noise has the errors of both ways.
-    "optional_gradient": lambda x: apply("maximum", x, stop_gradient(x)) if x.has_gradient else x,
+    "optional_gradient": optional_gradient,
     # Precision
     "widen": formulas.widened,
     "cast_like": lambda x, like: cast(x, like.fmt),

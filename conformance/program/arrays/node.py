@@ -276,3 +276,8 @@ def where(condition: Node, if_true: Operand, if_false: Operand) -> Node:
 
 def stop_gradient(x: Node) -> Node:
     return make("stop_gradient", [x], x.shape, x.fmt) if x.has_gradient else x
+
+
+def optional_gradient(x: Node) -> Node:
+    """For a shift or a scale that cancels. Half of its slope is taken, so the noise has the errors of both ways."""
+    return make("optional_gradient", [x], x.shape, x.fmt) if x.has_gradient else x

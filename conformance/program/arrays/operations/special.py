@@ -45,6 +45,7 @@ OPERATIONS.update({
     "kink": Operation(lambda node, at_kink, slope: at_kink * slope, wide=lambda node, at_kink, slope: slope * at_kink,
                       is_symbol=True, is_elementwise=True, may_jump=True),
     "stop_gradient": _mark(is_elementwise=True),
+    "optional_gradient": _mark(lambda node, dx: dx / 2, is_elementwise=True),
     "via_logarithm": _mark(lambda node, *given: total(given), is_elementwise=True),
     "with_error": _mark(linear, lambda node, at, ct: with_error(ct, **node.params), apart=before_its_axes),
     "own_gradient": _mark(lambda node, _, *given: _left_to_pull_back(node, None, *given)),
