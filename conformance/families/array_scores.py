@@ -92,7 +92,11 @@ class BudgetTests(Tests):
         fmt, budget, size = truth.fmt, self._budget, np.abs(truth.value)
         (limit, deviation), spacing = truth.margins(slice(None), size), fmt.ulp(size)
         tolerance = budget.atol + (budget.rtol or 0.0) * size
-        in_ulp = np.where(np.isfinite(size), np.fmin(np.maximum(limit, tolerance) / spacing, ERROR_CAP), 0)
+        limit = np.maximum(limit, tolerance)
+        if fmt.kind == "float":
+            # An error counts from the end of the format, so a truth beyond that has used up a part of its limit.
+            limit = np.maximum(limit - np.maximum(size - fmt.largest - spacing, 0), 0)
+        in_ulp = np.where(np.isfinite(size), np.fmin(limit / spacing, ERROR_CAP), 0)
         scores = score(answer.got, self.exact(answer.quantity), fmt, in_ulp)
         if budget.noise:
             # The error of a long sum may reach a whole row, and does not average out there.
@@ -101,9 +105,10 @@ class BudgetTests(Tests):
             scores.noise = np.where((size > 0) & (in_ulp < ERROR_CAP) & np.isfinite(noise), noise, 0)
         # A noise run had no value there, so the point is on the edge of the formula's domain.
         scores.leave_out(in_ulp >= ERROR_CAP)
-        if (scores.kind == KIND["nonfinite"]).any() and (plain := PlainSum.behind(self.sampler, answer.quantity)):
+        has_overflowed = (scores.kind == KIND["nonfinite"]) & ~np.isfinite(answer.got)
+        if has_overflowed.any() and (plain := PlainSum.behind(self.sampler, answer.quantity)):
             # Whether a partial sum overflows depends on the order, which is the library's choice.
-            scores.leave_out((plain.magnitudes() > fmt.largest) & np.isfinite(size))
+            scores.leave_out(has_overflowed & (plain.magnitudes() > fmt.largest) & np.isfinite(size))
         if not self._each_element and (over := scores.kind == KIND["accuracy"]).any():
             scores.label(over & (scores.distance <= small_part(truth)), "small_part", MINOR)
         return scores

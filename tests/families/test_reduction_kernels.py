@@ -348,6 +348,20 @@ def test_one_element_of_a_16_bit_sum_is_held_to_a_few_roundings():
     assert conformance.compare(lambda x: kernel(x).astype(x.dtype), lambda x: x.sum(-1), (x,))[0].status == "fail"
 
 
+def test_a_result_far_beyond_the_format_must_overflow():
+    def kernel(x):
+        return np.minimum((x.astype(np.float32) ** 2).sum() / 2, 65504).astype(x.dtype)
+
+    assert_caught(run("l2_loss", "float16", kernel=kernel, quick=True), "mixed magnitudes")
+
+
+def test_a_finite_sum_is_judged_although_its_terms_could_overflow():
+    def kernel(x):
+        return np.where(np.abs(x).max(-1, initial=0) * (x.shape[-1] > 20_000) > 2000, 0, x.sum(-1, np.float32))
+
+    assert_caught(run("sum", "float16", kernel=on_rows(kernel)), "huge, long rows")
+
+
 def test_compare_allows_for_the_drift_of_equal_terms():
     x = np.full((40, 8192), 0.1, np.float32)
     assert abs(one_by_one(x)[0] / x.sum(-1, np.float64)[0] - 1) > 5e-5
