@@ -1,5 +1,6 @@
 """The audit's tasks, one for each op."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -32,14 +33,12 @@ FILTER_FACTOR = 16
 FALL_SHORT = {
     **dict.fromkeys(("gammainc", "gammaincc", "logit", "ndtri", "y1"), (Check.GRAD2, Check.JVP2)),
     **dict.fromkeys(("batch_norm", "group_norm", "layer_norm", "rms_norm"), (Check.GRAD2,)),
-    **dict.fromkeys(("std", "vector_norm"), (Check.JVP2,)),
     "logcumsumexp": (Check.GRAD, Check.GRAD2, Check.JVP2),
-    "logsumexp": (Check.GRAD, Check.JVP, Check.GRAD2, Check.JVP2),
     "vector_norm ord=64": (Check.GRAD,),
     "zeta": CHECKS,
 }
-# Here 64 eps is. One divides the errors of singular vectors by the gaps between singular values, and the other cancels.
-FALL_SHORT_WHEN_WIDE = {"svd": (Check.GRAD2, Check.JVP2), "logsumexp": (Check.JVP2,)}
+# These divide the errors of LAPACK's singular vectors by the gaps between singular values, so 64 eps is within noise.
+FALL_SHORT_WHEN_WIDE = {"svd": (Check.GRAD2, Check.JVP2)}
 
 
 @dataclass(frozen=True)
@@ -130,11 +129,14 @@ class Spoiling:
                 return found
         settings = replace(settings, quick=False)
         found = list(spoil(case, settings))
-        if (resolution := found[-1].resolution) and self._may_fall_short(case, settings):
+        if not ((resolution := found[-1].resolution) and self._may_fall_short(case, settings)):
+            return found
+        if resolution == math.inf:
+            # Its results say that it was not judged.
+            found[-1] = AuditComparison("spoiled", found[-1].subject, 0, 0, "", found[-1].disagreements)
+        else:
             # The resolution that its results state must still be true.
             stated = list(spoil(case, settings, uniform_by=resolution))[-1]
-            # From 100% on, it only says that no error of a usual size would be seen.
-            stated = replace(stated, disagreements=0) if resolution >= 1 else stated
             found[-1] = replace(stated, not_judged=found[-1].disagreements, resolution=resolution)
         return found
 

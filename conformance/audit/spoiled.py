@@ -1,5 +1,6 @@
 """Tests the tests: gives the judge spoiled copies of the exact answer, and reports those that it lets pass."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
@@ -142,8 +143,9 @@ def spoil(case: Case, settings: Settings, uniform_by: float = 0.0) -> Iterator[A
         survived = regions.survived
         example = f"passes with the values {name} at {survived[0]}" if survived else ""
         yield AuditComparison("spoiled", subject, regions.caught + len(survived), len(survived), example, regions.blind)
-    if step and (resolution := exact.tally.resolution(exact.tolerated)) is not None:
-        if estimated and resolution < 1:
+    if step and exact.tally.resolutions:
+        resolution = exact.tally.resolution(exact.tolerated) or math.inf
+        if estimated and resolution < math.inf:
             yield _at_the_stated_resolution(estimated, resolution, subject, exact.tolerated)
         passing = [f"{1 + sign * step:.9g}" for sign, verdict in uniform.items() if not verdict.fails]
         example = f"passes with every value times {' or '.join(passing)}; resolution {resolution:g}"

@@ -67,10 +67,13 @@ class Reduction(Op, kw_only=True, frozen=True):
     def signature(self) -> Signature:
         return Signature(dict(language.settings(self.parameters)), self.result)
 
-    def as_formula(self, name: str, shape: Shape, axes: Shape, keep: bool, params: Params) -> ArrayFormula:
+    def as_formula(
+        self, name: str, shape: Shape, axes: Shape, keep: bool, params: Params, *, second_order: bool = False
+    ) -> ArrayFormula:
         """For one call, whose parameters are `params`."""
         given = {key: float(value) if value in ("inf", "-inf") else value for key, value in params.items()}
-        values = {"ord": 2} | self.signature.defaults | {"size": shape, "axes": axes, "keep": keep} | given
+        call = {"size": shape, "axes": axes, "keep": keep, "second_order": second_order}
+        values = {"ord": 2} | self.signature.defaults | call | given
         first = f"x = elementwise({self.term!r}, x)\n" if self.term else ""
         return ArrayFormula(
             name=self.name, formula=first + dedent(self.formula).strip(), parameters=_written(given),

@@ -81,6 +81,8 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
             points = SECOND_ORDER_POINTS if case.check.is_second_order and not number else 1
             for direction in range(-(-points // max(question.results[0].size, 1))):
                 seeds = next(seeds_for(question, f"{name} " + "+" * direction))
+                if case.check == Check.JVP2 and layout.same_tangents:
+                    seeds[1] = seeds[0]
                 yield replace(run, sources=[x, *seeds], is_seeded=False, is_repeated=False).trial()
             continue
         for kind, seeds in _cotangents(op, case, layout, name, "" if number else key):
@@ -90,7 +92,8 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
 
 def _formula(op: Reduction, case: Case, layout: Layout) -> ArrayFormula:
     params = layout.params(op) | case.params
-    formula = op.as_formula(layout.size_class, layout.shape, layout.reduced, layout.keepdims, params)
+    call = layout.size_class, layout.shape, layout.reduced, layout.keepdims
+    formula = op.as_formula(*call, params, second_order=case.check.is_second_order)
     if layout.fused:
         return structs.replace(formula, formula=f"x = transpose(x)\n{formula.formula}")
     if not layout.n:

@@ -34,6 +34,7 @@ class Layout:
     derivatives: Shapes | None = None
     strided: bool = False
     fused: bool = False  # the call makes it from its transpose, in a step that a compiler merges with the op
+    same_tangents: bool = False  # for `jvp2`. Along two unrelated ones the terms have both signs, and cancel
 
     @property
     def reduced(self) -> tuple[int, ...]:
@@ -120,6 +121,10 @@ BATCH_LAYOUTS = (
     Layout("tall NCHW", (20, 2, 59, 60), (0, 2, 3), fills=CONSTANTS),
     Layout("empty", (0, 3), 0, fills=PLAIN),
 )
+# The elements of a lane share errors, so a slight factor shows only over many lanes. Second derivatives cancel least
+# in long ones, and the high powers of a norm lose least in short ones.
+MANY_ROWS = Layout("many rows", (64, 64), -1, same_tangents=True)
+MANY_SHORT_ROWS = Layout("many short rows", (128, 3), -1)
 LONGEST = Layout("past 2^24", (2**24 + 2**20,), None, values=Shapes.LONGEST)
 # References for 64-bit floats cost microseconds a term, and no count overflows in them.
 LONG_IN_FLOAT64, LONG_ROWS_IN_FLOAT64 = (4099,), (2, 523)
@@ -209,6 +214,8 @@ def few_samples(
         layouts = [BATCH_LAYOUTS[0]]
     elif extent >= Shapes.LONGEST:
         layouts = [SHORT, LAYOUTS[1]]
+        if op.over != "everything":
+            layouts.append(MANY_ROWS if check.is_second_order else MANY_SHORT_ROWS)
     else:
         layouts = [SHORT]
     names = _fills(op, fmt, check)

@@ -36,6 +36,7 @@ class Tally(Record, kw_only=True, omit_defaults=True):
     atol: float = 0.0
     ordinary_tolerances: Tolerances | None = None  # the same two, at ordinary inputs
     resolutions: dict[str, float] = {}  # of single points, by derivative
+    is_estimated: bool = False  # they come from noise runs
     conventions: dict[str, str] = {}
     plot: Curve | Plane | None = None
     marks: dict[int, Mark] = {}  # for a curve that is drawn at the end: the highest point of each stretch of inputs
@@ -118,6 +119,7 @@ class Tally(Record, kw_only=True, omit_defaults=True):
         if later.ordinary_tolerances:
             self.ordinary_tolerances = looser(self.ordinary_tolerances or (0.0, 0.0), later.ordinary_tolerances)
         self.resolutions |= {by: min(r, self.resolutions.get(by, r)) for by, r in later.resolutions.items()}
+        self.is_estimated |= later.is_estimated
         self.conventions, self.plot = later.conventions | self.conventions, self.plot or later.plot
         for stretch, mark in later.marks.items():
             self.add_mark(stretch, mark)
@@ -148,7 +150,14 @@ class Tally(Record, kw_only=True, omit_defaults=True):
         for cell in self.cells.values():
             if cell.moments and "bias" not in tolerated and str(cell.wrt) in least:
                 least[str(cell.wrt)] = min(least[str(cell.wrt)], cell.moments.resolution)
-        return round_up(min(max(least.values()), ERROR_CAP)) if least else None
+        # Noise as large as the values grows without bound in further runs, so it promises nothing.
+        if not least or (self.is_estimated and min(least.values()) >= 1):
+            return None
+        return round_up(min(max(least.values()), ERROR_CAP))
+
+    def could_fail(self, tolerated: Collection[str]) -> bool:
+        """Whether a wrong answer would have been seen."""
+        return self.resolution(tolerated) is not None if self.resolutions else bool(self.telling)
 
     def _key(self, wrt: tuple[int, ...], grid: Grid, code: int) -> str:
         return f"{wrt} {grid.names} {grid.place(code)}"
@@ -173,9 +182,9 @@ class Tally(Record, kw_only=True, omit_defaults=True):
             self.telling += int(np.count_nonzero(telling))
             if scored.gives_resolution:
                 finest = float(((scores.budget[telling] + CORRECTLY_ROUNDED) / scores.size[telling]).min())
-                # A second derivative cancels more, so its finest point is more often one that a few runs flattered.
-                finest *= BUDGET_GROWTH ** max(len(wrt), 1) if scored.is_estimated else 1
+                finest *= BUDGET_GROWTH if scored.is_estimated else 1
                 self.resolutions[str(wrt)] = min(self.resolutions.get(str(wrt), finest), finest)
+                self.is_estimated |= scored.is_estimated
 
     def _note_tolerances(self, scored: Scored) -> None:
         errors = errors_for_tolerances(scored.scores)

@@ -100,8 +100,7 @@ def moments_by_group(scored: Scored, trial: int, usable: Array, groups: Array) -
     passing = ~failing
     lean, error = (np.where(passing, column[index], 0.0) for column in (scores.lean, scores.error))
     stray, signal = error / noise, size / noise / (NOISE_GROWTH if scored.is_estimated else 1)
-    # A doubt brings more runs, after which a second derivative may have too few telling points left to pool.
-    if not scored.gives_resolution or (scored.is_estimated and len(scored.wrt) > 1):
+    if not scored.gives_resolution:
         signal = np.zeros_like(signal)
     columns = (
         failing, passing, np.clip(lean / noise, -CLIP, CLIP), np.fmin(stray, CLIP) ** 2, passing * signal,

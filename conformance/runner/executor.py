@@ -85,7 +85,7 @@ class Executor(AbstractContextManager["Executor"]):
         case, tally = attempt.case, attempt.tally
         findings = self.findings(case, tally, lambda finding, point: attempt.explainers[point.trial](finding, point))
         blind = tally.left_out.get(BLIND, 0)
-        if not findings and not tally.telling and blind:
+        if not findings and not tally.could_fail(self.settings.profile.tolerate) and blind:
             result = blank_result(case, "unsupported", "zeros would meet every budget")
             return structs.replace(result, not_judged=blind, not_judged_why={BLIND: blind})
         result = result_of(case, tally, findings)

@@ -20,7 +20,7 @@ from conformance.oracle import float64
 from conformance.program import derivatives
 from conformance.program.primitives import PRIMITIVES
 from conformance.report.audit import audit_text
-from conformance.results import CHECKS
+from conformance.results import CHECKS, Check
 from conformance.runner.plan import plan
 from conformance.runner.request import Options, resolve
 
@@ -126,9 +126,9 @@ def test_a_wrong_derivative_rule(name, dtype, rule, monkeypatch, fresh_rules):
     assert failed(audit(OPS[name], dtype, checks=["grad"])) == {"derivatives"}
 
 
-def survivors(op, dtype):
+def survivors(op, dtype, check=Check.FORWARD, **params):
     request = resolve(Options(op=op, dtype=dtype, check="forward", backend="numpy"))
-    (case,) = plan(request.selection, request.catalog)
+    case = dataclasses.replace(plan(request.selection, request.catalog)[0], check=check, params=params)
     with np.errstate(all="ignore"):
         return "\n".join(found.example for found in spoil(case, request.settings) if found.disagreements)
 
@@ -137,6 +137,15 @@ def test_a_uniform_error_survives_a_judge_without_the_tests_of_many_points(monke
     assert survivors("silu", "bfloat16") == ""
     monkeypatch.setattr(together.Moments, "breaches", lambda self: iter(()))
     assert "passes with every value times 1.015625 or 0.984375" in survivors("silu", "bfloat16")
+
+
+@pytest.mark.parametrize(("op", "check"), [("var", Check.GRAD2), ("logsumexp", Check.JVP2)])
+def test_a_slight_factor_in_the_second_derivative_of_a_reduction_fails(op, check):
+    assert survivors(op, "float16", check) == ""
+
+
+def test_a_case_that_would_miss_any_error_is_reported_and_states_no_resolution():
+    assert survivors("vector_norm", "bfloat16", Check.GRAD, ord=64).endswith("resolution inf")
 
 
 def test_an_identity_that_a_uniform_error_leaves_true_gives_no_resolution():

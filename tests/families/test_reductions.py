@@ -1,5 +1,7 @@
 """The oracle of reductions, what it finds in real libraries, and what a finding promises."""
 
+from functools import partial
+
 import mpmath
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from conformance.formats import FORMATS
 from conformance.inputs.elementwise import QUICK_SHARE
 from conformance.judge.baselines.baseline import record
 from conformance.judge.baselines.regression import Slack, regression
-from conformance.results import REVISION, Run
+from conformance.results import REVISION, Check, Run
 from conformance.runner.plan import plan
 from conformance.runner.request import Options, resolve
 
@@ -56,12 +58,12 @@ def by_differences(name, lane, check):
     return [fsum(slope * weight for slope, weight in zip(row, COTANGENT.tolist(), strict=False)) for row in rows]
 
 
-def exactly(name, x, dtype, check="forward", seed=None):
+def exactly(name, x, dtype, check="forward", *seeds):
     """Of each row."""
     x = np.atleast_2d(x)
     params = {"correction": 1} if name in ("var", "std") else {}
-    formula = CATALOG.find(name).as_formula("rows", x.shape, (1,), True, params)
-    return truths(formula, dtype, check, x, *([] if seed is None else [seed]))[0]
+    formula = CATALOG.find(name).as_formula("rows", x.shape, (1,), True, params, second_order=len(seeds) == 2)
+    return truths(formula, dtype, check, x, *seeds)[0]
 
 
 @pytest.mark.parametrize("name", DEFINITIONS)
@@ -71,10 +73,24 @@ def test_the_oracle_agrees_with_the_definition(name, dtype):
     x = fmt.round(LANES)
     for check in ("forward", "grad", "jvp"):
         width = 1 if check == "grad" and op.over != "lane" else len(COTANGENT)
-        got = exactly(name, x, dtype, check, None if check == "forward" else np.tile(COTANGENT[:width], (len(x), 1)))
+        seeds = [] if check == "forward" else [np.tile(COTANGENT[:width], (len(x), 1))]
+        got = exactly(name, x, dtype, check, *seeds)
         with mpmath.workprec(800):
             want = [float(v) for lane in x.tolist() for v in by_differences(name, lane, check)]
         np.testing.assert_allclose(got, want, rtol=fmt.eps / 1000, atol=fmt.eps * 1e-7)
+
+
+@pytest.mark.parametrize("name", DEFINITIONS)
+def test_second_derivatives_agree_with_the_definition(name):
+    x, other = np.array(LANES[0]), np.array([1.1, 0.8, -0.5, 0.9])
+
+    def moved(s, t, at):
+        return DEFINITIONS[name]([v + s * a + t * b for v, a, b in zip(x, COTANGENT, other, strict=True)])[at]
+
+    got = exactly(name, x, "float64", Check.JVP2, COTANGENT[None], other[None])
+    with mpmath.workprec(200):
+        want = [float(mpmath.diff(partial(moved, at=at), (0, 0), (1, 1))) for at in range(len(got))]
+    np.testing.assert_allclose(got, want, rtol=1e-15, atol=1e-30)
 
 
 def test_complex_products_pull_back_with_the_conjugate():
