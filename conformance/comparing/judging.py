@@ -18,6 +18,7 @@ from conformance.engine.sampler import Sampler
 from conformance.engine.scores import Score, score, small_part
 from conformance.engine.stopping import Answer, Tests
 from conformance.engine.sums import allow_for_drift
+from conformance.formats import Array
 from conformance.inputs.harder import Variant
 from conformance.judge.limits import EXPLODES, INDEPENDENT_RUNS, LARGE_ERROR, STEADY, SURELY_SHARP
 from conformance.results import Check
@@ -50,6 +51,7 @@ class OnTiles:
     truth: Allowance | Choices
     counted: Score
     repetition: Repetition | None
+    as_written: Array | None
 
     @property
     def resolution(self) -> float:

@@ -53,7 +53,7 @@ class Recorder:
             if verdict.counted:
                 self._count(answer, verdict.counted, record)
                 if answer.call.variant.is_example and not answer.call.example:
-                    self._note_errors(answer, verdict.counted, record)
+                    self._note_errors(verdict, verdict.counted, record)
                     self._note_resolution(verdict, verdict.counted, record)
                 self._note_repetition(verdict, record)
             if verdict.kind:
@@ -126,15 +126,16 @@ class Recorder:
         elif found.judged:
             record.count(call.label, answer.score)
 
-    def _note_errors(self, answer: KernelAnswer, found: Score, record: ResultDraft) -> None:
+    def _note_errors(self, verdict: AnswerVerdict, found: Score, record: ResultDraft) -> None:
+        answer, tiles = verdict.answer, verdict.on_tiles
         truth, compared = self._sampler.truths[answer.quantity], record.compared
         compared.fallbacks = self._reference.fallbacks(self._reference.quantities[answer.quantity])
         compared.precision = self._reference.precision.name
         self._draw(answer, record)
         if truth.fmt.inexact and found.truth_squares:
             compared.error = None if found.nonfinite else finite(found.in_norm(found.error_squares))
-            own = self._caller.as_written()[answer.quantity]
-            if own is not None and not (theirs := score(truth, own)).nonfinite:
+            own = tiles.as_written if tiles else self._caller.as_written()[answer.quantity]
+            if own is not None and not (theirs := score(tiles.truth if tiles else truth, own)).nonfinite:
                 compared.reference_error = finite(theirs.in_norm(theirs.error_squares))
         if isinstance(truth, Allowance) and not found.zeros_would_pass:
             compared.rounding_error = finite(found.in_norm(found.rounding_squares))

@@ -211,6 +211,10 @@ class TracedReference:
         """An answer, in the flat shape of the model's result."""
         return [got]
 
+    def emulated(self, call: FunctionCall) -> list[Array | None]:
+        """What stands for the answers of the reference as written. Empty if it can be called for them."""
+        return []
+
     def inputs(self, call: FunctionCall) -> dict[Node, Array]:
         given = dict(zip(self.leaves, call.values, strict=True))
         return given | {node: call.cotangents[at] for at, node in self.seeds.items()}

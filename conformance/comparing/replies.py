@@ -1,7 +1,6 @@
 """The second stage of a comparison: calls the kernel on one set of inputs, and sorts what comes back."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -67,23 +66,21 @@ class Caller:
         self, setting: Setting, reference: TracedReference, first: PlannedCall,
         change_cotangent: Callable[[int, Array], Array] | None = None,
     ) -> None:  # fmt: skip
-        self._setting, self._reference, self._to_judge = setting, reference.whole, reference.to_judge
+        self._setting, self._reference, self._judged = setting, reference.whole, reference
         variant, self._way = first.variant, FORWARD_ONLY if first.variant.has_nan else PLAIN
         call = reference.completed(setting.example.call(variant.changed, variant.settings), variant.cotangents)
         if change_cotangent and not call.expands_cotangents:
             call.cotangents = {at: change_cotangent(at, x) for at, x in call.cotangents.items()}
         self.call = reference.as_called(call)
         self._first: Reply | None = None
-        self.is_quick = reference is not reference.whole  # the library's own products are not in question
 
     def _made(self, way: Way) -> FunctionCall:
         return replace(self.call, way=way, cotangents={} if way == FORWARD_ONLY else self.call.cotangents)
 
     def _call_the_reference(self, way: Way) -> Called | AnswerFault:
-        setting, library = self._setting, self._setting.example.library
+        setting = self._setting
         try:
-            with library.quick_products() if self.is_quick else nullcontext():
-                return library.call(setting.function, self._made(way), setting.function)
+            return setting.example.library.call(setting.function, self._made(way), setting.function)
         except Exception:
             return AnswerFault("exception", "")
 
@@ -94,12 +91,11 @@ class Caller:
         )
 
     def _values_of(self, called: Called | AnswerFault) -> list[Array | None]:
-        found = (answer_for(quantity, called, self._reference)[0] for quantity in self._reference.quantities)
-        return [None if got is None else self._to_judge(at, got)[0] for at, got in enumerate(found)]
+        return [answer_for(quantity, called, self._reference)[0] for quantity in self._reference.quantities]
 
     @cached_property
     def _own_values(self) -> list[Array | None]:
-        return self._values_of(self._own_call)
+        return self._judged.emulated(self.call) or self._values_of(self._own_call)
 
     def as_written(self) -> list[Array | None]:
         """What the reference itself gives for each quantity, in its own dtypes."""
@@ -149,7 +145,7 @@ class Caller:
             elif fault and not (first and at in first.faults and first.faults[at].kind == fault.kind):
                 reply.faults[at] = fault
             if got is not None and at in answered:
-                own, *copies = self._to_judge(at, got)
+                own, *copies = self._judged.to_judge(at, got)
                 reply.answers.append(KernelAnswer(at, own, call=planned))
                 reply.copies += [KernelAnswer(at, each, call=replace(planned, is_repeat=True)) for each in copies]
         if isinstance(called, Called):

@@ -7,6 +7,7 @@ import numpy as np
 
 from conformance.comparing.reference import TracedReference
 from conformance.comparing.tile_plans import Plan
+from conformance.engine.probes import RoundedAsWritten
 from conformance.formats import Array, format_of
 from conformance.inputs.draws import Draws
 from conformance.libraries.caller import FunctionCall
@@ -57,6 +58,12 @@ class TiledReference(TracedReference):
     def inputs(self, call: FunctionCall) -> dict[Node, Array]:
         given = self._whole.inputs(call).items()
         return {self._small[x]: self._tiles.taken(x, values, self._chosen) for x, values in given if x in self._small}
+
+    def emulated(self, call: FunctionCall) -> list[Array | None]:
+        """The function itself would take the time and memory of the full size."""
+        found = self.model.program.run(self.inputs(call), RoundedAsWritten(), self.model.quickest)
+        with np.errstate(all="ignore"):
+            return [x.astype(node.fmt.dtype).reshape(-1) for node, x in zip(self.results, found, strict=True)]
 
     def unsteady_guard(self, call: FunctionCall) -> Guard | None:
         return self._whole.unsteady_guard(call)

@@ -59,7 +59,6 @@ class InputTrial:
             variant.is_resized and reply.is_interpreted
         )
         on_tiles = try_tiles() if answers else {}
-        self.caller.is_quick |= bool(on_tiles)
         if answers and has_other_ways and not setting.options.is_a_layer:
             answers += self._other_answers()
         if answers:
@@ -170,7 +169,7 @@ class InputTrial:
     @property
     def findings_on_tiles(self) -> dict[int, OnTiles]:
         return {
-            at: OnTiles(self._sampler.truths[at], each.counted, each.repetition)
+            at: OnTiles(self._sampler.truths[at], each.counted, each.repetition, self.caller.as_written()[at])
             for each in self._verdicts
             for at in [each.answer.quantity]
             if each.counted

@@ -14,6 +14,13 @@ from conformance.program.arrays.node import Node
 PROBE_BITS = 24
 
 
+class RoundedAsWritten(Rounding):
+    """Each step is really rounded to its dtype."""
+
+    def result(self, node: Node, operands: Sequence[Array], value: Array, place: Place) -> Array:
+        return value.astype(node.fmt.dtype).astype(value.dtype) if node.rounds else value
+
+
 class Overflowing(Rounding):
     """Exact, but with the range of each dtype as written. Does the reference itself overflow?"""
 

@@ -209,10 +209,6 @@ class Library(KernelLibrary):
             return False
         return True
 
-    def quick_products(self) -> AbstractContextManager[Any]:
-        """Inside it, a narrow product may be computed by a quicker route that rounds in the same places."""
-        return nullcontext()
-
     def device_of(self, arrays: Sequence[Any]) -> Device | None:
         """The one that some of these arrays are on, if the truth can be computed there."""
         return None

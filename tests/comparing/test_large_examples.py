@@ -52,6 +52,7 @@ def test_a_sound_kernel_gets_full_sizes_and_the_engine_few(dtype, monkeypatch):
     for tiled, whole in zip(results, judged(lambda x, weight: reference(x, weight), dtype), strict=True):
         assert tiled.compared.inputs == whole.compared.inputs
         assert tiled.compared.error == whole.compared.error
+        assert tiled.compared.reference_error == pytest.approx(whole.compared.reference_error, rel=0.7)
         assert whole.resolution / 2 <= tiled.resolution <= 3 * whole.resolution
 
 

@@ -21,7 +21,6 @@ from conformance.libraries.torch.modules.held import Held, Holdings
 from conformance.libraries.torch.modules.state import TorchState, module_of
 from conformance.libraries.torch.switches import pinned, switches
 from conformance.libraries.torch.tracing.modules import naming_modules
-from conformance.libraries.torch.tracing.narrow_products import QuickProducts
 from conformance.libraries.torch.tracing.tensors import (
     Tensor,
     has_memory,
@@ -175,9 +174,6 @@ class TorchLibrary(Library):
         """One for each leaf, for a call that is watched."""
         with self._sides(function, call, reference) as sides, eagerly():
             yield [side[0].tensor for side in sides]
-
-    def quick_products(self) -> AbstractContextManager[Any]:
-        return QuickProducts()
 
     def accepts(self, reference: Function, call: FunctionCall) -> bool:
         answer = None
