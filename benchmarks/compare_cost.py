@@ -119,11 +119,12 @@ class LanguageModel(NamedTuple):
         from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
         def model(attention):
+            options = {"attn_implementation": attention, "dtype": dtype}
             if not is_small:
-                return AutoModelForCausalLM.from_pretrained(self.name, attn_implementation=attention, dtype=dtype)
+                return AutoModelForCausalLM.from_pretrained(self.name, use_kernels=False, **options)
             torch.manual_seed(0)
             config = AutoConfig.from_pretrained(self.name, n_layer=1, n_embd=8, n_head=2)
-            return AutoModelForCausalLM.from_config(config, attn_implementation=attention, dtype=dtype)
+            return AutoModelForCausalLM.from_config(config, **options)
 
         tokens = AutoTokenizer.from_pretrained(self.name)(TEXT, return_tensors="pt").input_ids[:, : self.tokens]
         return Logits(model("sdpa")), Logits(model("eager")), (tokens,)
