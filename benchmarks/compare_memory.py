@@ -19,8 +19,8 @@ import conformance
 
 
 def fused_attention(q, k, v):
-    """By way of float32, since many CPUs take far longer over bfloat16."""
-    return scaled_dot_product_attention(q.float(), k.float(), v.float()).to(q.dtype)
+    """Many CPUs take far longer over bfloat16. On other strides, PyTorch would itself hold all the scores."""
+    return scaled_dot_product_attention(*(x.float().contiguous() for x in (q, k, v))).to(q.dtype)
 
 
 def main():
