@@ -54,6 +54,7 @@ class ArrayRun:
     is_repeated: bool = False
     generator: str = ""  # how a witness names its inputs, if the fill does not say it all
     length: int = 0  # of its sums, to plot its errors by
+    fewest_runs: int = STEADY  # at ordinary inputs
 
     def trial(self, *, may_raise: bool | None = None) -> Trial:
         expect = [(node.fmt, node.shape) for node in self.question.results]
@@ -166,7 +167,8 @@ class ArrayRun:
             tests = self._tests_at({**given, **{x: x.fmt.array(values) for x, values in changed.items()}})
             return tests.scores_of([Answer(answer.quantity, answer.got)], 1)[0]
 
-        found = zip(answers, self.tests.scores_of(answers, STEADY if self._is_ordinary else 1), strict=True)
+        fewest = self.fewest_runs if self._is_ordinary else 1
+        found = zip(answers, self.tests.scores_of(answers, fewest), strict=True)
         return [mark_flushes(scores, partial(without_subnormals, answer)) for answer, scores in found]
 
     def _score_without_a_value(self, values: list[Array], tally: Tally) -> list[Scored]:

@@ -20,6 +20,7 @@ from conformance.inputs.fills import FILLS, INTEGER_FILLS, SEEDED, region, shape
 from conformance.inputs.recipes import Recipe
 from conformance.inputs.reductions import EVERY_FILL, Layout, few_samples, samples
 from conformance.inputs.scope import is_empty, recipe_into_scope
+from conformance.judge.limits import FEWEST_FOR_BIAS, STEADY
 from conformance.judge.scores import Scores, score_discrete
 from conformance.judge.tally import Tally
 from conformance.program.arrays.evaluation import Program
@@ -27,7 +28,7 @@ from conformance.results import CHECKS, Check, Params
 
 ONE_HOT_UP_TO = 64
 # The bias test is at its sharpest from this many points on, and a call may give only one.
-SECOND_ORDER_POINTS = 64
+POOLED_POINTS = 64
 
 
 def variants(op: Reduction, fmt: Format) -> Sequence[Params]:
@@ -78,14 +79,21 @@ def trials(case: Case, context: Context) -> Iterator[Trial]:
         elif op.result in ("total", "running total") and not case.fmt.inexact:
             run = _IntegerTotalRun(*usual)
         if has_few_calls:
-            points = SECOND_ORDER_POINTS if case.check.is_second_order and not number else 1
+            if layout.lanes < min(FEWEST_FOR_BIAS, question.results[0].size):
+                # What a lane's errors share does not average out. The resolution needs it, and only later runs show it.
+                run.fewest_runs = 2 * STEADY
+            points = POOLED_POINTS if case.check.is_second_order and not number else 1
             for direction in range(-(-points // max(question.results[0].size, 1))):
                 seeds = next(seeds_for(question, f"{name} " + "+" * direction))
                 if case.check == Check.JVP2 and layout.same_tangents:
                     seeds[1] = seeds[0]
                 yield replace(run, sources=[x, *seeds], is_seeded=False, is_repeated=False).trial()
             continue
-        for kind, seeds in _cotangents(op, case, layout, name, "" if number else key):
+        directions = list(_cotangents(op, case, layout, name, "" if number else key))
+        if not number and case.check == Check.JVP and case.fmt.narrow and question.results[0].size == 1:
+            # In 16 bits, no single result shows a slight factor.
+            directions += [("", [layout.source("weights", case.fmt, f"+{at}")]) for at in range(1, POOLED_POINTS)]
+        for kind, seeds in directions:
             named = replace(run, sources=[x, *seeds], generator=name + kind, length=layout.n)
             yield named.trial(may_raise=layout.n == 0 and op.empty_may_raise)
 

@@ -139,7 +139,7 @@ def test_a_uniform_error_survives_a_judge_without_the_tests_of_many_points(monke
     assert "passes with every value times 1.015625 or 0.984375" in survivors("silu", "bfloat16")
 
 
-@pytest.mark.parametrize(("op", "check"), [("var", Check.GRAD2), ("logsumexp", Check.JVP2)])
+@pytest.mark.parametrize(("op", "check"), [("var", Check.GRAD2), ("logsumexp", Check.JVP2), ("l2_loss", Check.GRAD2)])
 def test_a_slight_factor_in_the_second_derivative_of_a_reduction_fails(op, check):
     assert survivors(op, "float16", check) == ""
 
