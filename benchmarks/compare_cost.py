@@ -121,7 +121,7 @@ class LanguageModel(NamedTuple):
         def model(attention):
             options = {"attn_implementation": attention, "dtype": dtype}
             if not is_small:
-                return AutoModelForCausalLM.from_pretrained(self.name, use_kernels=False, **options)
+                return AutoModelForCausalLM.from_pretrained(self.name, **options)
             torch.manual_seed(0)
             config = AutoConfig.from_pretrained(self.name, n_layer=1, n_embd=8, n_head=2)
             return AutoModelForCausalLM.from_config(config, **options)

@@ -37,8 +37,11 @@ def _most_held(steps: Sequence[RunStep]) -> int:
         made = sum(live[node] for node in kept)
         if isinstance(stage, GraphRegion):
             working = made + _most_held(steps_of(stage.stages, kept)) // stage.count
+        elif stage.shape is None:  # a step that rounds reads its operands with noise
+            read = (operand for node in stage.nodes if node.rounds for operand in node.operands)
+            working = max(made * _COPIES_IN_A_STEP, made + sum(map(_bytes_of_a_copy, read)))
         else:
-            working = made * (_COPIES_IN_A_STEP if stage.shape is None else 1)
+            working = made
         peak = max(peak, held + working)
         held += made - sum(live.pop(node, 0) for node in finished)
     return peak

@@ -24,11 +24,11 @@ def by_op(folder):
     return {result["op"]: result for result in saved(folder)["results"] if result["check"] == "forward"}
 
 
-@pytest.mark.parametrize("impl", ["kernels/mine.py", "kernels.mine", "kernels/mine.py:log1p", "kernels.mine:log1p"])
+@pytest.mark.parametrize("impl", ["our_ops/mine.py", "our_ops.mine", "our_ops/mine.py:log1p", "our_ops.mine:log1p"])
 @pytest.mark.slow
 def test_each_python_form_is_judged_and_reproduced(tmp_path, impl):
-    (tmp_path / "kernels").mkdir()
-    (tmp_path / "kernels/mine.py").write_text("import numpy as np\ndef log1p(x): return np.log(1 + x)\n")
+    (tmp_path / "our_ops").mkdir()
+    (tmp_path / "our_ops/mine.py").write_text("import numpy as np\ndef log1p(x): return np.log(1 + x)\n")
     conformance(tmp_path, f"run --impl {impl} --dtype float32 --quick --jobs 1" + " --op log1p" * (":" in impl), 1)
     finding = next(f for f in by_op(tmp_path)["log1p"]["findings"] if f["kind"] == "accuracy")
     assert same_number(reproduced([finding["reproducer"]], tmp_path)[0], float.fromhex(finding["got"]))

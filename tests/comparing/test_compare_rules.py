@@ -4,7 +4,7 @@ import pytest
 import torch
 from scipy import special
 from torch.nn import functional
-from torch_comparisons import faults, normal, statuses, tolerated
+from torch_comparisons import faults, normal, statuses
 
 import conformance
 
@@ -172,7 +172,8 @@ def test_of_equal_scores_either_index_is_right():
 
 def test_a_tiny_error_at_an_exact_zero_is_tolerated():
     results = conformance.compare(lambda x: torch.fft.ifft(torch.fft.fft(x.relu())).real, torch.relu, example())
-    assert (statuses(results), tolerated(results)) == ({"": "pass"}, {"small_part"})
+    assert statuses(results) == {"": "pass"}
+    assert [each.kind for each in results[0].findings if "the example" in each.cells] == ["small_part"]
     assert faults(conformance.compare(lambda x: functional.leaky_relu(x, 1e-4), torch.relu, example()))
 
 

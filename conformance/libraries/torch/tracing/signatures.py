@@ -24,7 +24,7 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 
 @dataclass(frozen=True)
-class Signature:
+class OperatorSignature:
     defaults: dict[str, Any]  # of every argument, in order
     outs: list[str]
     written: list[str]
@@ -42,10 +42,10 @@ class Signature:
 
 
 @cache
-def signature_of(operator: Any) -> Signature:
+def signature_of(operator: Any) -> OperatorSignature:
     schema = operator._schema
     outs = [x.name for x in schema.arguments if x.is_out]
-    return Signature(
+    return OperatorSignature(
         {x.name: x.default_value for x in schema.arguments},
         outs,
         [x.name for x in schema.arguments if x.name in _STATISTICS or getattr(x.alias_info, "is_write", False)],
