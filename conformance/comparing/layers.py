@@ -1,7 +1,7 @@
 """Judges each module of a kernel on the inputs that it really got. It runs in the kernel's process."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -36,6 +36,8 @@ class LayerReport:
     path: str | None = None
     note: str = ""
     wrong: list[WrongLayer] = field(default_factory=list)
+    # If every module is right on its own inputs and cotangents: the leaves whose gradients that covers.
+    right_gradients: set[int] = field(default_factory=set)
 
 
 def judge_layers(
@@ -64,6 +66,7 @@ def _judged(
     study: "LayerStudy", suspects: set["CallKey"], judge: Judge, options: CompareOptions, *, stops_at_the_first: bool
 ) -> LayerReport:
     report, precision = LayerReport(), PRECISIONS.get(options.precision or "", AS_WRITTEN)
+    in_doubt = set(suspects)
     for key, pair in study.pairs.items():
         error, failure = study.own_error(key), None
         is_open = not any(stops_at_the_first or f"{each.path}.".startswith(f"{pair.path}.") for each in report.wrong)
@@ -73,9 +76,12 @@ def _judged(
                 continue
             try:
                 with stage(pair.path):
-                    failure = _first_failure(judge, *study.on_its_own(key), options)
+                    kernel, reference, example = study.on_its_own(key)
+                    results = judge(FunctionPair(kernel, reference, [example], {}), options)
             except UsageError:  # it is left to the whole
                 continue
+            failure = _first_failure(results)
+            in_doubt -= {key} if all(result.status == "pass" for result in results) else set()
             if failure and failure[0].check == Check.FORWARD and error <= LARGE_ERROR and study.is_harmless(key):
                 continue
         if failure and not report.wrong:
@@ -83,14 +89,11 @@ def _judged(
             report.path, report.note = pair.path, _note(pair.path, failure[0], precision.unit, before)
         report.wrong += [WrongLayer(pair.path, failure[0].check, failure[1])] if failure else []
         report.layers.append(Layer(pair.path, min(error, ERROR_CAP), min(study.inherited[key], ERROR_CAP)))
+    report.right_gradients = set() if in_doubt else study.parameters
     return report
 
 
-def _first_failure(
-    judge: Judge, kernel: Callable[..., object], reference: Callable[..., object], example: tuple[object, ...],
-    options: CompareOptions,
-) -> tuple[Result, Finding] | None:  # fmt: skip
-    results = judge(FunctionPair(kernel, reference, [example], {}), options)
+def _first_failure(results: Sequence[Result]) -> tuple[Result, Finding] | None:
     failures = ((r, f) for r in results for f in r.findings if not f.tolerated and f.is_of_values)
     return next(failures, None)
 

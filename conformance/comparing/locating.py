@@ -48,6 +48,9 @@ def _by_layers(inquiry: Inquiry, calls: Sequence[PlannedCall], judge: Judge) -> 
         if not isinstance(report, LayerReport):
             return
         compared.layers = report.layers if report.wrong or not compared.layers else compared.layers
+        for quantity, record in zip(inquiry.reference.quantities, inquiry.records, strict=True):
+            if quantity.check == Check.GRAD and quantity.position in report.right_gradients:
+                record.pass_by_its_layer(inquiry.reference.leaves[quantity.position].size)
         if report.wrong:
             for layer in () if fails else report.wrong:
                 _add_hidden(inquiry, planned, layer)

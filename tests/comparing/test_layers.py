@@ -254,3 +254,26 @@ def test_a_fault_that_a_large_column_dwarfs_is_named_if_the_whole_fails():
     kernel = copy.deepcopy(reference)
     kernel[0].register_forward_hook(lambda module, args, y: y + 0.25)
     assert layers_of(conformance.compare(kernel, reference, (torch.randn(8, 16).bfloat16(),), vary=())) == {"0"}
+
+
+class Swamped(torch.nn.Module):
+    """In bfloat16, the rounding after `early` leaves its gradient without a digit."""
+
+    def __init__(self, steeper=0):
+        super().__init__()
+        torch.manual_seed(0)
+        self.early, self.same, self.steeper = torch.nn.Linear(8, 8, bias=False), torch.nn.Identity(), steeper
+
+    def forward(self, x):
+        y = self.early(x)
+        y = self.same(y + self.steeper * (y - y.detach()))
+        return x + (y * 1024 - y * 1020) / 2**22
+
+
+@pytest.mark.filterwarnings("ignore:.*(swamps|zeros would pass)")
+@pytest.mark.parametrize(("steeper", "status"), [(0, "pass"), (0.0625, "unsupported")])
+def test_a_gradient_that_later_layers_swamp_passes_only_if_every_module_is_right(steeper, status):
+    kernel, reference = Swamped(steeper).bfloat16(), Swamped().bfloat16()
+    values, gradient = conformance.compare(kernel, reference, (torch.randn(4, 8).bfloat16(),), vary=())
+    assert (values.status, gradient.status) == ("pass", status)
+    assert any("its own layer alone" in each for each in gradient.compared.warnings) == (status == "pass")

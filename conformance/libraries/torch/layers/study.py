@@ -34,6 +34,7 @@ class LayerStudy:
             for key, pair in self.pairs.items()
         }
         self._guided = GuidedRun(self.pairs, unit)
+        self.parameters: set[int] = set()  # the leaves whose gradients count in the own error of a module
         with self._guided.around(self._theirs.modules):
             self._add_parameters(LIBRARY.call(reference, call, reference), unit)
 
@@ -49,6 +50,7 @@ class LayerStudy:
                 if want is not None and self._kernels.gradients:
                     got = np.zeros_like(want) if got is None or got.shape != want.shape else got
                     self._guided.errors[key].add(to_tensor(got), to_tensor(want), unit)
+                    self.parameters |= {at} if self._guided.outputs.get(key) else set()
 
     def own_error(self, key: CallKey) -> float:
         return self._guided.errors[key].of_values
