@@ -89,7 +89,7 @@ def _judged(
             report.path, report.note = pair.path, _note(pair.path, failure[0], precision.unit, before)
         report.wrong += [WrongLayer(pair.path, failure[0].check, failure[1])] if failure else []
         report.layers.append(Layer(pair.path, min(error, ERROR_CAP), min(study.inherited[key], ERROR_CAP)))
-    report.right_gradients = set() if in_doubt else study.parameters
+    report.right_gradients = set() if in_doubt else study.covered_gradients
     return report
 
 

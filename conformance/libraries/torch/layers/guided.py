@@ -70,11 +70,12 @@ class GuidedRun(Borders):
         super().__init__()
         self._pairs, self._unit = pairs, unit
         self.errors = {key: OwnError() for key in pairs}
+        self.outside = OwnError()  # of the code that is in no paired module
         self.outputs: dict[CallKey, dict[str, Any]] = {}  # those that both sides give, with the reference's dtypes
 
     @property
     def _around(self) -> OwnError:
-        return next((self.errors[key] for key in reversed(self.running) if key in self.errors), OwnError())
+        return next((self.errors[key] for key in reversed(self.running) if key in self.errors), self.outside)
 
     def enter(self, key: CallKey, module: Module, arguments: Arguments) -> Tensors:
         if not (pair := self._pairs.get(key)):

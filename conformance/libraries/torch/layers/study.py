@@ -34,7 +34,7 @@ class LayerStudy:
             for key, pair in self.pairs.items()
         }
         self._guided = GuidedRun(self.pairs, unit)
-        self.parameters: set[int] = set()  # the leaves whose gradients count in the own error of a module
+        self._parameters: set[int] = set()
         with self._guided.around(self._theirs.modules):
             self._add_parameters(LIBRARY.call(reference, call, reference), unit)
 
@@ -50,7 +50,12 @@ class LayerStudy:
                 if want is not None and self._kernels.gradients:
                     got = np.zeros_like(want) if got is None or got.shape != want.shape else got
                     self._guided.errors[key].add(to_tensor(got), to_tensor(want), unit)
-                    self.parameters |= {at} if self._guided.outputs.get(key) else set()
+                    self._parameters |= {at} if self._guided.outputs.get(key) else set()
+
+    @property
+    def covered_gradients(self) -> set[int]:
+        """The leaves whose gradients are right if every module is. None is, if the code between modules differs."""
+        return set() if self._guided.outside.is_over_a_rounding else self._parameters
 
     def own_error(self, key: CallKey) -> float:
         return self._guided.errors[key].of_values
