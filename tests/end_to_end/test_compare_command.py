@@ -225,7 +225,7 @@ def test_a_fault_near_the_limit_stays_known_under_other_seeds(folder):
 def test_a_clean_baseline_gives_no_slack_and_holds_the_layouts(folder):
     conformance(folder, "compare k.py:sound ref.py --out old")
     conformance(folder, "baseline old/results.json --out known.toml")
-    conformance(folder, "compare k.py:barely_off ref.py --baseline known.toml --seed 1 --vary=", 1)
+    conformance(folder, "compare k.py:barely_off ref.py --baseline known.toml --seed 1", 1)
     conformance(folder, "diff old/results.json reports/latest/results.json", 1)
     output = conformance(folder, "compare k.py:refuses_strides ref.py --baseline known.toml", 1)
     assert "the baseline lists no such refusal" in output
