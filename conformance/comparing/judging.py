@@ -20,7 +20,7 @@ from conformance.engine.stopping import Answer, Tests
 from conformance.engine.sums import allow_for_drift
 from conformance.formats import Array
 from conformance.inputs.harder import Variant
-from conformance.judge.limits import EXPLODES, INDEPENDENT_RUNS, LARGE_ERROR, STEADY, SURELY_SHARP
+from conformance.judge.limits import AS_SHARP, EXPLODES, INDEPENDENT_RUNS, LARGE_ERROR, STEADY, SURELY_SHARP
 from conformance.results import Check
 from conformance.tracing.trace import Guard
 
@@ -90,10 +90,16 @@ class History:
 
     failing: set[int] = field(default_factory=set)
     deviations: dict[int, float] = field(default_factory=dict)  # the typical ones, on the example
+    scores: dict[int, Score] = field(default_factory=dict)  # of its first call
     peak: float = 0.0  # the largest value on the example
     assumptions: set[str] = field(default_factory=set)
     wrong: set[int] = field(default_factory=set)  # in the example's first call
     strays: bool = False  # that call does
+
+
+def is_as_sharp(on_tiles: Score, whole: Score) -> bool:
+    tiled, own = (each.in_norm(each.variances) for each in (on_tiles, whole))
+    return whole.zeros_would_pass or (not on_tiles.zeros_would_pass and tiled <= AS_SHARP * own)
 
 
 class Judge(Tests):
@@ -123,6 +129,10 @@ class Judge(Tests):
         if not self._variant.is_example:
             excuse_norms_of_zeros(self.sampler, {each.quantity: each.got for each in answers})
         self.settle(answers, STEADY if self._variant.is_example and not on_tiles else 1)
+        scores = {each.quantity: each.score for each in answers if each.call.is_first}
+        if not all(is_as_sharp(on_tiles[at].counted, scores[at]) for at in on_tiles.keys() & scores.keys()):
+            on_tiles = {}
+            self.settle(answers, STEADY)
         found, failed = [], set()
         for answer in answers:
             # After the first call's failure, other layouts and later calls would only repeat it.
@@ -134,7 +144,7 @@ class Judge(Tests):
                     failed.add(answer.quantity)
         if self._variant.is_example:
             self._history.deviations = {at: typical_deviation(truth) for at, truth in self.sampler.allowances.items()}
-            self._history.peak = self._peak
+            self._history.peak, self._history.scores = self._peak, scores
         found += [] if self._variant.is_hard else self._at_kinks(answers)
         found += self._kept_narrow(found) if self._variant.is_example else []
         for verdict in found:

@@ -36,15 +36,16 @@ class LayerReport:
     path: str | None = None
     note: str = ""
     wrong: list[WrongLayer] = field(default_factory=list)
-    # If every module is right on its own inputs and cotangents: the leaves whose gradients that covers.
-    right_gradients: set[int] = field(default_factory=set)
+    is_all_right: bool = False  # every module is, on its own inputs and cotangents
+    right_gradients: set[int] = field(default_factory=set)  # the leaves that this covers, if they were asked for
 
 
 def judge_layers(
-    judge: Judge, options: CompareOptions, whole_fails: bool, subject: FunctionPair, call: FunctionCall,
-    handing: Handing,
+    judge: Judge, options: CompareOptions, whole_fails: bool, is_swamped: bool, subject: FunctionPair,
+    call: FunctionCall, handing: Handing,
 ) -> LayerReport:  # fmt: skip
-    """`judge` compares two functions."""
+    """`judge` compares two functions. `is_swamped` says that some gradient could not be judged in the whole."""
+    from conformance.libraries.torch.caller import LIBRARY
     from conformance.libraries.torch.layers.study import LayerStudy
 
     precision = PRECISIONS.get(options.precision or "", AS_WRITTEN)
@@ -55,6 +56,9 @@ def judge_layers(
         precision=options.precision, strict=options.strict, is_a_layer=True,
     )  # fmt: skip
     report = _judged(study, study.suspects(), judge, for_a_layer, stops_at_the_first=whole_fails)
+    if is_swamped and report.is_all_right:
+        plain = LIBRARY.call(subject.kernel, handing.translated(call), subject.reference)
+        report.right_gradients = study.covered_gradients(plain)
     # A few large values can keep a real fault under a rounding in norm.
     if whole_fails and not report.wrong and (rest := study.differing() - study.suspects()):
         closer = _judged(study, rest, judge, for_a_layer, stops_at_the_first=True)
@@ -89,7 +93,7 @@ def _judged(
             report.path, report.note = pair.path, _note(pair.path, failure[0], precision.unit, before)
         report.wrong += [WrongLayer(pair.path, failure[0].check, failure[1])] if failure else []
         report.layers.append(Layer(pair.path, min(error, ERROR_CAP), min(study.inherited[key], ERROR_CAP)))
-    report.right_gradients = set() if in_doubt else study.covered_gradients
+    report.is_all_right = not in_doubt
     return report
 
 

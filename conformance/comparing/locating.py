@@ -41,8 +41,9 @@ def locate(inquiry: Inquiry, first: Variant, judge: Judge) -> None:
 
 def _by_layers(inquiry: Inquiry, calls: Sequence[PlannedCall], judge: Judge) -> None:
     compared, fails = inquiry.records[0].compared, any(record.fails for record in inquiry.records)
+    is_swamped = any(record.is_swamped for record in inquiry.records)
     for planned in calls:
-        report = _studied(inquiry, planned, partial(judge_layers, judge, inquiry.setting.options, fails))
+        report = _studied(inquiry, planned, partial(judge_layers, judge, inquiry.setting.options, fails, is_swamped))
         if isinstance(report, AnswerFault) and not fails:
             compared.warnings.append(f"its modules could not be judged one by one: {report.message}")
         if not isinstance(report, LayerReport):

@@ -61,9 +61,13 @@ class ResultDraft:
         self.result.max_ulp = min(max(self.result.max_ulp or 0.0, found.max_ulp), ERROR_CAP)
         self.compared.inputs.append(label)
 
-    def pass_by_its_layer(self, size: int) -> None:
+    @property
+    def is_swamped(self) -> bool:
         """In a deep 16-bit model, the rounding of all the later layers can leave an early gradient without a digit."""
-        if self.left_out[BLIND] and not self.result.points and not self.is_always_zero:
+        return bool(self.left_out[BLIND]) and not self.result.points and not self.is_always_zero
+
+    def pass_by_its_layer(self, size: int) -> None:
+        if self.is_swamped:
             self.result.points = size
             self.compared.warnings[:] = [*(each for each in self.compared.warnings if BLIND not in each), _BY_ITS_LAYER]
 

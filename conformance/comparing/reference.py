@@ -67,6 +67,8 @@ def _coarsest(given: str | None, *asked: str) -> Precision:
 
 
 class TracedReference:
+    is_tiled = False
+
     def __init__(
         self, function: Function, example: UserExample, call: FunctionCall, options: CompareOptions,
         answers_in: Mapping[int, Format] | None = None, *, as_written: bool = False,

@@ -45,11 +45,6 @@ class Reply:
         """The call did nothing but answer."""
         return not (self.faults or self.refused or self.mutations or self.strays or self.is_outside_the_domain)
 
-    @property
-    def not_finite(self) -> set[int]:
-        """The quantities with a NaN or an infinity."""
-        return {answer.quantity for answer in self.answers if not np.isfinite(answer.got).all()}
-
 
 def _allowing(names: list[str]) -> str:
     return f"if that is meant, pass may_write={tuple(names)!r} (--may-write {','.join(names)})"

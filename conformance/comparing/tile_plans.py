@@ -70,7 +70,9 @@ class TilePlans:
                 new = tracker.dimension(leaf, length, step)
                 if new and fixed.isdisjoint(new.steps) and not any(new.overlaps(each) for each in found):
                     found.append(new)
-        return sorted(found, key=lambda each: (not forward.isdisjoint(each.sums), bool(each.sums), -each.length))
+        return sorted(
+            found, key=lambda each: (not forward.isdisjoint(each.reductions), bool(each.reductions), -each.length)
+        )
 
     def _tiles(self, dimensions: Sequence[Dimension]) -> Tiling | None:
         counts: dict[Dimension, int] = {}
@@ -98,15 +100,24 @@ class TilePlans:
 
     @cached_property
     def for_every_sum(self) -> list[Plan]:
-        """A sum of repeated terms hides the loss of one. So each sum has all its terms distinct in one of these."""
+        """Repeated terms hide the loss of one. So each sum has all its terms distinct in one of these."""
+        if self._picks_extremes:
+            return []
         found = list(self._each_sum_whole())
         is_cheap = all(found) and sum(self._work(each) for each in found if each) <= WORTH_IT * self._whole
         return [self._plan(each) for each in found if each] if is_cheap else []
 
+    @property
+    def _picks_extremes(self) -> bool:
+        """A lost element then shows only in the few rows where it wins. The mere shift of a softmax does not count."""
+        read = (x for node in self._nodes if node.op != "stop_gradient" for x in node.operands)
+        return any(x.op in ("max", "min", "sort") or x.operation.orders for x in (*read, *self._forward))
+
     def _each_sum_whole(self) -> Iterator[Tiling | None]:
-        waiting = [each for each in self._dimensions if each.sums]
+        waiting = [each for each in self._dimensions if each.reductions]
         if not waiting:
             yield self._tiles(self._dimensions)
         while waiting:
-            yield (tiles := self._tiles([each for each in self._dimensions if each is not waiting[0]]))
+            others = [each for each in self._dimensions if each.reductions.isdisjoint(waiting[0].reductions)]
+            yield (tiles := self._tiles(others))
             waiting = [each for each in waiting if tiles and each in tiles.counts]

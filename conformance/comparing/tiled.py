@@ -17,27 +17,33 @@ from conformance.tracing.trace import Guard
 
 
 def _extremes(values: Array) -> Iterator[int]:
-    """The flat indices of the largest value, of the least, and of the nearest to zero."""
+    """Flat indices: in the row that is nearest to zero, of the largest value, and of the least."""
     if values.size:
         fmt = format_of(values.dtype)
         plain = values.astype(np.float32) if fmt.kind == "float" and fmt.bits < 32 else values.real
-        yield from (int(plain.argmax()), int(plain.argmin()), int(np.abs(plain).argmin()))
+        rows = np.abs(plain).reshape(-1, values.shape[-1] if values.ndim else 1)
+        row = int(rows.max(1).argmin())
+        yield from (row * rows.shape[1] + int(rows[row].argmin()), int(plain.argmax()), int(plain.argmin()))
 
 
 def choose(tiles: Tiling, arrays: Sequence[tuple[Node, Array]], draws: Draws) -> Chosen:
-    """A position for each tile, among those that it fills. The extremes of the arrays stay, the first arrays' first."""
+    """The position that each tile is taken from. The arrays' extremes get the nearest free tile, while there is one."""
+    extremes = [tiles.positions(node, index) for node, values in arrays for index in _extremes(values)]
     chosen = {}
     for dimension, tile_at in tiles.tile_at.items():
         order = np.argsort(draws.unit(dimension.length))
         chosen[dimension] = order[np.unique(tile_at[order], return_index=True)[1]]
-    for node, index in reversed([(node, index) for node, values in arrays for index in _extremes(values)]):
-        for dimension, position in tiles.positions(node, index).items():
-            chosen[dimension][tiles.tile_at[dimension][position]] = position
+        free = list(range(tiles.counts[dimension]))
+        for position in list(dict.fromkeys(each[dimension] for each in extremes if dimension in each))[: len(free)]:
+            tile = free.pop(int(np.abs(np.array(free) - tile_at[position]).argmin()))
+            chosen[dimension][tile] = position
     return chosen
 
 
 class TiledReference(TracedReference):
     """It has the trace of the `whole` one, and the model of the tiles."""
+
+    is_tiled = True
 
     def __init__(self, whole: TracedReference, plan: Plan, chosen: Chosen) -> None:
         vars(self).update(vars(whole), model=plan.model)
@@ -47,17 +53,23 @@ class TiledReference(TracedReference):
     def whole(self) -> TracedReference:
         return self._whole
 
-    def _repeated(self, node: Node | None, values: Array) -> Array:
+    def repeated(self, node: Node | None, values: Array) -> Array:
         return self._tiles.repeated(node, self._tiles.taken(node, values, self._chosen)) if node else values
 
+    def _one_copy(self, node: Node, repeated: Array) -> Array:
+        return self._tiles.taken(node, repeated, self._tiles.firsts)
+
+    def in_full(self, quantity: int, got: Array) -> Array:
+        return self._tiles.repeated(self._whole.results[quantity], got).reshape(-1)
+
     def as_called(self, call: FunctionCall) -> FunctionCall:
-        values = [self._repeated(node, x) for node, x in zip(self.leaves, call.values, strict=True)]
-        cotangents = {at: self._repeated(self.seeds.get(at), x) for at, x in call.cotangents.items()}
+        values = [self.repeated(node, x) for node, x in zip(self.leaves, call.values, strict=True)]
+        cotangents = {at: self.repeated(self.seeds.get(at), x) for at, x in call.cotangents.items()}
         return replace(call, values=values, cotangents=cotangents)
 
     def inputs(self, call: FunctionCall) -> dict[Node, Array]:
         given = self._whole.inputs(call).items()
-        return {self._small[x]: self._tiles.taken(x, values, self._chosen) for x, values in given if x in self._small}
+        return {self._small[x]: self._one_copy(x, values) for x, values in given if x in self._small}
 
     def emulated(self, call: FunctionCall) -> list[Array | None]:
         """The function itself would take the time and memory of the full size."""
@@ -71,7 +83,7 @@ class TiledReference(TracedReference):
     def to_judge(self, quantity: int, got: Array) -> list[Array]:
         """One copy of each tile. If the copies differ, also the least and the largest of each element."""
         node, tiles = self._whole.results[quantity], self._tiles
-        one = tiles.taken(node, got, self._chosen)
+        one = self._one_copy(node, got)
         if tiles.repeated(node, one).tobytes() == got.tobytes():
             return [one.reshape(-1)]
         with np.errstate(all="ignore"):
@@ -82,5 +94,5 @@ class TiledReference(TracedReference):
 
     def index_in_whole(self, quantity: int, index: Sequence[int]) -> list[int]:
         node = self._whole.results[quantity]
-        places = self._tiles.taken(node, np.arange(node.size), self._chosen)
+        places = self._one_copy(node, np.arange(node.size))
         return [int(each) for each in np.unravel_index(places[tuple(index)], node.shape)]

@@ -55,7 +55,7 @@ class InputTrial:
         if reply.answers and not variant.is_example and self._has_no_value:
             reply.answers, reply.is_outside_the_domain, self.has_answers = [], True, False
         answers = reply.answers and [*reply.answers, *reply.copies]
-        has_other_ways = (variant.is_example and reference.whole is reference) or (
+        has_other_ways = (variant.is_example and not reference.is_tiled) or (
             variant.is_resized and reply.is_interpreted
         )
         on_tiles = try_tiles() if answers else {}
@@ -182,9 +182,7 @@ class InputTrial:
     def record(self, records: Sequence[ResultDraft]) -> None:
         """`records` has one for each of the reference's quantities."""
         setting, history = self._setting, self._history
-        verdicts = [
-            each for each in self._verdicts if each.answer.call.is_first or self.reference.whole is self.reference
-        ]
+        verdicts = [each for each in self._verdicts if each.answer.call.is_first or not self.reference.is_tiled]
         new = [each for each in verdicts if each.fails and each.answer.quantity not in history.failing]
         if new and not setting.options.is_tryout:
             self._nearby.name_causes(new)

@@ -23,6 +23,9 @@ class ShownDomains:
         with np.errstate(all="ignore"):
             return [each for each in self._domains.get(position, ()) if not each.holds(fmt.widen(values), fmt)]
 
+    def keeps(self, position: int, values: Array) -> bool:
+        return not self._broken(position, values)
+
     def shows_any(self, position: int) -> bool:
         return bool(self._domains.get(position))
 

@@ -275,7 +275,7 @@ _FOR_BOTH: tuple[Generator, ...] = (
     _together("some rows zero", _zero_rows, has_ties=True),
     _together("a ramp along the last axis", _ramp, spreads=True),
     _together("a ramp down the rows", _ramp_down, spreads=True),
-    _together("constant arrays made uneven", _uneven),
+    _together("constant arrays made uneven", _uneven, is_local=True),
     _each_small,
     _together("positive arrays centred", _both_signs, is_hard=True),
     _together("1% of outliers", _outliers, is_hard=True, spreads=True),
@@ -318,7 +318,7 @@ def made_uneven(arrays: Sequence[Varied], seed: int) -> Variant:
         # One number may count steps, so it stays whole.
         return np.asarray(x + 1) if x.size == 1 else _uneven(x, fmt, draws)
 
-    return Variant("constant parameters made uneven", changed=_changed("", change, arrays, seed))
+    return Variant("constant parameters made uneven", changed=_changed("", change, arrays, seed), is_local=True)
 
 
 def cotangent(shape: tuple[int, ...], fmt: Format, seed: int, position: int) -> Array:

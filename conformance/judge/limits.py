@@ -95,6 +95,8 @@ FAR = 8
 # After 1 to 7 runs, an allowance of this share of the truth shows that zeros would not pass. Each is as sure as the
 # first, by the chi-squared distribution, even if all the elements share one error.
 SURELY_SHARP = dict(enumerate((LARGE_ERROR, 0.2, 0.31, 0.38, 0.44, 0.48, 0.52), 1))
+# Tiles stand for an example only if their allowance is at most this many times its own. They may be singular.
+AS_SHARP = 4
 # An example's largest value has exploded if it has grown this many times, which no scaling that we try explains.
 EXPLODES = 2.0**30
 

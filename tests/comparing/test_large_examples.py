@@ -116,3 +116,64 @@ def test_an_array_that_may_not_be_varied_keeps_its_values():
         shapes=False,
     )
     assert all(torch.equal(each, weight) for each in seen)
+
+
+def skipping_rows_of_zeros(x, bias):
+    return (x.tanh() + bias) * x.any(-1, keepdim=True)
+
+
+def with_a_rare_nan(x):
+    is_far = (x.abs() > 6) & (x.abs().median() < 1) & (x.abs().max() > 50)
+    return masked(x) + torch.where(is_far & is_far.roll(1, 0), torch.nan, 0)
+
+
+def masked(x):
+    return torch.cat([x.tanh(), torch.full_like(x[:, :1], -torch.inf)], 1)[:, 1:]
+
+
+def whitening(x, jitter=0.0):
+    return (x.T @ x / len(x) + jitter * torch.eye(x.shape[1])).inverse()
+
+
+def gained(x, gain, is_gated=False):
+    return x.tanh() * (gain if is_gated else 1)
+
+
+HIDDEN_BY_TILES = {
+    "rows of zeros": (skipping_rows_of_zeros, lambda x, bias: x.tanh() + bias, [(32, 2000), (2000,)]),
+    "beside an infinity": (with_a_rare_nan, masked, [(600, 150)]),
+    "a singular matrix": (lambda x: whitening(x, 1e-7), whitening, [(2000, 40)]),
+    "an option": (
+        lambda x, gain, is_gated=False: gained(x, gain[torch.arange(12) % 6], is_gated),
+        gained,
+        [(12, 6000), (12, 1)],
+    ),
+}
+
+
+@pytest.mark.parametrize(("kernel", "plain", "shapes"), HIDDEN_BY_TILES.values(), ids=HIDDEN_BY_TILES)
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_fault_that_repeated_slices_could_hide_fails(kernel, plain, shapes, seed):
+    args = normal(*shapes, requires_grad=False)
+    assert faults(conformance.compare(kernel, plain, args, shapes=False, layouts=False, seed=seed))
+
+
+def test_the_lost_tail_of_a_maximum_fails():
+    def kernel(x):
+        return x[:, : x.shape[1] // 4 * 4 if x.shape[1] > 100 else None].abs().amax(-1)
+
+    assert faults(conformance.compare(kernel, lambda x: x.abs().amax(-1), normal((600, 256), requires_grad=False)))
+
+
+def test_sorted_values_stay_sorted():
+    def kernel(x):
+        in_order.append(bool((x.diff() >= 0).all()))
+        return x.tanh()
+
+    in_order, x = [], torch.linspace(-3, 3, 100_000)
+    conformance.assert_matches(kernel, torch.tanh, (x,), shapes=False, layouts=False)
+    with_tiles = in_order.count(False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("conformance.comparing.tile_plans.LARGE", 2**40)
+        conformance.assert_matches(kernel, torch.tanh, (x,), shapes=False, layouts=False)
+    assert with_tiles <= in_order.count(False) - with_tiles

@@ -52,10 +52,20 @@ class LayerStudy:
                     self._guided.errors[key].add(to_tensor(got), to_tensor(want), unit)
                     self._parameters |= {at} if self._guided.outputs.get(key) else set()
 
-    @property
-    def covered_gradients(self) -> set[int]:
-        """The leaves whose gradients are right if every module is. None is, if the code between modules differs."""
-        return set() if self._guided.outside.is_over_a_rounding else self._parameters
+    def covered_gradients(self, plain: Called) -> set[int]:
+        """The leaves whose gradients are right if every module is. None is, if the code between modules differs.
+
+        `plain` is a call of the kernel without the study, in which compiled code runs eagerly.
+        """
+
+        def is_as_studied(at: int) -> bool:
+            got, studied = plain.gradients.get(at), self._kernels.gradients.get(at)
+            if got is None or studied is None or got.shape != studied.shape:
+                return False
+            (error := OwnError()).add(to_tensor(got), to_tensor(studied), 0.0)
+            return not error.is_over_a_rounding
+
+        return set() if self._guided.outside.is_over_a_rounding else set(filter(is_as_studied, self._parameters))
 
     def own_error(self, key: CallKey) -> float:
         return self._guided.errors[key].of_values

@@ -210,12 +210,14 @@ def _index_select(out: Node, x: Node, dim: int, index: Node, **_: Any) -> Node:
 
 
 @rule("embedding")
-def _embedding(
-    out: Node, weight: Node, indices: Node, padding_idx: int, scale_grad_by_freq: bool, **_: Any
-) -> Node | None:
+def _embedding(out: Node, weight: Node, indices: Node, padding_idx: int, scale_grad_by_freq: bool, **_: Any) -> Node:
     rows = moving.gather(weight, [indices])
+    if scale_grad_by_freq:
+        counts = moving.scatter("scatter_add", weight.shape[:1], [indices], cast(1, INDEX))
+        repeats = moving.reshape(moving.gather(counts, [indices]), (*indices.shape, 1))
+        rows = stop_gradient(rows) + (rows - stop_gradient(rows)) / cast(repeats, rows.fmt)
     is_padding = moving.reshape(apply("==", indices, padding_idx), (*indices.shape, 1))
-    return None if scale_grad_by_freq else rows if padding_idx < 0 else where(is_padding, stop_gradient(rows), rows)
+    return rows if padding_idx < 0 else where(is_padding, stop_gradient(rows), rows)
 
 
 @rule("gather")

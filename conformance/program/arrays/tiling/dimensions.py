@@ -19,7 +19,7 @@ class Dimension:
 
     length: int
     steps: dict[Node, int] = field(default_factory=dict)  # in the flat order of each node that has it
-    sums: set[Node] = field(default_factory=set)  # the nodes that add along it
+    reductions: set[Node] = field(default_factory=set)  # the nodes that combine its positions
 
     def in_three(self, values: Array, step: int) -> Array:
         """With an axis for all that is outside it, its own, and one for all that is inside."""
@@ -101,10 +101,10 @@ class Tracker:
         else:
             axes = {at: own.index(label) for at, own in enumerate(labels) if label in own}
             axes = {at: own for at, own in axes.items() if members[at].shape[own] != 1}
-            is_summed = len(node.operands) not in axes and node.operation.terms
-            if any(members[at].shape[own] != shape[axis] for at, own in axes.items()) or (is_summed and 0 not in axes):
+            is_reduced = len(node.operands) not in axes
+            if any(members[at].shape[own] != shape[axis] for at, own in axes.items()) or (is_reduced and 0 not in axes):
                 raise _PositionMatters
-            found.sums |= {node} if is_summed else set()
+            found.reductions |= {node} if is_reduced else set()
             yield from ((members[at], _dense(members[at].shape, own) * within) for at, own in axes.items())
 
 

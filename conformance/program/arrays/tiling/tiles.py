@@ -52,6 +52,11 @@ class Tiling:
         positions = {each: np.arange(each.length) for each in self.counts}
         return {x: at * (self.counts[x] // TURNS) // x.length * TURNS + at % TURNS for x, at in positions.items()}
 
+    @cached_property
+    def firsts(self) -> Chosen:
+        """The first position that each tile fills."""
+        return {each: np.unique(tile_at, return_index=True)[1] for each, tile_at in self.tile_at.items()}
+
     def _parts(self, node: Node) -> list[_Extent]:
         """The outermost first, since shrinking that one leaves the steps of the others."""
         parts = (_Extent(each, each.steps[node], count) for each, count in self.counts.items() if node in each.steps)
@@ -106,15 +111,14 @@ class Tiling:
     def _params(self, node: Node, operands: Sequence[Node]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         if node.op == "constant":
-            firsts = {each: np.arange(count) for each, count in self.counts.items()}
-            found["value"] = self.taken(node, node.params["value"], firsts)
+            found["value"] = self.taken(node, node.params["value"], self.firsts)
         if "strides" in node.params:
             found["strides"] = self._view(node)
         if node.op == "convolve":
             roles = [role for role in (SIGNAL, FILTER, RESPONSE) if role != node.params["wanted"]]
             shapes = {node.params["wanted"]: self.shape(node), roles[0]: operands[0].shape, roles[1]: operands[1].shape}
             found["convolution"] = replace(node.params["convolution"], shapes=tuple(map(shapes.get, sorted(shapes))))
-        if any(node in each.sums for each in self.counts):
+        if node.operation.terms and any(node in each.reductions for each in self.counts):
             found["repeats"] = self._repeats(node)
         return found
 
@@ -135,7 +139,7 @@ class Tiling:
         shrinking = [1] * terms.ndim
         for part in reversed(self._parts(terms)):
             axis, within = part.axis_in(Strides.dense(terms.shape))
-            if node in part.dimension.sums:
+            if node in part.dimension.reductions:
                 tiles = np.arange(shape[axis]) // (within * inside[axis] // shrinking[axis]) % part.count
                 counts = np.bincount(self.tile_at[part.dimension])[tiles]
                 repeats = repeats * counts.reshape(-1, *[1] * (terms.ndim - axis - 1))
@@ -148,4 +152,6 @@ class Tiling:
         return math.prod(count / each.length for each, count in self.counts.items() if node in each.steps)
 
     def share_of_terms(self, node: Node) -> float:
-        return self.share(node) * math.prod(n / each.length for each, n in self.counts.items() if node in each.sums)
+        return self.share(node) * math.prod(
+            n / each.length for each, n in self.counts.items() if node in each.reductions
+        )
