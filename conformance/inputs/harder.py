@@ -14,7 +14,7 @@ from conformance.inputs.draws import Draws
 EXAMPLE, ONE_SIGN = "the example", "all of one sign"
 ONE_NAN = "with one NaN"
 # How to leave a kind of call out. Each ends a sentence.
-VALUES, LAYOUTS = "with --vary or --range", "with layouts=False (--no-layouts)"
+VALUES, LAYOUTS = "with vary= or ranges= (--vary, --range)", "with layouts=False (--no-layouts)"
 SHAPES = "with shapes=False (--no-shapes)"
 
 Option = bool | int | float | str  # an argument that is no array
