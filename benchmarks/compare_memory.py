@@ -13,14 +13,16 @@ import time
 import torch
 from compare_cost import attention
 from measure import verdict
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 import conformance
 
 
 def fused_attention(q, k, v):
-    """Many CPUs take far longer over bfloat16. On other strides, PyTorch would itself hold all the scores."""
-    return scaled_dot_product_attention(*(x.float().contiguous() for x in (q, k, v))).to(q.dtype)
+    """On other strides, or heads of two sizes, PyTorch would itself hold all the scores. Its bfloat16 may be slow."""
+    width = max(q.shape[-1], v.shape[-1])
+    padded = (pad(x.float(), (0, width - x.shape[-1])).contiguous() for x in (q, k, v))
+    return scaled_dot_product_attention(*padded, scale=q.shape[-1] ** -0.5)[..., : v.shape[-1]].to(q.dtype)
 
 
 def main():
