@@ -73,7 +73,9 @@ def test_a_softmax_gradient_that_is_doubled_for_long_rows_only():
 def test_a_sum_that_is_halved_on_long_signed_rows(dtype):
     kernel = wide(lambda x, **options: x.sum(**options) / (2 if x.size > 4096 and x.min() < 0 else 1))
     found = faults(run("sum", dtype, kernel=kernel))
-    assert {finding.kind for finding in found} == {"accuracy"}
+    # In float16, half of a sum that should overflow is finite.
+    overflowing = [each for each in found if each.kind == "nonfinite" and "inf" in each.want and "inf" not in each.got]
+    assert {finding.kind for finding in found if finding not in overflowing} == {"accuracy"}
     assert ("ordinary, long", "wrong") in {(finding.region, finding.severity) for finding in found}
 
 
