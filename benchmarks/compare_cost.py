@@ -14,7 +14,6 @@ import statistics
 import subprocess
 import sys
 import time
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -182,15 +181,6 @@ class Stopwatch:
         torch.autograd.Variable._execution_engine.queue_callback(self.stop)
 
 
-def require_no_failure(results):
-    """In bfloat16, a deep model's first gradients have so wide an allowance that they count as not judged."""
-    statuses = Counter(result.status for result in results)
-    if statuses.keys() - {"pass", "unsupported"} or not statuses["pass"]:
-        sys.exit(f"the comparison did not pass: {dict(statuses)}")
-    if statuses["unsupported"]:
-        print(f"{statuses['unsupported']} of {statuses.total()} results could not be judged", file=sys.stderr)
-
-
 def measure(job, *, is_unit):
     """CPU seconds, wall seconds and bytes."""
 
@@ -206,7 +196,7 @@ def measure(job, *, is_unit):
         if is_unit:
             torch.autograd.grad(reference(*args), [x for x in (*args, *weights) if x.requires_grad], cotangent)
         else:
-            require_no_failure(conformance.compare(kernel, reference, args, **options))
+            conformance.assert_matches(kernel, reference, args, **options)
         return clocks() - start - kernel.seconds
 
     torch.set_num_threads(1)
