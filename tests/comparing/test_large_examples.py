@@ -165,15 +165,13 @@ def test_the_lost_tail_of_a_maximum_fails():
     assert faults(conformance.compare(kernel, lambda x: x.abs().amax(-1), normal((600, 256), requires_grad=False)))
 
 
-def test_sorted_values_stay_sorted():
-    def kernel(x):
-        in_order.append(bool((x.diff() >= 0).all()))
-        return x.tanh()
+def test_tiles_add_no_call_outside_the_examples_domain(monkeypatch):
+    def unsorted_calls():
+        seen, x = [], torch.linspace(-3, 3, 100_000)
+        options = {"shapes": False, "layouts": False}
+        conformance.assert_matches(lambda x: seen.append(x.diff().min()) or x.tanh(), torch.tanh, (x,), **options)
+        return sum(step < 0 for step in seen)
 
-    in_order, x = [], torch.linspace(-3, 3, 100_000)
-    conformance.assert_matches(kernel, torch.tanh, (x,), shapes=False, layouts=False)
-    with_tiles = in_order.count(False)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("conformance.comparing.tile_plans.LARGE", 2**40)
-        conformance.assert_matches(kernel, torch.tanh, (x,), shapes=False, layouts=False)
-    assert with_tiles <= in_order.count(False) - with_tiles
+    with_tiles = unsorted_calls()
+    monkeypatch.setattr("conformance.comparing.tile_plans.LARGE", 2**40)
+    assert with_tiles == unsorted_calls()
