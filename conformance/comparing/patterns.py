@@ -47,8 +47,9 @@ def bits(errors: Errors, precision: int) -> str:
 
     have, should = right(errors.got - errors.truth), right(errors.deviation)
     # The norm is blunter than the tests, so a small gap would make a plain failure look marginal.
-    is_telling = have < should - 0.5
-    return f"about {have:.1f} bits are right there, and at least {should:.1f} should be" if is_telling else ""
+    if have >= should - 0.5:
+        return ""
+    return f"on average {have:.1f} bits are right there, and at least {should:.1f} should be"
 
 
 def plain_pattern(errors: Errors, allowance: Allowance) -> str:

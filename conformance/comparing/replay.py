@@ -20,4 +20,4 @@ def replay_line(
         return f"the inputs could not be saved: {error}"
     if options.command:
         return f"{options.command} --replay {saved_inputs.shell_word(path)}"
-    return f"{in_python}, replay={path!r})  # with the same other options"
+    return f"{in_python}, replay={path!r})  # add this `replay` to your own call"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.formats import Array, Format
+from conformance.formats import Array, Format, format_of
 
 # A property counts if random values would have it less than once in 2 to this power.
 BITS_OF_EVIDENCE = 8
@@ -81,3 +81,17 @@ def domains_of(x: Array, fmt: Format) -> tuple[ShownDomain, ...]:
         return ()
     with np.errstate(all="ignore"):
         return tuple(each for each in _DOMAINS if each.evidence(x, fmt) >= BITS_OF_EVIDENCE and each.holds(x, fmt))
+
+
+def rearranged(stored: Array) -> Array:
+    """Other values, within the same bounds, that have all that these show."""
+    flipped, fmt = np.flip(stored).copy(), format_of(stored.dtype)
+    x, other = fmt.widen(stored), fmt.widen(flipped)
+    domains = domains_of(x, fmt)
+    if all(each.holds(other, fmt) for each in domains):
+        return flipped
+    # Sorting the flipped values would only give these back.
+    other = x * 0.75 + other * 0.25
+    for each in domains:
+        other = each.restore(other, x)
+    return fmt.array(other)

@@ -13,6 +13,7 @@ import numpy as np
 from conformance.backends.foreign import as_numpy
 from conformance.errors import UsageError
 from conformance.formats import FORMATS, Array, format_of
+from conformance.inputs.domains import rearranged
 from conformance.libraries import objects
 from conformance.libraries.reach import Named
 from conformance.libraries.ways import PLAIN, SLICED, TRANSPOSED, Way
@@ -100,7 +101,7 @@ class FunctionCall:
     def interruption(self) -> "FunctionCall":
         """A call on other values of the same kind."""
         pairs = zip(self.leaves, self.values, strict=True)
-        return replace(self, values=[np.flip(x).copy() if leaf.is_varied else x for leaf, x in pairs], way=PLAIN)
+        return replace(self, values=[rearranged(x) if leaf.is_varied else x for leaf, x in pairs], way=PLAIN)
 
     def run(self, function: Function, arrays: Sequence[Any], results: Results = objects.results_in) -> Ran:
         """The objects among the arguments are left as they were."""

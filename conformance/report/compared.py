@@ -53,7 +53,12 @@ def title(result: Result, kernel: str) -> str:
     """`ported against original, bfloat16`"""
     precision = result.compared.precision if result.compared else ""
     lower = f" with precision {precision}" if precision not in ("", float_dtype(result)) else ""
-    return f"{kernel} against {result.op}, {float_dtype(result)}{lower}"
+    return f"{kernel} against {reference_name(result)}, {float_dtype(result)}{lower}"
+
+
+def reference_name(result: Result) -> str:
+    """Baselines file a nameless function as `lambda`."""
+    return "the reference" if result.op == "lambda" else result.op
 
 
 def label(result: Result, among: Sequence[Result]) -> str:

@@ -35,7 +35,15 @@ def rows_of(results: Sequence[Result]) -> list[FigureRow]:
 
 
 def _row(result: Result, among: Sequence[Result]) -> FigureRow:
-    return FigureRow(result, compared.label(result, among), result.status, compared.figure_cells(result))
+    return FigureRow(result, compared.label(result, among), _status([result]), compared.figure_cells(result))
+
+
+def _status(results: Sequence[Result]) -> str:
+    """The figures are those of the first call, and look healthy if only a later one fails."""
+    status, first = results[0].status, compared.kinds_judged(results)[:1]
+    failing = (finding for result in results for finding in result.findings if not finding.tolerated)
+    kinds = {kind for finding in failing for kind in compared.kinds_of_input(finding)}
+    return f"{status} (on another call)" if first and kinds and kinds.isdisjoint(first) else status
 
 
 def _shared_row(results: Sequence[Result], more: str) -> FigureRow:
@@ -43,4 +51,4 @@ def _shared_row(results: Sequence[Result], more: str) -> FigureRow:
     noun = "output" if first.check == Check.FORWARD else "gradient"
     columns = zip(*map(compared.figure_cells, results), strict=True)
     cells = [max((cell for cell in column if cell != "-"), key=float, default="-") for column in columns]
-    return FigureRow(first, f"{counted(len(results), more + noun)}, at worst", first.status, cells)
+    return FigureRow(first, f"{counted(len(results), more + noun)}, at worst", _status(results), cells)

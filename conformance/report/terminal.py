@@ -20,7 +20,7 @@ from conformance.report.findings import (
     standing,
     sweep_rows,
 )
-from conformance.report.text import amount, columns, counted, printable, printable_lines, shorten
+from conformance.report.text import amount, columns, counted, listed, printable, printable_lines, shorten
 from conformance.results import Check, Environment, Finding, Result, Run
 
 IN_FULL = 4
@@ -246,7 +246,8 @@ def _spared(run: Run) -> list[str]:
 
 
 def _what_was_compared(run: Run) -> list[str]:
-    references = ", ".join(dict.fromkeys(f"{result.op} in {compared.float_dtype(result)}" for result in run.results))
+    names = (f"{compared.reference_name(result)} in {compared.float_dtype(result)}" for result in run.results)
+    references = ", ".join(dict.fromkeys(names))
     values = counted(sum(result.points for result in run.results), "value")
     kinds = counted(len(compared.kinds_judged(run.results)), "kind")
     judged = f"{values} judged, on {kinds} of input" if any(r.points for r in run.results) else "no value judged"
@@ -301,16 +302,23 @@ def _findings_compared(run: Run) -> list[list[str]]:
     return [*_failures_compared(run), *others]
 
 
+def _without_gradients(run: Run) -> list[str]:
+    """Only PyTorch leaves them out unless it is asked."""
+    if any(info.impl.endswith(".onnx") for info in run.environment.backends.values()):
+        return []
+    with_gradients = {result.test for result in run.results if result.check != Check.FORWARD}
+    calls = sorted({result.test for result in run.results if result.backend == "torch"} - with_gradients)
+    where = f" in {listed(calls, compared.KINDS_LISTED)}" if with_gradients else ""
+    return [f"No gradient was checked{where}; `requires_grad` or `--check grad` asks for them."] if calls else []
+
+
 def _notes_compared(run: Run) -> list[str]:
     reasons = overview.not_judged_reasons(result for result in run.results if result.status != "unsupported")
     left_out = [f"{counted(count, 'value')}: {shorten(reason, 200)}" for reason, count in reasons.most_common(LISTED)]
     notes = [*compared.layers(run.results), *compared.caveats(run.results)]
     if len(notes) > NOTES_LISTED:
         notes[NOTES_LISTED:] = [f"And {len(notes) - NOTES_LISTED:,} more such notes, which are in the HTML report."]
-    could_ask = not any(info.impl.endswith(".onnx") for info in run.environment.backends.values())
-    if could_ask and all(result.backend == "torch" and result.check == Check.FORWARD for result in run.results):
-        notes.append("No gradient was checked; `requires_grad` or `--check grad` asks for them.")
-    notes += _spared(run)
+    notes += [*_without_gradients(run), *_spared(run)]
     if reasons:
         notes += ["Not judged:", *_some(left_out, len(reasons))]
     return notes

@@ -116,3 +116,30 @@ def test_one_buffer_for_every_calls_output_fails(library):
 
     (found,) = faults(conformance.compare(kernel, doubled, (library(X),), shapes=False))
     assert found.region == "the example, with another call before its results are used"
+
+
+@LIBRARIES
+@pytest.mark.parametrize(
+    ("x", "holds"),
+    [
+        (np.sort(X), lambda x: (np.diff(x) >= 0).all()),
+        (np.tril(X[:, :6]), lambda x: not np.triu(x, 1).any()),
+    ],
+    ids=["sorted", "triangular"],
+)
+def test_the_call_in_between_keeps_what_the_example_shows(library, x, holds):
+    buffer = library(np.empty_like(x))
+
+    def checks(x):
+        assert holds(np.asarray(x))
+        return 2 * x
+
+    def reuses(x):
+        buffer[...] = checks(x)
+        return buffer
+
+    label = "the example, with another call before its results are used"
+    (result,) = conformance.compare(checks, doubled, (library(x),), shapes=False)
+    assert result.status == "pass" and label not in result.compared.refused
+    (found,) = faults(conformance.compare(reuses, doubled, (library(x),), shapes=False))
+    assert found.region == label

@@ -17,7 +17,7 @@ FAIL the kernel against norm, float32: inaccurate
   in     the gradient of weight
   input  the example (shapes [4, 400], [400]; seed 0)
   note   the errors are only in the last 2 rows
-         about 3.3 bits are right there, and at least 7.0 should be
+         on average 3.3 bits are right there, and at least 7.0 should be
   worst  element [3, 399]
   got    0.0
   want   8.244615e-09 (0x1.1b4866p-27)
@@ -109,3 +109,25 @@ def test_a_fault_whose_inputs_were_not_made_is_not_gone():
     old = run(compared_result(compared_finding(["x times 256"])))
     assert compare(old, run(compared_result())).of("better")
     assert not compare(old, run(compared_result(seen={"inputs": ["the example"]}))).of("better")
+
+
+def test_a_row_whose_figures_are_healthy_says_that_another_call_fails():
+    later = compared_result(compared_finding(KINDS_OF_INPUT[1:]), wrt="x")
+    text = summary(run(compared_result(compared_finding()), later), None)
+    assert re.search(r"output +fail +2\.1e-3", text)
+    assert re.search(r"gradient of x +fail \(on another call\) +2\.1e-3", text)
+
+
+def test_a_reference_without_a_name_is_not_called_lambda():
+    text = summary(run(compared_result(compared_finding(), op="lambda")), None)
+    assert "against the reference, float32" in text and "lambda" not in text
+
+
+def test_the_tests_that_check_no_gradient_are_named():
+    def of(test, **changes):
+        return compared_result(seen={"test": test}, backend="torch", **changes)
+
+    both = [of("test_both"), of("test_both", wrt="x")]
+    assert "No gradient was checked in test_values;" in summary(run(*both, of("test_values")), None)
+    assert "No gradient was checked;" in summary(run(of("test_values")), None)
+    assert "No gradient" not in summary(run(*both), None)

@@ -102,7 +102,8 @@ def compared_finding(kinds=KINDS_OF_INPUT, **changes):
         span=None,
         inputs=[],
         why="from the reference's dtypes",
-        message="the errors are only in the last 2 rows\nabout 3.3 bits are right there, and at least 7.0 should be",
+        message="the errors are only in the last 2 rows\n"
+        "on average 3.3 bits are right there, and at least 7.0 should be",
         array=ArrayWitness(kinds[0], [[4, 400], [400]], 0, [3, 399]),
         rerun="conformance compare k.py ref.py --replay inputs/a.npz",
     )
