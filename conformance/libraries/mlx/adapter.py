@@ -14,7 +14,7 @@ from conformance.backends.spelling import Site, Unsupported, Vocabulary, of_rank
 from conformance.errors import UsageError
 from conformance.formats import Array
 from conformance.libraries.mlx.array_spellings import SPELLINGS
-from conformance.libraries.mlx.caller import LIBRARY, dtype_name
+from conformance.libraries.mlx.conversion import dtype_name, from_mlx, to_mlx
 from conformance.results import CHECKS, Check
 
 
@@ -102,10 +102,10 @@ class Mlx(Backend):
         return "" if self._kind == "cpu" else str(mx.device_info().get("device_name", ""))
 
     def put(self, array: Array) -> Tensor:
-        return LIBRARY.array(array)
+        return to_mlx(array)
 
     def get(self, tensor: Tensor) -> Array:
-        return LIBRARY.to_numpy(tensor)
+        return from_mlx(tensor)
 
     def is_array(self, value: object) -> bool:
         return isinstance(value, mx.array)

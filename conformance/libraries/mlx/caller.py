@@ -4,15 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import mlx.core as mx
-import numpy as np
 
-from conformance.formats import FORMATS, Array
+from conformance.formats import Array
 from conformance.libraries.functional import FunctionalLibrary
+from conformance.libraries.mlx.conversion import from_mlx, to_mlx
 from conformance.results import BackendInfo
-
-
-def dtype_name(dtype: str) -> str:
-    return "bool_" if dtype == "bool" else dtype
 
 
 class MlxLibrary(FunctionalLibrary):
@@ -22,18 +18,10 @@ class MlxLibrary(FunctionalLibrary):
         return isinstance(value, mx.array)
 
     def array(self, values: Array) -> Any:
-        if values.dtype.name == "bfloat16":
-            return mx.array(np.array(values, order="C").view(np.uint16)).view(mx.bfloat16)
-        return mx.array(np.array(values, order="C"), getattr(mx, dtype_name(values.dtype.name)))
+        return to_mlx(values)
 
     def to_numpy(self, value: Any) -> Array:
-        if not self.is_array(value):
-            return super().to_numpy(value)
-        # An error that is first met inside the buffer protocol ends the process.
-        mx.eval(value)
-        if value.dtype == mx.bfloat16:
-            return np.array(value.view(mx.uint16)).view(FORMATS["bfloat16"].dtype)
-        return np.array(value)
+        return from_mlx(value) if self.is_array(value) else super().to_numpy(value)
 
     def info(self, array: Any) -> BackendInfo:
         return BackendInfo(version=str(mx.__version__), device="cpu" if mx.default_device() == mx.cpu else "gpu")
