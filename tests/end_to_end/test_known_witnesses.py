@@ -56,7 +56,8 @@ def is_of(cause, result, symptom):
     # `eval` does not say at which inputs a call failed, since it has only one.
     if cause.kind in ("hang", "crash", "exception"):
         symptom = replace(symptom, inputs=cause.inputs)
-    return cause.explains(result, symptom) and (symptom.inputs, symptom.severity) == (cause.inputs, cause.severity)
+    are_alike = (symptom.inputs == "extreme", symptom.severity) == (cause.inputs == "extreme", cause.severity)
+    return are_alike and cause.explains(result, symptom)
 
 
 @pytest.mark.parametrize(("target", "cause"), list(witnesses()))

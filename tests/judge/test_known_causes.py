@@ -12,7 +12,17 @@ from conformance.judge.known.file import read_causes, write_causes
 from conformance.judge.known.record import extended, sightings_in
 from conformance.judge.ordinary import EXTREME_LABELS
 from conformance.report import ordinary
-from conformance.results import REVISION, BackendInfo, Environment, Finding, Mildest, Result, Run, write_run
+from conformance.results import (
+    REVISION,
+    ArrayWitness,
+    BackendInfo,
+    Environment,
+    Finding,
+    Mildest,
+    Result,
+    Run,
+    write_run,
+)
 
 FILES = sorted(shipped("known").glob("*.toml"))
 CAUSE = KnownCause(
@@ -20,6 +30,8 @@ CAUSE = KnownCause(
     witness="eval sin 1", reason="a short polynomial",
 )  # fmt: skip
 EXTREME, INACCURATE = replace(CAUSE, inputs="extreme"), replace(CAUSE, severity="inaccurate")
+LONG = replace(CAUSE, inputs="long")
+TALL, SHORT = (ArrayWitness("tenths", [shape], 0, [0]) for shape in ([500_000, 2], [16, 5]))
 
 
 def case(*, op="sin", dtype="float32", check="forward", mode="eager", params=None, **fields):
@@ -66,6 +78,11 @@ def labelled(label, **fields):
         (labelled("huge, rows"), EXTREME, "known"),
         (labelled("ordinary, rows"), EXTREME, "new"),
         (labelled("zeros, rows"), EXTREME, "new"),
+        (labelled("ordinary, tall", array=TALL), CAUSE, "known"),
+        (labelled("ordinary, tall", array=TALL), LONG, "known"),
+        (labelled("ordinary, tall", array=TALL), EXTREME, "new"),
+        (labelled("ordinary, short", array=SHORT), LONG, "new"),
+        (labelled("huge, short", array=SHORT), LONG, "known"),
         (labelled("strided layout", kind="exception"), EXTREME, "new"),
         (labelled("x:10", kind="exception"), EXTREME, "new"),
         (labelled("x:11", kind="exception"), EXTREME, "unreviewed"),

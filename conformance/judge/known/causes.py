@@ -6,7 +6,7 @@ from functools import cache
 
 from conformance.files import FrozenRecord
 from conformance.formats import expand_dtypes, format_of
-from conformance.judge.known.symptoms import GRAVE, Inputs, Symptom, symptoms_of
+from conformance.judge.known.symptoms import INPUTS, Inputs, Symptom, is_grave, symptoms_of
 from conformance.results import SEVERITIES, Finding, Result, Severity, params_text
 
 UNLISTED = "not among the library's known faults"
@@ -27,12 +27,12 @@ class KnownCause(FrozenRecord, kw_only=True, frozen=True, omit_defaults=True):
 
     @property
     def is_grave(self) -> bool:
-        return (self.inputs, self.severity) == GRAVE
+        return is_grave(self.inputs, self.severity)
 
     def explains(self, result: Result, symptom: Symptom) -> bool:
         return (
             self.kind == symptom.kind
-            and self.inputs in ("ordinary", symptom.inputs)
+            and INPUTS.index(self.inputs) <= INPUTS.index(symptom.inputs)
             and SEVERITIES.index(self.severity) >= SEVERITIES.index(symptom.severity)
             and (result.op in self.ops or form_name(result) in self.ops)
             and not {"eager", result.mode}.isdisjoint(self.modes.split())
@@ -64,7 +64,8 @@ class KnownFaults:
         """Sets the finding's standing."""
         found = {symptom: self.explaining(result, symptom) for symptom in symptoms_of(finding)}
         # A reason for ordinary inputs need not hold for an extreme one that the same cause excuses.
-        alike = [cause for symptom, causes in found.items() for cause in causes if cause.inputs == symptom.inputs]
+        pairs = [(symptom, cause) for symptom, causes in found.items() for cause in causes]
+        alike = [cause for symptom, cause in pairs if symptom.inputs != "extreme" or cause.inputs == "extreme"]
         finding.reason = "; ".join(dict.fromkeys(cause.reason for cause in alike if cause.reason))
         finding.url = " ".join(dict.fromkeys(cause.url for cause in alike if cause.url))
         if not (unlisted := [symptom for symptom, causes in found.items() if not causes]):

@@ -44,7 +44,7 @@ def read_causes(path: Path) -> list[KnownCause]:
 def write_causes(causes: Iterable[KnownCause], path: Path) -> None:
     """The gravest come first."""
     lines = [_HEADING, f"format = {FORMAT}"]
-    for cause in sorted(causes, key=lambda c: (c.inputs != "ordinary", -SEVERITIES.index(c.severity), c.ops, c.kind)):
+    for cause in sorted(causes, key=lambda c: (c.inputs == "extreme", -SEVERITIES.index(c.severity), c.ops, c.kind)):
         given = {key: value for key, value in to_builtins(cause).items() if (key, value) != ("modes", "eager")}
         lines += ["", "[[cause]]", *(f"{key} = {toml_value(value)}" for key, value in given.items())]
     write_atomically(path, "\n".join([*lines, ""]).encode())

@@ -12,7 +12,7 @@ from conformance.catalog.tables import load_catalog
 from conformance.errors import UsageError
 from conformance.formats import in_groups
 from conformance.judge.known.causes import KnownCause, KnownFaults, dtype_names, form_name
-from conformance.judge.known.symptoms import Symptom, symptoms_of
+from conformance.judge.known.symptoms import INPUTS, Symptom, symptoms_of
 from conformance.results import CHECKS, REVISION, SEVERITIES, BackendInfo, Result, Run
 
 # A witness leaves out what is the same for every cause. For each such option, the number of its values.
@@ -67,7 +67,7 @@ def _grouped(sightings: Iterable[Sighting]) -> dict[tuple[object, ...], list[Sig
     for each in sightings:
         result, symptom = each.result, each.symptom
         key = (
-            *(symptom.inputs != "ordinary", -SEVERITIES.index(symptom.severity), symptom.kind),
+            *(INPUTS.index(symptom.inputs), -SEVERITIES.index(symptom.severity), symptom.kind),
             *(result.mode != "eager", result.mode, _name_for(each)),
         )
         groups.setdefault(key, []).append(each)

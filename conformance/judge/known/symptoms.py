@@ -1,14 +1,21 @@
 """How grave a finding is at ordinary inputs, and how grave beyond them."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
+from conformance.judge.limits import LONG_AXIS
 from conformance.judge.ordinary import may_be_ordinary
 from conformance.results import SEVERITIES, Finding, Mildest, Severity
 
-Inputs = Literal["ordinary", "extreme"]
-# Such a fault fails a run unless it is known.
-GRAVE = ("ordinary", "wrong")
+# `long` is for ordinary values along a long axis, where a sum's roundings pile up.
+Inputs = Literal["ordinary", "long", "extreme"]
+# A fault that is known at one of these excuses the later ones too.
+INPUTS: tuple[Inputs, ...] = get_args(Inputs)
+
+
+def is_grave(inputs: Inputs, severity: Severity) -> bool:
+    """Such a fault fails a run unless it is known."""
+    return severity == "wrong" and inputs != "extreme"
 
 
 @dataclass(frozen=True)
@@ -21,7 +28,7 @@ class Symptom:
 
     @property
     def is_grave(self) -> bool:
-        return (self.inputs, self.severity) == GRAVE
+        return is_grave(self.inputs, self.severity)
 
 
 def symptoms_of(finding: Finding) -> list[Symptom]:
@@ -37,6 +44,13 @@ def symptoms_of(finding: Finding) -> list[Symptom]:
     if not (is_ordinary or finding.gravest_ordinary):
         return [seen_at("extreme", finding)]
     ordinary = finding.gravest_ordinary or finding.mildest or finding
+    mildest = seen_at("long" if _is_long(finding) else "ordinary", ordinary)
     if SEVERITIES.index(ordinary.severity) < SEVERITIES.index(finding.severity):
-        return [seen_at("ordinary", ordinary), seen_at("extreme", finding)]
-    return [seen_at("ordinary", ordinary)]
+        return [mildest, seen_at("extreme", finding)]
+    return [mildest]
+
+
+def _is_long(finding: Finding) -> bool:
+    """A call that fails makes one finding for arrays of all sizes."""
+    shapes = finding.array.shapes if finding.array and not finding.cause and len(finding.cells) <= 1 else []
+    return any(length >= LONG_AXIS for shape in shapes for length in shape)
