@@ -53,6 +53,7 @@ def title(result: Result, kernel: str) -> str:
     """`ported against original, bfloat16`"""
     precision = result.compared.precision if result.compared else ""
     lower = f" with precision {precision}" if precision not in ("", float_dtype(result)) else ""
+    kernel = "the kernel" if kernel in (result.op, "lambda") else kernel
     return f"{kernel} against {reference_name(result)}, {float_dtype(result)}{lower}"
 
 

@@ -131,3 +131,8 @@ def test_the_tests_that_check_no_gradient_are_named():
     assert "No gradient was checked in test_values;" in summary(run(*both, of("test_values")), None)
     assert "No gradient was checked;" in summary(run(of("test_values")), None)
     assert "No gradient" not in summary(run(*both), None)
+
+
+def test_a_kernel_with_its_references_name_is_told_apart():
+    sample = run(compared_result(compared_finding(), op="Sequential", seen={"kernel": "Sequential"}))
+    assert failure_texts(sample)[0].startswith("FAIL the kernel against Sequential,")
