@@ -58,12 +58,13 @@ class ExtremeRun(ArrayRun):
         if not self.question.wrt:
             return score_same(got, chosen, fmt, signs=False)
         tied, seed, budget = lanes == chosen, fmt.widen(self.arrays[1]), self.budget.for_one_term(fmt)
+        has_one = tied.sum(axis=1) == 1
         if self.question.case.check == Check.GRAD:
             shares = layout.as_lanes(fmt.widen(got).reshape(layout.shape))
             if convention := _tie_convention(shares, tied):
                 tally.conventions.setdefault("gradient at a tie", convention)
             want = layout.from_lanes(nearest_shares(shares, tied, seed.reshape(-1, 1)))
-            return self._with_noise(score(got, Exact.of(want), fmt, budget))
+            return self._with_noise(score(got, Exact.of(want), fmt, budget), layout.from_lanes(tied & has_one[:, None]))
         # Any weighted mean of the tied tangents is right.
         least = np.min(layout.as_lanes(seed), axis=1, where=tied, initial=np.inf)
         greatest = np.max(layout.as_lanes(seed), axis=1, where=tied, initial=-np.inf)
@@ -71,12 +72,12 @@ class ExtremeRun(ArrayRun):
         # Between tangents this far apart, zeros or a doubled result would be right too.
         far_apart = (greatest - least >= np.fmin(np.abs(least), np.abs(greatest))) & ~scores.failing
         scores.budget[far_apart] = np.fmax(scores.budget, scores.size)[far_apart]
-        return self._with_noise(scores)
+        return self._with_noise(scores, has_one)
 
-    def _with_noise(self, scores: Scores) -> Scores:
-        """A share of a seed is rounded once, so errors that lean one way fail together, well within the budget."""
+    def _with_noise(self, scores: Scores, is_untied: Array) -> Scores:
+        """Errors that lean one way fail together, well within the budget. Not so at a tie, whose shares round alike."""
         if self.budget.noise:
-            scores.noise = np.where((scores.size > 0) & (scores.budget < scores.size), 0.5, 0)
+            scores.noise = np.where(is_untied.ravel() & (scores.size > 0) & (scores.budget < scores.size), 0.5, 0)
         return scores
 
 

@@ -162,6 +162,27 @@ def test_pytorchs_norm_is_found_and_its_choice_at_a_tie_is_recorded():
     assert_caught(results[4:5], "huge")
 
 
+@needs("torch", "2.13")
+def test_a_tie_may_be_shared_by_a_reciprocal():
+    import torch
+
+    class Greatest(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, axis, keepdims):
+            ctx.hit, ctx.axis = x == x.amax(axis, keepdim=True), axis
+            return x.amax(axis, keepdim=keepdims)
+
+        @staticmethod
+        def backward(ctx, cotangent):
+            count = ctx.hit.sum(ctx.axis, keepdim=True)
+            return ctx.hit / count * cotangent.reshape(count.shape), None, None
+
+    def kernel(x, axis=None, keepdims=False):
+        return Greatest.apply(x, () if axis is None else axis, keepdims)
+
+    assert_pass(run("max", "float32", backend="torch", check="grad", kernel=kernel))
+
+
 @needs("numpy", "2.4")
 def test_a_findings_reproducer_prints_the_same_value(capsys):
     finding = faults(run("cumulative_sum", "float16"))[0]
