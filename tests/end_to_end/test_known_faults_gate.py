@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from shell import conformance, saved
 
 # SciPy as a later release might be. The oracle's processes get it too.
@@ -18,6 +19,12 @@ import numpy as np, scipy.special
 
 right = scipy.special.softmax
 scipy.special.softmax = lambda x, **keywords: right(np.where(np.isfinite(x), np.minimum(x, 10), x), **keywords)
+"""
+TOO_LARGE = """
+import numpy as np
+
+right = np.{op}
+np.{op} = lambda x, **keywords: right(x, **keywords) * (np.float32(1.01) if x.dtype == np.float32 else 1)
 """
 RUN = "run --backend scipy --op erf --dtype float32,float64 --check forward --no-cache"
 
@@ -47,3 +54,10 @@ def test_an_array_is_ordinary_by_its_values_and_not_by_its_label(tmp_path, monke
     install(tmp_path, monkeypatch, CLAMPING)
     output = conformance(tmp_path, "run --backend scipy --op softmax --dtype float32 --check forward --no-cache", 1)
     assert "wrong at ordinary inputs" in output and "Nothing fails at ordinary inputs" not in output
+
+
+@pytest.mark.parametrize("op", ["mean", "cumulative_sum"])
+def test_a_fault_of_long_sums_does_not_excuse_a_wrong_short_one(op, tmp_path, monkeypatch):
+    install(tmp_path, monkeypatch, TOO_LARGE.format(op=op))
+    output = conformance(tmp_path, f"run --backend numpy --op {op} --dtype float32 --check forward --quick", 1)
+    assert "wrong at ordinary inputs" in output
