@@ -81,8 +81,10 @@ class Tally(Record, kw_only=True, omit_defaults=True):
         """A failure that is not one of values: a crash, a wrong shape, a changed input."""
         grid, witness = Grid(where), structs.replace(witness, trial=self.trial)
         codes, counts = np.unique(grid.codes(slice(None), 1), return_counts=True)
+        # A call that fails on any input should not seem to need huge values.
+        is_plain = not isinstance(where, str) or bool(is_ordinary(where))
         for code, points in zip(codes.tolist(), counts.tolist(), strict=True):
-            found = Failures(kind=kind, cause=cause, rank=(WRONG, True, 0.0), witness=witness)
+            found = Failures(kind=kind, cause=cause, rank=(WRONG, is_plain, 0.0), witness=witness)
             cell, found.count = self._cell(wrt, grid, code), int(code == codes[0])
             if grid.axes and cause:
                 found.counts_over = [points]

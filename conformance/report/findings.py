@@ -296,7 +296,7 @@ def gist(result: Result, finding: Finding) -> str:
 
 
 def _gist(result: Result, finding: Finding) -> str:
-    text, shown = fault_name(finding), at_mildest(finding)
+    text = fault_name(shown := at_mildest(finding))
     if result.compared:
         # Its message may begin with the same words.
         return text + compared.gist(result, finding).replace(f": {text}: ", ": ", 1)
@@ -311,7 +311,8 @@ def _gist(result: Result, finding: Finding) -> str:
         text += f" on {words.contents(finding.array.generator)}, in shape {shapes}"
     elif finding.region != "any":
         text += f" for {region_text(finding, 80)}"
-    return text + _outcome(result, shown) + (f"; worst {_worst(result, finding)}" if finding.mildest else "")
+    at_worst = "worst" if shown.severity == finding.severity else finding.severity
+    return text + _outcome(result, shown) + (f"; {at_worst} {_worst(result, finding)}" if finding.mildest else "")
 
 
 def _outcome(result: Result, finding: Finding) -> str:

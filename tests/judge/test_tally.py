@@ -5,6 +5,7 @@ import numpy as np
 
 from conformance.families import family_of
 from conformance.judge.findings import findings
+from conformance.judge.scored import Point
 from conformance.judge.tally import Tally
 from conformance.runner.attempt import CaseAttempt
 from conformance.runner.executor import Executor
@@ -36,3 +37,11 @@ def tally_of(case, context, trials):
 
 def accuracy_findings(tally):
     return [(f.region, f.error, f.count) for f, _ in findings(tally, ()) if f.kind == "accuracy"]
+
+
+def test_a_call_that_always_fails_is_shown_at_ordinary_inputs():
+    tally = Tally()
+    for label in ("huge, short", "ordinary, short", "tiny, short"):
+        tally.fail_call("exception", label, Point(message=f"ValueError: on {label}"), cause="ValueError")
+    ((finding, _),) = findings(tally, ())
+    assert finding.message == "ValueError: on ordinary, short"

@@ -26,10 +26,10 @@ from conformance.report import allclose, words
 from conformance.report.bug import bug_report
 from conformance.report.diff import compare
 from conformance.report.diff_text import render
-from conformance.report.findings import extent
+from conformance.report.findings import extent, gist
 from conformance.report.tables import accuracy_markdown
 from conformance.report.terminal import failure_texts, finding_text, summary
-from conformance.results import Scope, read_run
+from conformance.results import Mildest, Scope, read_run
 
 FAULTY = """
 import numpy as np
@@ -319,3 +319,8 @@ def test_the_bug_report_of_a_librarys_gradient_needs_only_the_library(tmp_path):
     assert report.startswith("# torch: The gradient of tanh in float32 gives")
     done = subprocess.run([sys.executable, "-c", script_of(report)], capture_output=True, text=True)
     assert "AssertionError" in done.stderr and "conformance" not in script_of(report)
+
+
+def test_an_input_that_is_only_inaccurate_is_not_called_wrong():
+    tail = finding(severity="wrong", inputs=["0x1.4p+5"], mildest=Mildest(severity="inaccurate", inputs=["0x1.8p+1"]))
+    assert re.match(r"inaccurate at x = 3\.0.*; wrong at x = 40\.0", gist(result(tail), tail))
