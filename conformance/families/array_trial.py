@@ -231,6 +231,8 @@ class ArrayRun:
         message = "" if wrt or len(question.op.outputs) == 1 else f"output {name}"
         if name in question.op.up_to_sign:
             message += ", in magnitude"
+            if not self._is_ordinary:  # Vectors of near values turn into each other, so a column has only one error.
+                scores.noise[:] = 0
         return Scored(
             scores, self.label, (want, got), wrt, at, self._positions(at), message,
             sampling=Sampling(not self.is_seeded, f"all values, {question.form.name}"),

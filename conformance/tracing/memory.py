@@ -8,6 +8,7 @@ from conformance.formats import Format
 from conformance.program.arrays import moving
 from conformance.program.arrays.node import Node, apply, current_source, made_at, make
 from conformance.program.arrays.strides import Strides
+from conformance.tracing.trace import Untraceable
 
 
 class Memory:
@@ -34,13 +35,18 @@ class Memory:
     def _flat(self) -> Node:
         return self._first()
 
+    def _behind(self, strides: Strides, fmt: Format) -> Node:
+        if not strides.lies_within((flat := _seen_as(self._flat, fmt)).size):
+            raise Untraceable("a view reaches outside its array")
+        return flat
+
     def read(self, strides: Strides, fmt: Format) -> Node:
         if (strides, fmt) not in self._views:
-            self._views[strides, fmt] = moving.strided(_seen_as(self._flat, fmt), strides)
+            self._views[strides, fmt] = moving.strided(self._behind(strides, fmt), strides)
         return self._views[strides, fmt]
 
     def write(self, strides: Strides, node: Node) -> None:
-        flat = moving.overwrite(_seen_as(self._flat, node.fmt), strides, node)
+        flat = moving.overwrite(self._behind(strides, node.fmt), strides, node)
         self._flat, self._views = _seen_as(flat, self._flat.fmt), {(strides, node.fmt): node}
         self.writes += 1
 

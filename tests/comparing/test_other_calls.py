@@ -153,6 +153,18 @@ def test_a_nan_must_neither_vanish_nor_spread():
     assert not failing(dropping, torch.relu, (X,), ranges={0: (-10, 10)})
 
 
+@pytest.mark.parametrize("x", [X.abs(), X.abs().numpy()], ids=["torch", "numpy"])
+def test_a_nan_may_change_the_shape_as_it_does_the_references(x):
+    def positive(x):
+        return x[x > 0]
+
+    def keeps_nan(x):
+        return x[~(x <= 0)]
+
+    assert not failing(lambda x: x[x > 0], positive, (x,))
+    assert failing(positive, keeps_nan, (x,)) == "x with one NaN"
+
+
 def test_a_softmax_must_take_a_row_that_begins_with_minus_infinity():
     def in_halves(x):
         halves = x.unflatten(-1, (2, -1))

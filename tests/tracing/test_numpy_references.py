@@ -13,7 +13,7 @@ from numpy import zeros
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
-from traced_references import arguments_for, cases, lines_of, statuses
+from traced_references import arguments_for, cases, lines_of, refused_line, statuses
 
 import conformance
 from conformance.formats import FORMATS
@@ -235,6 +235,14 @@ def test_a_fault_on_the_branch_that_the_example_misses_is_found():
     assert statuses(np.copy, reference, args, vary=None) == {"fail"}
 
 
+@pytest.mark.parametrize(("shape", "step"), [((7,), 4), ((2,), -4)])
+def test_a_view_outside_its_array_is_refused(shape, step):
+    def reference(v):
+        return as_strided(v, shape, (step,)) * 2
+
+    assert "as_strided" in refused_line(reference, (arrays()["v"],), "outside its array")
+
+
 def test_a_partition_may_have_any_order_on_either_side():
     args = (np.random.default_rng(0).standard_normal((3, 200)).astype(np.float32),)
 
@@ -293,7 +301,7 @@ def test_an_onnx_session_as_the_kernel(axis, status):
 @pytest.mark.slow
 def test_a_numba_kernel():
     kernel, args = pytest.importorskip("numba").njit(loops), arguments_for(loops, arrays())
-    assert statuses(kernel, lambda x, v: x @ v, args, vary=None) == {"pass"}
+    assert statuses(kernel, lambda x, v: x @ v, args, vary=None, shapes=False) == {"pass"}  # it has 4 rows
     assert statuses(kernel, lambda x, v: x[:, 1:] @ v[1:], args) == {"fail"}
 
 

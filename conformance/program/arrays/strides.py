@@ -61,6 +61,11 @@ class Strides:
         dense = Strides.dense(tuple(self.shape[axis] for axis in order))
         return math.prod(self.shape) == size and dense.steps == tuple(self.steps[axis] for axis in order)
 
+    def lies_within(self, size: int) -> bool:
+        reaches = [step * (length - 1) for length, step in zip(self.shape, self.steps, strict=True)]
+        first, last = (self.offset + sum(end(reach, 0) for reach in reaches) for end in (min, max))
+        return 0 in self.shape or (first >= 0 and last < size)
+
     @property
     def may_overlap(self) -> bool:
         reach = 0
