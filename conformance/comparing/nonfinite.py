@@ -31,10 +31,6 @@ def _fault(got: Array, own: Array) -> str:
 def judge_by_nan(setting: Setting, reference: TracedReference, caller: Caller, reply: Reply) -> None:
     """Turns the reply's answers into faults, or drops them."""
     answers, reply.answers = reply.answers, []
-    # The trace is the example's, and a NaN may change the reference's own shapes too, as in `x[x > 0]`.
-    reply.faults = {
-        at: fault for at, fault in reply.faults.items() if fault.kind != "shape" or caller.as_written()[at] is not None
-    }
     for answer in answers:
         own, shape = caller.as_written()[answer.quantity], reference.results[answer.quantity].shape
         if own is not None and format_of(own.dtype).inexact:

@@ -128,6 +128,8 @@ class Caller:
         if has_raised and not planned.variant.is_example and all(own is None for own in self.as_written()):
             reply.is_outside_the_domain = True
             return reply
+        # The trace is the example's, and a NaN may change the reference's own shapes too, as in `x[x > 0]`.
+        is_reshaped = planned.variant.has_nan and _shapes(called) == _shapes(self._own_call)
         if isinstance(called, Called) and planned.way.gradients:  # an output may depend on none of those
             called.detached = []
         answered = {answer.quantity for answer in first.answers} if first else range(len(self._reference.quantities))
@@ -135,6 +137,8 @@ class Caller:
             got, fault = (
                 answer_for(quantity, called, self._reference) if self._is_asked(at, planned.way) else (None, None)
             )
+            if fault and fault.kind == "shape" and is_reshaped:
+                continue
             if fault and fault.kind == "exception" and planned.may_be_refused:
                 reply.refused += [at] if at in answered else []
             elif fault and not (first and at in first.faults and first.faults[at].kind == fault.kind):
@@ -183,3 +187,7 @@ class Caller:
         if quantity.check != Check.FORWARD or among_the_written < 0:
             return False
         return bool(answer.got.tobytes() == call.values[call.written[among_the_written]].tobytes())
+
+
+def _shapes(called: Called | AnswerFault) -> list[tuple[int, ...]] | None:
+    return [np.shape(output) for output in called.outputs] if isinstance(called, Called) else None

@@ -84,14 +84,15 @@ def domains_of(x: Array, fmt: Format) -> tuple[ShownDomain, ...]:
 
 
 def rearranged(stored: Array) -> Array:
-    """Other values, within the same bounds, that have all that these show."""
+    """Values within the same bounds that have all that these show. Only symmetric ones may stay the same."""
     flipped, fmt = np.flip(stored).copy(), format_of(stored.dtype)
     x, other = fmt.widen(stored), fmt.widen(flipped)
     domains = domains_of(x, fmt)
-    if all(each.holds(other, fmt) for each in domains):
-        return flipped
-    # Sorting the flipped values would only give these back.
-    other = x * 0.75 + other * 0.25
-    for each in domains:
-        other = each.restore(other, x)
+    with np.errstate(all="ignore"):
+        if all(each.holds(other, fmt) for each in domains):
+            return flipped
+        # Sorting the flipped values would only give these back.
+        other = np.where(np.isfinite(mixed := x * 0.75 + other * 0.25), mixed, x)
+        for each in domains:
+            other = each.restore(other, x)
     return fmt.array(other)

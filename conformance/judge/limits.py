@@ -84,7 +84,8 @@ def bias_limit(count: int, shared: float) -> float:
 # Under another seed or CPU, errors near a limit come and go. So do the statistics of many points, but less.
 SLACK, TOGETHER_SLACK = 4, 1.5
 # A fault that is known only along an axis of this length or more does not excuse a wrong result on a small array.
-LONG_AXIS = 256
+# In bfloat16 a running total can be wrong after some dozens of terms.
+LONG_AXIS = 32
 
 # compare
 

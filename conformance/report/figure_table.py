@@ -43,7 +43,7 @@ def _status(results: Sequence[Result]) -> str:
     status, first = results[0].status, compared.kinds_judged(results)[:1]
     failing = (finding for result in results for finding in result.findings if not finding.tolerated)
     kinds = {kind for finding in failing for kind in compared.kinds_of_input(finding)}
-    return f"{status} (on another call)" if first and kinds and kinds.isdisjoint(first) else status
+    return f"{status} (elsewhere)" if first and kinds and kinds.isdisjoint(first) else status
 
 
 def _shared_row(results: Sequence[Result], more: str) -> FigureRow:

@@ -123,9 +123,10 @@ def test_one_buffer_for_every_calls_output_fails(library):
     ("x", "holds"),
     [
         (np.sort(X), lambda x: (np.diff(x) >= 0).all()),
+        (np.float32([-np.inf, *np.sort(X[0]), np.inf]), lambda x: (x[1:] >= x[:-1]).all()),
         (np.tril(X[:, :6]), lambda x: not np.triu(x, 1).any()),
     ],
-    ids=["sorted", "triangular"],
+    ids=["sorted", "edges of bins", "triangular"],
 )
 def test_the_call_in_between_keeps_what_the_example_shows(library, x, holds):
     buffer = library(np.empty_like(x))

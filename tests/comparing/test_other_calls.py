@@ -163,6 +163,7 @@ def test_a_nan_may_change_the_shape_as_it_does_the_references(x):
 
     assert not failing(lambda x: x[x > 0], positive, (x,))
     assert failing(positive, keeps_nan, (x,)) == "x with one NaN"
+    assert failing(lambda x: x[x > 0][: 3 if (x != x).any() else None], positive, (x,)) == "x with one NaN"
 
 
 def test_a_softmax_must_take_a_row_that_begins_with_minus_infinity():

@@ -115,7 +115,7 @@ def test_a_row_whose_figures_are_healthy_says_that_another_call_fails():
     later = compared_result(compared_finding(KINDS_OF_INPUT[1:]), wrt="x")
     text = summary(run(compared_result(compared_finding()), later), None)
     assert re.search(r"output +fail +2\.1e-3", text)
-    assert re.search(r"gradient of x +fail \(on another call\) +2\.1e-3", text)
+    assert re.search(r"gradient of x +fail \(elsewhere\) +2\.1e-3", text)
 
 
 def test_a_reference_without_a_name_is_not_called_lambda():
