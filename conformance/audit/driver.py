@@ -29,16 +29,18 @@ from conformance.runner.executor import Executor, executors
 DEFAULT_POINTS = 64
 # The filter is cheap to screen, and its faults lie in narrow bands.
 FILTER_FACTOR = 16
+# Tensor cores add products of 8-bit floats in fewer bits than float32 has.
+_OF_FP8 = {f"scaled_matmul scaling={name}": (Check.FORWARD,) for name in ("tensor", "row", "block")}
 # In 16 bits, rounding the argument or the steps moves these results so much that an error of 2 eps is within noise.
 FALL_SHORT = {
-    **dict.fromkeys(("gammainc", "gammaincc", "logit", "ndtri", "y1"), (Check.GRAD2, Check.JVP2)),
+    **dict.fromkeys(("gammainc", "gammaincc", "logcumsumexp", "logit", "ndtri", "y1"), (Check.GRAD2, Check.JVP2)),
     **dict.fromkeys(("batch_norm", "group_norm", "layer_norm", "rms_norm"), (Check.GRAD2,)),
-    "logcumsumexp": (Check.GRAD, Check.GRAD2, Check.JVP2),
+    **_OF_FP8,
     "vector_norm ord=64": (Check.GRAD,),
     "zeta": CHECKS,
 }
 # These divide the errors of LAPACK's singular vectors by the gaps between singular values, so 64 eps is within noise.
-FALL_SHORT_WHEN_WIDE = {"svd": (Check.GRAD2, Check.JVP2)}
+FALL_SHORT_WHEN_WIDE = {"svd": (Check.GRAD2, Check.JVP2), **_OF_FP8}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from conformance.backends.protocol import Failure, NoGradient, Target, Traits
 from conformance.catalog.array_formula import ArrayFormula
 from conformance.families import family_of
 from conformance.families.case import Case, Context, Outputs, Settings, Trial
-from conformance.formats import Array, Format, format_of
+from conformance.formats import FLOAT64, Array, Format, format_of
 from conformance.judge.findings import failed_together
 from conformance.judge.regions import Grid, cell_name, region_of
 from conformance.judge.scores import CORRECTLY_ROUNDED, KIND, PASS, Scores
@@ -157,7 +157,9 @@ def _at_the_stated_resolution(
 ) -> AuditComparison:
     """A formula's resolution is itself an estimate, from fewer noise runs than such an error brings."""
     passing = 0
-    for factor in (1 + resolution, 1 - resolution):
+    # In whole steps of float64, or rounding the factor could make the error less than the resolution.
+    error = math.ceil(resolution / FLOAT64.eps) * FLOAT64.eps
+    for factor in (1 + error, 1 - error):
         verdict = _WholeCase(tolerated)
         for trial, answer in answers:
             if not verdict.has_failing_point:

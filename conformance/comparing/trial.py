@@ -21,7 +21,7 @@ from conformance.comparing.replies import Caller, KernelAnswer, Reply
 from conformance.comparing.reply_recorder import ReplyRecorder
 from conformance.engine.sampler import Sampler
 from conformance.engine.scores import Score
-from conformance.engine.sums import bound_plain_sums
+from conformance.engine.sums import bound_sums
 from conformance.inputs.harder import Variant
 from conformance.judge.limits import bias_limit
 from conformance.results import Check
@@ -86,7 +86,7 @@ class InputTrial:
         seed = (self._setting.options.seed,)
         sampler = Sampler(reference.model, reference.inputs(call), seed, is_quick=True, device=self._device)
         if self.variant.is_example:
-            bound_plain_sums(sampler)
+            bound_sums(sampler)
             has_nan = any(np.isnan(x).any() for x in call.values)
             for quantity, truth in zip(reference.quantities, sampler.truths, strict=True):
                 truth.nan_is_meant = quantity.check == Check.FORWARD and (has_nan or reference.fills_with_nan(quantity))

@@ -92,10 +92,13 @@ def _scales(node: Node) -> bool:
     return has_constants and (node.op in ("*", "/", "neg", "cast") or node.operation.is_view or node.op == "reshape")
 
 
-def bound_plain_sums(sampler: Sampler) -> None:
+def bound_sums(sampler: Sampler) -> None:
+    """What a resolution must know. Other drift waits for a doubt, but that of 8-bit products dwarfs their noise."""
     for at, truth in sampler.allowances.items():
         if plain := PlainSum.behind(sampler, at):
             truth.ceiling = plain.bound()
+    if any(x.operation.is_product and all(map(_is_fp8, x.operands)) for x in sampler.model.program.nodes):
+        allow_for_drift(sampler)
 
 
 class _Drifting(Rounding):

@@ -10,7 +10,7 @@ from conformance.engine.choices import ratios_of_choices
 from conformance.engine.sampler import Sampler
 from conformance.engine.scores import Score, small_part
 from conformance.engine.stopping import Answer, Tests
-from conformance.engine.sums import PlainSum, bound_plain_sums
+from conformance.engine.sums import PlainSum, bound_sums
 from conformance.formats import FLOAT64, Array, Format, format_of, join
 from conformance.judge.limits import EACH_ELEMENT, FEWEST_FOR_SPREAD, SHARED
 from conformance.judge.profile import Budget
@@ -40,7 +40,7 @@ class BudgetTests(Tests):
             truth.times = times * budget.multiple(truth.fmt)
             truth.most_deviations = EACH_ELEMENT if each_element else math.inf
         if not budget.is_raw:
-            bound_plain_sums(sampler)
+            bound_sums(sampler)
 
     def score(self, answer: Answer) -> Score:
         found = super().score(answer)

@@ -164,3 +164,13 @@ def test_scaled_operands_allow_a_scaled_table_and_no_wrong_row(name):
     assert faults(conformance.compare(embedded(OPERANDS[name]), reference, args, precision="tf32", vary=()))
     conformance.assert_matches(embedded(OPERANDS[name]), reference, args, precision=name, shapes=False)
     assert faults(conformance.compare(embedded(lambda x: x.roll(1, 0)), reference, args, precision=name, vary=()))
+
+
+def test_the_resolution_of_a_product_of_8_bit_floats_is_true():
+    def reference(a, b):
+        return a.float() @ b.float()
+
+    args = [x.to(torch.float8_e4m3fn) for x in normal((16, 256), (256, 16), requires_grad=False)]
+    (result,) = conformance.compare(lambda a, b: reference(a, b), reference, args, vary=())
+    for factor in (1 + result.resolution, 1 - result.resolution):
+        assert faults(conformance.compare(lambda a, b, by=factor: reference(a, b) * by, reference, args, vary=()))
