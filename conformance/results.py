@@ -67,6 +67,10 @@ TOGETHER = ("bias", "spread")
 RATIO_EDGES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1e4)
 
 
+# It ends the name of a generator in a run with a range.
+MOVED = ", then moved into the allowed range"
+
+
 class ArrayWitness(Record, omit_defaults=True):
     """Names an input that is too large to write out, and the failing element of the output."""
 

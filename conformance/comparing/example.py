@@ -82,9 +82,9 @@ class UserExample:
             self.leaves.append(self._leaf(name, "", array))
         # Integer operands have no gradient, unless the user says that these have.
         self._choose_gradients(options.checks or ((Check.FORWARD,) if options.precision == "int8" else ()))
-        self._bounds = {
-            leaf.name: ends for key, ends in options.ranges.items() for leaf in self._named([key], "ranges")
-        }
+        for key, ends in options.ranges.items():
+            for leaf in self._named([key], "ranges"):
+                leaf.bounds = ends
         self._choose_varied(options.vary)
         self.may_write = {leaf.name for leaf in self._named(options.may_write, "may_write", only_floats=False)}
 
@@ -120,8 +120,8 @@ class UserExample:
         for leaf in default if vary is None else self._named(vary, "vary"):
             leaf.is_varied = True
         for leaf in self.leaves:
-            low, high = self._bounds.get(leaf.name, (-np.inf, np.inf))
-            values = format_of(leaf.values.dtype).widen(leaf.values) if leaf.name in self._bounds else np.zeros(0)
+            low, high = leaf.bounds or (-np.inf, np.inf)
+            values = format_of(leaf.values.dtype).widen(leaf.values) if leaf.bounds else np.zeros(0)
             if np.iscomplexobj(values):
                 raise UsageError(f"{leaf.name} is complex, so it cannot have a range")
             if values.size and not format_of(leaf.values.dtype).round(low) <= values.min() <= values.max() <= format_of(
@@ -161,7 +161,7 @@ class UserExample:
         return Varied(at, leaf.name, leaf.values, self.bounds(at))
 
     def bounds(self, at: int) -> tuple[float, float] | None:
-        return self._bounds.get(self.leaves[at].name)
+        return self.leaves[at].bounds
 
     def call(self, changed: Mapping[int, Array], settings: Mapping[str, Option] | None = None) -> FunctionCall:
         values, settings = [changed.get(at, leaf.values) for at, leaf in enumerate(self.leaves)], settings or {}

@@ -18,6 +18,7 @@ from conformance.families.case import Context, Outputs, Trial, Witness
 from conformance.formats import Array, format_of
 from conformance.inputs.arguments import argument
 from conformance.inputs.recipes import Recipe
+from conformance.inputs.scope import named_in_scope
 from conformance.judge.arrays import flushed, mark_flushes, note, plot_by_length
 from conformance.judge.limits import HARD_FACTOR, STEADY
 from conformance.judge.ordinary import is_ordinary
@@ -281,7 +282,7 @@ class ArrayRun:
             index = (0,) * len(question.shape_of(0))
         shapes = [list(node.shape) for node in question.traced.inputs.values()]
         params = question.shown_params | {name: None for name in question.op.arguments if name in question.form.values}
-        generator = self.generator or self.fill
+        generator = named_in_scope(self.context.settings.scope, self.generator or self.fill)
         witness.array = ArrayWitness(generator, shapes, self.context.settings.seed, list(index), params)
         witness.layout = "channels last" if question.form.channels_last else "strided" if self.call.strided else None
         if call:

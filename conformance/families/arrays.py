@@ -10,6 +10,7 @@ from conformance.backends.protocol import Call, NoGradient, Replay
 from conformance.families.case import Case, Context, Outputs, Scorer, Trial, Witness
 from conformance.formats import Array, Format, format_of
 from conformance.inputs.recipes import Recipe
+from conformance.inputs.scope import named_in_scope
 from conformance.inputs.shapes import Shapes
 from conformance.judge.noise import with_plain_noise
 from conformance.judge.profile import Budget
@@ -99,7 +100,8 @@ class ArrayCall:
             witness.got, witness.want = fmt.encode(got[0]), fmt.encode(right)
             witness.why = self.budget.why if fmt.inexact else "exact"
         shapes = [list(shape) for shape in self.shapes]
-        witness.array = ArrayWitness(self.generator, shapes, self.context.settings.seed, list(index), self.params)
+        generator = named_in_scope(self.context.settings.scope, self.generator)
+        witness.array = ArrayWitness(generator, shapes, self.context.settings.seed, list(index), self.params)
         sources = tuple(recipe.source for recipe in (*self.sources, self.cotangent) if recipe)
         one_derivative = replace(call, wrt=call.wrt[point.output : point.output + 1])
         witness.replay = Replay(one_derivative, sources, index, "" if right is None else repr(right))

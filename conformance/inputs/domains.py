@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from conformance.formats import Array, Format, format_of
+from conformance.inputs.draws import Draws
 
 # A property counts if random values would have it less than once in 2 to this power.
 BITS_OF_EVIDENCE = 8
@@ -83,16 +84,23 @@ def domains_of(x: Array, fmt: Format) -> tuple[ShownDomain, ...]:
         return tuple(each for each in _DOMAINS if each.evidence(x, fmt) >= BITS_OF_EVIDENCE and each.holds(x, fmt))
 
 
-def rearranged(stored: Array) -> Array:
-    """Values within the same bounds that have all that these show. Only symmetric ones may stay the same."""
-    flipped, fmt = np.flip(stored).copy(), format_of(stored.dtype)
-    x, other = fmt.widen(stored), fmt.widen(flipped)
+def others_like(stored: Array, bounds: tuple[float, float] | None) -> Array:
+    """Other values within the bounds, with all that these show. A new order alone would keep their sum."""
+    fmt = format_of(stored.dtype)
+    x = fmt.widen(stored)
     domains = domains_of(x, fmt)
+
+    def bounded(values: Array) -> Array:
+        return np.clip(values, *bounds) if bounds else values
+
     with np.errstate(all="ignore"):
-        if all(each.holds(other, fmt) for each in domains):
-            return flipped
         # Sorting the flipped values would only give these back.
-        other = np.where(np.isfinite(mixed := x * 0.75 + other * 0.25), mixed, x)
+        other = np.flip(x) if all(each.holds(np.flip(x), fmt) for each in domains) else x
+        if np.array_equal(x, np.roll(x, 1)):
+            smaller, larger = bounded(np.where(x, 0.75 * x, 0.5)), bounded(np.where(x, 1.5 * x, -0.5))
+            other = np.where(smaller != x, smaller, larger)
+        # Axes of one length have the same factors, so a matrix stays positive definite.
+        other = bounded(other * math.prod(np.ix_(*(Draws(0).uniform(0.875, 1, length) for length in x.shape))))
         for each in domains:
             other = each.restore(other, x)
     return fmt.array(other)

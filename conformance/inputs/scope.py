@@ -11,7 +11,7 @@ import numpy as np
 
 from conformance.formats import FLOAT64, Array, Format, format_of
 from conformance.inputs.recipes import Recipe, apply, where
-from conformance.results import Scope
+from conformance.results import MOVED, Scope
 
 # How far an open side of a range reaches, for the values that are brought into it.
 _OPEN_SIDE = 16
@@ -120,6 +120,11 @@ def recipe_into_scope(scope: Scope, argument: str, source: Recipe, fmt: Format) 
         return parts.then("view", fmt).then("reshape", apply(np.shape, x))
 
     return Recipe(f"(lambda x: {moved(None).text})({source.text})", lambda: moved(source.build()).build())
+
+
+def named_in_scope(scope: Scope, generator: str) -> str:
+    """So that a report does not call an array all zeros once they have been moved."""
+    return generator + MOVED * bool(scope.range or scope.argument_ranges or scope.finite_only)
 
 
 def _moved(x: Recipe, allowed: Bounds) -> Recipe:

@@ -13,7 +13,7 @@ import numpy as np
 from conformance.backends.foreign import as_numpy
 from conformance.errors import UsageError
 from conformance.formats import FORMATS, Array, format_of
-from conformance.inputs.domains import rearranged
+from conformance.inputs.domains import others_like
 from conformance.libraries import objects
 from conformance.libraries.reach import Named
 from conformance.libraries.ways import PLAIN, SLICED, TRANSPOSED, Way
@@ -41,6 +41,7 @@ class Leaf:
     values: Array
     has_gradient: bool = False  # it is checked
     is_varied: bool = False
+    bounds: tuple[float, float] | None = None  # its stated range
 
     @property
     def is_float(self) -> bool:
@@ -101,7 +102,8 @@ class FunctionCall:
     def interruption(self) -> "FunctionCall":
         """A call on other values of the same kind."""
         pairs = zip(self.leaves, self.values, strict=True)
-        return replace(self, values=[rearranged(x) if leaf.is_varied else x for leaf, x in pairs], way=PLAIN)
+        values = [others_like(x, leaf.bounds) if leaf.is_varied else x for leaf, x in pairs]
+        return replace(self, values=values, way=PLAIN)
 
     def run(self, function: Function, arrays: Sequence[Any], results: Results = objects.results_in) -> Ran:
         """The objects among the arguments are left as they were."""

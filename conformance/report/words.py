@@ -4,6 +4,7 @@ import re
 
 from conformance.judge.ordinary import LEAST, MOST
 from conformance.report.text import amount
+from conformance.results import MOVED
 
 MEANINGS = {
     "pass": "no finding, or only tolerated ones",
@@ -158,7 +159,8 @@ def budget_source(why: str) -> str:
 
 
 def contents(generator: str) -> str:
-    return _CONTENTS.get(generator, generator)
+    name, moved, _ = generator.partition(MOVED)
+    return _CONTENTS.get(name, name) + moved
 
 
 def layout(name: str) -> str:

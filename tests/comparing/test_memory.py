@@ -125,9 +125,14 @@ def test_one_buffer_for_every_calls_output_fails(library):
         (np.sort(X), lambda x: (np.diff(x) >= 0).all()),
         (np.float32([-np.inf, *np.sort(X[0]), np.inf]), lambda x: (x[1:] >= x[:-1]).all()),
         (np.tril(X[:, :6]), lambda x: not np.triu(x, 1).any()),
+        (X + np.flip(X), lambda x: True),
+        (np.ones_like(X), lambda x: True),
+        (np.zeros_like(X), lambda x: True),
+        (np.array(X[0, 0]), lambda x: True),
     ],
-    ids=["sorted", "edges of bins", "triangular"],
+    ids=["sorted", "edges of bins", "triangular", "its own mirror image", "ones", "zeros", "0-d"],
 )
+@pytest.mark.filterwarnings("ignore:.*so weak")
 def test_the_call_in_between_keeps_what_the_example_shows(library, x, holds):
     buffer = library(np.empty_like(x))
 
@@ -144,3 +149,46 @@ def test_the_call_in_between_keeps_what_the_example_shows(library, x, holds):
     assert result.status == "pass" and label not in result.compared.refused
     (found,) = faults(conformance.compare(reuses, doubled, (library(x),), shapes=False))
     assert found.region == label
+
+
+@LIBRARIES
+@pytest.mark.parametrize("reduce", ["sum", "max"])
+def test_a_shared_buffer_shows_in_a_result_that_no_order_changes(library, reduce):
+    buffer = library(np.zeros((), np.float32))
+
+    def reference(x):
+        return getattr(x * x, reduce)()
+
+    def kernel(x):
+        buffer[...] = reference(x)
+        return buffer
+
+    (found,) = faults(conformance.compare(kernel, reference, (library(X[:2, :4].copy()),), shapes=False))
+    assert found.region == "the example, with another call before its results are used"
+
+
+@pytest.mark.parametrize(("value", "ends"), [(1, (1, 2)), (1, (0, 1)), (0, (-1, 0)), (0, (0, 1e-3)), (-3, (-4, 4))])
+@pytest.mark.filterwarnings("ignore:.*so weak")
+def test_the_call_in_between_stays_in_the_range_of_a_constant_example(value, ends):
+    x = np.full((3, 4), value, np.float32)
+    buffer, seen = np.empty_like(x), []
+
+    def kernel(x):
+        seen.append(x.copy())
+        buffer[...] = 2 * x
+        return buffer
+
+    (found,) = faults(conformance.compare(kernel, doubled, (x,), shapes=False, ranges={"x": ends}))
+    assert found.region == "the example, with another call before its results are used"
+    assert ends[0] <= np.min(seen) and np.max(seen) <= ends[1]
+
+
+def test_the_call_in_between_keeps_a_matrix_positive_definite():
+    buffer = np.empty((6, 6), np.float32)
+
+    def kernel(x):
+        buffer[...] = np.linalg.cholesky(x)
+        return buffer
+
+    found = faults(conformance.compare(kernel, lambda x: np.linalg.cholesky(x), (X @ X.T,), shapes=False))
+    assert [each.region for each in found] == ["the example, with another call before its results are used"]

@@ -141,3 +141,10 @@ def test_pytest_takes_the_scope(tmp_path):
 def test_a_bad_scope_is_refused(options, message):
     with pytest.raises(UsageError, match=message):
         check(np.exp, "exp", **options)
+
+
+def test_a_finding_does_not_name_values_that_the_range_has_moved(tmp_path):
+    (tmp_path / "k.py").write_text("import numpy as np\n\ndef sum(x, **given):\n    return 2 * np.sum(x, **given)\n")
+    command = "run --impl k.py --op sum --dtype float32 --check forward --shape 4,8"
+    assert "then moved into the allowed range" in conformance(tmp_path, f"{command} --range 1 2", 1)
+    assert "moved" not in conformance(tmp_path, command, 1)
