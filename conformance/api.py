@@ -252,6 +252,7 @@ def _compare(
     subject, options = fitted(subject, options)
     options = replace(options, inputs_folder=options.inputs_folder or call.inputs_folder)
     gate = Gate(Path(baseline) if baseline else call.baseline, strict=strict)
+    options = replace(options, may_be_gated=bool(gate.name or options.inputs_folder))
     # Only a kernel in another process can be stopped.
     if isolate or timeout is not None:
         try:

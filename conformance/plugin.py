@@ -205,8 +205,10 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     if test := RunningTest.current:
         if test.runs and any(item.config.stash.get(_FILES, ())):
             report.__dict__["conformance_calls"], test.runs = test.runs, []
+        if report.failed and test.out and test.ended < test.calls:
+            report.__dict__["conformance_raised"] = True
         if report.when == "teardown":  # A plug-in may run the test again.
-            test.calls = 0
+            test.calls = test.ended = 0
     return report
 
 
@@ -220,6 +222,7 @@ class _Controller:
         self.broken: list[str] = []  # the cases whose tests failed without giving a result
         self.calls: dict[str, list[str]] = {}  # by test, the runs of its calls of `assert_matches`
         self.failed: set[str] = set()
+        self.unjudged: dict[str, str] = {}  # by test, why a result is or may be missing
         self.summary = ""
 
     def set_aside_earlier_files(self) -> None:
@@ -248,10 +251,15 @@ class _Controller:
             self.broken.append(report.nodeid)
         if report.when == "setup":  # Only a test's last attempt counts.
             self.calls.pop(report.nodeid, None)
+            self.unjudged.pop(report.nodeid, None)
         if runs := report.__dict__.pop("conformance_calls", None):
             self.calls.setdefault(report.nodeid, []).extend(runs)
         if report.failed and report.nodeid not in self.started:
             self.failed.add(report.nodeid)
+            if report.__dict__.pop("conformance_raised", None):
+                self.unjudged[report.nodeid] = "a call of assert_matches raised, and gave no result"
+            elif report.when not in ("setup", "call", "teardown"):  # as pytest-xdist reports a crash
+                self.unjudged[report.nodeid] = "its worker crashed, so its calls gave no result"
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         stopped = exitstatus not in (0, 1, 5) or bool(session.shouldfail or session.shouldstop)
@@ -312,8 +320,9 @@ class _Controller:
 
         calls = {test: [msgspec.json.decode(each, type=Run) for each in runs] for test, runs in self.calls.items()}
         run = gathered([each for runs in calls.values() for each in runs], command, cases, complete=complete)
-        # Or the report would pass for a verdict on a test whose kernel took its worker down.
-        if others := sorted(test for test in self.failed if not any(each.exit_status for each in calls.get(test, ()))):
+        run.unmet = [*run.unmet, *(f"{test}: {why}" for test, why in sorted(self.unjudged.items()))]
+        failed = self.failed - self.unjudged.keys()
+        if others := sorted(test for test in failed if not any(each.exit_status for each in calls.get(test, ()))):
             run.notes = [*run.notes, f"{counted(len(others), 'test')} failed outside this report: {listed(others, 3)}."]
         return run
 

@@ -257,6 +257,7 @@ class Compared(Record, kw_only=True, omit_defaults=True):
     precision: str = ""  # that it was judged by, if not the reference's dtypes alone
     tried: list[str] = []  # other sizes and options that passed. The first result has them, for all
     refused: list[str] = []  # the calls on which the kernel raised, beside whole layouts
+    refused_kinds: list[str] = []  # of those, as a baseline keeps them: without the values of sizes
     # The modules that both sides call, as they return, against the reference's own values. The first result has them.
     layers: list[Layer] = []
     fallbacks: list[str] = []  # the calls whose truth is the library's own float64

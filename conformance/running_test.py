@@ -11,6 +11,7 @@ class RunningTest:
     out: Path | None = None  # the folder of the whole run's report, if there is to be one
     baseline: Path | None = None  # for the calls that name none
     calls: int = 0
+    ended: int = 0  # those of its calls that gave a result
     runs: list[str] = field(default_factory=list)  # of its calls, as JSON, until the plug-in takes them
 
     current: ClassVar["RunningTest | None"] = None

@@ -22,6 +22,7 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
     from conformance.judge.baselines.file import load_baseline, load_to_rewrite, write_baseline
     from conformance.judge.baselines.scopes import in_words
     from conformance.report import accepted
+    from conformance.report.text import counted
     from conformance.results import read_run
 
     if (out is None) == (prune is None) or (over and prune):
@@ -44,9 +45,11 @@ def baseline(results: tuple[Path, ...], out: Path | None, over: Path | None, pru
             with naming(out):
                 kept = recorded.keep_the_rest_of(earlier, runs)
             write_baseline(recorded, out)
-        rest = f"; {kept} are of cases that these results lack or tried in part, and were kept" if kept else ""
-        click.echo(f"{sum(map(len, recorded.entries.values()))} known finding(s) written to {out}{rest}")
+        rest = f", with {kept} kept from cases that these results lack or tried in part" if kept else ""
+        click.echo(f"{counted(sum(map(len, recorded.entries.values())), 'entry', 'entries')} written to {out}{rest}")
         click.echo("\n".join(news))
+        for line in accepted.listing(unmet := [each for run in runs for each in run.unmet], len(unmet)):
+            click.echo(f"Not recorded: {line.strip()}")
         if empty := [r.id for run in runs for r in run.results if r.was_judged and not r.points]:
             click.echo(f"{len(empty)} case(s) gave no value to compare, and may fail all the same, such as {empty[0]}")
     elif prune is not None:

@@ -86,7 +86,7 @@ def chosen_from(command: str, targets: Sequence[str], given: dict[str, Any]) -> 
         folder / "inputs", " ".join(map(saved_inputs.shell_word, again)),
         tuple(map(_key, _names(given["outputs"]))) if given.get("outputs") else None,
         given["precision"], given["strict"], not given.get("no_shapes"), not given.get("no_keywords"),
-        tuple(map(_key, _names(given.get("may_write", ())))), given.get("backend"),
+        tuple(map(_key, _names(given.get("may_write", ())))), given.get("backend"), may_be_gated=True,
     )  # fmt: skip
     require_writable(folder)
     return chosen, gate, folder

@@ -32,7 +32,9 @@ class Size:
 
 def resized_variant(sizes: Mapping[Size, int], changed: Mapping[int, Array], settings: Mapping[str, Option]) -> Variant:
     label = ", ".join(f"{size.name} = {value}" for size, value in sizes.items())
-    return Variant(label, True, changed, settings=settings, may_be_refused=True, leave_out=SHAPES, since=4)
+    return Variant(
+        label, True, changed, settings=settings, may_be_refused=True, has_usual_values=True, leave_out=SHAPES, since=4
+    )
 
 
 class Resizer(Protocol):

@@ -14,7 +14,7 @@ def cause_of(verdict: AnswerVerdict) -> Literal["", "formula", "rounding"]:
     return "formula" if verdict.repetition.is_formula else "rounding"
 
 
-def _share(error: float) -> str:
+def in_percent(error: float) -> str:
     return f"{100 * error:.2g}%" if 1e-4 <= error < 1 else f"{error:.2g}" if error < 1 else "over 100%"
 
 
@@ -27,5 +27,5 @@ def cause_in_words(verdict: AnswerVerdict) -> str:
         return ""
     if not repetition.is_formula:
         return "too coarse a rounding: the errors change when the inputs move a little"
-    sizes = f"{_share(repetition.repeatable)} repeats when the inputs move a little"
-    return f"a wrong formula: an error of {sizes}, where rounding explains {_share(repetition.limit)}"
+    sizes = f"{in_percent(repetition.repeatable)} repeats when the inputs move a little"
+    return f"a wrong formula: an error of {sizes}, where rounding explains {in_percent(repetition.limit)}"

@@ -155,7 +155,8 @@ class Comparison:
         setting, first, example = inquiry.setting, inquiry.reference, inquiry.setting.example
         for variant in harder_variants(setting, first):
             inquiry.record(inquiry.examine(variant))
-        if not (inquiry.is_plainly_wrong or inquiry.is_over):
+        # More calls cannot change a failure, but once a baseline accepts it they must show any other.
+        if not inquiry.is_over and (setting.options.may_be_gated or not inquiry.is_plainly_wrong):
             self._try_other_calls(inquiry)
         if not setting.number and not setting.kernel.given_up:
             varied = [each.position for each in (*example.varied, *constant_arrays(setting, first))]
@@ -209,8 +210,9 @@ def _results_of(subject: FunctionPair, options: CompareOptions) -> list[Result]:
 def _saved_variant(saved: saved_inputs.SavedInputs, example: UserExample) -> Variant:
     leave_out = SHAPES if saved.is_resized else VALUES
     return Variant.saved(
-        saved.label, saved.is_hard, example.with_saved(saved), settings=saved.settings, leave_out=leave_out
-    )
+        saved.label, saved.is_hard, example.with_saved(saved), settings=saved.settings, leave_out=leave_out,
+        has_usual_values=saved.has_usual_values,
+    )  # fmt: skip
 
 
 def _narrower_answers(setting: Setting, reference: TracedReference, variant: Variant) -> dict[int, Format]:

@@ -14,7 +14,7 @@ from conformance.engine.scores import Score, ratios, score
 from conformance.engine.stopping import Answer
 from conformance.formats import Array
 from conformance.judge.limits import WRONG_ATOL, wrong_rtol
-from conformance.results import ERROR_CAP, TOGETHER, ArrayWitness, Finding
+from conformance.results import ERROR_CAP, TOGETHER, ArrayWitness, Finding, Severity
 
 _PROBE_RUNS = 4
 
@@ -36,6 +36,11 @@ class Explainer:
         sentences, has_pattern = self._sentences(answer, ratio > 1, ratio)
         finding.message = "\n".join(filter(None, sentences))
         return finding, has_pattern
+
+    def severity(self, answer: Answer, kind: str) -> Severity:
+        """As its `finding` would have it."""
+        at = int(np.nanargmax(ratios(self._sampler.truths[answer.quantity], answer.got)))
+        return self.at(answer, answer.score, at, kind).severity
 
     def at(self, answer: Answer, found: Score, at: int, kind: str = "") -> Finding:
         """With one element as its witness, and no words yet."""

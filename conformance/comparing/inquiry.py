@@ -33,7 +33,7 @@ class Inquiry:
 
     @property
     def is_plainly_wrong(self) -> bool:
-        """An output is wrong on the example itself, or every gradient is. Other calls would only repeat that."""
+        """An output is wrong on the example itself, or every gradient is."""
         wrong, quantities = self._history.wrong, self.reference.quantities
         return len(wrong) == len(quantities) or any(quantities[at].check == Check.FORWARD for at in wrong)
 
@@ -98,6 +98,7 @@ class Inquiry:
         """If the example is wrong, they were only no worse."""
         self.records[0].compared.tried += [] if self._history.wrong else labels
 
-    def note_sizes(self, passed: Sequence[str], refused: Sequence[str]) -> None:
+    def note_sizes(self, passed: Sequence[str], refused: Sequence[str], choosy: Sequence[str]) -> None:
         self._note_passed(passed)
         self.records[0].compared.refused += refused
+        self.records[0].compared.refused_kinds += [f"another {name}" for name in choosy]

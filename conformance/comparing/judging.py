@@ -20,7 +20,7 @@ from conformance.engine.stopping import Answer, Tests
 from conformance.engine.sums import allow_for_drift
 from conformance.formats import Array
 from conformance.inputs.harder import Variant
-from conformance.judge.limits import AS_SHARP, EXPLODES, INDEPENDENT_RUNS, LARGE_ERROR, STEADY, SURELY_SHARP
+from conformance.judge.limits import AS_SHARP, EXPLODES, INDEPENDENT_RUNS, LARGE_ERROR, SLACK, STEADY, SURELY_SHARP
 from conformance.results import Check
 from conformance.tracing.trace import Guard
 
@@ -94,7 +94,15 @@ class History:
     peak: float = 0.0  # the largest value on the example
     assumptions: set[str] = field(default_factory=set)
     wrong: set[int] = field(default_factory=set)  # in the example's first call
+    faults: dict[int, str] = field(default_factory=dict)  # their kinds, where it is not the values that are wrong
     strays: bool = False  # that call does
+
+    def explains(self, answer: Answer) -> bool:
+        """It fails, but about as it does on the example."""
+        found, then = answer.score, self.scores.get(answer.quantity)
+        if not (found.fault and then and answer.quantity in self.wrong):
+            return False
+        return bool(then.nonfinite or not found.nonfinite) and found.worst <= SLACK * max(then.worst, 1)
 
 
 def is_as_sharp(on_tiles: Score, whole: Score) -> bool:
@@ -136,7 +144,7 @@ class Judge(Tests):
         found, failed = [], set()
         for answer in answers:
             # After the first call's failure, other layouts and later calls would only repeat it.
-            if answer.quantity not in failed:
+            if answer.quantity not in failed and not self._says_nothing_new(answer):
                 found.append(verdict := self._verdict(answer))
                 if answer.call.is_first and not verdict.fails and (known := on_tiles.get(answer.quantity)):
                     verdict.on_tiles, verdict.repetition = known, known.repetition
@@ -152,6 +160,9 @@ class Judge(Tests):
                 verdict.is_tolerated, verdict.assumption = True, self.assumption
         return found
 
+    def _says_nothing_new(self, answer: Answer) -> bool:
+        return self._variant.has_usual_values and self._history.explains(answer)
+
     def widen(self, quantities: Collection[int]) -> None:
         # On the example, the infinity of an exact zero, such as its logarithm, is judged.
         with_poles = self._values if self._variant.is_example else ()
@@ -164,12 +175,14 @@ class Judge(Tests):
         truth = self.sampler.truths[answer.quantity]
         if not answer.score.fault:
             return answer.score.in_norm(answer.score.variances) < SURELY_SHARP.get(answer.score.runs, 0)
+        if self._says_nothing_new(answer):
+            return True
         is_decided = answer.quantity in self._failing or self.assumption
         if truth.runs >= STEADY and is_decided and answer.score.worst > _GROSS:
             return True
         if not isinstance(truth, Allowance) or truth.runs < INDEPENDENT_RUNS:
             return False
-        if self._variant.is_hard and is_slight(truth, answer):
+        if self._variant.is_hard and is_slight(truth, answer, self._variant):
             return True
         # A few elements that are over their limits are more often cleared by further runs.
         is_widespread = answer.score.fault_together or answer.score.failing > _FEW
@@ -192,7 +205,7 @@ class Judge(Tests):
             return AnswerVerdict(answer, unsteady=excuse, cannot_tell=excuse if variant.is_example else "")
         verdict = AnswerVerdict(answer, raised if answer.call.is_first else None, is_tolerated=not raised.fault)
         if raised.fault and variant.is_hard and isinstance(truth, Allowance):
-            verdict.is_tolerated = is_slight(truth, answer) or self._is_no_worse_than_the_reference(answer)
+            verdict.is_tolerated = is_slight(truth, answer, variant) or self._is_no_worse_than_the_reference(answer)
         if found.fault:
             verdict.kind = "nondeterminism" if answer.call.is_repeat else found.fault
             verdict.kind = verdict.kind if raised.fault else "small_part"

@@ -26,7 +26,10 @@ def _others(name: str, value: Option) -> list[Option]:
 def _variant(settings: dict[str, Option], *, is_hard: bool = False) -> Variant:
     label = ", ".join(f"{name}={value!r}" for name, value in settings.items())
     # It may run code that no whole call has been through.
-    return Variant(label, is_hard, settings=settings, may_be_refused=True, is_local=True, leave_out=_LEAVE_OUT, since=4)
+    return Variant(
+        label, is_hard, settings=settings, may_be_refused=True, has_usual_values=True, is_local=True,
+        leave_out=_LEAVE_OUT, since=4,
+    )  # fmt: skip
 
 
 def other_options(setting: Setting, reference: TracedReference) -> Iterator[Variant]:

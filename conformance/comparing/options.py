@@ -60,6 +60,8 @@ class CompareOptions:
     may_write: tuple[int | str, ...] = ()
     backend: str | None = None  # the library whose arrays the kernel takes, if it is not the reference's
 
+    # It is held to a baseline, or its results are saved, so that one can be recorded from them.
+    may_be_gated: bool = False
     # The kernel's standard leaves open what becomes of a NaN, so a failure there is only an assumption.
     may_lose_nan: bool = False
     # One library call is judged against itself: no inputs are saved, and its own overflow is no excuse.

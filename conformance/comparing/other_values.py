@@ -15,7 +15,7 @@ from conformance.inputs.harder import LAYOUTS, Cotangents, Variant
 from conformance.inputs.integers import Integers
 from conformance.inputs.masks import is_any_mask, other_masks
 
-_NEW = Variant("", is_hard=True, may_be_refused=True, since=4)
+_NEW = Variant("", is_hard=True, may_be_refused=True, has_usual_values=True, since=4)
 _FIXED = "by naming the arguments that may change with vary= (--vary)"
 _LOCAL = replace(_NEW, is_local=True, leave_out=_FIXED)
 

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from conformance.comparing.calls import Setting
-from conformance.comparing.causes import cause_in_words, cause_of
+from conformance.comparing.causes import cause_in_words, cause_of, in_percent
 from conformance.comparing.element_resolution import element_resolution
 from conformance.comparing.explain import Explainer
 from conformance.comparing.judging import AnswerVerdict
@@ -68,6 +68,8 @@ class Recorder:
         key = FindingKey(verdict.kind, is_tolerated, verdict.assumption or (cause if is_tolerated else ""))
         if record.extends(key, answer.call.label, answer.score):
             record.was_found_on(answer.call, key)
+            if not (is_tolerated or verdict.loses_bits):
+                self._note_if_wrong(answer, key, record)
             # Beside a fault of values, a size may fail only because its values happen to be such.
             if record.first_failing_call and record.first_failing_call.variant.is_resized:
                 record.note(key, self._findings.note)
@@ -88,6 +90,13 @@ class Recorder:
         record.has_pattern |= has_pattern and not is_tolerated
         since = _TESTS_REPEATS_SINCE if answer.score.repeatable else 1
         self._findings.add(record, finding, answer.call, verdict.assumption, answer.score, since)
+
+    def _note_if_wrong(self, answer: KernelAnswer, key: FindingKey, record: ResultDraft) -> None:
+        """The witness is the mildest, and must not make the whole fault look mild."""
+        finding, found = record.findings[key], answer.score
+        if finding.severity != "wrong" and self._explainer.severity(answer, key.kind) == "wrong":
+            finding.severity, error = "wrong", in_percent(found.in_norm(found.error_squares))
+            record.note(key, f"on {answer.call.label} it is wrong, by {error} in norm")
 
     def _study(self, answer: KernelAnswer, record: ResultDraft) -> None:
         call = answer.call

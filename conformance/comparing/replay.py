@@ -13,7 +13,7 @@ def replay_line(
     """It saves the inputs. `in_python` begins the call that the line is, unless the options came from a command."""
     arrays = {leaf.name: x for leaf, x in zip(call.leaves, call.values, strict=True)}
     about = variant.label, variant.is_hard, example, options.seed
-    inputs = saved_inputs.SavedInputs(*about, arrays, variant.is_resized, variant.settings)
+    inputs = saved_inputs.SavedInputs(*about, arrays, variant.is_resized, variant.settings, variant.has_usual_values)
     try:
         path = str(options.replay or saved_inputs.save(inputs, name, options.inputs_folder))
     except UsageError as error:

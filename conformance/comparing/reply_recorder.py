@@ -33,6 +33,7 @@ class ReplyRecorder:
                 record.result.refused = sorted({*record.result.refused, call.way.layout})
             elif not call.variant.is_resized and call.way.layout not in record.result.refused:
                 record.compared.refused.append(call.label)
+                record.compared.refused_kinds.append(call.label)
         for at, fault in reply.faults.items():
             self.add(records[at], Finding(kind=fault.kind, severity="wrong", message=fault.message), call, assumption)
         for answer in reply.answers if call.variant.is_example and not call.is_moved else ():

@@ -38,6 +38,7 @@ class _Contents(Record):
     # Format 1 lacks these.
     is_resized: bool = False
     settings: dict[str, Option] = {}
+    has_usual_values: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,14 @@ class SavedInputs:
     arrays: Mapping[str, Array]
     is_resized: bool = False
     settings: Mapping[str, Option] = field(default_factory=dict)
+    has_usual_values: bool = False
 
 
 def save(inputs: SavedInputs, stem: str, folder: Path | None) -> Path:
     stored = [_Stored(name, x.dtype.name, list(x.shape)) for name, x in inputs.arrays.items()]
     about = inputs.label, inputs.is_hard, inputs.example, inputs.seed
-    contents = msgspec.json.encode(_Contents(FORMAT, *about, stored, inputs.is_resized, dict(inputs.settings)))
+    changes = inputs.is_resized, dict(inputs.settings), inputs.has_usual_values
+    contents = msgspec.json.encode(_Contents(FORMAT, *about, stored, *changes))
     parts = [contents, *(x.tobytes() for x in inputs.arrays.values())]
     digest, file = hashlib.sha256(), io.BytesIO()
     for part in parts:
@@ -103,4 +106,4 @@ def load(path: Path) -> SavedInputs:
         except Exception:  # a damaged archive raises errors of many kinds
             raise UsageError("not a file of inputs that `compare` saved") from None
     about = contents.label, contents.is_hard, contents.example, contents.seed
-    return SavedInputs(*about, arrays, contents.is_resized, contents.settings)
+    return SavedInputs(*about, arrays, contents.is_resized, contents.settings, contents.has_usual_values)

@@ -55,7 +55,10 @@ class SizeSearch:
             self._try({size: 2})
         for size in sizes:
             self._try_apart(size)
-        self._inquiry.note_sizes(self._listed(Ending.PASSED), self._listed(Ending.REFUSED))
+        # Whether a large one is tried depends on the machine.
+        refused = (x for x, seen in self._seen.items() for n in seen if n <= 2 * x.value and seen[n] is Ending.REFUSED)
+        choosy = list(dict.fromkeys(size.name for size in refused))
+        self._inquiry.note_sizes(self._listed(Ending.PASSED), self._listed(Ending.REFUSED), choosy)
 
     def _search(self, sizes: Sequence[Size]) -> None:
         """A brief one has only a ragged call, one with sizes of 1, and a large one."""

@@ -50,6 +50,8 @@ class InputTrial:
         self._verdicts: list[AnswerVerdict] = []
         self._device = setting.example.library.device_of([leaf.original for leaf in setting.example.leaves])
         self._assumption, self.has_answers = variant.breaks, bool(reply.answers)
+        if variant.has_usual_values:
+            reply.faults = {at: fault for at, fault in reply.faults.items() if history.faults.get(at) != fault.kind}
         if variant.has_nan:
             judge_by_nan(setting, reference, self.caller, reply)
         if reply.answers and not variant.is_example and self._has_no_value:
@@ -65,6 +67,7 @@ class InputTrial:
             self._judge(answers, on_tiles)
         if variant.is_example:
             history.wrong, history.strays = self._wrong, bool(reply.strays)
+            history.faults = {at: fault.kind for at, fault in reply.faults.items()}
 
     def _judge(self, answers: Sequence[KernelAnswer], on_tiles: Mapping[int, OnTiles]) -> None:
         """A device can only pass the answers. Anything else is NumPy's to say, from the beginning."""

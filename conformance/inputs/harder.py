@@ -60,6 +60,7 @@ class Variant:
     settings: Mapping[str, Option] = field(default_factory=dict)  # other arguments than arrays, by name
     may_be_refused: bool = False  # by raising
     has_nan: bool = False  # it is judged by where that comes out
+    has_usual_values: bool = False  # it has other sizes, options or integers, and floats like the example's
     is_local: bool = False  # it matters which elements have which values, so it cannot be cut into tiles
     leave_out: str = VALUES
 

@@ -11,6 +11,7 @@ from conformance.results import ERROR_CAP, RATIO_EDGES, TOGETHER, Check, Compare
 Row = tuple[str, str]
 
 KINDS_LISTED, _CALLS_LISTED = 3, 12
+_REFUSED = "Refused by raising, and so not judged"
 FIGURES = ("kernel", "reference", "rounding", "resolution", "if random", "if one")
 FIGURES_LEGEND = (
     "kernel, reference (as written) and rounding (the best possible): the relative error on the example, in norm.",
@@ -105,8 +106,8 @@ def _error_rows(result: Result, finding: Finding) -> list[Row]:
 def finding_rows(result: Result, finding: Finding) -> list[Row]:
     """What the finding itself says. Some rows may be empty."""
     if finding.kind == "not_judged":
-        layouts = "; ".join(kinds_of_input(finding))
-        return [("from", result.test), ("in", quantity(result)), ("layout", layouts), ("note", finding.message)]
+        refused = "; ".join(kinds_of_input(finding))
+        return [("from", result.test), ("in", quantity(result)), ("input", refused), ("note", finding.message)]
     rows = [
         ("layer", finding.layer_note or finding.layer or ""),
         ("from", result.test),
@@ -219,10 +220,11 @@ def caveats(results: Sequence[Result]) -> list[str]:
         sentences.append(f"{word} ({names}): {text}." if len(some) < len(results) else f"{word}: {text}.")
     # What one test's kernel passed says nothing of another's. Each result's page has its own.
     if calls_of_tests(results) > 1:
-        return sentences
+        tests = list(dict.fromkeys(result.test for result in results if result.compared and result.compared.refused))
+        return [*sentences, f"{_REFUSED}: some calls of {listed(tests, _CALLS_LISTED)}."] if tests else sentences
     tried = [each for result in results if result.compared for each in result.compared.tried]
     refused = [each for result in results if result.compared for each in result.compared.refused]
-    for word, labels in (("Also passed", tried), ("Refused by raising, and so not judged", refused)):
+    for word, labels in (("Also passed", tried), (_REFUSED, refused)):
         if labels:
             sentences.append(f"{word}: {listed(list(dict.fromkeys(labels)), _CALLS_LISTED)}.")
     return sentences

@@ -57,15 +57,17 @@ def also(cause: Cause) -> list[Row]:
     (first, shown), *others = cause
     if shown.kind in compared.OF_THE_CALL:
         return []
-    rows = [("also", _on_other_inputs(finding)) for result, finding in others if result is first]
+    inputs: dict[str, list[str]] = {}
+    for finding in (finding for result, finding in others if result is first):
+        name = "slight enough to be tolerated" if finding.tolerated else fault_name(finding)
+        inputs.setdefault(name, []).extend(compared.kinds_of_input(finding))
+    rows = [
+        ("also", f"{name} on {listed(list(dict.fromkeys(kinds)), compared.KINDS_LISTED) or 'any input'}")
+        for name, kinds in inputs.items()
+    ]
     if names := _other_results(cause):
         rows.append(("also", f"in {counted(len(names), 'more result')}: {listed(names, compared.KINDS_LISTED)}"))
     return rows
-
-
-def _on_other_inputs(finding: Finding) -> str:
-    kinds = listed(compared.kinds_of_input(finding), compared.KINDS_LISTED)
-    return f"{'slight enough to be tolerated' if finding.tolerated else fault_name(finding)} on {kinds or 'any input'}"
 
 
 def _other_results(cause: Cause) -> list[str]:

@@ -45,6 +45,7 @@ class SuiteCall:
 
     def keep(self, run: Run) -> None:
         if self.test and self.test.out:
+            self.test.ended += 1
             unmet = [f"{self.name}: {sentence}" for sentence in run.unmet]
             self.test.runs.append(msgspec.json.encode(structs.replace(run, unmet=unmet)).decode())
 

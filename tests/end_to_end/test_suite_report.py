@@ -151,3 +151,55 @@ def test_cases_and_calls_share_a_report_and_a_baseline(tmp_path):
     assert {result["op"] for result in saved(tmp_path, "out")["results"]} == {"i0", "reference"}
     command(tmp_path, "baseline out/results.json --out known.toml")
     pytest_in(tmp_path, f"{line} --conformance-baseline=known.toml", 0)
+
+
+UNJUDGED = """
+import os
+import numpy as np
+import pytest
+import conformance
+
+X = np.float32([1, 2, 3])
+
+def double(x):
+    return 2 * x
+
+def choosy(x):
+    assert x.shape == X.shape
+    return x + x
+
+def test_right():
+    conformance.assert_matches(lambda x: x + x, double, (X,), shapes=False)
+
+def test_choosy():
+    conformance.assert_matches(choosy, double, (X,))
+
+def test_mistyped():
+    conformance.assert_matches(choosy, double, (X,), ranges={"y": (0, 4)})
+
+def test_expects_the_error():
+    with pytest.raises(conformance.UsageError):
+        test_mistyped()
+
+def test_crash():
+    conformance.assert_matches(lambda x: os._exit(1), double, (X,))
+"""
+
+
+def test_the_report_names_the_tests_that_gave_no_result_or_refused_calls(tmp_path):
+    (tmp_path / "test_some.py").write_text(UNJUDGED)
+    printed = pytest_in(tmp_path, "-n 1 --conformance-out=out", 1)
+    assert "\nERROR" in printed.partition("= conformance =")[2]
+    assert "not judged: some calls of test_some.py::test_choosy." in printed
+    assert [each.partition(": ")[0] for each in saved(tmp_path, "out")["unmet"]] == [
+        "test_some.py::test_crash",
+        "test_some.py::test_mistyped",
+    ]
+    assert ElementTree.parse(tmp_path / "out/junit.xml").getroot().get("errors") == "1"
+    assert "Not recorded: test_some.py::test_mistyped" in command(tmp_path, "baseline out/results.json --out k.toml")
+
+
+def test_a_failure_says_that_the_baseline_lacks_its_test(project, tmp_path):
+    (tmp_path / "test_moved.py").write_text(SUITE)
+    printed = pytest_in(tmp_path, f"-k off --conformance-baseline={project / 'known.toml'}", 1)
+    assert "which has no test of this name and path" in " ".join(printed.split())

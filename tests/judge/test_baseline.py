@@ -185,7 +185,7 @@ def test_recording_one_op_again_keeps_the_others(known, tmp_path):
     run = run_with()
     run.results[0].op = "cos"
     write_run(run, tmp_path / "results.json")
-    assert "were kept" in conformance(tmp_path, "baseline results.json --out numpy.toml")
+    assert "kept from cases" in conformance(tmp_path, "baseline results.json --out numpy.toml")
     assert [case.split()[0] for _, _, case in load_baseline(known).entries] == ["cos", "sin"]
 
 

@@ -48,7 +48,11 @@ class Judged:
     """Of a case that was judged."""
 
     impl: str = ""  # the user's code, with at most one folder
-    refused: tuple[str, ...] = ()  # as a result's
+    refused: tuple[str, ...] = ()  # see `refusals_of`
+
+
+def refusals_of(result: Result) -> list[str]:
+    return [*result.refused, *sorted(set(result.compared.refused_kinds if result.compared else ()))]
 
 
 def key_of(result: Result) -> Key:
@@ -115,6 +119,10 @@ class Baseline:
     @property
     def lists_tests(self) -> bool:
         return any(is_of_a_test(_op_of(key)) for key in self._keys())
+
+    def lacks_the_test_of(self, result: Result) -> bool:
+        ops = {_op_of(key) for key in self._keys()} if result.test else set()
+        return any(map(is_of_a_test, ops)) and _op_of(self.key_for(result)) not in ops
 
     def _shares_entries(self, result: Result) -> bool:
         """A test that goes by the entries of its reference cannot speak for the others that do."""
@@ -303,7 +311,7 @@ def record(runs: Iterable[Run], base: tuple[Path, Baseline] | None = None) -> Ba
         for result in run.results if run.revision >= LISTS_JUDGED else ():
             info = run.environment.backends.get(result.backend)
             impl = (result.compared and result.compared.kernel) or (info.impl if info else "")
-            judged = Judged(impl_name(impl), tuple(result.refused))
+            judged = Judged(impl_name(impl), tuple(refusals_of(result)))
             if result.was_judged and baseline.judged_as(key_of(result)) != judged:
                 baseline.judged[key_of(result)] = judged
     for backend, recording in baseline.recorded.items():

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from conformance.judge.baselines import scopes
-from conformance.judge.baselines.baseline import Baseline
+from conformance.judge.baselines.baseline import Baseline, refusals_of
 from conformance.results import BackendInfo, Environment, Finding, Result, Scope
 
 UNEXCUSED = "a baseline cannot excuse that"
@@ -25,10 +25,13 @@ def require_what_was_judged(result: Result, baseline: Baseline, info: BackendInf
     then = baseline.scope_of(result.backend)
     if then != scope and not result.was_judged and scopes.lacks_inputs(result):
         return
+    # An earlier release kept no other refusals of a comparison than those of layouts.
+    refused = result.refused if baseline.is_older(result.backend) else refusals_of(result)
     if not result.was_judged:
         fail_unjudged(result, result.reason, "the baseline lists this case as judged")
-    elif then.shapes == scope.shapes and (lost := [part for part in result.refused if part not in before.refused]):
-        message = next((why for why in result.not_judged_why if why.startswith("refused")), result.reason)
+    elif then.shapes == scope.shapes and (lost := [part for part in refused if part not in before.refused]):
+        said = (why for why in result.not_judged_why if why.startswith("refused"))
+        message = next(said, "the kernel now raises there" if result.compared else result.reason)
         fail_unjudged(result, message, "the baseline lists no such refusal", " or ".join(lost))
 
 

@@ -23,6 +23,7 @@ WITHIN_SLACK = f"but within the {SLACK} times that another seed, CPU or release 
 NEWER = "but an earlier release of conformance recorded the baseline, and did not try this case"
 OTHER_SCOPE = "at inputs that the baseline's scope did not try"
 NAMESAKE = "whose entries of this name are for other code; if you edited that function, record it again"
+OTHER_TEST = "which has no test of this name and path; if you moved it or pytest's rootdir, record it again"
 
 
 def _in_words(worse: Regression, finding: Finding, entries: Sequence[BaselineEntry]) -> str:
@@ -143,6 +144,8 @@ class Gate:
             reason = _in_words(worse, finding, entries)
             if baseline.has_only_namesakes_of(result):
                 reason += f", {NAMESAKE}"
+            elif not entries and baseline.lacks_the_test_of(result):
+                reason += f", {OTHER_TEST}"
             excuse = ""
             if baseline.may_predate(result) or finding.since > baseline.revision_of(result.backend):
                 excuse = NEWER
