@@ -40,7 +40,8 @@ class SizeSearch:
         self._inquiry, self._resizer = inquiry, resizer
         self._breaks = only_for_the_kernel(inquiry.setting, inquiry.reference)
         self._seen: dict[Size, dict[int, Ending]] = defaultdict(dict)
-        self._settled: set[Size] = set()  # a failure has been found for these
+        self._failing: set[Size] = set()
+        self._settled: set[Size] = set()  # those of them that are tried no further
         self._has_loop: set[Size] = set()
         self._seconds, self._elements = 0.0, 0.0  # of the last call: the kernel's time, and the size of its graph
         self._work, example = Work(inquiry.reference).at, inquiry.setting.example
@@ -122,7 +123,7 @@ class SizeSearch:
     def _try_apart(self, size: Size) -> None:
         """A kernel may assume that they stay equal. If it does not, a part gets the sizes that the whole could not."""
         is_choosy, searched = any(x is not Ending.PASSED for x in self._seen[size].values()), set[tuple[int, int]]()
-        for part in () if size in self._settled else self._resizer.parts_of(size):
+        for part in () if size in self._failing else self._resizer.parts_of(size):
             value = part.value // 2 if part.value % 2 == 0 and part.value > 2 else 2 * part.value
             trial = self._examine({part: value}, f"{part.name} equals {part.equals}")
             self._inquiry.record(trial)
@@ -167,8 +168,12 @@ class SizeSearch:
             return self._seen[size].get(value, Ending.UNJUDGED)
         ending = self._note(sizes, trial := self._examine(sizes))
         if trial and ending is Ending.FAILED:
-            self._settled.add(size)
-            trial = self._explained(sizes, trial)
+            # A baseline may accept this failure, which must then hide no other. But stray writes are not invited.
+            if not self._inquiry.setting.options.may_be_gated or trial.has_ended_its_process or trial.has_strayed:
+                self._settled.add(size)
+            if size not in self._failing:
+                self._failing.add(size)
+                trial = self._explained(sizes, trial)
         self._inquiry.record(trial)
         return ending
 
@@ -191,7 +196,7 @@ class SizeSearch:
         sizes = {**sizes, size: smallest}
         if not has_passed and size.value in self._inquiry.setting.kernel.facts.passed_on:
             return self._examine(sizes, f"{size.name} is the constant {size.value} that its lambda passes on")
-        for other in (x for x in self._resizer.sizes if not (x in sizes or x in self._settled or x.axes & size.axes)):
+        for other in (x for x in self._resizer.sizes if not (x in sizes or x in self._failing or x.axes & size.axes)):
             # One that fails by itself would take the blame.
             if (
                 other.value > 2

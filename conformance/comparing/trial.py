@@ -145,9 +145,7 @@ class InputTrial:
     @property
     def ending(self) -> Ending:
         reply = self.first_reply
-        if self._wrong - self._history.wrong or (
-            any(each.strays for each in self._replies) and not self._history.strays
-        ):
+        if self._wrong - self._history.wrong or (self.has_strayed and not self._history.strays):
             return Ending.FAILED
         return Ending.REFUSED if reply.refused else Ending.PASSED if self.has_answers else Ending.UNJUDGED
 
@@ -177,6 +175,10 @@ class InputTrial:
             for at in [each.answer.quantity]
             if each.counted
         }
+
+    @property
+    def has_strayed(self) -> bool:
+        return any(reply.strays for reply in self._replies)
 
     @property
     def has_ended_its_process(self) -> bool:

@@ -116,3 +116,17 @@ def test_a_recorded_refusal_of_sizes_passes_with_another_example(tmp_path):
     command(tmp_path, "baseline results.json --out known.toml")
     assert "another x.shape[1]" in (tmp_path / "known.toml").read_text()
     conformance.assert_matches(kernel, square, (X[:, :12].copy(),), baseline=tmp_path / "known.toml")
+
+
+@pytest.mark.parametrize("width", [None, 16, 360], ids=["unchanged", "a power of two", "a large multiple"])
+def test_an_accepted_fault_at_one_size_hides_none_at_another(tmp_path, width):
+    def kernel(x, breaks=None):
+        y = x * x
+        if x.shape[1] % 4 or x.shape[1] == breaks:
+            y[:, -1] = 0
+        return y
+
+    conformance.compare(lambda x: kernel(x), square, (X,), out=tmp_path)
+    command(tmp_path, "baseline results.json --out known.toml")
+    (result,) = conformance.compare(lambda x: kernel(x, width), square, (X,), baseline=tmp_path / "known.toml")
+    assert result.status == ("fail" if width else "known")
