@@ -108,7 +108,7 @@ def liger(session: nox.Session) -> None:
 @nox.session
 def outside_kernels(session: nox.Session) -> None:
     """Other people's kernels: their findings, and `compare`. Arguments: options of `benchmarks/outside_kernels.py`."""
-    install(session, "--editable", ".[torch,jax,pytest]", "packaging")
+    install(session, "--editable", ".[torch,jax,test]", "packaging")
     install(session, "--no-deps", "liger-kernel", "triton", "fla-core", "einops", "torchao")
     if not session.posargs:
         session.run("pytest", "tests/report/test_findings_page.py", "-q", "-rs", "-k", "fused_kernels")

@@ -130,3 +130,18 @@ def test_an_accepted_fault_at_one_size_hides_none_at_another(tmp_path, width):
     command(tmp_path, "baseline results.json --out known.toml")
     (result,) = conformance.compare(lambda x: kernel(x, width), square, (X,), baseline=tmp_path / "known.toml")
     assert result.status == ("fail" if width else "known")
+
+
+def test_with_another_seed_a_known_fault_at_other_sizes_is_unreviewed(tmp_path):
+    def kernel(x, axis):
+        y = x * x
+        y[-1, -1] += x.shape[axis] % 4 != 0
+        return y
+
+    conformance.compare(lambda x: kernel(x, 1), square, (X,), out=tmp_path)
+    command(tmp_path, "baseline results.json --out known.toml")
+    for seed, status in enumerate(["fail", "unreviewed"]):
+        (result,) = conformance.compare(
+            lambda x: kernel(x, 0), square, (X,), baseline=tmp_path / "known.toml", seed=seed
+        )
+        assert result.status == status

@@ -22,6 +22,7 @@ RARE = 1 / 16
 # A threshold that is rarely crossed lies within reach of few kinds of input.
 MOST_STRAYS = 2
 _AN_EXAMPLE = re.compile(rf"{EXAMPLE}(, .*)?|example \d+")
+_A_SIZE = re.compile(r" = \d+")
 _STRENGTH = re.compile(r"(?<= )-?[\d.]+(e\+\d+)?(?= |$)")
 
 
@@ -53,6 +54,9 @@ def _is_near(entry: BaselineEntry, cell: str) -> bool:
     """The entry has the same change of the example, in any strength, or the example itself."""
     listed = entry.region.split(" or ")
     if entry.kind in BY_SIZE and EXAMPLE in listed:
+        return True
+    # Which sizes are tried, and together with which, depends on those that have failed.
+    if _A_SIZE.search(cell) and _A_SIZE.search(entry.region):
         return True
     return _STRENGTH.sub("", cell) in (_STRENGTH.sub("", other) for other in listed)
 
